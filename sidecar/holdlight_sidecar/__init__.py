@@ -1,0 +1,1 @@
+"""The Holdlight sidecar: frozen set, event log, reads and verdicts."""

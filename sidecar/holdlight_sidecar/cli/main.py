@@ -1,0 +1,52 @@
+"""The `holdlight` command. A command's module is imported only when it runs, so help is instant."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from holdlight_sidecar.errors import InputError
+from holdlight_sidecar.text import printable
+
+COMMANDS = {
+    "serve": "run the sidecar",
+    "demo": "watch a GRPO run hack its reward and get told to hold",
+    "status": "show the state of each run",
+    "watch": "follow runs in the terminal, live or from a finished log",
+    "report": "write a run up for the terminal, Markdown, JSON or HTML",
+    "ack": "acknowledge a hold and reset the reference",
+    "log": "verify, query or export the event log",
+    "frozen": "show how a frozen set will be understood",
+    "replay": "run the hold rule over recorded scores",
+    "compare": "compare two reads case by case",
+    "power": "work out the cases needed to resolve a difference",
+    "noise": "split the noise between grader, sampling and cases",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    parser = argparse.ArgumentParser(prog="holdlight", description="Is the gain still there?")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    parsers = {
+        name: commands.add_parser(name, help=job, description=f"{job[0].upper()}{job[1:]}.")
+        for name, job in COMMANDS.items()
+    }
+    name = parser.parse_args(words[:1]).command
+    try:
+        command = import_module(f"holdlight_sidecar.cli.{name}")
+    except ModuleNotFoundError as error:
+        parser.exit(2, f"holdlight: {error.name} is missing: install Holdlight with its [sidecar] extra\n")
+    command.add_arguments(parsers[name])
+    try:
+        return command.run(parsers[name].parse_args(words[1:])) or 0
+    except InputError as error:
+        print(f"holdlight: {printable(str(error))}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        # The reader of our output left, as `head` does; spare it a second error at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
