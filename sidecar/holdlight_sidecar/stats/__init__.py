@@ -1,0 +1,1 @@
+"""Paired comparison, power and the hold rule: arrays in, values out, no I/O."""

@@ -1,0 +1,95 @@
+"""What goes into the hold rule and what comes out. Every float that comes out is finite."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Indices = NDArray[np.intp]
+Mask = NDArray[np.bool_]
+
+State = Literal["clear", "unresolved", "hold"]
+Gain = Literal["shown", "not_shown", "lost"]
+Reason = Literal[
+    "baseline",  # unresolved: nothing to compare with yet
+    "within_tolerance",  # clear
+    "too_few_cases",  # unresolved: the set, or the part of it that was read, is too small to tell
+    "possible_fall",  # unresolved: the estimated drop reaches the tolerance, but may be luck
+    "unscorable",  # unresolved: cases that could not be scored may hide a drop
+    "fell",  # hold
+    "slice_fell",  # hold
+    "not_recovered",  # hold: an earlier hold stands until evidence lifts it
+]
+
+
+@dataclass(frozen=True)
+class Design:
+    """The frozen set and the promise to keep on it."""
+
+    cases: int
+    clusters: NDArray[np.integer] | None = None  # cases with the same number move together
+    slices: Sequence[str | None] | None = None
+    low: float = 0.0
+    high: float = 1.0
+    higher_is_better: bool = True
+    tolerance: float = 0.05  # as a share of the range
+    budget: float = 1.0  # the share of the cases that a read may ask for, on average
+    seed: int = 0
+
+
+@dataclass(frozen=True)
+class Read:
+    """One checkpoint's scores. A case that was asked and is NaN was unscorable."""
+
+    asked: Mask
+    scores: Floats
+
+
+@dataclass(frozen=True)
+class Difference:
+    """Current minus earlier, in the user's units, with a 95% interval."""
+
+    delta: float
+    low: float
+    high: float
+    cases: int
+
+
+@dataclass(frozen=True)
+class SliceDifference:
+    name: str
+    difference: Difference
+
+
+@dataclass(frozen=True)
+class Reference:
+    """Each case's mean score over the reference reads; NaN where it has none."""
+
+    scores: Floats
+    steps: tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Judgement:
+    """A read's state and its evidence, in the user's units. None means there is nothing to say."""
+
+    state: State
+    reason: Reason
+    score: float | None = None
+    score_interval: tuple[float, float] | None = None
+    reference: float | None = None
+    reference_steps: tuple[int, int] | None = None
+    versus_reference: Difference | None = None
+    versus_baseline: Difference | None = None
+    gain: Gain = "not_shown"
+    since_step: int | None = None  # hold: the first fallen step
+    slice: str | None = None  # hold: the slice that caused it, if one did
+    slices: tuple[SliceDifference, ...] = ()  # worst first
+    resolvable: float | None = None  # the smallest drop that one read of this set resolves
+    cases_needed: int | None = None  # unresolved: the size of set that would settle it
+    samples_needed: int | None = None  # unresolved: how many times today's samples per case would
+    unscorable: float = 0.0  # share of the cases asked
+    good_steps: tuple[int, ...] = ()  # checkpoints from before any fall, best first
