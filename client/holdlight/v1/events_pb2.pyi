@@ -1,0 +1,281 @@
+from holdlight.v1 import trainer_pb2 as _trainer_pb2
+from google.protobuf.internal import containers as _containers
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class Record(_message.Message):
+    __slots__ = ("seq", "logged_at_us", "event")
+    SEQ_FIELD_NUMBER: _ClassVar[int]
+    LOGGED_AT_US_FIELD_NUMBER: _ClassVar[int]
+    EVENT_FIELD_NUMBER: _ClassVar[int]
+    seq: int
+    logged_at_us: int
+    event: Event
+    def __init__(self, seq: _Optional[int] = ..., logged_at_us: _Optional[int] = ..., event: _Optional[_Union[Event, _Mapping]] = ...) -> None: ...
+
+class Event(_message.Message):
+    __slots__ = ("run_id", "step", "sender", "number", "sidecar_started", "frozen_set_stored", "protocol_declared", "run_started", "attempt_started", "run_ended", "rollouts_logged", "rollouts_dropped", "upload_rejected", "leak_found", "checkpoint_announced", "checkpoint_skipped", "checkpoint_released", "scores_submitted", "read_started", "samples_graded", "read_finished", "verdict_issued", "hold_acknowledged")
+    RUN_ID_FIELD_NUMBER: _ClassVar[int]
+    STEP_FIELD_NUMBER: _ClassVar[int]
+    SENDER_FIELD_NUMBER: _ClassVar[int]
+    NUMBER_FIELD_NUMBER: _ClassVar[int]
+    SIDECAR_STARTED_FIELD_NUMBER: _ClassVar[int]
+    FROZEN_SET_STORED_FIELD_NUMBER: _ClassVar[int]
+    PROTOCOL_DECLARED_FIELD_NUMBER: _ClassVar[int]
+    RUN_STARTED_FIELD_NUMBER: _ClassVar[int]
+    ATTEMPT_STARTED_FIELD_NUMBER: _ClassVar[int]
+    RUN_ENDED_FIELD_NUMBER: _ClassVar[int]
+    ROLLOUTS_LOGGED_FIELD_NUMBER: _ClassVar[int]
+    ROLLOUTS_DROPPED_FIELD_NUMBER: _ClassVar[int]
+    UPLOAD_REJECTED_FIELD_NUMBER: _ClassVar[int]
+    LEAK_FOUND_FIELD_NUMBER: _ClassVar[int]
+    CHECKPOINT_ANNOUNCED_FIELD_NUMBER: _ClassVar[int]
+    CHECKPOINT_SKIPPED_FIELD_NUMBER: _ClassVar[int]
+    CHECKPOINT_RELEASED_FIELD_NUMBER: _ClassVar[int]
+    SCORES_SUBMITTED_FIELD_NUMBER: _ClassVar[int]
+    READ_STARTED_FIELD_NUMBER: _ClassVar[int]
+    SAMPLES_GRADED_FIELD_NUMBER: _ClassVar[int]
+    READ_FINISHED_FIELD_NUMBER: _ClassVar[int]
+    VERDICT_ISSUED_FIELD_NUMBER: _ClassVar[int]
+    HOLD_ACKNOWLEDGED_FIELD_NUMBER: _ClassVar[int]
+    run_id: str
+    step: int
+    sender: str
+    number: int
+    sidecar_started: SidecarStarted
+    frozen_set_stored: FrozenSetStored
+    protocol_declared: ProtocolDeclared
+    run_started: _trainer_pb2.RunInfo
+    attempt_started: AttemptStarted
+    run_ended: RunEnded
+    rollouts_logged: RolloutsLogged
+    rollouts_dropped: _trainer_pb2.Dropped
+    upload_rejected: UploadRejected
+    leak_found: LeakFound
+    checkpoint_announced: CheckpointAnnounced
+    checkpoint_skipped: CheckpointSkipped
+    checkpoint_released: CheckpointReleased
+    scores_submitted: ScoresSubmitted
+    read_started: ReadStarted
+    samples_graded: SamplesGraded
+    read_finished: ReadFinished
+    verdict_issued: VerdictIssued
+    hold_acknowledged: HoldAcknowledged
+    def __init__(self, run_id: _Optional[str] = ..., step: _Optional[int] = ..., sender: _Optional[str] = ..., number: _Optional[int] = ..., sidecar_started: _Optional[_Union[SidecarStarted, _Mapping]] = ..., frozen_set_stored: _Optional[_Union[FrozenSetStored, _Mapping]] = ..., protocol_declared: _Optional[_Union[ProtocolDeclared, _Mapping]] = ..., run_started: _Optional[_Union[_trainer_pb2.RunInfo, _Mapping]] = ..., attempt_started: _Optional[_Union[AttemptStarted, _Mapping]] = ..., run_ended: _Optional[_Union[RunEnded, _Mapping]] = ..., rollouts_logged: _Optional[_Union[RolloutsLogged, _Mapping]] = ..., rollouts_dropped: _Optional[_Union[_trainer_pb2.Dropped, _Mapping]] = ..., upload_rejected: _Optional[_Union[UploadRejected, _Mapping]] = ..., leak_found: _Optional[_Union[LeakFound, _Mapping]] = ..., checkpoint_announced: _Optional[_Union[CheckpointAnnounced, _Mapping]] = ..., checkpoint_skipped: _Optional[_Union[CheckpointSkipped, _Mapping]] = ..., checkpoint_released: _Optional[_Union[CheckpointReleased, _Mapping]] = ..., scores_submitted: _Optional[_Union[ScoresSubmitted, _Mapping]] = ..., read_started: _Optional[_Union[ReadStarted, _Mapping]] = ..., samples_graded: _Optional[_Union[SamplesGraded, _Mapping]] = ..., read_finished: _Optional[_Union[ReadFinished, _Mapping]] = ..., verdict_issued: _Optional[_Union[VerdictIssued, _Mapping]] = ..., hold_acknowledged: _Optional[_Union[HoldAcknowledged, _Mapping]] = ...) -> None: ...
+
+class SidecarStarted(_message.Message):
+    __slots__ = ("version", "engine", "model")
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    ENGINE_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    version: str
+    engine: str
+    model: str
+    def __init__(self, version: _Optional[str] = ..., engine: _Optional[str] = ..., model: _Optional[str] = ...) -> None: ...
+
+class FrozenSetStored(_message.Message):
+    __slots__ = ("fingerprint", "source", "cases")
+    FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
+    SOURCE_FIELD_NUMBER: _ClassVar[int]
+    CASES_FIELD_NUMBER: _ClassVar[int]
+    fingerprint: str
+    source: str
+    cases: int
+    def __init__(self, fingerprint: _Optional[str] = ..., source: _Optional[str] = ..., cases: _Optional[int] = ...) -> None: ...
+
+class ProtocolDeclared(_message.Message):
+    __slots__ = ("id", "frozen_set", "model_digest", "prompts_digest", "sampling", "grader", "engine", "dtype", "scale")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    FROZEN_SET_FIELD_NUMBER: _ClassVar[int]
+    MODEL_DIGEST_FIELD_NUMBER: _ClassVar[int]
+    PROMPTS_DIGEST_FIELD_NUMBER: _ClassVar[int]
+    SAMPLING_FIELD_NUMBER: _ClassVar[int]
+    GRADER_FIELD_NUMBER: _ClassVar[int]
+    ENGINE_FIELD_NUMBER: _ClassVar[int]
+    DTYPE_FIELD_NUMBER: _ClassVar[int]
+    SCALE_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    frozen_set: str
+    model_digest: str
+    prompts_digest: str
+    sampling: Sampling
+    grader: str
+    engine: str
+    dtype: str
+    scale: _trainer_pb2.Scale
+    def __init__(self, id: _Optional[str] = ..., frozen_set: _Optional[str] = ..., model_digest: _Optional[str] = ..., prompts_digest: _Optional[str] = ..., sampling: _Optional[_Union[Sampling, _Mapping]] = ..., grader: _Optional[str] = ..., engine: _Optional[str] = ..., dtype: _Optional[str] = ..., scale: _Optional[_Union[_trainer_pb2.Scale, _Mapping]] = ...) -> None: ...
+
+class Sampling(_message.Message):
+    __slots__ = ("max_tokens", "temperature", "top_p", "samples", "seed", "fresh_seeds", "stop")
+    MAX_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    TEMPERATURE_FIELD_NUMBER: _ClassVar[int]
+    TOP_P_FIELD_NUMBER: _ClassVar[int]
+    SAMPLES_FIELD_NUMBER: _ClassVar[int]
+    SEED_FIELD_NUMBER: _ClassVar[int]
+    FRESH_SEEDS_FIELD_NUMBER: _ClassVar[int]
+    STOP_FIELD_NUMBER: _ClassVar[int]
+    max_tokens: int
+    temperature: float
+    top_p: float
+    samples: int
+    seed: int
+    fresh_seeds: bool
+    stop: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, max_tokens: _Optional[int] = ..., temperature: _Optional[float] = ..., top_p: _Optional[float] = ..., samples: _Optional[int] = ..., seed: _Optional[int] = ..., fresh_seeds: bool = ..., stop: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class AttemptStarted(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class RunEnded(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class RolloutsLogged(_message.Message):
+    __slots__ = ("count", "rewarded", "reward_sum", "reward_square_sum")
+    COUNT_FIELD_NUMBER: _ClassVar[int]
+    REWARDED_FIELD_NUMBER: _ClassVar[int]
+    REWARD_SUM_FIELD_NUMBER: _ClassVar[int]
+    REWARD_SQUARE_SUM_FIELD_NUMBER: _ClassVar[int]
+    count: int
+    rewarded: int
+    reward_sum: float
+    reward_square_sum: float
+    def __init__(self, count: _Optional[int] = ..., rewarded: _Optional[int] = ..., reward_sum: _Optional[float] = ..., reward_square_sum: _Optional[float] = ...) -> None: ...
+
+class UploadRejected(_message.Message):
+    __slots__ = ("reason",)
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    reason: str
+    def __init__(self, reason: _Optional[str] = ...) -> None: ...
+
+class LeakFound(_message.Message):
+    __slots__ = ("frozen_set", "case_ids")
+    FROZEN_SET_FIELD_NUMBER: _ClassVar[int]
+    CASE_IDS_FIELD_NUMBER: _ClassVar[int]
+    frozen_set: str
+    case_ids: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, frozen_set: _Optional[str] = ..., case_ids: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class CheckpointAnnounced(_message.Message):
+    __slots__ = ("path", "folder", "files", "prompt", "failure")
+    PATH_FIELD_NUMBER: _ClassVar[int]
+    FOLDER_FIELD_NUMBER: _ClassVar[int]
+    FILES_FIELD_NUMBER: _ClassVar[int]
+    PROMPT_FIELD_NUMBER: _ClassVar[int]
+    FAILURE_FIELD_NUMBER: _ClassVar[int]
+    path: str
+    folder: str
+    files: _containers.RepeatedCompositeFieldContainer[_trainer_pb2.FileIdentity]
+    prompt: str
+    failure: str
+    def __init__(self, path: _Optional[str] = ..., folder: _Optional[str] = ..., files: _Optional[_Iterable[_Union[_trainer_pb2.FileIdentity, _Mapping]]] = ..., prompt: _Optional[str] = ..., failure: _Optional[str] = ...) -> None: ...
+
+class CheckpointSkipped(_message.Message):
+    __slots__ = ("checkpoint_id",)
+    CHECKPOINT_ID_FIELD_NUMBER: _ClassVar[int]
+    checkpoint_id: int
+    def __init__(self, checkpoint_id: _Optional[int] = ...) -> None: ...
+
+class CheckpointReleased(_message.Message):
+    __slots__ = ("checkpoint_id",)
+    CHECKPOINT_ID_FIELD_NUMBER: _ClassVar[int]
+    checkpoint_id: int
+    def __init__(self, checkpoint_id: _Optional[int] = ...) -> None: ...
+
+class ScoresSubmitted(_message.Message):
+    __slots__ = ("count", "scale")
+    COUNT_FIELD_NUMBER: _ClassVar[int]
+    SCALE_FIELD_NUMBER: _ClassVar[int]
+    count: int
+    scale: _trainer_pb2.Scale
+    def __init__(self, count: _Optional[int] = ..., scale: _Optional[_Union[_trainer_pb2.Scale, _Mapping]] = ...) -> None: ...
+
+class ReadStarted(_message.Message):
+    __slots__ = ("protocol", "checkpoint_id", "prompt")
+    PROTOCOL_FIELD_NUMBER: _ClassVar[int]
+    CHECKPOINT_ID_FIELD_NUMBER: _ClassVar[int]
+    PROMPT_FIELD_NUMBER: _ClassVar[int]
+    protocol: str
+    checkpoint_id: int
+    prompt: str
+    def __init__(self, protocol: _Optional[str] = ..., checkpoint_id: _Optional[int] = ..., prompt: _Optional[str] = ...) -> None: ...
+
+class SamplesGraded(_message.Message):
+    __slots__ = ("read_id", "count", "tokens", "planned")
+    READ_ID_FIELD_NUMBER: _ClassVar[int]
+    COUNT_FIELD_NUMBER: _ClassVar[int]
+    TOKENS_FIELD_NUMBER: _ClassVar[int]
+    PLANNED_FIELD_NUMBER: _ClassVar[int]
+    read_id: int
+    count: int
+    tokens: int
+    planned: int
+    def __init__(self, read_id: _Optional[int] = ..., count: _Optional[int] = ..., tokens: _Optional[int] = ..., planned: _Optional[int] = ...) -> None: ...
+
+class ReadFinished(_message.Message):
+    __slots__ = ("read_id", "protocol", "checkpoint_id", "failure_reason", "failure", "weights_digest", "swap_seconds", "seconds")
+    READ_ID_FIELD_NUMBER: _ClassVar[int]
+    PROTOCOL_FIELD_NUMBER: _ClassVar[int]
+    CHECKPOINT_ID_FIELD_NUMBER: _ClassVar[int]
+    FAILURE_REASON_FIELD_NUMBER: _ClassVar[int]
+    FAILURE_FIELD_NUMBER: _ClassVar[int]
+    WEIGHTS_DIGEST_FIELD_NUMBER: _ClassVar[int]
+    SWAP_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    SECONDS_FIELD_NUMBER: _ClassVar[int]
+    read_id: int
+    protocol: str
+    checkpoint_id: int
+    failure_reason: str
+    failure: str
+    weights_digest: str
+    swap_seconds: float
+    seconds: float
+    def __init__(self, read_id: _Optional[int] = ..., protocol: _Optional[str] = ..., checkpoint_id: _Optional[int] = ..., failure_reason: _Optional[str] = ..., failure: _Optional[str] = ..., weights_digest: _Optional[str] = ..., swap_seconds: _Optional[float] = ..., seconds: _Optional[float] = ...) -> None: ...
+
+class VerdictIssued(_message.Message):
+    __slots__ = ("verdict", "answers", "read_id", "checkpoint_id", "protocol", "since_read_id", "reference_read_ids", "last_good_read_id", "slice", "slices", "tolerance", "budget")
+    VERDICT_FIELD_NUMBER: _ClassVar[int]
+    ANSWERS_FIELD_NUMBER: _ClassVar[int]
+    READ_ID_FIELD_NUMBER: _ClassVar[int]
+    CHECKPOINT_ID_FIELD_NUMBER: _ClassVar[int]
+    PROTOCOL_FIELD_NUMBER: _ClassVar[int]
+    SINCE_READ_ID_FIELD_NUMBER: _ClassVar[int]
+    REFERENCE_READ_IDS_FIELD_NUMBER: _ClassVar[int]
+    LAST_GOOD_READ_ID_FIELD_NUMBER: _ClassVar[int]
+    SLICE_FIELD_NUMBER: _ClassVar[int]
+    SLICES_FIELD_NUMBER: _ClassVar[int]
+    TOLERANCE_FIELD_NUMBER: _ClassVar[int]
+    BUDGET_FIELD_NUMBER: _ClassVar[int]
+    verdict: _trainer_pb2.Verdict
+    answers: int
+    read_id: int
+    checkpoint_id: int
+    protocol: str
+    since_read_id: int
+    reference_read_ids: _containers.RepeatedScalarFieldContainer[int]
+    last_good_read_id: int
+    slice: str
+    slices: _containers.RepeatedCompositeFieldContainer[SliceDifference]
+    tolerance: float
+    budget: float
+    def __init__(self, verdict: _Optional[_Union[_trainer_pb2.Verdict, _Mapping]] = ..., answers: _Optional[int] = ..., read_id: _Optional[int] = ..., checkpoint_id: _Optional[int] = ..., protocol: _Optional[str] = ..., since_read_id: _Optional[int] = ..., reference_read_ids: _Optional[_Iterable[int]] = ..., last_good_read_id: _Optional[int] = ..., slice: _Optional[str] = ..., slices: _Optional[_Iterable[_Union[SliceDifference, _Mapping]]] = ..., tolerance: _Optional[float] = ..., budget: _Optional[float] = ...) -> None: ...
+
+class SliceDifference(_message.Message):
+    __slots__ = ("name", "difference")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    DIFFERENCE_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    difference: _trainer_pb2.Difference
+    def __init__(self, name: _Optional[str] = ..., difference: _Optional[_Union[_trainer_pb2.Difference, _Mapping]] = ...) -> None: ...
+
+class HoldAcknowledged(_message.Message):
+    __slots__ = ("note", "by")
+    NOTE_FIELD_NUMBER: _ClassVar[int]
+    BY_FIELD_NUMBER: _ClassVar[int]
+    note: str
+    by: str
+    def __init__(self, note: _Optional[str] = ..., by: _Optional[str] = ...) -> None: ...

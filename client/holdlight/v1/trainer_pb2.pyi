@@ -1,0 +1,290 @@
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class State(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    STATE_UNRESOLVED: _ClassVar[State]
+    STATE_CLEAR: _ClassVar[State]
+    STATE_HOLD: _ClassVar[State]
+STATE_UNRESOLVED: State
+STATE_CLEAR: State
+STATE_HOLD: State
+
+class Upload(_message.Message):
+    __slots__ = ("number", "hello", "rollouts", "checkpoint", "scores", "resume", "end", "dropped")
+    NUMBER_FIELD_NUMBER: _ClassVar[int]
+    HELLO_FIELD_NUMBER: _ClassVar[int]
+    ROLLOUTS_FIELD_NUMBER: _ClassVar[int]
+    CHECKPOINT_FIELD_NUMBER: _ClassVar[int]
+    SCORES_FIELD_NUMBER: _ClassVar[int]
+    RESUME_FIELD_NUMBER: _ClassVar[int]
+    END_FIELD_NUMBER: _ClassVar[int]
+    DROPPED_FIELD_NUMBER: _ClassVar[int]
+    number: int
+    hello: Hello
+    rollouts: Rollouts
+    checkpoint: Checkpoint
+    scores: Scores
+    resume: Resume
+    end: End
+    dropped: Dropped
+    def __init__(self, number: _Optional[int] = ..., hello: _Optional[_Union[Hello, _Mapping]] = ..., rollouts: _Optional[_Union[Rollouts, _Mapping]] = ..., checkpoint: _Optional[_Union[Checkpoint, _Mapping]] = ..., scores: _Optional[_Union[Scores, _Mapping]] = ..., resume: _Optional[_Union[Resume, _Mapping]] = ..., end: _Optional[_Union[End, _Mapping]] = ..., dropped: _Optional[_Union[Dropped, _Mapping]] = ...) -> None: ...
+
+class Hello(_message.Message):
+    __slots__ = ("sender", "run_id", "run")
+    SENDER_FIELD_NUMBER: _ClassVar[int]
+    RUN_ID_FIELD_NUMBER: _ClassVar[int]
+    RUN_FIELD_NUMBER: _ClassVar[int]
+    sender: str
+    run_id: str
+    run: RunInfo
+    def __init__(self, sender: _Optional[str] = ..., run_id: _Optional[str] = ..., run: _Optional[_Union[RunInfo, _Mapping]] = ...) -> None: ...
+
+class RunInfo(_message.Message):
+    __slots__ = ("name", "seed", "sweep", "model", "prompt", "scale")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    SEED_FIELD_NUMBER: _ClassVar[int]
+    SWEEP_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    PROMPT_FIELD_NUMBER: _ClassVar[int]
+    SCALE_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    seed: int
+    sweep: str
+    model: str
+    prompt: str
+    scale: Scale
+    def __init__(self, name: _Optional[str] = ..., seed: _Optional[int] = ..., sweep: _Optional[str] = ..., model: _Optional[str] = ..., prompt: _Optional[str] = ..., scale: _Optional[_Union[Scale, _Mapping]] = ...) -> None: ...
+
+class Scale(_message.Message):
+    __slots__ = ("low", "high", "lower_is_better")
+    LOW_FIELD_NUMBER: _ClassVar[int]
+    HIGH_FIELD_NUMBER: _ClassVar[int]
+    LOWER_IS_BETTER_FIELD_NUMBER: _ClassVar[int]
+    low: float
+    high: float
+    lower_is_better: bool
+    def __init__(self, low: _Optional[float] = ..., high: _Optional[float] = ..., lower_is_better: bool = ...) -> None: ...
+
+class Rollouts(_message.Message):
+    __slots__ = ("step", "prompts", "completions", "rewards", "parts")
+    STEP_FIELD_NUMBER: _ClassVar[int]
+    PROMPTS_FIELD_NUMBER: _ClassVar[int]
+    COMPLETIONS_FIELD_NUMBER: _ClassVar[int]
+    REWARDS_FIELD_NUMBER: _ClassVar[int]
+    PARTS_FIELD_NUMBER: _ClassVar[int]
+    step: int
+    prompts: _containers.RepeatedScalarFieldContainer[str]
+    completions: _containers.RepeatedScalarFieldContainer[str]
+    rewards: _containers.RepeatedScalarFieldContainer[float]
+    parts: _containers.RepeatedCompositeFieldContainer[RewardPart]
+    def __init__(self, step: _Optional[int] = ..., prompts: _Optional[_Iterable[str]] = ..., completions: _Optional[_Iterable[str]] = ..., rewards: _Optional[_Iterable[float]] = ..., parts: _Optional[_Iterable[_Union[RewardPart, _Mapping]]] = ...) -> None: ...
+
+class RewardPart(_message.Message):
+    __slots__ = ("name", "values")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    VALUES_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    values: _containers.RepeatedScalarFieldContainer[float]
+    def __init__(self, name: _Optional[str] = ..., values: _Optional[_Iterable[float]] = ...) -> None: ...
+
+class Checkpoint(_message.Message):
+    __slots__ = ("step", "path", "staged_path", "files", "prompt")
+    STEP_FIELD_NUMBER: _ClassVar[int]
+    PATH_FIELD_NUMBER: _ClassVar[int]
+    STAGED_PATH_FIELD_NUMBER: _ClassVar[int]
+    FILES_FIELD_NUMBER: _ClassVar[int]
+    PROMPT_FIELD_NUMBER: _ClassVar[int]
+    step: int
+    path: str
+    staged_path: str
+    files: _containers.RepeatedCompositeFieldContainer[FileIdentity]
+    prompt: str
+    def __init__(self, step: _Optional[int] = ..., path: _Optional[str] = ..., staged_path: _Optional[str] = ..., files: _Optional[_Iterable[_Union[FileIdentity, _Mapping]]] = ..., prompt: _Optional[str] = ...) -> None: ...
+
+class FileIdentity(_message.Message):
+    __slots__ = ("name", "inode", "size", "modified_ns")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    INODE_FIELD_NUMBER: _ClassVar[int]
+    SIZE_FIELD_NUMBER: _ClassVar[int]
+    MODIFIED_NS_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    inode: int
+    size: int
+    modified_ns: int
+    def __init__(self, name: _Optional[str] = ..., inode: _Optional[int] = ..., size: _Optional[int] = ..., modified_ns: _Optional[int] = ...) -> None: ...
+
+class Scores(_message.Message):
+    __slots__ = ("step", "case_ids", "scores", "slices", "clusters")
+    STEP_FIELD_NUMBER: _ClassVar[int]
+    CASE_IDS_FIELD_NUMBER: _ClassVar[int]
+    SCORES_FIELD_NUMBER: _ClassVar[int]
+    SLICES_FIELD_NUMBER: _ClassVar[int]
+    CLUSTERS_FIELD_NUMBER: _ClassVar[int]
+    step: int
+    case_ids: _containers.RepeatedScalarFieldContainer[str]
+    scores: _containers.RepeatedScalarFieldContainer[float]
+    slices: _containers.RepeatedScalarFieldContainer[str]
+    clusters: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, step: _Optional[int] = ..., case_ids: _Optional[_Iterable[str]] = ..., scores: _Optional[_Iterable[float]] = ..., slices: _Optional[_Iterable[str]] = ..., clusters: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class Resume(_message.Message):
+    __slots__ = ("step",)
+    STEP_FIELD_NUMBER: _ClassVar[int]
+    step: int
+    def __init__(self, step: _Optional[int] = ...) -> None: ...
+
+class End(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class Dropped(_message.Message):
+    __slots__ = ("rollouts", "reason")
+    ROLLOUTS_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    rollouts: int
+    reason: str
+    def __init__(self, rollouts: _Optional[int] = ..., reason: _Optional[str] = ...) -> None: ...
+
+class Download(_message.Message):
+    __slots__ = ("durable_through", "verdict", "notice")
+    DURABLE_THROUGH_FIELD_NUMBER: _ClassVar[int]
+    VERDICT_FIELD_NUMBER: _ClassVar[int]
+    NOTICE_FIELD_NUMBER: _ClassVar[int]
+    durable_through: int
+    verdict: Verdict
+    notice: str
+    def __init__(self, durable_through: _Optional[int] = ..., verdict: _Optional[_Union[Verdict, _Mapping]] = ..., notice: _Optional[str] = ...) -> None: ...
+
+class Verdict(_message.Message):
+    __slots__ = ("state", "reason", "summary", "step", "attempt", "starting_model", "score", "reference", "versus_reference", "versus_baseline", "gain", "since_step", "last_good", "reward", "texture", "resolvable", "cases_needed", "samples_needed", "leaked_cases", "identical_weights", "rule_version")
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    SUMMARY_FIELD_NUMBER: _ClassVar[int]
+    STEP_FIELD_NUMBER: _ClassVar[int]
+    ATTEMPT_FIELD_NUMBER: _ClassVar[int]
+    STARTING_MODEL_FIELD_NUMBER: _ClassVar[int]
+    SCORE_FIELD_NUMBER: _ClassVar[int]
+    REFERENCE_FIELD_NUMBER: _ClassVar[int]
+    VERSUS_REFERENCE_FIELD_NUMBER: _ClassVar[int]
+    VERSUS_BASELINE_FIELD_NUMBER: _ClassVar[int]
+    GAIN_FIELD_NUMBER: _ClassVar[int]
+    SINCE_STEP_FIELD_NUMBER: _ClassVar[int]
+    LAST_GOOD_FIELD_NUMBER: _ClassVar[int]
+    REWARD_FIELD_NUMBER: _ClassVar[int]
+    TEXTURE_FIELD_NUMBER: _ClassVar[int]
+    RESOLVABLE_FIELD_NUMBER: _ClassVar[int]
+    CASES_NEEDED_FIELD_NUMBER: _ClassVar[int]
+    SAMPLES_NEEDED_FIELD_NUMBER: _ClassVar[int]
+    LEAKED_CASES_FIELD_NUMBER: _ClassVar[int]
+    IDENTICAL_WEIGHTS_FIELD_NUMBER: _ClassVar[int]
+    RULE_VERSION_FIELD_NUMBER: _ClassVar[int]
+    state: State
+    reason: str
+    summary: str
+    step: int
+    attempt: int
+    starting_model: bool
+    score: Estimate
+    reference: Reference
+    versus_reference: Difference
+    versus_baseline: Difference
+    gain: str
+    since_step: int
+    last_good: LastGood
+    reward: RewardTrend
+    texture: Texture
+    resolvable: float
+    cases_needed: int
+    samples_needed: int
+    leaked_cases: int
+    identical_weights: bool
+    rule_version: str
+    def __init__(self, state: _Optional[_Union[State, str]] = ..., reason: _Optional[str] = ..., summary: _Optional[str] = ..., step: _Optional[int] = ..., attempt: _Optional[int] = ..., starting_model: bool = ..., score: _Optional[_Union[Estimate, _Mapping]] = ..., reference: _Optional[_Union[Reference, _Mapping]] = ..., versus_reference: _Optional[_Union[Difference, _Mapping]] = ..., versus_baseline: _Optional[_Union[Difference, _Mapping]] = ..., gain: _Optional[str] = ..., since_step: _Optional[int] = ..., last_good: _Optional[_Union[LastGood, _Mapping]] = ..., reward: _Optional[_Union[RewardTrend, _Mapping]] = ..., texture: _Optional[_Union[Texture, _Mapping]] = ..., resolvable: _Optional[float] = ..., cases_needed: _Optional[int] = ..., samples_needed: _Optional[int] = ..., leaked_cases: _Optional[int] = ..., identical_weights: bool = ..., rule_version: _Optional[str] = ...) -> None: ...
+
+class Estimate(_message.Message):
+    __slots__ = ("value", "low", "high")
+    VALUE_FIELD_NUMBER: _ClassVar[int]
+    LOW_FIELD_NUMBER: _ClassVar[int]
+    HIGH_FIELD_NUMBER: _ClassVar[int]
+    value: float
+    low: float
+    high: float
+    def __init__(self, value: _Optional[float] = ..., low: _Optional[float] = ..., high: _Optional[float] = ...) -> None: ...
+
+class Reference(_message.Message):
+    __slots__ = ("level", "first_step", "last_step")
+    LEVEL_FIELD_NUMBER: _ClassVar[int]
+    FIRST_STEP_FIELD_NUMBER: _ClassVar[int]
+    LAST_STEP_FIELD_NUMBER: _ClassVar[int]
+    level: float
+    first_step: int
+    last_step: int
+    def __init__(self, level: _Optional[float] = ..., first_step: _Optional[int] = ..., last_step: _Optional[int] = ...) -> None: ...
+
+class Difference(_message.Message):
+    __slots__ = ("delta", "low", "high", "cases", "texture_change")
+    DELTA_FIELD_NUMBER: _ClassVar[int]
+    LOW_FIELD_NUMBER: _ClassVar[int]
+    HIGH_FIELD_NUMBER: _ClassVar[int]
+    CASES_FIELD_NUMBER: _ClassVar[int]
+    TEXTURE_CHANGE_FIELD_NUMBER: _ClassVar[int]
+    delta: float
+    low: float
+    high: float
+    cases: int
+    texture_change: Texture
+    def __init__(self, delta: _Optional[float] = ..., low: _Optional[float] = ..., high: _Optional[float] = ..., cases: _Optional[int] = ..., texture_change: _Optional[_Union[Texture, _Mapping]] = ...) -> None: ...
+
+class Texture(_message.Message):
+    __slots__ = ("truncated_share", "mean_tokens", "unscorable_share")
+    TRUNCATED_SHARE_FIELD_NUMBER: _ClassVar[int]
+    MEAN_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    UNSCORABLE_SHARE_FIELD_NUMBER: _ClassVar[int]
+    truncated_share: float
+    mean_tokens: float
+    unscorable_share: float
+    def __init__(self, truncated_share: _Optional[float] = ..., mean_tokens: _Optional[float] = ..., unscorable_share: _Optional[float] = ...) -> None: ...
+
+class LastGood(_message.Message):
+    __slots__ = ("step", "checkpoint_id", "path", "starting_model")
+    STEP_FIELD_NUMBER: _ClassVar[int]
+    CHECKPOINT_ID_FIELD_NUMBER: _ClassVar[int]
+    PATH_FIELD_NUMBER: _ClassVar[int]
+    STARTING_MODEL_FIELD_NUMBER: _ClassVar[int]
+    step: int
+    checkpoint_id: int
+    path: str
+    starting_model: bool
+    def __init__(self, step: _Optional[int] = ..., checkpoint_id: _Optional[int] = ..., path: _Optional[str] = ..., starting_model: bool = ...) -> None: ...
+
+class RewardTrend(_message.Message):
+    __slots__ = ("direction", "before", "after")
+    DIRECTION_FIELD_NUMBER: _ClassVar[int]
+    BEFORE_FIELD_NUMBER: _ClassVar[int]
+    AFTER_FIELD_NUMBER: _ClassVar[int]
+    direction: str
+    before: float
+    after: float
+    def __init__(self, direction: _Optional[str] = ..., before: _Optional[float] = ..., after: _Optional[float] = ...) -> None: ...
+
+class FetchRequest(_message.Message):
+    __slots__ = ("run_id", "checkpoint_id")
+    RUN_ID_FIELD_NUMBER: _ClassVar[int]
+    CHECKPOINT_ID_FIELD_NUMBER: _ClassVar[int]
+    run_id: str
+    checkpoint_id: int
+    def __init__(self, run_id: _Optional[str] = ..., checkpoint_id: _Optional[int] = ...) -> None: ...
+
+class FileChunk(_message.Message):
+    __slots__ = ("name", "data")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    data: bytes
+    def __init__(self, name: _Optional[str] = ..., data: _Optional[bytes] = ...) -> None: ...
