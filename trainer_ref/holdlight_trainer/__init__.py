@@ -1,0 +1,1 @@
+"""A small GRPO trainer that reports to Holdlight through the public client."""

@@ -1,0 +1,3 @@
+from holdlight_trainer.cli import main
+
+raise SystemExit(main())
