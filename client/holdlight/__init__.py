@@ -1,0 +1,13 @@
+"""Stream a trainer's rollouts and checkpoints to a Holdlight sidecar, and hear its verdicts."""
+
+import os
+
+# gRPC reads this once, on import. Its fork handlers stall or print at every data loader's fork,
+# and a forked child never touches our channel.
+os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
+
+from holdlight.fetch import FetchError
+from holdlight.run import Run, connect
+from holdlight.verdict import Difference, Verdict
+
+__all__ = ["Difference", "FetchError", "Run", "Verdict", "connect"]

@@ -1,0 +1,121 @@
+"""The stream to the sidecar: connect, resend, listen, and start again when it breaks."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
+
+import grpc
+from google.protobuf.message import DecodeError
+
+from holdlight.channel import authorization, open_channel
+from holdlight.outbox import Outbox
+from holdlight.spool import Spool
+from holdlight.v1 import trainer_pb2 as wire
+
+# The sidecar speaks at least every two seconds.
+SILENCE_SECONDS = 10.0
+RETRY_SECONDS = 0.25
+ADOPT_EVERY_SECONDS = 2.0
+
+log = logging.getLogger("holdlight")
+
+
+class Connection:
+    def __init__(self, address: str, outbox: Outbox, on_verdict: Callable[[wire.Verdict], None]) -> None:
+        self.address = address
+        self._outbox = outbox
+        self._on_verdict = on_verdict
+        self._heard_at = time.monotonic()
+        self._failure: grpc.StatusCode | None = None
+        self._closed = threading.Event()
+        self._channel: grpc.Channel | None = None
+        threading.Thread(target=self._keep_connected, name="holdlight-stream", daemon=True).start()
+
+    @property
+    def down(self) -> bool:
+        return self._failure is not None or time.monotonic() - self._heard_at > SILENCE_SECONDS
+
+    def close(self) -> None:
+        self._closed.set()
+        if self._channel:
+            self._channel.close()
+
+    def _keep_connected(self) -> None:
+        while not self._closed.is_set():
+            try:
+                with open_channel(self.address) as self._channel:
+                    self._converse(self._channel)
+            except grpc.RpcError as error:
+                self._note_failure(error.code(), error.details())
+            except (OSError, ValueError) as error:  # ValueError: the channel was closed under us
+                self._note_failure(grpc.StatusCode.UNKNOWN, str(error))
+            self._closed.wait(RETRY_SECONDS)
+
+    def _converse(self, channel: grpc.Channel) -> None:
+        # An earlier launch's events go first, so that a resume follows what it resumes.
+        self._deliver_abandoned(channel)
+        adopted_at = time.monotonic()
+        over = threading.Event()
+        try:
+            for download in self._stream(channel, self._outbox.hello, self._payloads(over)):
+                with self._outbox.changed:
+                    self._outbox.acknowledge(download.durable_through)
+                    if download.HasField("verdict"):
+                        self._on_verdict(download.verdict)
+                    self._failure = None
+                if self._heard_at - adopted_at > ADOPT_EVERY_SECONDS:
+                    self._deliver_abandoned(channel)
+                    adopted_at = self._heard_at
+        finally:
+            with self._outbox.changed:
+                over.set()
+                self._outbox.changed.notify_all()
+
+    def _stream(
+        self, channel: grpc.Channel, hello: wire.Hello, payloads: Iterable[bytes]
+    ) -> Iterator[wire.Download]:
+        stream: grpc.StreamStreamMultiCallable[bytes, wire.Download] = channel.stream_stream(
+            "/holdlight.v1.TrainerService/Stream", response_deserializer=wire.Download.FromString
+        )
+        greeting = wire.Upload(hello=hello).SerializeToString()
+        for download in stream(chain([greeting], payloads), metadata=authorization("trainer")):
+            self._heard_at = time.monotonic()
+            if download.notice:
+                log.warning("holdlight: %s", download.notice)
+            yield download
+
+    def _payloads(self, over: threading.Event) -> Iterator[bytes]:
+        sent = 0
+        while True:
+            with self._outbox.changed:
+                while not over.is_set() and not (waiting := self._outbox.next_after(sent)):
+                    self._outbox.changed.wait()
+                if over.is_set() or not waiting:
+                    return
+            sent, payload = waiting
+            yield payload
+
+    def _deliver_abandoned(self, channel: grpc.Channel) -> None:
+        for spool in Spool.abandoned(self.address):
+            finish = spool.release
+            try:
+                numbers = spool.numbers()
+                downloads = self._stream(channel, spool.hello(), map(spool.load, numbers))
+                if max(each.durable_through for each in downloads) >= max(numbers, default=0):
+                    finish = spool.remove
+            except (OSError, DecodeError):
+                continue  # a damaged spool must not keep this run's events waiting
+            finally:
+                finish()
+
+    def _note_failure(self, code: grpc.StatusCode, details: str | None) -> None:
+        if self._closed.is_set():
+            return
+        if code != self._failure:
+            cause = "no sidecar answers" if code == grpc.StatusCode.UNAVAILABLE else details
+            log.warning("holdlight: %s at %s; training goes on and events are kept", cause, self.address)
+        with self._outbox.changed:
+            self._failure = code
+            self._outbox.changed.notify_all()

@@ -1,0 +1,208 @@
+"""The trainer's handle. A caller's own mistake raises at the call; nothing about the sidecar does."""
+
+import atexit
+import os
+import tempfile
+import uuid
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, Self
+
+from holdlight import columns
+from holdlight.channel import DEFAULT_ADDRESS, split_address
+from holdlight.courier import Courier, new_outbox
+from holdlight.encode import encodable, rollout_uploads
+from holdlight.fetch import FetchError, fetch_checkpoint
+from holdlight.staging import new_staging_folder, stage
+from holdlight.v1 import trainer_pb2 as wire
+from holdlight.verdict import Verdict
+
+MAX_NAME_CHARACTERS = 200
+MAX_SCORES = 500_000
+
+
+def connect(
+    address: str | None = None,
+    *,
+    run: str,
+    seed: int | None = None,
+    sweep: str | None = None,
+    model: str | os.PathLike[str] | None = None,
+    prompt: str | None = None,
+    score_range: tuple[float, float] | None = None,
+    lower_is_better: bool = False,
+    resume: str | None = None,
+    resume_step: int | None = None,
+) -> "Run":
+    """Start a run, or resume the one whose `id` is `resume`. Returns at once, sidecar or no sidecar."""
+    address = address or os.environ.get("HOLDLIGHT_ADDRESS") or DEFAULT_ADDRESS
+    split_address(address)
+    if not 0 < len(run) <= MAX_NAME_CHARACTERS:
+        raise ValueError(f"run must be a name of 1 to {MAX_NAME_CHARACTERS} characters")
+    if (resume is None) != (resume_step is None):
+        raise ValueError("to resume, give both resume (the run's id) and resume_step (the step restored)")
+    info = wire.RunInfo(name=run, seed=seed, sweep=sweep, prompt=prompt)
+    if model is not None:
+        info.model = os.path.abspath(model) if os.path.isdir(model) else os.fspath(model)
+    if score_range or lower_is_better:
+        low, high = score_range or (0.0, 1.0)
+        if not 0 < high - low < float("inf"):
+            raise ValueError(f"score_range must be (low, high), finite and rising, not {score_range}")
+        info.scale.CopyFrom(wire.Scale(low=low, high=high, lower_is_better=lower_is_better))
+    step = None if resume_step is None else columns.whole_step(resume_step)
+    return Run(address, resume or uuid.uuid4().hex, info.SerializeToString(), resume_step=step)
+
+
+class Run:
+    """Safe to share between threads, to inherit across a fork and to pickle into a worker."""
+
+    def __init__(
+        self, address: str, run_id: str, info: bytes, owner: bool = True, resume_step: int | None = None
+    ) -> None:
+        self.id = run_id
+        self._address = address
+        self._info = wire.RunInfo.FromString(info)
+        self._owner = owner
+        self._pid = os.getpid()
+        self._closed = False
+        self._announced = False
+        self._courier = Courier(address, run_id, self._info)
+        if resume_step is not None:
+            self._courier.resume(resume_step)
+        atexit.register(self.close)
+
+    def rollouts(
+        self,
+        step: int,
+        *,
+        prompts: Any,
+        completions: Any,
+        rewards: Any = None,
+        parts: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Record a step's samples: one prompt, completion, reward and value of each part per row."""
+        prompts = columns.copy_texts("prompts", prompts)
+        completions = columns.copy_texts("completions", completions)
+        parts = {str(name): columns.copy_numbers(name, part) for name, part in (parts or {}).items()}
+        given = {"prompts": prompts, "completions": completions}
+        if rewards is not None:
+            given["rewards"] = rewards = columns.copy_numbers("rewards", rewards)
+        columns.require_equal_lengths(given | {f"part {name!r}": part for name, part in parts.items()})
+        uploads = rollout_uploads(columns.whole_step(step), prompts, completions, rewards or (), parts)
+        self._post(uploads, len(prompts))
+
+    def checkpoint(self, step: int, source: Any = None, *, prompt: str | None = None) -> None:
+        """Announce a saved folder, a live model (saved during the call) or a system prompt."""
+        step = columns.whole_step(step)
+        if (source is None) == (prompt is None):
+            raise ValueError("give either a checkpoint (a folder or a model) or prompt=")
+        if prompt is not None:
+            checkpoint = wire.Checkpoint(step=step, prompt=encodable(prompt))
+        elif isinstance(source, str | os.PathLike):
+            checkpoint = stage(step, Path(source).expanduser().absolute())
+        else:
+            checkpoint = _save_model(step, source)
+        self._announced = True
+        self._post([wire.Upload(checkpoint=checkpoint)])
+
+    def scores(
+        self, step: int, *, case_ids: Any, scores: Any, slices: Any = None, clusters: Any = None
+    ) -> None:
+        """Submit one whole read that was evaluated elsewhere. None is unscorable, not zero."""
+        labelled = {"case_ids": case_ids, "slices": slices, "clusters": clusters}
+        given: dict[str, Any] = {
+            name: list(map(encodable, columns.copy_labels(name, column)))
+            for name, column in labelled.items()
+            if column is not None or name == "case_ids"
+        }
+        given["scores"] = columns.copy_numbers("scores", scores)
+        columns.require_equal_lengths(given)
+        if not 0 < len(given["scores"]) <= MAX_SCORES:
+            raise ValueError(f"a read has 1 to {MAX_SCORES:,} scores, not {len(given['scores']):,}")
+        self._announced = True
+        self._post([wire.Upload(scores=wire.Scores(step=columns.whole_step(step), **given))])
+
+    @property
+    def verdict(self) -> Verdict:
+        verdict = self._courier.verdict
+        out_of_touch = self._forked or (self._courier.connection.down and not self._closed)
+        return verdict.gone_stale() if out_of_touch else verdict
+
+    def should_stop(self) -> bool:
+        return self._courier.verdict.hold
+
+    def wait(self, step: int, timeout: float | None = 600) -> Verdict | None:
+        """Block for the verdict on `step` or a later one. None if it has not come in time."""
+
+        def answered() -> bool:
+            sent = self._courier.latest
+            return sent is not None and sent.step >= step and not (sent.starting_model and self._announced)
+
+        if not (self._forked or self._closed):
+            self._courier.wait_for(answered, timeout)
+        return self._courier.verdict if answered() else None
+
+    def flush(self, timeout: float | None = 30) -> bool:
+        """Block until everything so far is durable in the sidecar's log. Returns whether it is."""
+        return not self._forked and self._courier.flush(timeout) and not self._courier.outbox.dropped
+
+    def rollback(self, folder: str | os.PathLike[str], timeout: float = 3600) -> int:
+        """Fetch the last good checkpoint into `folder` and open a new attempt from its step, which is returned.
+
+        Nothing is fetched where the last good policy is the starting model, at step 0.
+        """
+        sent = None if self._forked else self._courier.latest
+        if sent is None or not (sent.last_good.checkpoint_id or sent.last_good.starting_model):
+            raise FetchError("the sidecar has no good checkpoint of this run")
+        if not sent.last_good.starting_model:
+            request = wire.FetchRequest(run_id=self.id, checkpoint_id=sent.last_good.checkpoint_id)
+            fetch_checkpoint(self._address, request, Path(folder), timeout)
+        self._courier.resume(sent.last_good.step)
+        return sent.last_good.step
+
+    def close(self, timeout: float = 5) -> None:
+        """End the run. What the sidecar has not taken by `timeout` stays in the spool. Also runs at exit."""
+        if self._closed or self._forked:
+            return
+        if self._owner:
+            self._post([wire.Upload(end=wire.End())])
+        self._closed = True
+        atexit.unregister(self.close)
+        self._courier.close(timeout)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Run, (self._address, self.id, self._info.SerializeToString(), False)
+
+    @property
+    def _forked(self) -> bool:
+        return os.getpid() != self._pid
+
+    def _post(self, uploads: Iterable[wire.Upload], rollouts: int = 0) -> None:
+        if self._closed:
+            raise ValueError("this run is closed")
+        if not self._forked:
+            self._courier.post(uploads, rollouts)
+            return
+        # gRPC does not survive a fork, so the child leaves a spool for its parent to deliver.
+        outbox = new_outbox(self._address, self.id, self._info)
+        for upload in uploads:
+            outbox.add(upload)
+        outbox.close()
+
+
+def _save_model(step: int, model: Any) -> wire.Checkpoint:
+    while not hasattr(model, "save_pretrained") and hasattr(model, "module"):
+        model = model.module
+    if not hasattr(model, "save_pretrained"):
+        raise TypeError(
+            f"a checkpoint is a folder or a model with save_pretrained, not {type(model).__name__}"
+        )
+    folder = new_staging_folder(Path(tempfile.gettempdir(), f"holdlight-{os.getuid()}"))
+    model.save_pretrained(str(folder))
+    return wire.Checkpoint(step=step, staged_path=str(folder))
