@@ -1,0 +1,1 @@
+"""The append-only event log: the only code that knows the tables."""

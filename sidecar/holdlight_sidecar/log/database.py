@@ -1,0 +1,82 @@
+"""Opening the DuckDB file, locked down so that no query reaches another file or loads an extension."""
+
+import time
+from pathlib import Path
+
+import duckdb
+
+from holdlight_sidecar.errors import InputError
+from holdlight_sidecar.log.schema import FORMAT_VERSION, STORAGE_VERSION, TABLES_SQL
+
+# Viewers of a finished log hold it for one query at a time.
+LOCK_WAIT_SECONDS = 60
+_CONFIG: dict[str, str | bool | int | float | list[str]] = {
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+    "python_enable_replacements": False,
+    "memory_limit": "1GB",
+}
+
+
+class LogBusy(InputError):
+    """Another process has the file open."""
+
+
+def create(path: Path) -> None:
+    """Build an empty log under another name first, so that a kill leaves either a whole one or none."""
+    partial = path.with_suffix(".new")
+    for leftover in path.parent.glob(f"{partial.name}*"):
+        leftover.unlink()
+    with _attach(partial, read_only=False) as database:
+        database.execute(TABLES_SQL)
+        database.execute("INSERT INTO log_format VALUES (?)", [FORMAT_VERSION])
+    partial.chmod(0o600)
+    partial.replace(path)
+
+
+def open_for_reading(path: Path) -> duckdb.DuckDBPyConnection:
+    if not path.is_file():
+        raise InputError(f"{path.parent}: no log here; give --data the folder that `holdlight serve` used")
+    database = _attach(path, read_only=True)
+    try:
+        [(version,)] = database.execute("SELECT version FROM log_format").fetchall()
+    except (duckdb.Error, ValueError):
+        database.close()
+        raise InputError(f"{path}: not a Holdlight log; choose another --data folder") from None
+    if version > FORMAT_VERSION:
+        database.close()
+        raise InputError(
+            f"{path}: log format {version} is newer than this release's {FORMAT_VERSION}; upgrade Holdlight"
+        )
+    return database
+
+
+def open_for_writing(path: Path) -> duckdb.DuckDBPyConnection:
+    if not path.exists():
+        create(path)
+    deadline = time.monotonic() + LOCK_WAIT_SECONDS
+    while True:
+        try:
+            # Read-only first: a log from a newer format must be refused untouched.
+            open_for_reading(path).close()
+            return _attach(path, read_only=False)
+        except LogBusy:
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(0.1)
+
+
+def _attach(path: Path, *, read_only: bool) -> duckdb.DuckDBPyConnection:
+    # Small row groups keep DuckDB's own checkpoints, which stall acknowledgements, short.
+    options = "READ_ONLY" if read_only else f"ROW_GROUP_SIZE 8192, STORAGE_VERSION '{STORAGE_VERSION}'"
+    database = duckdb.connect(config=_CONFIG | {"temp_directory": f"{path}.tmp"})
+    quoted = str(path.absolute()).replace("'", "''")
+    try:
+        database.execute(f"ATTACH '{quoted}' AS log (TYPE duckdb, {options}); USE log")
+    except duckdb.Error as error:
+        database.close()
+        if "Could not set lock" in str(error):
+            raise LogBusy(f"{path}: another process has it open; close that one") from None
+        raise InputError(f"{path}: cannot be opened ({error})") from None
+    database.execute("SET enable_external_access = false; SET lock_configuration = true")
+    return database

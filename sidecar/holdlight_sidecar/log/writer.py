@@ -1,0 +1,83 @@
+"""Appending to the log. There is no other way to change it."""
+
+import json
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+from google.protobuf.json_format import MessageToDict
+
+from holdlight.v1.events_pb2 import Event, Record
+from holdlight_sidecar.errors import InputError
+from holdlight_sidecar.log import chain, database
+from holdlight_sidecar.log.reader import LogReader
+from holdlight_sidecar.log.schema import EVENT_COLUMNS, ROW_TABLE_OF_KIND, VIEWS_SQL, Entry, kind_of
+
+
+class WriteFailed(Exception):
+    """The entries may or may not be in the log. Reopen it to find out."""
+
+
+class LogWriter(LogReader):
+    """One thread appends; any may read."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._open()
+
+    def append(self, entries: Sequence[Entry]) -> list[Record]:
+        """Returns once all the entries are durable."""
+        seq, previous, now = self._seq, self._hash, time.time_ns() // 1000
+        records, events = [], []
+        tables: dict[str, list[pa.Table]] = defaultdict(list)
+        for entry in entries:
+            seq += 1
+            event, kind = entry.event, kind_of(entry.event)
+            body, rows_hash = event.SerializeToString(deterministic=True), chain.hash_rows(entry.rows)
+            stored = (seq, now, kind, event.run_id, event.step, _detail(event, kind), body, rows_hash)
+            previous = chain.link(previous, *stored)
+            events.append((*stored, previous))
+            records.append(Record(seq=seq, logged_at_us=now, event=event))
+            if entry.rows is not None:
+                tables[ROW_TABLE_OF_KIND[kind]].append(_numbered(seq, entry.rows))
+        tables["events"].append(pa.table(list(zip(*events, strict=True)), schema=EVENT_COLUMNS))
+        try:
+            self._appender.begin()
+            for name, pieces in tables.items():
+                self._appender.from_arrow(pa.concat_tables(pieces)).insert_into(name)
+            self._appender.commit()
+        except duckdb.Error as error:
+            raise WriteFailed(str(error)) from error
+        self._seq, self._hash = seq, previous
+        return records
+
+    def reopen(self) -> None:
+        self._connection.close()
+        try:
+            self._open()
+        except (duckdb.Error, InputError) as error:
+            raise WriteFailed(str(error)) from error
+
+    def _open(self) -> None:
+        self._connection = database.open_for_writing(self._path)
+        self._appender = self._connection.cursor().execute("USE log")
+        self._appender.execute(f"BEGIN; {VIEWS_SQL} COMMIT")
+        head = self._appender.execute("SELECT seq, hash FROM events ORDER BY seq DESC LIMIT 1").fetchall()
+        self._seq: int = head[0][0] if head else 0
+        self._hash: bytes = head[0][1] if head else chain.GENESIS
+
+
+def _detail(event: Event, kind: str) -> str:
+    fields = MessageToDict(
+        getattr(event, kind), always_print_fields_with_no_presence=True, preserving_proto_field_name=True
+    )
+    return json.dumps(fields, ensure_ascii=False, separators=(",", ":"))
+
+
+def _numbered(seq: int, rows: pa.Table) -> pa.Table:
+    positions = pa.array(np.arange(rows.num_rows, dtype=np.int32))
+    return rows.add_column(0, "position", positions).add_column(0, "seq", pa.repeat(seq, rows.num_rows))
