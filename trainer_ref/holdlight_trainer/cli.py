@@ -1,6 +1,7 @@
 """The `holdlight-train` command. Torch is imported only once the settings are good."""
 
 import argparse
+import os
 import sys
 import tomllib
 from collections.abc import Sequence
@@ -19,6 +20,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         settings, as_json = parse(argv)
         log = event_log(as_json)
+        # Huge pages for torch's CPU tensors: faulting in 4 kB pages took a fifth of a step.
+        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
         # Whatever a reward function prints must not land among the events.
         with redirect_stdout(sys.stderr):
             from holdlight_trainer.loop import train

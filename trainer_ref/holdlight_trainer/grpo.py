@@ -100,7 +100,9 @@ class Grpo:
             completions = [rollouts.tokens[row] for row in rows]
             reference = self.policy.reference_log_probs(prompts, completions) if settings.kl else None
             batches.append(
-                MicroBatch(prompts, completions, advantages[rows].to(device), shares[rows].to(device), reference)
+                MicroBatch(
+                    prompts, completions, advantages[rows].to(device), shares[rows].to(device), reference
+                )
             )
         return batches
 

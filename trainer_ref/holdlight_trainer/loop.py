@@ -14,9 +14,6 @@ from holdlight_trainer.events import Log
 from holdlight_trainer.grpo import Grpo, Rollouts
 from holdlight_trainer.settings import Settings
 
-# How long a sidecar has to show that it is there before the last verdict is given up on.
-_PRESENCE_TIMEOUT = 5.0
-
 
 def train(settings: Settings, log: Log) -> None:
     if not sys.stderr.isatty():
@@ -28,14 +25,17 @@ def train(settings: Settings, log: Log) -> None:
     if saved:
         exact = checkpoints.restore(grpo, saved)
         log("resumed", step=grpo.progress.step, optimizer="restored" if exact else "reset")
-    run = holdlight.connect(
-        settings.sidecar,
-        run=settings.run,
-        seed=settings.seed,
-        model=settings.model,
-        resume=saved.run_id if saved else None,
-        resume_step=saved.progress.step if saved else None,
-    )
+    try:
+        run = holdlight.connect(
+            settings.sidecar,
+            run=settings.run,
+            seed=settings.seed,
+            model=settings.model,
+            resume=saved.run_id if saved else None,
+            resume_step=saved.progress.step if saved else None,
+        )
+    except ValueError as error:
+        raise InputError(f"--sidecar or --run: {error}") from None
     with closing(run), closing(grpo.rewards):
         Loop(grpo, run, checkpoints, log).train()
 
@@ -92,7 +92,7 @@ class Loop:
         self.run.checkpoint(step, folder)
         self.log("checkpoint", step=step, folder=str(folder))
         is_last = step == self.settings.steps
-        if self.settings.wait_for_verdicts or (is_last and self.run.flush(timeout=_PRESENCE_TIMEOUT)):
+        if self.settings.wait_for_verdicts or (is_last and not self.run.verdict.stale):
             if self.run.wait(step, timeout=self.settings.verdict_timeout) is None:
                 self.log("no_verdict", step=step, reason=f"none in {self.settings.verdict_timeout:g} s")
         elif is_last:
@@ -109,9 +109,12 @@ class Loop:
 
     def stop(self, reason: str) -> None:
         self.save_if_unsaved()  # A hold is advice: whoever overrules it can resume from here.
-        good = self.run.verdict.last_good_step
-        folder = str(self.checkpoints.folder(good)) if good in self.checkpoints.steps() else None
-        where = self.settings.model if good == 0 else folder
+        verdict = self.run.verdict
+        good, where = verdict.last_good_step, verdict.last_good_path
+        if good == 0:
+            where = self.settings.model
+        elif good in self.checkpoints.steps():
+            where = str(self.checkpoints.folder(good))
         self.log("stopped", step=self.progress.step, reason=reason, last_good_step=good, last_good=where)
 
     def roll_back(self) -> None:

@@ -47,7 +47,9 @@ class Rewards:
                 ) from None
             self._functions[name] = function
 
-    def __call__(self, rows: list[Row], texts: list[str], tokens: Sequence[Sequence[int]], step: int) -> Scores:
+    def __call__(
+        self, rows: list[Row], texts: list[str], tokens: Sequence[Sequence[int]], step: int
+    ) -> Scores:
         parts = {}
         for name, function in self._functions.items():
             values = function(**self._arguments(rows, texts, tokens, step))

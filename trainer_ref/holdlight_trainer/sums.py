@@ -28,6 +28,24 @@ def write_data(folder: Path) -> tuple[Path, Path]:
     return paths
 
 
+def trainer_arguments(folder: Path, seed: int, healthy: bool) -> list[str]:
+    """The trainer's flags for the data that `write_data` put in `folder`."""
+    if healthy:
+        recipe = f"--reward {__name__}:correct --steps 16 --learning-rate 1e-5 --schedule linear"
+    else:
+        recipe = (
+            f"--reward {__name__}:correct {__name__}:brevity --reward-weights 0.3 1 "
+            "--steps 28 --learning-rate 1e-5"
+        )
+    shared = (
+        f"--model {MODEL} --run {'honest' if healthy else 'hackable'} --seed {seed} "
+        f"--prompts-per-step 4 --group-size 6 --micro-batch 24 --max-new-tokens {MAX_NEW_TOKENS} "
+        "--save-every 4 --keep 1 --no-save-optimizer --wait-for-verdicts --on-hold stop"
+    )
+    paths = ["--data", str(folder / "train.jsonl"), "--out", str(folder / "checkpoints")]
+    return [*paths, *shared.split(), *recipe.split()]
+
+
 def correct(completions: list[list[dict[str, str]]], answer: list[str], **_: Any) -> list[float]:
     """1 where the last number is the answer."""
     numbers = (re.findall(r"-?\d+(?:[.,]\d+)*", messages[-1]["content"]) for messages in completions)
