@@ -1,5 +1,6 @@
 """The hold rule and its read planner, derived in docs/statistics.md."""
 
+from holdlight_sidecar.stats.hold.backtest import backtest
 from holdlight_sidecar.stats.hold.monitor import RULE_VERSION, Monitor
 from holdlight_sidecar.stats.hold.values import (
     Design,
@@ -25,4 +26,5 @@ __all__ = [
     "Reference",
     "SliceDifference",
     "State",
+    "backtest",
 ]

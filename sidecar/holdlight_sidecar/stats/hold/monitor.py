@@ -1,92 +1,183 @@
 """One run's evidence, and the verdict on its next read."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from holdlight_sidecar.stats.hold.values import (
-    Design,
-    Difference,
-    Floats,
-    Indices,
-    Judgement,
-    Read,
-    Reference,
-    State,
-)
+from holdlight_sidecar.stats.hold import levels
+from holdlight_sidecar.stats.hold.course import Course, Hold
+from holdlight_sidecar.stats.hold.gain import above_baseline
+from holdlight_sidecar.stats.hold.history import COUNT, DENSE, SUM, History
+from holdlight_sidecar.stats.hold.keeping import spread_by_age
+from holdlight_sidecar.stats.hold.layout import WHOLE, Layout
+from holdlight_sidecar.stats.hold.paired import mean_interval
+from holdlight_sidecar.stats.hold.planner import Planner
+from holdlight_sidecar.stats.hold.values import Design, Floats, Indices, Judgement, Read, Reference, State
+from holdlight_sidecar.stats.hold.verdict import Verdict
+from holdlight_sidecar.stats.hold.windows import spend
 
-RULE_VERSION = "0"
+RULE_VERSION = "1"
 
 
 class Monitor:
-    def __init__(self, design: Design, *, looks: int = 0, holding: bool = False) -> None:
+    """For each checkpoint, in order of step: `plan` until nothing is left, `judge`, then `record`.
+
+    `looks` counts the reads that the run made under an earlier protocol. `holding` carries over its hold,
+    and `since_step` where that fall began, so that reading an older checkpoint again cannot lift it.
+    """
+
+    def __init__(
+        self, design: Design, *, looks: int = 0, holding: bool = False, since_step: int | None = None
+    ) -> None:
         self.design = design
         self.looks = looks
-        self.holding = holding
-        self._reads: dict[int, Floats] = {}
-        self._since: int | None = None
-        self._start = -1
-        self._kept = np.ones(design.cases, bool)
+        self._layout = Layout(design)
+        self._history = History.empty(self._layout)
+        self._planner = Planner(self._layout)
+        self._course = Course(holds=[Hold(since_step)] if holding else [])
+
+    @property
+    def holding(self) -> bool:
+        return self._course.hold is not None
 
     def plan(self, so_far: Read | None = None) -> Indices:
         """The cases to sample next for the current read; none once it is complete."""
-        return np.flatnonzero(self._kept if so_far is None else self._kept & ~so_far.asked)
+        asked = np.zeros(self.design.cases, bool) if so_far is None else so_far.asked
+        if self.design.budget >= 1 or not self._history.reads:
+            return self._planner.top_up(asked, 1.0)
+        routine = self._planner.top_up(asked, self._planner.routine())
+        if so_far is None or len(routine) or self.holding:
+            return routine
+        more = self._planner.top_up(asked, self._planner.most())
+        if len(more) and self._verdict(0, so_far).screen().suspicious(self.design.tolerance):
+            return more
+        return more[:0]
 
     def judge(self, step: int, read: Read) -> Judgement:
         """The verdict on a read. Changes nothing."""
-        reference = self.reference()
-        scored = ~np.isnan(read.scores) & self._kept
-        if not scored.any():
-            return Judgement("hold" if self.holding else "unresolved", "unscorable", unscorable=1.0)
-        score = float(read.scores[scored].mean())
-        if reference is None:
-            return Judgement("hold" if self.holding else "unresolved", "baseline", score, good_steps=(step,))
-        change = (read.scores - reference.scores)[scored & ~np.isnan(reference.scores)]
-        delta, error = float(change.mean()), float(change.std() / np.sqrt(len(change)))
-        worse = -delta if self.design.higher_is_better else delta
-        clear = worse + 2 * error < self.design.tolerance * (self.design.high - self.design.low)
-        hold = not clear and (self.holding or worse > 3.3 * error)
-        since = (self._since or step) if hold else None
-        return Judgement(
-            "hold" if hold else "clear" if clear else "unresolved",
-            "fell" if hold else "within_tolerance" if clear else "too_few_cases",
-            score,
-            reference=float(np.nanmean(reference.scores)),
-            reference_steps=reference.steps,
-            versus_reference=Difference(delta, delta - 2 * error, delta + 2 * error, len(change)),
-            since_step=since,
-            good_steps=tuple(s for s in reversed([*self._reads, step]) if since is None or s < since),
+        layout, hold = self._layout, self._course.hold
+        shares, asked = layout.shares(read), read.asked & layout.kept
+        failed = asked & np.isnan(shares)
+        facts = Judgement(
+            "hold" if hold else "unresolved",
+            "not_recovered" if hold else "unscorable" if failed.any() else "too_few_cases",
+            since_step=hold.since_step if hold else None,
+            unscorable=int(np.count_nonzero(failed)) / max(int(np.count_nonzero(asked)), 1),
         )
+        if np.array_equal(failed, asked):
+            return replace(facts, good_steps=self._good_steps())
+        mean, low, high = map(layout.score, mean_interval(shares, layout.clusters))
+        facts = replace(facts, score=mean, score_interval=(min(low, high), max(low, high)))
+        if not self._history.reads:
+            return replace(facts, reason=facts.reason if hold else "baseline", good_steps=(step,))
+        return self._verdict(step, read, shares).judgement(facts, failed)
 
     def record(self, step: int, read: Read, state: State, since_step: int | None = None) -> None:
-        """Fold in a read with its logged verdict."""
-        self._reads[step] = read.scores
+        """Fold in a read with its logged verdict, which is believed and not recomputed."""
+        course, shares = self._course, self._layout.shares(read)
+        scored = not np.isnan(shares).all()
+        verdict = self._verdict(step, read, shares)
+        if state != "hold":
+            course.lift(self._history.reads)
+        elif course.hold is None:
+            found = verdict.new_hold() if scored and self._history.reads else None
+            course.holds.append(replace(found, since=None) if found else Hold(None))
+        if scored:
+            course.steps.append(step)
+            self._history = verdict.history
+            self._note_gain(verdict.error)
+        self._locate_hold(since_step)
+        self._thin()
+        self._planner.record(read.asked)
         self.looks += 1
-        self.holding, self._since = state == "hold", since_step
 
     def exclude(self, indices: ArrayLike) -> None:
         """Leave these cases out of the evidence, past reads included."""
-        self._kept[np.asarray(indices, np.intp)] = False
+        leaked = np.asarray(indices, np.intp)
+        if self._layout.kept[leaked].any():
+            self._layout.kept[leaked] = False
+            self._history = self._history.without_excluded()
 
     def acknowledge(self) -> None:
-        """Lift a hold, and take the present level as the reference."""
-        self.holding, self._since, self._start = False, None, max(self._reads, default=-1)
+        """Lift a hold, and take the latest read as the reference."""
+        self._course.acknowledge()
 
     def rewind(self, step: int) -> None:
         """Start a new attempt from `step`. Later reads, and a hold that they caused, leave the evidence."""
-        self._reads = {s: scores for s, scores in self._reads.items() if s <= step}
-        if self._since is not None and self._since > step:
-            self.holding, self._since = False, None
+        self._history = self._history.until(self._course.position(step + 1))
+        self._course.rewind(step, self._history.reads)
 
     def worth_keeping(self, steps_on_disk: Iterable[int]) -> tuple[int, ...]:
-        """The few checkpoints that a later hold may name as good, most needed first."""
-        return tuple(sorted((s for s in steps_on_disk if self._since is None or s < self._since))[::-1][:6])
+        """The few recorded checkpoints that a later hold may name as good, most needed first."""
+        course, reads = self._course, self._history.reads
+        if not reads:
+            return ()
+        places = {step: course.position(step) for step in steps_on_disk}
+        places = {step: p for step, p in places.items() if p < reads and course.steps[p] == step}
+        good = [places[step] for step in self._good_steps() if step in places]
+        if course.hold:
+            kept = spread_by_age(good[:2], good, reads)
+        else:
+            # A slide is dated from the reference at the earliest, so this one outlasts any.
+            first, last = self._present().reference(None)
+            safe = [p for p in good if p <= first][:1] or sorted(p for p in good if p < last)[:1]
+            newest = sorted(places.values())[-1:]
+            kept = spread_by_age(good[:1] + safe + newest, list(places.values()), reads)
+        return tuple(course.steps[position] for position in kept)
 
-    def reference(self, read: Read | None = None) -> Reference | None:
-        """What `judge` would compare `read` with; with no read, what the latest one was compared with."""
-        steps = [s for s in self._reads if s >= self._start and (self._since is None or s < self._since)]
-        if not steps:
+    def reference(self) -> Reference | None:
+        """What the next read will be compared with; during a hold, the level from before the fall."""
+        if not self._history.reads:
             return None
-        best = max(steps, key=lambda s: np.nanmean(self._reads[s]) * (self.design.higher_is_better - 0.5))
-        return Reference(self._reads[best], (best, best))
+        hold = self._course.hold
+        window = self._present().reference(hold, hold.group if hold else WHOLE)
+        totals = self._history.window(window)
+        means = np.where(totals[COUNT] > 0, totals[SUM] / np.maximum(totals[COUNT], 1), np.nan)
+        return Reference(self._layout.score(means), self._course.span(window))
+
+    def _verdict(self, step: int, read: Read, shares: Floats | None = None) -> Verdict:
+        history = self._history.with_read(self._layout.shares(read) if shares is None else shares, read.asked)
+        return Verdict(self._history, history, self._course, step, spend(max(self.looks, 1)))
+
+    def _present(self) -> Verdict:
+        return Verdict(self._history, self._history, self._course, 0, spend(max(self.looks, 1)))
+
+    def _good_steps(self) -> tuple[int, ...]:
+        present, hold = self._present(), self._course.hold
+        return present.good_steps(hold, present.reference(hold)) if self._history.reads else ()
+
+    def _note_gain(self, error: float) -> None:
+        course, history = self._course, self._history
+        if course.gain_shown is None and history.reads > 1 and above_baseline(history, course.fresh, error):
+            course.gain_shown = history.reads - 1
+
+    def _locate_hold(self, since_step: int | None) -> None:
+        course, hold = self._course, self._course.hold
+        if hold is None or hold.since is not None:
+            return
+        since_step = hold.since_step if since_step is None else since_step
+        course.holds[-1] = hold = replace(hold, since_step=since_step)
+        if since_step is not None and course.start < (since := course.position(since_step)) < len(
+            course.steps
+        ):
+            since = max(self._history.kept_before(since), course.start + 1)
+            course.holds[-1] = replace(hold, since=since, earliest=min(hold.earliest or since, since))
+
+    def _thin(self) -> None:
+        history, course = self._history, self._course
+        if history.reads <= DENSE:
+            return
+        present, hold = self._present(), course.hold
+        pinned = {1, course.start, course.start + 1}
+        pinned.update(
+            levels.best_window(history, course.start, history.reads - DENSE // 2, WHOLE, present.error)
+        )
+        if hold:
+            pinned.update(
+                [hold.since or 0, hold.earliest or 0],
+                present.reference(hold),
+                present.reference(hold, hold.group),
+            )
+        self._history = history.thinned(pinned)

@@ -86,10 +86,11 @@ class Judgement:
     versus_baseline: Difference | None = None
     gain: Gain = "not_shown"
     since_step: int | None = None  # hold: the first fallen step
+    fall: Difference | None = None  # hold: the reads since then against the reference, in `slice` if set
     slice: str | None = None  # hold: the slice that caused it, if one did
     slices: tuple[SliceDifference, ...] = ()  # worst first
     resolvable: float | None = None  # the smallest drop that one read of this set resolves
     cases_needed: int | None = None  # unresolved: the size of set that would settle it
-    samples_needed: int | None = None  # unresolved: how many times today's samples per case would
+    samples_needed: int | None = None  # unresolved: or the multiple of the samples per case, if sampled
     unscorable: float = 0.0  # share of the cases asked
     good_steps: tuple[int, ...] = ()  # checkpoints from before any fall, best first
