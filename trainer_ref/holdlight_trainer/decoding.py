@@ -51,7 +51,8 @@ class Decoder:
             live = live[going]
             if len(live) == 0 or position == max_new_tokens - 1:
                 break
-            forks, branch = torch.stack([branch, tokens], dim=1)[going].unique(dim=0, return_inverse=True)
+            paths = torch.stack([branch, tokens], dim=1)[going]
+            forks, branch = torch.unique(paths, dim=0, return_inverse=True)
             parents, ids = forks[:, 0], forks[:, 1:]
             if not parents.equal(torch.arange(len(mask), device=ids.device)):
                 cache.reorder_cache(parents)
