@@ -3,6 +3,8 @@
 import argparse
 from collections import Counter
 
+from pydantic import ValidationError
+
 from holdlight_sidecar.cli.flags import add_flags, given
 from holdlight_sidecar.cli.output import print_json, print_table
 from holdlight_sidecar.errors import InputError
@@ -17,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    frozen = load_frozen(args.source, FrozenOptions(**given(args, FrozenOptions)))
+    frozen = load_frozen(args.source, _options(args))
     try:
         grader = suggest_grader(frozen.cases)
     except InputError:
@@ -61,6 +63,14 @@ def run(args: argparse.Namespace) -> None:
         *(("note", note) for note in frozen.notes),
     ]
     print_table(["frozen set", args.source], [line for line in lines if line[1]])
+
+
+def _options(args: argparse.Namespace) -> FrozenOptions:
+    try:
+        return FrozenOptions(**given(args, FrozenOptions))
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise InputError(f"--{str(first['loc'][0]).replace('_', '-')}: {first['msg']}") from None
 
 
 def _excerpt(text: str) -> str:

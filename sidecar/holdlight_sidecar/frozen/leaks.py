@@ -6,30 +6,17 @@ One Aho-Corasick pass finds those stretches in a prompt; only the cases they poi
 
 import json
 import re
-import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from os.path import commonprefix
 from typing import Any
 
 from ahocorasick_rs import AhoCorasick
 
 from holdlight_sidecar.frozen.case import Case
-from holdlight_sidecar.frozen.choices import OPTIONS_START
+from holdlight_sidecar.frozen.own_text import normalised, own_texts
 
 _ANCHOR = 24
-_DISTINCTIVE = 40  # Characters from which a text identifies its case without the instruction around it.
-_LOOKALIKES = {
-    **dict.fromkeys("‘’", "'"),
-    **dict.fromkeys("“”", '"'),
-    **dict.fromkeys("‐‑–—−", "-"),  # noqa: RUF001
-    **dict.fromkeys("\u00ad\u200b\u200c\u200d\u2060\ufeff", ""),
-    # NFKC alone would turn 2² into 22.
-    **{raised: f"^{digit}" for digit, raised in enumerate("⁰¹²³⁴⁵⁶⁷⁸⁹")},
-}
-_LOOKALIKE = re.compile(f"[{''.join(_LOOKALIKES)}\ud800-\udfff]")
-_SENTENCE_END = re.compile(r"[.?!:$] ")
 # What would make a match part of a longer word, number or sum: "2 + 1" in "12 + 1", "2 + 1.5", "2 + 1 - 4".
 _WORD = r"[a-z0-9à-ɏͰ-ԯ]"
 _JOINED_BEFORE = re.compile(rf"(?:{_WORD}|\d[.,]|[\d)] ?[-+*/×÷^] ?|(?<!\w)[-.])$")
@@ -41,13 +28,15 @@ _WORD_AFTER = re.compile(r" ?(?!assistant|answer:)\w")
 
 class LeakIndex:
     def __init__(self, cases: Sequence[Case]) -> None:
-        self._parts = _own_parts(cases)
+        self._parts = own_texts(cases)
         stretches = [{stretch for part in parts for stretch in _stretches(part)} for parts in self._parts]
         counts = Counter(stretch for own in stretches for stretch in own)
         anchored = defaultdict(list)
         for index, own in enumerate(stretches):
             if own:
-                anchored[min(own, key=lambda one: (-len(one), counts[one], one))].append(index)
+                anchored[
+                    min(own, key=lambda one: (len(one) < _ANCHOR // 3, counts[one], -len(one), one))
+                ].append(index)
         self._cases_at = list(anchored.values())
         self._anchors = AhoCorasick(anchored)
 
@@ -55,18 +44,12 @@ class LeakIndex:
         """The indexes of the cases in any of `prompts`: raw text, templated text or JSON of chat messages."""
         leaked: set[int] = set()
         for prompt in set(prompts):
-            text = _normalised(_unwrapped(prompt))
+            text = normalised(_unwrapped(prompt))
             for anchor in {hit[0] for hit in self._anchors.find_matches_as_indexes(text, overlapping=True)}:
                 for index in self._cases_at[anchor]:
                     if index not in leaked and all(_stands_in(part, text) for part in self._parts[index]):
                         leaked.add(index)
         return leaked
-
-
-def _normalised(text: str) -> str:
-    if not text.isascii():
-        text = unicodedata.normalize("NFKC", _LOOKALIKE.sub(lambda one: _LOOKALIKES.get(one[0], "?"), text))
-    return " ".join(text.casefold().split())
 
 
 def _unwrapped(prompt: str) -> str:
@@ -96,7 +79,7 @@ def _stands_in(part: str, text: str) -> bool:
             _joined(part[0], before, after, leading=True) or _joined(part[-1], before, after, leading=False)
         ):
             # A word or two turn up anywhere by chance, so they count only when they stand alone.
-            brief = len(part) < 16 and part.count(" ") < 2 and not any(map(str.isdigit, part))
+            brief = len(part.encode()) < 16 and part.count(" ") < 2 and not any(map(str.isdigit, part))
             if not (brief and (_WORD_BEFORE.search(before) or _WORD_AFTER.match(after))):
                 return True
         start = text.find(part, start + 1)
@@ -107,47 +90,3 @@ def _joined(edge: str, before: str, after: str, *, leading: bool) -> bool:
     if edge.isdigit():
         return bool(_JOINED_BEFORE.search(before) if leading else _JOINED_AFTER.match(after))
     return bool(_IS_WORD.match(edge) and _IS_WORD.match(before[-1:] if leading else after))
-
-
-def _own_parts(cases: Sequence[Case]) -> list[list[str]]:
-    """For each case, the texts that must all be in a prompt for the case to have leaked."""
-    questions, contexts, options = [], [], []
-    for case in cases:
-        turns = [case.prompt] if isinstance(case.prompt, str) else [turn["content"] for turn in case.prompt]
-        choices = case.extra.get("choices")
-        # Trainers lay options out in their own ways, so each is looked for by itself.
-        listed = choices if isinstance(choices, list) and OPTIONS_START in turns[-1] else []
-        questions.append(_normalised(turns[-1].rpartition(OPTIONS_START)[0] if listed else turns[-1]))
-        contexts.append([_normalised(turn) for turn in turns[:-1]])
-        options.append([_normalised(str(choice)) for choice in listed])
-    questions = _without_shared_instruction(questions)
-    asked = Counter(questions)
-    shared = set.intersection(*map(set, contexts)) if contexts else set()
-    parts = []
-    for question, context, listed in zip(questions, contexts, options, strict=True):
-        alone = asked[question] == 1 and (len(question) >= _DISTINCTIVE or len(context) < 2)
-        own = [question] if alone and not listed else [question, *listed, *set(context) - shared]
-        parts.append([part for part in own if part])
-    return parts
-
-
-def _without_shared_instruction(questions: list[str]) -> list[str]:
-    """Drops whole sentences that open or close every question: training may word them otherwise."""
-    if len(set(questions)) < 2:
-        return questions
-    opening = commonprefix(questions)
-    closing = commonprefix([question[::-1] for question in questions])[::-1]
-    start = max((found.end() for found in _SENTENCE_END.finditer(opening)), default=0)
-    # Questions end in "." or "?" by turns, so the shared ending may start just after one.
-    ends = [found.start() + 1 for found in _SENTENCE_END.finditer(closing)]
-    cut = (
-        len(closing)
-        if re.match(r" .*[.?!:] ?", closing) and len(closing) >= 20
-        else len(closing) - ends[0]
-        if ends
-        else 0
-    )
-    cores = [question[start : len(question) - cut] for question in questions]
-    return [
-        core if len(core) >= _DISTINCTIVE else whole for core, whole in zip(cores, questions, strict=True)
-    ]

@@ -61,7 +61,8 @@ class ScoreColumns:
     def _distinct(self, role: str, parse: Callable[[object], T]) -> tuple[list[T], Codes]:
         column = self._columns[role]
         if pa.types.is_nested(column.type):
-            raise self.error(0, f"{role} is a list or an object; give one value on each row")
+            row = int(np.argmax(column.is_valid()))
+            raise self.error(row, f"{role} is a list or an object; give one value on each row")
         encoded = column.dictionary_encode(null_encoding="encode")
         indices = encoded.indices.to_numpy()
         values = []
@@ -78,8 +79,7 @@ def _as_arrow(column: Any) -> pa.Array:
         return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
     with suppress(pa.ArrowException, UnicodeError):
         return pa.array(column, pa.string())
-    try:
-        labels = map(cells.label, column)
-        return pa.array([text and text.encode(errors="backslashreplace") for text in labels], pa.string())
-    except ValueError:
-        return pa.nulls(len(column), pa.list_(pa.null()))  # Refused, by its type, when it is used.
+    if any(isinstance(cell, list | dict) for cell in column):
+        return pa.array([[] if isinstance(cell, list | dict) else None for cell in column])  # Refused on use.
+    labels = map(cells.label, column)
+    return pa.array([text and text.encode(errors="backslashreplace") for text in labels], pa.string())

@@ -8,9 +8,9 @@ _DIGITS = r"(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|(?<![\w.])\.\d+"
 _NUMBER = re.compile(
     rf"(?P<minus>(?<![\w)\]-])-[$€£]?)?(?P<top>(?:{_DIGITS})(?:[eE][+-]?\d{{1,3}}(?!\d))?)(?:/(?P<bottom>{_DIGITS}))?"
 )
-# `#### 18` is GSM8K's mark; `#### Step 1` and `#### 2. Add` are Markdown headings.
+# `#### 18` is GSM8K's mark. With words in it and more lines below, or as `#### 2. Add`, it is a heading.
 _HASHES = re.compile(
-    r"(?<!#)####(?!#)[ \t]*+(?!\d+[.)][ \t]+\S)(?=\W{0,4}\d|\S+[ \t]*$)([^\n]*)", re.MULTILINE
+    r"(?<!#)####(?!#)[ \t]*+(?!\d+[.)][ \t]+\S|(?i:step) )(.++(?=\s*+\Z)|[^a-zA-Z\n]++$)", re.MULTILINE
 )
 _BOX = re.compile(r"\\(?:boxed|fbox)\s*\{")
 _BRACE = re.compile(r"(?<!\\)[{}]")

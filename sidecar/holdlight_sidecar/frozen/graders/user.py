@@ -20,6 +20,7 @@ from holdlight_sidecar.inputs.chunk import column_key
 
 _COMPLETION = ("completion", "solution_str", "response", "output", "prediction")
 _ANSWER = ("answer", "ground_truth", "target", "reference", "expected", "solution", "gold", "label")
+_PROMPT = ("prompt", "question", "problem")
 # What TRL passes besides the data. There is no trainer here, and a grader sees no tokens.
 _TRL_EXTRAS = {"trainer_state": None, "log_extra": lambda *_, **__: None, "log_metric": lambda *_, **__: None}
 
@@ -50,7 +51,10 @@ class UserGrader:
     def __call__(self, case: Case, completion: str) -> object:
         case = deepcopy(case)  # Samples of one case share it, and the function may change its arguments.
         offered = _trl_arguments(case, completion) if self._batched else _arguments(case, completion)
-        by_key = {column_key(name): value for name, value in offered.items()}
+        usual = dict.fromkeys(_ANSWER, case.answer) | dict.fromkeys(_PROMPT, case.prompt)
+        usual = {name: [value] for name, value in usual.items()} if self._batched else usual
+        usual |= {} if self._batched else dict.fromkeys(_COMPLETION, completion)
+        by_key = {column_key(name): value for name, value in (usual | offered).items()}
         positional, keywords = [], dict(offered) if self._takes_any else {}
         unused = [
             value
@@ -58,7 +62,7 @@ class UserGrader:
             if not self._batched and not any(one.name in names for one in self._named)
         ]
         for one in self._named:
-            if one.name in offered or column_key(one.name) in by_key:
+            if column_key(one.name) in by_key:
                 value = offered.get(one.name, by_key[column_key(one.name)])
             elif one.default is one.empty and unused:
                 value = unused.pop(0)
@@ -75,23 +79,20 @@ class UserGrader:
 
 
 def _arguments(case: Case, completion: str) -> dict[str, Any]:
-    defaults = {"data_source": "", "extra_info": case.extra, **dict.fromkeys(_ANSWER, case.answer)}
-    fixed = {
-        "prompt": case.prompt,
-        "answer": case.answer,
-        "case": case,
-        **dict.fromkeys(_COMPLETION, completion),
-    }
+    # A column named `output` or `response` holds a reference, never the completion being graded.
+    columns = {name: value for name, value in case.extra.items() if name.lower() not in _COMPLETION}
+    defaults = {"data_source": "", "extra_info": case.extra}
+    fixed = {"prompt": case.prompt, "completion": completion, "answer": case.answer, "case": case}
     # verl passes the ground truth with the type that it has in the file.
     if isinstance(nested := case.extra.get("reward_model"), dict) and "ground_truth" in nested:
         fixed["ground_truth"] = nested["ground_truth"]
-    return defaults | case.extra | fixed
+    return defaults | columns | fixed
 
 
 def _trl_arguments(case: Case, completion: str) -> dict[str, Any]:
     """A batch of one, so that each completion has its own time limit and its own fault."""
     reply = completion if isinstance(case.prompt, str) else [{"role": "assistant", "content": completion}]
-    columns = dict.fromkeys(_ANSWER, case.answer) | case.extra
+    columns = {"answer": case.answer} | case.extra
     row = columns | {"prompts": case.prompt, "completions": reply, "completion_ids": None}
     return {name: [value] for name, value in row.items()} | _TRL_EXTRAS
 
