@@ -68,6 +68,7 @@ def test_files_as_people_save_them(tmp_path, name, content):
         ("s.csv", "case,accuracy\n1,1\n", "no case_id column among case, accuracy"),
         ("s.csv", "case_id,score\n", "no rows"),
         ("s.csv", "", "no rows"),
+        ("s.csv", "checkpoint,case_id,score\n1,x,1\n2,x,0\n", "line 3: .*rename that column to step"),
         ("s.jsonl", '{"case_id": 1, "score": 1}\n{"case_id": 2,\n', "line 2, column 15: not valid JSON"),
         ("s.jsonl", '{"case_id": 1, "score": 1}\n{"case_id": 2, "score": [1]}\n', "line 2: score is a list"),
         ("s.json", "[" * 100_000, "nested too deeply"),

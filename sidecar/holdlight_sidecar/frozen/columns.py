@@ -127,7 +127,8 @@ class _Chooser:
         if any(cell(row, other) != cell(row, best[0]) for other in best[1:] for row in self._rows):
             cure = " or join them with --prompt-template" if role == "prompt" else ""
             raise InputError(
-                f"{self._source}: the {role} could be {_listed(best, ' or ')}; choose with --{role}-column{cure}"
+                f"{self._source}: the {role} could be {_listed(best, ' or ')}; "
+                f"choose with --{role}-column{cure}"
             )
         if others and role != "id":
             self.notes.append(f"{_listed(others[0])} is not used as the {role}; --{role}-column changes that")

@@ -6,7 +6,6 @@ import threading
 from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -16,6 +15,7 @@ from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.frozen.case import Case
 from holdlight_sidecar.frozen.graders.builtin import expected_number
 from holdlight_sidecar.frozen.graders.extract import marked_answer
+from holdlight_sidecar.inputs.chunk import batched
 
 _WORKER = "holdlight_sidecar.frozen.graders.worker:Worker"
 _START_SECONDS = 300.0  # A judge may load a model.
@@ -58,12 +58,15 @@ class GraderPool:
         """A grade for each (case, completion), in order. One thread calls this at a time."""
         grades: dict[int, Grade] = {}
         size = max(1, min(_BATCH, -(-len(items) // len(self._children))))
-        batches = deque(list(range(len(items))[start : start + size]) for start in range(0, len(items), size))
+        batches = deque(batched(range(len(items)), size))
 
         def drain(slot: int) -> None:
-            with suppress(IndexError):
-                while not self._closed:
-                    batches.extend(self._grade_batch(slot, batches.popleft(), items, grades))
+            while not self._closed:
+                try:
+                    batch = batches.popleft()
+                except IndexError:
+                    return
+                batches.extend(self._grade_batch(slot, batch, items, grades))
 
         if not self._closed:
             list(self._threads.map(drain, range(len(self._children))))
@@ -72,7 +75,7 @@ class GraderPool:
         return [grades[index] for index in range(len(items))]
 
     def close(self) -> None:
-        """Safe from any thread. A `grade` in progress raises ChildDied, so that no stop is logged as a fault."""
+        """Safe from any thread. A `grade` in progress raises ChildDied: a stop is not a grader's fault."""
         with self._restarting:
             self._closed = True
         for child in self._children:

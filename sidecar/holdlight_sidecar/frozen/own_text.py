@@ -56,11 +56,15 @@ def _without_shared_instruction(questions: list[str]) -> list[str]:
     """Drops the sentences that open or close every question, which training may word otherwise."""
     if len(set(questions)) < 2:
         return questions
-    opening = _OPENING.match(commonprefix(questions))
-    ending = len(commonprefix([question[::-1] for question in questions]))
+    opening = _OPENING.match(_common_start(questions))
+    ending = len(_common_start([question[::-1] for question in questions]))
     cores = []
     for question in questions:
         closing = _CLOSING.search(question, len(question) - ending)
         core = question[opening.end() if opening else 0 : closing.start() if closing else None]
         cores.append(core if len(core) >= _DISTINCTIVE else question)
     return cores
+
+
+def _common_start(texts: list[str]) -> str:
+    return commonprefix(texts)  # noqa: RUF071 - Character by character is what is wanted.

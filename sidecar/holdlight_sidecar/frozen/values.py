@@ -70,4 +70,4 @@ def _message(item: dict[str, Any]) -> dict[str, str]:
     parts = content if isinstance(content, list) else [content]
     if not role or not all(isinstance(part, str) for part in parts):
         raise ValueError("a message lacks a role or has content other than text; give text messages only")
-    return {"role": _SHAREGPT_ROLES.get(role, role), "content": "\n".join(parts)}
+    return {"role": _SHAREGPT_ROLES.get(role, role), "content": "\n".join(map(str, parts))}

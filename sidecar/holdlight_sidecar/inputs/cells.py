@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from decimal import Decimal
 
 from holdlight_sidecar.inputs.chunk import is_blank
@@ -18,7 +19,7 @@ def label(cell: object) -> str | None:
         raise ValueError("is a list or an object; give one text or number")
     if isinstance(cell, float | Decimal):
         return str(cell).removesuffix(".0")
-    return str(cell).strip()
+    return unicodedata.normalize("NFC", str(cell).strip())
 
 
 def step(cell: object) -> int | None:

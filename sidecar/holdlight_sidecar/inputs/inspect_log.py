@@ -73,7 +73,9 @@ def _read(path: Path, header: Any, samples: list[dict[str, Any]], options: Harne
     values = [dict(_values(sample)) for sample in samples]
     metric = choose(path, "metric", (name for scores in values for name in scores), options.metric)
     task, plan = header["eval"], header.get("plan") or {}
-    scorer = next((one for one in task.get("scorers") or () if one["name"] == metric.partition(".")[0]), {})
+    scorer: dict[str, Any] = next(
+        (one for one in task.get("scorers") or () if one["name"] == metric.partition(".")[0]), {}
+    )
     declared = (
         (one.get("options") or {}).get("cluster") for one in scorer.get("metrics") or () if "name" in one
     )

@@ -82,7 +82,7 @@ def _chunks(rows: Iterable[tuple[int, Any]], path: Path, unit: str, layout: str)
             names.update(row)
             if len(names) > MAX_COLUMNS:
                 raise InputError(
-                    f"{path}, {unit} {number}: past the limit of {MAX_COLUMNS:,} columns; drop those not needed"
+                    f"{path}, {unit} {number}: past the limit of {MAX_COLUMNS:,} columns; drop some"
                 )
         columns = {name: [row.get(name) for _, row in batch] for name in names}
         yield Chunk(columns, [number for number, _ in batch], unit, layout)

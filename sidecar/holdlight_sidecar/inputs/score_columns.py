@@ -14,7 +14,12 @@ from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.inputs import cells
 from holdlight_sidecar.inputs.chunk import Chunk, column_key
 
-COLUMNS = ("run", "step", "case_id", "score", "slice", "cluster", "reward")
+# Passed over, these would make different runs or steps look like samples of one read.
+LOOKALIKES = {
+    **dict.fromkeys(["run_id", "run_name", "model", "model_name", "seed"], "run"),
+    **dict.fromkeys(["steps", "global_step", "checkpoint", "ckpt", "iteration", "epoch"], "step"),
+}
+COLUMNS = ("run", "step", "case_id", "score", "slice", "cluster", "reward", *LOOKALIKES)
 T = TypeVar("T")
 Codes = NDArray[np.int32]
 
@@ -25,6 +30,8 @@ class ScoreColumns:
         self._columns: dict[str, pa.Array] = {}
         for role in COLUMNS:
             found = [name for name in chunk.columns if column_key(name) == column_key(role)]
+            if LOOKALIKES.get(role) in self._columns:
+                continue
             if len(found) > 1:
                 raise InputError(f"{path}: {' and '.join(map(repr, found))} both mean {role}; rename one")
             if found:

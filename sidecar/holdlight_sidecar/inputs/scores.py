@@ -11,7 +11,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from holdlight_sidecar.errors import InputError
-from holdlight_sidecar.inputs.score_columns import COLUMNS, Codes, ScoreColumns
+from holdlight_sidecar.inputs.score_columns import COLUMNS, LOOKALIKES, Codes, ScoreColumns
 from holdlight_sidecar.inputs.table import read_table
 
 MAX_CELLS_PER_RUN = 200_000_000
@@ -44,7 +44,7 @@ class ScoreTable:
         self.path = path
         self.rows = 0
         self._books: dict[str, dict[Any, int]] = defaultdict(dict)
-        self._pieces: dict[int, list[pa.Buffer]] = defaultdict(list)
+        self._pieces: dict[int, list[bytes]] = defaultdict(list)
         self._groups: dict[str, dict[int, int]] = {"slice": {}, "cluster": {}}
 
     @property
@@ -73,6 +73,7 @@ class ScoreTable:
         arrays: dict[str, NDArray[Any]] = {role: columns.codes(role, self._books[role]) for role in keys}
         arrays |= {role: columns.numbers(role) for role in ("score", "reward") if role in columns}
         self._refuse_blanks(columns, arrays)
+        self._refuse_lookalikes(columns)
         for role in keys[3:]:
             self._note_groups(columns, role, arrays["case_id"], arrays.pop(role))
         runs = arrays.pop("run")
@@ -94,6 +95,14 @@ class ScoreTable:
             if None in book and (role == "case_id" or len(book) > 1):
                 row = int(np.argmax(arrays[role] == book[None]))
                 raise columns.error(row, f"{role} is not given on every row; fill it in or remove the row")
+
+    def _refuse_lookalikes(self, columns: ScoreColumns) -> None:
+        for name, role in LOOKALIKES.items():
+            if name in columns and (others := columns.codes(name, self._books[name])).any():
+                problem = (
+                    f"{name} changes here; rename that column to {role}, or remove it if the rows are samples"
+                )
+                raise columns.error(int(np.argmax(others > 0)), problem)
 
     def _note_groups(self, columns: ScoreColumns, role: str, cases: Codes, groups: Codes) -> None:
         blank, known = self._books[role].get(None), self._groups[role]

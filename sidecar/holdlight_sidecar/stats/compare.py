@@ -61,8 +61,8 @@ def compare(
         or (clusters is not None and len(clusters) != len(first))
     ):
         raise InputError("a, b and clusters need one value for each case, in the same order")
-    if np.isinf(first).any() or np.isinf(second).any():
-        raise InputError("a score is infinite; use NaN for a case that could not be scored")
+    if (np.abs([first, second]) > 1e100).any():
+        raise InputError("a score is infinite or nearly so; use NaN for a case that could not be scored")
     if not 0.5 <= confidence <= 0.999 or resamples < 1000 or seed < 0:
         raise InputError("give a confidence from 0.5 to 0.999, 1,000 resamples or more and a seed from 0 up")
     scored = ~(np.isnan(first) | np.isnan(second))
@@ -74,11 +74,11 @@ def compare(
 
     span = _span(np.concatenate([first, second]))
     differences = first - second
-    differences[np.abs(differences) < 1e-7 * span] = 0  # The same score, once stored as float32.
+    differences[np.isclose(first, second, rtol=1e-7, atol=1e-100)] = 0  # One score, once stored as float32.
     design = Design(units, span, confidence, seeded_tail(confidence, resamples, seed))
     interval = design.interval(differences)
     delta = float(differences.mean())
-    delta = delta if abs(delta) > 1e-12 * span else 0.0
+    delta = delta if abs(delta) > 1e-12 * np.abs(differences).max() else 0.0
     limit = span if _is_share(first) and _is_share(second) else np.inf
     return Comparison(
         n=len(differences),

@@ -66,7 +66,7 @@ class Design:
 
 
 def _differing(values: Floats) -> float:
-    """How many are not zero. Of unequal ones the small count for less, as a few large ones decide the mean."""
+    """How many are not zero. Small ones count for less, because a few large ones decide the mean."""
     return float(np.abs(values).sum() ** 2 / np.square(values).sum()) if values.any() else 0.0
 
 

@@ -10,7 +10,7 @@ from holdlight_sidecar.errors import InputError
 
 Source = Literal["grader", "sampling", "cases"]
 _ADVICE: dict[Source | None, str] = {
-    "grader": "Make the judge deterministic, or grade each completion several times: the grader adds the most.",
+    "grader": "Make the judge deterministic, or grade each completion several times: grading adds most.",
     "sampling": "Take more samples of each case: sampling adds the most.",
     "cases": "Add cases: their difficulty varies the most, and no regrading or resampling reduces that.",
     None: "Every score was the same, so there is no noise to reduce.",

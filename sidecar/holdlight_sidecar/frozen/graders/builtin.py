@@ -27,7 +27,8 @@ _STATED = re.compile(r"\banswer(?:\s+is\b\s*:?|\**\s*:)", re.IGNORECASE)
 _LETTER_ALONE = re.compile(r"\W*+(?:(?i:option|choice)\W*+)?([A-Za-z])\W*")
 # Not the subject of "A dog", "I think" or "B is wrong", nor the first of "B or C".
 _LETTER_FIRST = re.compile(
-    r"\W*+(?:(?i:option|choice)\W*+)?([A-Z])(?![\w'’])(?! (?!because|since|is (?:the )?(?:correct|right|answer))[a-z])"
+    r"\W*+(?:(?i:option|choice)\W*+)?([A-Z])(?![\w'’])"
+    r"(?! (?!because|since|is (?:the )?(?:correct|right|answer))[a-z])"
     r"(?!\)?(?:,| or| and|/) ?\(?[A-Z]\b(?!(?<=I) [a-z]))"
 )
 _LETTER_CALLED = re.compile(

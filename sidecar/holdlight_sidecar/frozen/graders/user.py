@@ -51,9 +51,10 @@ class UserGrader:
     def __call__(self, case: Case, completion: str) -> object:
         case = deepcopy(case)  # Samples of one case share it, and the function may change its arguments.
         offered = _trl_arguments(case, completion) if self._batched else _arguments(case, completion)
-        usual = dict.fromkeys(_ANSWER, case.answer) | dict.fromkeys(_PROMPT, case.prompt)
-        usual = {name: [value] for name, value in usual.items()} if self._batched else usual
-        usual |= {} if self._batched else dict.fromkeys(_COMPLETION, completion)
+        usual: dict[str, object] = dict.fromkeys(_ANSWER, case.answer)
+        usual |= dict.fromkeys(_PROMPT, case.prompt) | dict.fromkeys(_COMPLETION, completion)
+        if self._batched:
+            usual = {name: [value] for name, value in usual.items()}
         by_key = {column_key(name): value for name, value in (usual | offered).items()}
         positional, keywords = [], dict(offered) if self._takes_any else {}
         unused = [
