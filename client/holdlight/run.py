@@ -147,7 +147,7 @@ class Run:
         return not self._forked and self._courier.flush(timeout) and not self._courier.outbox.dropped
 
     def rollback(self, folder: str | os.PathLike[str], timeout: float = 3600) -> int:
-        """Fetch the last good checkpoint into `folder` and open a new attempt from its step, which is returned.
+        """Fetch the last good checkpoint into `folder`, open a new attempt from its step, return that.
 
         Nothing is fetched where the last good policy is the starting model, at step 0.
         """

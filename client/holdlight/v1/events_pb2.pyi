@@ -181,10 +181,12 @@ class CheckpointSkipped(_message.Message):
     def __init__(self, checkpoint_id: _Optional[int] = ...) -> None: ...
 
 class CheckpointReleased(_message.Message):
-    __slots__ = ("checkpoint_id",)
+    __slots__ = ("checkpoint_id", "folder")
     CHECKPOINT_ID_FIELD_NUMBER: _ClassVar[int]
+    FOLDER_FIELD_NUMBER: _ClassVar[int]
     checkpoint_id: int
-    def __init__(self, checkpoint_id: _Optional[int] = ...) -> None: ...
+    folder: str
+    def __init__(self, checkpoint_id: _Optional[int] = ..., folder: _Optional[str] = ...) -> None: ...
 
 class ScoresSubmitted(_message.Message):
     __slots__ = ("count", "scale")
@@ -217,7 +219,7 @@ class SamplesGraded(_message.Message):
     def __init__(self, read_id: _Optional[int] = ..., count: _Optional[int] = ..., tokens: _Optional[int] = ..., planned: _Optional[int] = ...) -> None: ...
 
 class ReadFinished(_message.Message):
-    __slots__ = ("read_id", "protocol", "checkpoint_id", "failure_reason", "failure", "weights_digest", "swap_seconds", "seconds")
+    __slots__ = ("read_id", "protocol", "checkpoint_id", "failure_reason", "failure", "weights_digest", "swap_seconds", "seconds", "files_lost")
     READ_ID_FIELD_NUMBER: _ClassVar[int]
     PROTOCOL_FIELD_NUMBER: _ClassVar[int]
     CHECKPOINT_ID_FIELD_NUMBER: _ClassVar[int]
@@ -226,6 +228,7 @@ class ReadFinished(_message.Message):
     WEIGHTS_DIGEST_FIELD_NUMBER: _ClassVar[int]
     SWAP_SECONDS_FIELD_NUMBER: _ClassVar[int]
     SECONDS_FIELD_NUMBER: _ClassVar[int]
+    FILES_LOST_FIELD_NUMBER: _ClassVar[int]
     read_id: int
     protocol: str
     checkpoint_id: int
@@ -234,7 +237,8 @@ class ReadFinished(_message.Message):
     weights_digest: str
     swap_seconds: float
     seconds: float
-    def __init__(self, read_id: _Optional[int] = ..., protocol: _Optional[str] = ..., checkpoint_id: _Optional[int] = ..., failure_reason: _Optional[str] = ..., failure: _Optional[str] = ..., weights_digest: _Optional[str] = ..., swap_seconds: _Optional[float] = ..., seconds: _Optional[float] = ...) -> None: ...
+    files_lost: bool
+    def __init__(self, read_id: _Optional[int] = ..., protocol: _Optional[str] = ..., checkpoint_id: _Optional[int] = ..., failure_reason: _Optional[str] = ..., failure: _Optional[str] = ..., weights_digest: _Optional[str] = ..., swap_seconds: _Optional[float] = ..., seconds: _Optional[float] = ..., files_lost: bool = ...) -> None: ...
 
 class VerdictIssued(_message.Message):
     __slots__ = ("verdict", "answers", "read_id", "checkpoint_id", "protocol", "since_read_id", "reference_read_ids", "last_good_read_id", "slice", "slices", "tolerance", "budget")

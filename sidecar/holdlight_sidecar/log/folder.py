@@ -29,7 +29,7 @@ class DataFolder:
 
     @property
     def _lock(self) -> Path:
-        """Holds the live sidecar's address. DuckDB's own lock goes when its process closes the file anywhere."""
+        """Holds the live sidecar's address. DuckDB's own lock goes at any close of its file."""
         return self.path / "sidecar.lock"
 
     @contextmanager

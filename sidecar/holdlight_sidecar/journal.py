@@ -1,0 +1,182 @@
+"""The log's one writer: commit what is waiting, fold it, then log whatever the new state calls for."""
+
+import queue
+import threading
+import time
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+import structlog
+
+from holdlight.v1.events_pb2 import Event, Record
+from holdlight_sidecar.log.schema import Entry, kind_of
+from holdlight_sidecar.log.writer import LogWriter, WriteFailed
+from holdlight_sidecar.runs import fold
+from holdlight_sidecar.runs.judge import Judge
+from holdlight_sidecar.runs.state import State
+
+MAX_COMMIT_SUBMISSIONS = 64
+REOPEN_SECONDS = 1.0
+_UNTIDY_KINDS = frozenset({"checkpoint_announced", "verdict_issued", "run_ended"})
+
+logger = structlog.get_logger()
+Observer = Callable[[State, Record], None]
+
+
+@dataclass
+class _Submission:
+    entries: Sequence[Entry]
+    epoch: int
+    done: Future[list[Record]] = field(default_factory=Future)
+
+
+class Journal:
+    """Hold `changed` to read `state` or use `judge`; it is notified after each commit.
+
+    Observers see every record once it is folded, from the first of the log on. Listeners see new commits.
+    """
+
+    def __init__(
+        self, log: LogWriter, make_judge: Callable[[State], Judge], observers: Iterable[Observer] = ()
+    ) -> None:
+        self.log = log
+        self.state = State()
+        self.judge = make_judge(self.state)
+        self.changed = threading.Condition()
+        self.listeners: list[Callable[[Sequence[Record]], None]] = []
+        self.epoch = 0
+        """Rises when a commit fails, so that no later upload of a stream is stored ahead of a lost one."""
+        self._observers = list(observers)
+        self._waiting: queue.SimpleQueue[_Submission | None] = queue.SimpleQueue()
+        self._closing = False
+        self._catch_up()
+        self.stopped = ThreadPoolExecutor(1, "journal").submit(self._write)
+        """Done once the writer has ended, with its error if it had one."""
+        self.stopped.add_done_callback(self._refuse_the_rest)
+
+    def submit(self, entries: Sequence[Entry], epoch: int | None = None) -> Future[list[Record]]:
+        """Stores all the entries, or none if the first is a resend. Fails with `WriteFailed`."""
+        submission = _Submission(entries, self.epoch if epoch is None else epoch)
+        # Past cancelling: whatever is submitted gets stored.
+        submission.done.set_running_or_notify_cancel()
+        self._waiting.put(submission)
+        if self.stopped.done():
+            self._refuse_the_rest()
+        return submission.done
+
+    def append(self, *entries: Entry | Event) -> list[Record]:
+        """Returns once they are durable and any verdict on them is too."""
+        return self.submit([each if isinstance(each, Entry) else Entry(each) for each in entries]).result()
+
+    def close(self) -> None:
+        self._closing = True
+        self._waiting.put(None)
+        self.stopped.exception()
+
+    def _refuse_the_rest(self, _: object = None) -> None:
+        with suppress(queue.Empty):
+            while True:
+                self._refuse([self._waiting.get_nowait()], WriteFailed("the log is closed"))
+
+    def _refuse(self, submissions: Iterable[_Submission | None], error: WriteFailed) -> None:
+        for submission in submissions:
+            if submission and not submission.done.done():
+                submission.done.set_exception(error)
+
+    def _write(self) -> None:
+        batch: list[_Submission] = []
+        while True:
+            try:
+                # A restart may find a read that was logged without its verdict.
+                self._settle([])
+                batch, last = self._take()
+                self._store(batch)
+                if last:
+                    return
+            except WriteFailed as error:
+                self.epoch += 1
+                self._refuse(batch, error)
+                if not self._recover(error):
+                    return
+            finally:
+                self._refuse(batch, WriteFailed("the log is closed"))
+
+    def _take(self) -> tuple[list[_Submission], bool]:
+        """What can share a commit. Stopping at a judged event makes each verdict a function of the log."""
+        batch = []
+        while (submission := self._waiting.get()) is not None:
+            if submission.epoch == self.epoch:
+                batch.append(submission)
+            else:
+                submission.done.set_exception(WriteFailed("an earlier write failed"))
+            judged = kind_of(submission.entries[-1].event) in fold.JUDGED_KINDS
+            if judged or self._waiting.empty() or len(batch) == MAX_COMMIT_SUBMISSIONS:
+                return batch, False
+        return batch, True
+
+    def _store(self, batch: Sequence[_Submission]) -> None:
+        numbers: dict[str, int] = {}
+        fresh: list[Sequence[Entry]] = []
+        for submission in batch:
+            first = submission.entries[0].event
+            stored = numbers.get(first.sender) or self.state.durable.get(first.sender, 0)
+            is_resend = bool(first.sender) and first.number <= stored
+            numbers[first.sender] = max(stored, first.number)
+            fresh.append(() if is_resend else submission.entries)
+        records = self._commit([entry for entries in fresh for entry in entries])
+        self._settle(records)
+        for submission, entries in zip(batch, fresh, strict=True):
+            submission.done.set_result(records[: len(entries)])
+            records = records[len(entries) :]
+
+    def _settle(self, records: Sequence[Record]) -> None:
+        if due := self.state.due:
+            records = [*records, *self._commit([Entry(self._answer(due))])]
+        for run_id in {each.event.run_id: None for each in records if kind_of(each.event) in _UNTIDY_KINDS}:
+            with self.changed:
+                releases = self.judge.tidy(self.state.runs[run_id])
+            self._commit(list(map(Entry, releases)))
+
+    def _answer(self, due: Record) -> Event:
+        with self.changed:
+            try:
+                return self.judge.answer(due)
+            except Exception:
+                logger.exception("judging failed", seq=due.seq)
+                return self.judge.answer_with_fault(due)
+
+    def _commit(self, entries: Sequence[Entry]) -> list[Record]:
+        if not entries:
+            return []
+        records = self.log.append(entries)
+        self._fold(records)
+        return records
+
+    def _catch_up(self) -> None:
+        for records in self.log.records(self.state.seq):
+            self._fold(records)
+
+    def _fold(self, records: Sequence[Record]) -> None:
+        with self.changed:
+            for record in records:
+                fold.apply(self.state, record)
+                for observe in self._observers:
+                    observe(self.state, record)
+            self.changed.notify_all()
+        for listener in self.listeners:
+            listener(records)
+
+    def _recover(self, error: WriteFailed) -> bool:
+        """On a full disk a commit can be durable and still fail, so the log itself must say what happened."""
+        logger.error("cannot write to the log; nothing is acknowledged until it can", error=str(error))
+        while not self._closing:
+            time.sleep(REOPEN_SECONDS)
+            try:
+                self.log.reopen()
+            except WriteFailed:
+                continue
+            self._catch_up()
+            return True
+        return False

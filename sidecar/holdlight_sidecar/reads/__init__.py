@@ -1,0 +1,1 @@
+"""Checkpoints, engines, and carrying out a read."""

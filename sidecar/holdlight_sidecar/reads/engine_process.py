@@ -1,0 +1,80 @@
+"""The engine as the reader sees it: a child process that is started again when it is lost."""
+
+import threading
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from holdlight_sidecar.child import Child, ChildDied
+from holdlight_sidecar.frozen.case import Prompt
+from holdlight_sidecar.reads.engines.interface import Description, Draw, EngineSpec, Sample
+from holdlight_sidecar.reads.placement import engine_environment, require_idle_gpus
+from holdlight_sidecar.reads.weights import Weights
+
+SAMPLER = "holdlight_sidecar.reads.engines.sampler:Sampler"
+
+
+class EngineProcess:
+    """Its methods raise `ChildError`. One thread uses it; any may `stop` it or read `up` and `starts`."""
+
+    def __init__(
+        self, spec: EngineSpec, prompts: Sequence[Prompt], output: Path, sampler: str = SAMPLER
+    ) -> None:
+        self.output = output
+        self.starts = 0
+        self._spec, self._prompts, self._sampler = spec, prompts, sampler
+        self._timeout = spec.settings.engine_timeout
+        self._child: Child | None = None
+        self._description: Description | None = None
+        self._loaded: Weights | None = None
+        self._stopped = False
+        self._spawning = threading.Lock()
+
+    @property
+    def up(self) -> bool:
+        return self._description is not None and self._child is not None and self._child.alive
+
+    def describe(self) -> Description:
+        return self._running()[1]
+
+    def load(self, weights: Weights) -> None:
+        # vLLM sets room aside for adapters when it starts, and is slower with it, so it waits for the first.
+        if self._spec.name == "vllm" and weights.adapter_rank > self._spec.adapter_rank:
+            self._spec = replace(self._spec, adapter_rank=weights.adapter_rank)
+            self.discard()
+        child, _ = self._running()
+        if weights != self._loaded:
+            self._loaded = None
+            child.call("load", weights, timeout=self._timeout)
+            self._loaded = weights
+
+    def sample(self, draws: Sequence[Draw], policy_prompt: str) -> Iterator[list[Sample]]:
+        """Never restarts the engine, which would then sample the starting model."""
+        if self._child is None or self._loaded is None:
+            raise ChildDied("no weights are loaded")
+        return self._child.stream("sample", draws, policy_prompt, timeout=self._timeout)
+
+    def discard(self) -> None:
+        self._description = self._loaded = None
+        if self._child:
+            self._child.kill()
+
+    def stop(self) -> None:
+        with self._spawning:
+            self._stopped = True
+        self.discard()
+
+    def _running(self) -> tuple[Child, Description]:
+        if self._child and self._description and self._child.alive:
+            return self._child, self._description
+        self.discard()
+        require_idle_gpus(self._spec.settings)
+        with self._spawning:
+            if self._stopped:
+                raise ChildDied("the sidecar is stopping")
+            environment = engine_environment(self._spec.settings)
+            self._child = Child(self._sampler, self._spec, self._prompts, env=environment, output=self.output)
+            self.starts += 1
+        description: Description = self._child.call("describe", timeout=self._timeout)
+        self._description, self._loaded = description, self._spec.start
+        return self._child, description

@@ -1,0 +1,1 @@
+"""Inference engines. They run in a child process, which alone imports torch."""

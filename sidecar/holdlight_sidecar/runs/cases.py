@@ -1,0 +1,71 @@
+"""Rows of samples as the per-case arrays that the hold rule takes."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from holdlight.v1 import trainer_pb2 as wire
+from holdlight_sidecar.stats.hold import Read
+
+CASE_COLUMNS = ["case_id", "slice", "cluster"]
+
+
+@dataclass(frozen=True)
+class Cases:
+    table: pa.Table
+
+    @classmethod
+    def none(cls) -> "Cases":
+        return cls(pa.schema(dict.fromkeys(CASE_COLUMNS, pa.string())).empty_table())
+
+    def __len__(self) -> int:
+        return int(self.table.num_rows)
+
+    def including(self, samples: pa.Table) -> "Cases":
+        """With any cases that these samples name for the first time; else this very object."""
+        unseen = samples.filter(pc.invert(pc.is_in(samples["case_id"], self.table["case_id"])))
+        if not unseen.num_rows:
+            return self
+        _, firsts = np.unique(pc.index_in(unseen["case_id"], unseen["case_id"]).to_numpy(), return_index=True)
+        return Cases(
+            pa.concat_tables([self.table, unseen.select(CASE_COLUMNS).take(firsts)]).combine_chunks()
+        )
+
+    def indices(self, case_ids: pa.Array | pa.ChunkedArray) -> NDArray[np.intp]:
+        return np.asarray(pc.index_in(case_ids, self.table["case_id"]).to_numpy(), np.intp)
+
+    def slices(self) -> list[str | None] | None:
+        column = self.table["slice"]
+        return None if column.null_count == len(column) else column.to_pylist()
+
+    def clusters(self) -> NDArray[np.intp] | None:
+        """A case that names no cluster is one of its own."""
+        column = self.table["cluster"]
+        if column.null_count == len(column):
+            return None
+        first_of_cluster = pc.index_in(column, column).to_numpy()
+        own = np.where(column.is_null().to_numpy(), np.arange(len(column)), first_of_cluster)
+        return np.unique(own, return_inverse=True)[1]
+
+    def read(self, samples: pa.Table) -> Read:
+        """Each case's mean over its scorable samples."""
+        return mean_scores(len(self), self.indices(samples["case_id"]), samples["score"].to_numpy())
+
+
+def mean_scores(cases: int, indices: NDArray[np.intp], scores: NDArray[np.float64]) -> Read:
+    scored = ~np.isnan(scores)
+    counts = np.bincount(indices[scored], minlength=cases)
+    sums = np.bincount(indices[scored], scores[scored], minlength=cases)
+    means = np.divide(sums, counts, out=np.full(cases, np.nan), where=counts > 0)
+    return Read(asked=np.bincount(indices, minlength=cases) > 0, scores=means)
+
+
+def texture(samples: pa.Table) -> wire.Texture:
+    return wire.Texture(
+        truncated_share=pc.mean(pc.equal(samples["finish_reason"], "length")).as_py(),
+        mean_tokens=pc.mean(samples["tokens"]).as_py(),
+        unscorable_share=samples["score"].null_count / max(samples.num_rows, 1),
+    )

@@ -1,0 +1,33 @@
+"""What the training reward did while the frozen score fell."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+from holdlight.v1 import trainer_pb2 as wire
+
+
+def reward_trend(
+    rewards: Mapping[int, Sequence[float]], good_step: int, step: int
+) -> wire.RewardTrend | None:
+    """The steps that led up to `step` against as many that led up to `good_step`."""
+    rewarded = sorted(each for each, (count, _, _) in rewards.items() if count and each <= step)
+    later = [each for each in rewarded if each > good_step]
+    width = max(1, len(later) // 2)
+    # A run that fell from its starting model has no earlier steps, so its first ones stand in.
+    earlier = [each for each in rewarded if each <= good_step][-width:] or later[:-width][:width]
+    if not (earlier and later):
+        return None
+    before, before_variance = _mean([rewards[each] for each in earlier])
+    after, after_variance = _mean([rewards[each] for each in later[-width:]])
+    if not math.isfinite(before_variance + after_variance):
+        return None
+    moved = abs(after - before) > 2 * math.sqrt(before_variance + after_variance) + 1e-9 * abs(before)
+    direction = "flat" if not moved else "rose" if after > before else "fell"
+    return wire.RewardTrend(direction=direction, before=before, after=after)
+
+
+def _mean(steps: Sequence[Sequence[float]]) -> tuple[float, float]:
+    """The mean reward and that mean's variance."""
+    count, total, squares = map(sum, zip(*steps, strict=True))
+    mean = total / count
+    return mean, max(squares / count - mean * mean, 0.0) / count

@@ -1,0 +1,131 @@
+"""What the log says so far."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from holdlight.v1 import events_pb2 as events
+from holdlight.v1 import trainer_pb2 as wire
+
+NO_ENGINE = "none"
+
+
+@dataclass
+class Checkpoint:
+    id: int
+    step: int
+    announced: events.CheckpointAnnounced
+    lost: bool = False
+
+    @property
+    def size(self) -> int:
+        return sum(file.size for file in self.announced.files)
+
+    @property
+    def is_prompt(self) -> bool:
+        return self.announced.HasField("prompt")
+
+
+@dataclass
+class ReadLog:
+    """Where a read's samples are in the log."""
+
+    id: int
+    started: events.ReadStarted
+    sample_seqs: list[int] = field(default_factory=list)
+    samples: int = 0
+    finished: events.ReadFinished | None = None
+
+
+@dataclass(frozen=True)
+class Rewind:
+    """Reads after this one left the evidence."""
+
+    last_read_id: int
+
+
+@dataclass(frozen=True)
+class Acknowledgement:
+    pass
+
+
+@dataclass
+class Track:
+    """A run's evidence under one protocol."""
+
+    protocol: str = ""
+    scale: wire.Scale = field(default_factory=wire.Scale)
+    earlier_looks: int = 0
+    history: list[events.VerdictIssued | Rewind | Acknowledgement] = field(default_factory=list)
+    live: dict[int, events.VerdictIssued] = field(default_factory=dict)
+    """The reads still in evidence, by id, oldest first."""
+
+
+@dataclass
+class RunState:
+    id: str
+    label: str
+    info: wire.RunInfo
+    attempt: int = 1
+    ended: bool = False
+    step: int = 0
+    rollouts: int = 0
+    dropped_rollouts: int = 0
+    reads: int = 0
+    skipped_reads: int = 0
+    failed_reads: int = 0
+    submits_scores: bool = False
+    sampled_by_engine: bool = False
+    verdicts: list[wire.Verdict] = field(default_factory=list)
+    notice: str = ""
+    track: Track = field(default_factory=Track)
+    carried_hold: wire.Verdict | None = None
+    """A hold from an earlier protocol. Re-reading old checkpoints cannot lift it."""
+    checkpoints: dict[int, Checkpoint] = field(default_factory=dict)
+    """Those that the sidecar still has."""
+    pending: list[int] = field(default_factory=list)
+    rereads: list[int] = field(default_factory=list)
+    reading: ReadLog | None = None
+    last_served_seq: int = 0
+    weights_digest: str = ""
+    leaked: dict[str, set[str]] = field(default_factory=dict)
+    """Case ids by frozen set."""
+    rewards: dict[int, list[float]] = field(default_factory=dict)
+    """Count, sum and sum of squares, by step."""
+
+    @property
+    def verdict(self) -> wire.Verdict | None:
+        return self.verdicts[-1] if self.verdicts else None
+
+    @property
+    def hold(self) -> wire.Verdict | None:
+        return self.verdict if self.verdict and self.verdict.state == wire.STATE_HOLD else None
+
+    def checkpoint_of(self, read: events.VerdictIssued) -> Checkpoint | None:
+        """What was read, if the sidecar still has it. Submitted scores match by step."""
+        if not self.submits_scores:
+            checkpoint = self.checkpoints.get(read.checkpoint_id)
+            return None if checkpoint is None or checkpoint.lost else checkpoint
+        at_step = (each for each in reversed(self.checkpoints.values()) if each.step == read.verdict.step)
+        return next((each for each in at_step if not each.announced.failure), None)
+
+
+@dataclass
+class State:
+    seq: int = 0
+    sidecar: events.SidecarStarted = field(default_factory=lambda: events.SidecarStarted(engine=NO_ENGINE))
+    runs: dict[str, RunState] = field(default_factory=dict)
+    launches: Counter[str] = field(default_factory=Counter)
+    durable: dict[str, int] = field(default_factory=dict)
+    """The highest number stored from each sender."""
+    frozen_sets: dict[str, int] = field(default_factory=dict)
+    """The seq that stored each fingerprint."""
+    protocols: dict[str, events.ProtocolDeclared] = field(default_factory=dict)
+    reads: dict[int, ReadLog] = field(default_factory=dict)
+    baselines: dict[tuple[str, str], ReadLog] = field(default_factory=dict)
+    """By protocol and starting prompt."""
+    due: events.Record | None = None
+    """The event that awaits its verdict, which is always the next event logged."""
+
+    def leaked_cases(self, run: RunState) -> set[str]:
+        protocol = self.protocols.get(run.track.protocol)
+        return run.leaked.get(protocol.frozen_set, set()) if protocol else set()

@@ -1,0 +1,1 @@
+"""The gRPC services, the metrics, and the wiring of a sidecar."""

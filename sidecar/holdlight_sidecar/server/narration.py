@@ -1,0 +1,63 @@
+"""The sidecar's own messages. They say what was logged, and never quote a frozen case."""
+
+import sys
+from collections.abc import Sequence
+
+import structlog
+from structlog.typing import EventDict, Processor
+
+from holdlight.v1.events_pb2 import Record
+from holdlight.verdict import STATE_NAMES
+from holdlight_sidecar.runs.state import State
+from holdlight_sidecar.text import printable
+
+logger = structlog.get_logger()
+
+
+def configure_logging(*, as_json: bool) -> None:
+    def as_text(_: object, __: str, entry: EventDict) -> EventDict:
+        return {key: printable(value) if isinstance(value, str) else value for key, value in entry.items()}
+
+    # Tracebacks are rendered plainly: the fancy ones print local variables, and so frozen cases.
+    processors: list[Processor] = [
+        structlog.processors.add_log_level,
+        structlog.processors.TimeStamper("iso" if as_json else "%Y-%m-%d %H:%M:%S", utc=as_json),
+        structlog.processors.format_exc_info,
+    ]
+    if as_json:
+        processors.append(structlog.processors.JSONRenderer())
+    else:
+        console = structlog.dev.ConsoleRenderer(
+            colors=sys.stderr.isatty(), sort_keys=False, exception_formatter=structlog.dev.plain_traceback
+        )
+        processors += [as_text, console]
+    structlog.configure(processors, logger_factory=structlog.PrintLoggerFactory(sys.stderr))
+
+
+def narrate(state: State, records: Sequence[Record]) -> None:
+    for record in records:
+        event = record.event
+        if (kind := event.WhichOneof("kind")) == "rollouts_logged":
+            continue
+        run = state.runs.get(event.run_id)
+        log = logger.bind(run=run.label, step=event.step) if run else logger.bind(run="baseline")
+        match kind:
+            case "verdict_issued":
+                verdict = event.verdict_issued.verdict
+                say = log.warning if STATE_NAMES[verdict.state] == "hold" else log.info
+                say(STATE_NAMES[verdict.state], summary=verdict.summary)
+            case "run_started" | "run_ended" | "checkpoint_skipped" | "read_started" | "hold_acknowledged":
+                log.info(kind.replace("_", " "))
+            case "samples_graded":
+                graded = event.samples_graded
+                taken = state.reads[graded.read_id].samples
+                # Each tenth of a read, and not each report from the engine.
+                if 10 * taken // graded.planned > 10 * (taken - graded.count) // graded.planned:
+                    log.info("reading", samples=f"{taken}/{graded.planned}")
+            case "leak_found":
+                log.warning("frozen cases found in training prompts", cases=len(event.leak_found.case_ids))
+            case "rollouts_dropped":
+                dropped = event.rollouts_dropped
+                log.warning("the trainer dropped rollouts", rollouts=dropped.rollouts, reason=dropped.reason)
+            case "upload_rejected":
+                log.warning("upload rejected", reason=event.upload_rejected.reason)

@@ -1,0 +1,95 @@
+"""The calls that the views make."""
+
+import asyncio
+import json
+from collections.abc import AsyncIterator, Iterator
+from dataclasses import dataclass
+from typing import TypeVar
+
+import grpc
+import pyarrow as pa
+
+from holdlight.v1 import operator_pb2 as operator
+from holdlight_sidecar.errors import InputError
+from holdlight_sidecar.journal import Journal
+from holdlight_sidecar.log.writer import WriteFailed
+from holdlight_sidecar.runs.status import acknowledgement, find_run, status
+from holdlight_sidecar.server.access import Access
+from holdlight_sidecar.server.changes import EVERYTHING, Changes
+from holdlight_sidecar.server.trainer_service import Context
+
+CHUNK_BYTES = 4 * 2**20
+Item = TypeVar("Item")
+
+
+@dataclass
+class OperatorService:
+    journal: Journal
+    access: Access
+    changes: Changes
+
+    async def Status(self, request: operator.StatusRequest, context: Context) -> operator.StatusReply:
+        await self.access.require("operator", context)
+        return await asyncio.to_thread(self._status)
+
+    async def Query(
+        self, request: operator.QueryRequest, context: Context
+    ) -> AsyncIterator[operator.QueryChunk]:
+        await self.access.require("operator", context)
+        try:
+            batches = self.journal.log.query(request.sql, json.loads(request.parameters or "[]"))
+            async for chunk in _off_the_loop(chunk for batch in batches for chunk in _chunks(batch)):
+                yield chunk
+        except ValueError as error:
+            await context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error)[:2000])
+
+    async def Subscribe(
+        self, request: operator.SubscribeRequest, context: Context
+    ) -> AsyncIterator[operator.Records]:
+        await self.access.require("operator", context)
+        seq = request.after_seq
+        with self.changes.watch(EVERYTHING) as changed:
+            while True:
+                async for records in _off_the_loop(self.journal.log.records(seq)):
+                    seq = records[-1].seq
+                    yield operator.Records(records=records)
+                if not request.follow:
+                    return
+                await changed.wait()
+                changed.clear()
+
+    async def Acknowledge(
+        self, request: operator.AcknowledgeRequest, context: Context
+    ) -> operator.AcknowledgeReply:
+        await self.access.require("operator", context)
+        try:
+            return operator.AcknowledgeReply(run=await asyncio.to_thread(self._acknowledge, request))
+        except InputError as error:
+            await context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
+        except WriteFailed:
+            await context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, "the sidecar cannot write to its log")
+
+    def _status(self) -> operator.StatusReply:
+        with self.journal.changed:
+            return status(self.journal.state)
+
+    def _acknowledge(self, request: operator.AcknowledgeRequest) -> operator.RunStatus:
+        event = acknowledgement(self._status().runs, request)
+        self.journal.append(event)
+        return find_run(self._status().runs, event.run_id)
+
+
+async def _off_the_loop(items: Iterator[Item]) -> AsyncIterator[Item]:
+    while (item := await asyncio.to_thread(lambda: next(items, None))) is not None:
+        yield item
+
+
+def _chunks(batch: pa.RecordBatch) -> Iterator[operator.QueryChunk]:
+    if batch.nbytes > CHUNK_BYTES and batch.num_rows > 1:
+        yield from _chunks(batch.slice(0, batch.num_rows // 2))
+        yield from _chunks(batch.slice(batch.num_rows // 2))
+        return
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, batch.schema) as stream:
+        stream.write_batch(batch)
+    yield operator.QueryChunk(arrow=sink.getvalue().to_pybytes())

@@ -1,0 +1,113 @@
+"""Running a sidecar until it is told to stop."""
+
+import asyncio
+import os
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import grpc
+import structlog
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection
+from prometheus_client import CollectorRegistry, start_http_server
+
+from holdlight.channel import MAX_MESSAGE_BYTES, split_address
+from holdlight.v1 import operator_pb2_grpc, trainer_pb2_grpc
+from holdlight_sidecar.errors import InputError
+from holdlight_sidecar.server.access import Access
+from holdlight_sidecar.server.assembly import Sidecar, assemble
+from holdlight_sidecar.server.changes import Changes
+from holdlight_sidecar.server.metrics import Collector
+from holdlight_sidecar.server.operator_service import OperatorService
+from holdlight_sidecar.server.settings import Settings
+from holdlight_sidecar.server.trainer_service import TrainerService
+
+MAX_CALLS = 4096
+SERVICES = ("holdlight.v1.TrainerService", "holdlight.v1.OperatorService")
+_OPTIONS = [
+    ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
+    # Otherwise a second sidecar could bind the same port and take half the connections.
+    ("grpc.so_reuseport", 0),
+]
+
+logger = structlog.get_logger()
+
+
+def serve(settings: Settings) -> None:
+    os.umask(0o077)
+    access = Access()
+    with assemble(settings) as sidecar, _metrics(settings.metrics, sidecar) as metrics_address:
+        asyncio.run(_serve(settings, sidecar, access, metrics_address))
+
+
+@contextmanager
+def _metrics(address: str, sidecar: Sidecar) -> Iterator[str]:
+    if address == "off":
+        yield address
+        return
+    registry = CollectorRegistry()
+    registry.register(Collector(sidecar.journal))
+    host, port = split_address(address)
+    try:
+        server, _ = start_http_server(port, host, registry)
+    except OSError as error:
+        raise InputError(f"--metrics {address}: {error.strerror}; choose another address, or off") from None
+    with server:
+        yield f"{address.rpartition(':')[0]}:{server.server_port}"
+        server.shutdown()
+
+
+async def _serve(settings: Settings, sidecar: Sidecar, access: Access, metrics_address: str) -> None:
+    server = await _grpc_server(sidecar, access)
+    address = f"{settings.listen.rpartition(':')[0]}:{_bind(server, settings)}"
+    stop = asyncio.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    await server.start()
+    sidecar.folder.announce(address)
+    logger.info("listening", grpc=address, metrics=metrics_address, data=str(sidecar.folder.path))
+
+    # Each of these ends early only by raising. A sidecar that cannot log or read must not look healthy.
+    duties = [asyncio.create_task(stop.wait()), asyncio.wrap_future(sidecar.journal.stopped)]
+    if sidecar.reader:
+        duties.append(asyncio.create_task(asyncio.to_thread(sidecar.reader.run)))
+    done, _ = await asyncio.wait(duties, return_when=asyncio.FIRST_COMPLETED)
+    await server.stop(grace=0.2)
+    if sidecar.reader:
+        sidecar.reader.stop()
+    for duty in done:
+        duty.result()
+    logger.info("stopped")
+
+
+async def _grpc_server(sidecar: Sidecar, access: Access) -> grpc.aio.Server:
+    server = grpc.aio.server(options=_OPTIONS, maximum_concurrent_rpcs=MAX_CALLS)
+    changes = Changes()
+    sidecar.journal.listeners.append(changes.announce)
+    trainers = TrainerService(sidecar.journal, sidecar.ingest, access, changes)
+    trainer_pb2_grpc.add_TrainerServiceServicer_to_server(trainers, server)
+    operator_pb2_grpc.add_OperatorServiceServicer_to_server(
+        OperatorService(sidecar.journal, access, changes), server
+    )
+    checks = health.aio.HealthServicer()
+    for service in SERVICES:
+        await checks.set(service, health_pb2.HealthCheckResponse.SERVING)
+    health_pb2_grpc.add_HealthServicer_to_server(checks, server)
+    reflection.enable_server_reflection([*SERVICES, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
+    return server
+
+
+def _bind(server: grpc.aio.Server, settings: Settings) -> int:
+    try:
+        if settings.tls_cert and settings.tls_key:
+            pair = (settings.tls_key.read_bytes(), settings.tls_cert.read_bytes())
+            return server.add_secure_port(settings.listen, grpc.ssl_server_credentials([pair]))
+        return server.add_insecure_port(settings.listen)
+    except OSError as error:
+        raise InputError(f"{error.filename}: {error.strerror}; check --tls-cert and --tls-key") from None
+    except RuntimeError:
+        causes = (
+            "it is in use, or the certificate and key do not match" if settings.tls_cert else "it is in use"
+        )
+        raise InputError(f"--listen {settings.listen}: cannot listen there; most likely {causes}") from None

@@ -1,0 +1,109 @@
+"""The sidecar's settings, from `holdlight.toml`, then `HOLDLIGHT_*` variables, then flags."""
+
+import difflib
+import json
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated, Any, Self, get_origin
+
+from pydantic import AfterValidator, ConfigDict, Field, ValidationError, model_validator
+
+from holdlight.channel import DEFAULT_ADDRESS, is_loopback, split_address
+from holdlight_sidecar.config import CONFIG_FILE, DEFAULT_DATA, PREFIX, read_config
+from holdlight_sidecar.errors import InputError
+from holdlight_sidecar.frozen.options import FrozenOptions
+from holdlight_sidecar.reads.settings import ReadSettings
+
+# Read by the client, which may share a shell with the sidecar.
+CLIENT_VARIABLES = {"address", "token", "operator_token", "ca_file", "seed", "sweep"}
+
+
+def _address(text: str) -> str:
+    split_address(text)
+    return text
+
+
+class Settings(FrozenOptions, ReadSettings):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
+
+    frozen: str | None = Field(default=None, description="the frozen set: a file or a Hugging Face dataset")
+    grader: str | None = Field(
+        default=None,
+        description="exact, numeric, math, choice, regex:PATTERN or module:function (default: inferred)",
+    )
+    grader_workers: int = Field(default=2, ge=1, le=256, description="grader processes")
+    grader_timeout: float = Field(default=10, gt=0, description="seconds to grade one completion")
+
+    score_low: float = Field(default=0.0, description="the lowest possible score")
+    score_high: float = Field(default=1.0, description="the highest possible score")
+    lower_is_better: bool = Field(default=False, description="the score is a loss or an error rate")
+    tolerance: float = Field(
+        default=0.05, gt=0, lt=1, description="the drop that `clear` rules out, as a share of the range"
+    )
+    budget: float = Field(default=1.0, gt=0, le=1, description="share of the cases to read, on average")
+
+    data: Path = Field(default=DEFAULT_DATA, description="folder for the log and kept checkpoints")
+    keep_gb: float = Field(default=200, ge=0, description="disk for kept checkpoints")
+    checkpoint_root: list[Path] = Field(
+        default_factory=list, description="take checkpoints only from here; by default any file of this user"
+    )
+    listen: Annotated[str, AfterValidator(_address)] = Field(
+        default=DEFAULT_ADDRESS, description="gRPC address; port 0 takes a free one"
+    )
+    metrics: Annotated[str, AfterValidator(lambda text: text if text == "off" else _address(text))] = Field(
+        default="127.0.0.1:7412", description="Prometheus address, or off"
+    )
+    tls_cert: Path | None = Field(default=None, description="PEM certificate, needed beyond loopback")
+    tls_key: Path | None = Field(default=None, description="its PEM key")
+    log_json: bool = Field(default=False, description="write the sidecar's messages as JSON lines")
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if bool(self.model) != bool(self.frozen):
+            raise ValueError("--model and --frozen go together; with neither, submitted scores are judged")
+        if self.samples > 1 and not self.temperature:
+            raise ValueError(f"--samples {self.samples} at --temperature 0 would all be the same")
+        if self.score_low >= self.score_high:
+            raise ValueError(f"--score-low {self.score_low:g} must be below --score-high {self.score_high:g}")
+        if bool(self.tls_cert) != bool(self.tls_key) or not (self.tls_cert or is_loopback(self.listen)):
+            raise ValueError("give both --tls-cert and --tls-key; only loopback may go without TLS")
+        return self
+
+
+def load_settings(
+    flags: Mapping[str, Any], environment: Mapping[str, str], config: Path | None = None
+) -> Settings:
+    values = read_config(config)
+    places = {key: f"{config or CONFIG_FILE}: {key}" for key in values}
+    for variable, text in environment.items():
+        key = variable.removeprefix(PREFIX).lower()
+        if variable.startswith(PREFIX) and key not in CLIENT_VARIABLES:
+            values[key], places[key] = _from_variable(key, text), variable
+    for key, value in flags.items():
+        values[key], places[key] = value, "--" + key.replace("_", "-")
+    try:
+        return Settings(**values)
+    except ValidationError as error:
+        first = error.errors()[0]
+        key, problem = (
+            str(first["loc"][0]) if first["loc"] else "",
+            first["msg"].removeprefix("Value error, "),
+        )
+        if first["type"] == "extra_forbidden":
+            close = difflib.get_close_matches(key, Settings.model_fields, 1)
+            problem = "no such setting; " + (
+                f"did you mean {close[0]}?" if close else "see `holdlight serve --help`"
+            )
+        raise InputError(f"{places[key]}: {problem}" if key else problem) from None
+
+
+def _from_variable(key: str, text: str) -> Any:
+    """A setting that repeats takes one value, or JSON for several."""
+    field = Settings.model_fields.get(key)
+    if not field or get_origin(field.annotation) not in (list, dict):
+        return text
+    with suppress(ValueError):
+        if isinstance(parsed := json.loads(text), list | dict):
+            return parsed
+    return [text]

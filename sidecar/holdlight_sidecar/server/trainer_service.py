@@ -1,0 +1,118 @@
+"""The calls that a trainer makes."""
+
+import asyncio
+from collections import deque
+from collections.abc import AsyncIterator
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import Any
+
+import grpc
+
+from holdlight.staging import unstage
+from holdlight.v1 import trainer_pb2 as wire
+from holdlight.v1.events_pb2 import Record
+from holdlight_sidecar.journal import Journal
+from holdlight_sidecar.log.writer import WriteFailed
+from holdlight_sidecar.reads.failure import BadCheckpoint
+from holdlight_sidecar.runs.state import RunState
+from holdlight_sidecar.server.access import Access
+from holdlight_sidecar.server.changes import Changes, next_change
+from holdlight_sidecar.server.ingest import Ingest, Rejected, check_hello, run_started
+
+HEARTBEAT_SECONDS = 1.5
+UPLOADS_IN_FLIGHT = 16
+CHUNK_BYTES = 2**20
+
+Context = grpc.aio.ServicerContext[Any, Any]
+
+
+@dataclass
+class TrainerService:
+    journal: Journal
+    ingest: Ingest
+    access: Access
+    changes: Changes
+
+    async def Stream(
+        self, uploads: AsyncIterator[wire.Upload], context: Context
+    ) -> AsyncIterator[wire.Download]:
+        await self.access.require("trainer", context)
+        hello = (await anext(uploads, wire.Upload())).hello
+        try:
+            check_hello(hello)
+            epoch = self.journal.epoch
+            await asyncio.wrap_future(self.journal.submit([run_started(hello)], epoch))
+            run = self.journal.state.runs[hello.run_id]
+            async for download in self._converse(run, hello.sender, uploads, epoch):
+                yield download
+        except Rejected as error:
+            await context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
+        except WriteFailed:
+            await context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, "the sidecar cannot write to its log")
+
+    async def Fetch(self, request: wire.FetchRequest, context: Context) -> AsyncIterator[wire.FileChunk]:
+        await self.access.require("trainer", context)
+        run = self.journal.state.runs.get(request.run_id)
+        checkpoint = run.checkpoints.get(request.checkpoint_id) if run else None
+        if checkpoint is None or not checkpoint.announced.folder:
+            await context.abort(grpc.StatusCode.NOT_FOUND, "it keeps no weights of this run under that id")
+        try:
+            for path in sorted(self.ingest.store.path(checkpoint.announced).iterdir()):
+                with path.open("rb") as file:
+                    while data := await asyncio.to_thread(file.read, CHUNK_BYTES):
+                        yield wire.FileChunk(name=path.name, data=data)
+            self.ingest.store.check(checkpoint.announced)
+        except (OSError, BadCheckpoint) as error:
+            await context.abort(grpc.StatusCode.DATA_LOSS, str(error))
+
+    async def _converse(
+        self, run: RunState, sender: str, uploads: AsyncIterator[wire.Upload], epoch: int
+    ) -> AsyncIterator[wire.Download]:
+        with self.changes.watch(run.id) as changed:
+            receiving = asyncio.create_task(self._receive(run, sender, uploads, epoch))
+            receiving.add_done_callback(lambda _: changed.set())
+            told, notice = max(len(run.verdicts) - 1, 0), ""
+            try:
+                while True:
+                    finished = receiving.done()
+                    if self.journal.epoch != epoch:
+                        raise WriteFailed
+                    # In this order: a verdict must not be older than a resume that is acknowledged beside it.
+                    durable = self.journal.state.durable.get(sender, 0)
+                    fresh = run.verdicts[told:]
+                    told += len(fresh)
+                    for verdict in [each for each in fresh if each.attempt == run.attempt] or [None]:
+                        news, notice = "" if run.notice == notice else run.notice, run.notice
+                        yield wire.Download(durable_through=durable, verdict=verdict, notice=news)
+                    if finished:
+                        receiving.result()
+                        return
+                    await next_change(changed, HEARTBEAT_SECONDS)
+            finally:
+                receiving.cancel()
+
+    async def _receive(
+        self, run: RunState, sender: str, uploads: AsyncIterator[wire.Upload], epoch: int
+    ) -> None:
+        in_flight: deque[Future[list[Record]]] = deque()
+        async for upload in uploads:
+            if not upload.number:
+                raise Rejected("each upload after the hello needs a number, from 1")
+            if upload.number > self.journal.state.durable.get(sender, 0):
+                in_flight.append(await asyncio.to_thread(self._submit, run, sender, upload, epoch))
+            while in_flight and (in_flight[0].done() or len(in_flight) >= UPLOADS_IN_FLIGHT):
+                await asyncio.wrap_future(in_flight.popleft())
+        for stored in in_flight:
+            await asyncio.wrap_future(stored)
+
+    def _submit(self, run: RunState, sender: str, upload: wire.Upload, epoch: int) -> Future[list[Record]]:
+        """Runs to its end even if the stream breaks, so a checkpoint that is being copied is not lost."""
+        entries = self.ingest.entries(run, sender, upload)
+        stored = self.journal.submit(entries, epoch)
+        if upload.HasField("checkpoint") and stored.exception() is None:
+            if stored.result():
+                unstage(upload.checkpoint.staged_path)
+            else:
+                self.ingest.store.remove(entries[0].event.checkpoint_announced.folder)
+        return stored
