@@ -10,12 +10,9 @@ import socket
 import subprocess
 import sys
 import threading
-import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from pkgutil import resolve_name
-from types import GeneratorType
 from typing import Any, Self
 
 from holdlight_sidecar.errors import InputError
@@ -58,7 +55,7 @@ class Child:
                 _WATCHDOG, stdin=subprocess.PIPE, stdout=sink, stderr=sink, process_group=0
             )
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-u", "-m", __name__, str(theirs.fileno())],
+                [sys.executable, "-P", "-u", "-m", "holdlight_sidecar.child_main", str(theirs.fileno())],
                 stdin=subprocess.DEVNULL,
                 stdout=sink,
                 stderr=sink,
@@ -162,49 +159,3 @@ class Child:
         code = self._process.returncode
         how = f"was ended by signal {-code}" if code < 0 else f"exited with code {code}"
         return ChildDied(f"the process {how}")
-
-
-def _serve(parent: socket.socket) -> None:
-    requests = parent.makefile("rb")
-
-    def reply(kind: str, value: object = None) -> None:
-        parent.sendall(pickle.dumps((kind, value)))
-
-    def report(error: Exception) -> None:
-        if isinstance(error, InputError):
-            reply("input", str(error))
-        else:
-            traceback.print_exception(error)
-            reply("error", f"{type(error).__name__}: {error}")
-
-    sys.path[:] = pickle.load(requests)
-    try:
-        target, args = pickle.load(requests)
-        served = resolve_name(target)(*args)
-    except Exception as error:
-        report(error)
-        requests.read()  # Stay, so that the parent hears this error and not a broken pipe.
-        return
-    reply("value")
-    while True:
-        method, args = pickle.load(requests)
-        try:
-            result = getattr(served, method)(*args)
-            if isinstance(result, GeneratorType):
-                for item in result:
-                    reply("item", item)
-                result = None
-            reply("value", result)
-        except Exception as error:
-            report(error)
-
-
-if __name__ == "__main__":
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    _descriptor = int(sys.argv[1])
-    # A copy of the socket in a grandchild would hide this process's death from the parent.
-    os.set_inheritable(_descriptor, False)
-    _parent = socket.socket(fileno=_descriptor)
-    os.register_at_fork(after_in_child=lambda: os.close(_parent.detach()) if _parent.fileno() >= 0 else None)
-    with suppress(EOFError, ConnectionError):
-        _serve(_parent)

@@ -140,6 +140,11 @@ def test_multiple_choice(load, layout):
     assert suggest_grader(cases) == "choice"
 
 
+def test_operands_named_a_and_b_are_not_options(load):
+    [case] = load([{"question": "1 + 0?", "a": 1, "b": 0, "answer": 1}]).cases
+    assert (case.prompt, case.answer, case.extra["a"]) == ("1 + 0?", "1", 1)
+
+
 @pytest.mark.slow
 def test_a_dataset_folder_is_read_through_datasets(load, tmp_path, monkeypatch):
     datasets = pytest.importorskip("datasets")

@@ -89,7 +89,8 @@ def choose_columns(source: str, rows: Sequence[Row], options: FrozenOptions) -> 
         raise chooser.missing("no prompt column", "name it with --prompt-column")
     if not asked["prompt"] and not template:
         chooser.refuse_lost_context(roles["prompt"])
-    lettered = [] if asked["choices"] or "choices" in roles or template else chooser.lettered()
+    settled = asked["choices"] or "choices" in roles or template
+    lettered = [] if settled else chooser.lettered(roles.get("answer"))
     return Columns(roles, template, lettered, chooser.notes)
 
 
@@ -134,10 +135,13 @@ class _Chooser:
             self.notes.append(f"{_listed(others[0])} is not used as the {role}; --{role}-column changes that")
         return best[0]
 
-    def lettered(self) -> list[Column]:
+    def lettered(self, answer: Column | None) -> list[Column]:
+        # Columns a and b are as likely a sum's operands, unless the answers are letters.
+        by_letter = any(re.fullmatch(r"\W*[A-Za-z]\W*", str(cell(row, answer))) for row in self._rows)
+        prefixes = ["option", "choice", *[""] * by_letter]
         columns: list[Column] = []
         for letter in ascii_lowercase:
-            found = self.matching(f"{prefix}{letter}" for prefix in ("", "option", "choice"))
+            found = self.matching(f"{prefix}{letter}" for prefix in prefixes)
             if not found:
                 break
             columns.append(found[0])
