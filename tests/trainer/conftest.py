@@ -4,6 +4,7 @@ import socket
 import pytest
 
 from holdlight_trainer.cli import main
+from tiny_model import save_tiny_model
 
 REWARDS = """
 def text_of(completion):
@@ -12,20 +13,30 @@ def text_of(completion):
 def digits(completions, **_):
     return [sum(c.isdigit() for c in text_of(completion)) / 6 for completion in completions]
 
+def digits_then_not(completions, trainer_state, **_):
+    sign = 1 if trainer_state.global_step < 10 else -1
+    return [sign * value for value in digits(completions)]
+
 def letters(completions, **_):
     print("a reward function that talks")
     return [sum(c.isalpha() for c in text_of(completion)) / 6 for completion in completions]
 """
 
 
+@pytest.fixture(scope="session")
+def learner(tmp_path_factory):
+    """Wider weights than usual: an adapter cannot change an output layer that keeps every logit near 0."""
+    return save_tiny_model(tmp_path_factory.mktemp("learner"), initializer_range=0.08)
+
+
 @pytest.fixture
-def task(tmp_path, tiny_model):
+def task(tmp_path, learner):
     """Settings under which the tiny model learns, within a few steps, to write digits."""
     rows = [{"prompt": [{"role": "user", "content": "count " + "x" * size}]} for size in range(7)]
     (tmp_path / "train.jsonl").write_text("".join(f"{json.dumps(row)}\n" for row in rows))
     (tmp_path / "my_rewards.py").write_text(REWARDS)
     return {
-        "model": str(tiny_model),
+        "model": str(learner),
         "data": str(tmp_path / "train.jsonl"),
         "reward": [f"{tmp_path / 'my_rewards.py'}:digits"],
         "out": str(tmp_path / "out"),
@@ -40,9 +51,8 @@ def task(tmp_path, tiny_model):
 
 
 @pytest.fixture
-def no_sidecar(tmp_path, monkeypatch):
+def no_sidecar():
     """An address of our own at which nothing listens."""
-    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
     with socket.socket() as reserved:
         reserved.bind(("127.0.0.1", 0))
         yield f"127.0.0.1:{reserved.getsockname()[1]}"

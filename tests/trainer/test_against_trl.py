@@ -11,7 +11,7 @@ pytestmark = pytest.mark.slow
 
 
 def uneven(completion_ids, **_):
-    return [None if ids[0] % 7 == 0 else float(sum(ids) % 5) for ids in completion_ids]
+    return [None if row == 2 else float(sum(ids) % 5) for row, ids in enumerate(completion_ids)]
 
 
 def nudge(models, seed):

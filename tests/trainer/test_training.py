@@ -26,10 +26,8 @@ def rewards(events):
     [{}, {"lora_rank": 8}, {"kl": 0.02, "updates_per_step": 2, "micro_batch": 7}, {"dtype": "bfloat16"}],
     ids=str,
 )
-def test_reward_rises(train, no_sidecar, tmp_path, changes):
-    # An adapter leaves the output layer alone, and the usual small weights there keep every logit near zero.
-    model = save_tiny_model(tmp_path / "model", initializer_range=0.08)
-    events = train(no_sidecar, model=model, steps=30, learning_rate=5e-3, **changes)
+def test_reward_rises(train, no_sidecar, changes):
+    events = train(no_sidecar, steps=30, learning_rate=5e-3, **changes)
     assert mean(rewards(events)[-3:]) > mean(rewards(events)[:3]) + 0.2
     assert events["done"][0]["step"] == 30
     assert events["no_verdict"] == [{"step": 30, "reason": "no sidecar answers"}]
@@ -101,3 +99,14 @@ def test_a_model_with_a_missing_tensor_or_pickled_weights_is_refused(train, no_s
     (folder / "model.safetensors").unlink()
     with pytest.raises(SystemExit, match=r"exit 2.*safetensors weights"):
         train(no_sidecar, model=folder)
+
+
+def test_an_adapter_is_not_taken_for_a_starting_model(train, no_sidecar, tmp_path):
+    adapter = train(no_sidecar, steps=1, lora_rank=2)["done"][0]["folder"]
+    with pytest.raises(SystemExit, match=r"exit 2.*is an adapter"):
+        train(no_sidecar, model=adapter, out=tmp_path / "second")
+
+
+def test_an_out_folder_that_cannot_be_written_is_refused_before_training(train, no_sidecar, task):
+    with pytest.raises(SystemExit, match=r"exit 2.*train.jsonl: cannot be written"):
+        train(no_sidecar, out=task["data"])

@@ -3,10 +3,13 @@
 import re
 import shutil
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
+from safetensors import SafetensorError
 from safetensors.torch import save_file
 from torch import Tensor
 
@@ -59,16 +62,20 @@ class Checkpoints:
                 )
         return state
 
+    def check_writable(self) -> None:
+        with self._writing() as partial:
+            partial.rmdir()
+
     def save(self, grpo: Grpo, run_id: str) -> Path:
         """The folder appears whole or not at all."""
-        partial = self.scratch()
-        grpo.policy.save(partial)
-        (partial / _STATE).parent.mkdir()
-        if self._settings.save_optimizer:
-            save_file(_optimizer_tensors(grpo), partial / _OPTIMIZER)
         state = SavedState(run_id=run_id, progress=grpo.progress, settings=self._settings.model_dump())
-        (partial / _STATE).write_text(state.model_dump_json(indent=2), encoding="utf-8")
-        return partial.rename(self.folder(grpo.progress.step))
+        with self._writing() as partial:
+            grpo.policy.save(partial)
+            (partial / _STATE).parent.mkdir()
+            (partial / _STATE).write_text(state.model_dump_json(indent=2), encoding="utf-8")
+            if self._settings.save_optimizer:
+                save_file(_optimizer_tensors(grpo), partial / _OPTIMIZER)
+            return partial.rename(self.folder(grpo.progress.step))
 
     def restore(self, grpo: Grpo, state: SavedState) -> bool:
         """Returns whether the optimizer's state was there to restore."""
@@ -100,6 +107,15 @@ class Checkpoints:
         path = self._out / ".partial"
         shutil.rmtree(path, ignore_errors=True)
         return path
+
+    @contextmanager
+    def _writing(self) -> Iterator[Path]:
+        try:
+            partial = self.scratch()
+            partial.mkdir(parents=True)
+            yield partial
+        except (OSError, SafetensorError) as error:
+            raise InputError(f"{self._out}: cannot be written ({error}); make room or change --out") from None
 
 
 def _optimizer_tensors(grpo: Grpo) -> dict[str, Tensor]:

@@ -27,7 +27,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             from holdlight_trainer.loop import train
 
             train(settings, log)
-    except (InputError, OSError) as error:
+    except InputError as error:
         message = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(error))
         print(f"holdlight-train: {message}", file=sys.stderr)
         return 2

@@ -21,7 +21,7 @@ def train(settings: Settings, log: Log) -> None:
     checkpoints = Checkpoints(settings)
     saved = checkpoints.state_to_resume()
     grpo = Grpo(settings)
-    settings.out.mkdir(parents=True, exist_ok=True)
+    checkpoints.check_writable()
     if saved:
         exact = checkpoints.restore(grpo, saved)
         log("resumed", step=grpo.progress.step, optimizer="restored" if exact else "reset")

@@ -53,6 +53,8 @@ class Policy:
                 tokens = self.tokenizer.apply_chat_template(prompt, add_generation_prompt=True)["input_ids"]
             except (TemplateError, TypeError) as error:
                 raise ValueError(f"the chat template refuses it ({first_line(error)}); mend it") from None
+        if not tokens:
+            raise ValueError(f"it gives no tokens; check that {self._settings.model} has its tokenizer files")
         context = getattr(self.model.config.get_text_config(), "max_position_embeddings", None)
         if context and len(tokens) + self._settings.max_new_tokens > context:
             raise ValueError(
@@ -122,6 +124,10 @@ def _load_model(source: str, dtype: torch.dtype) -> Any:
             f"{source}: cannot be loaded ({first_line(error)}); "
             "name a causal language model with safetensors weights"
         ) from None
+    if getattr(model, "peft_config", None):
+        raise InputError(
+            f"{source}: is an adapter; merge it into its base model, or continue it with --resume"
+        )
     if report["missing_keys"]:
         raise InputError(f"{source}: lacks the tensor {min(report['missing_keys'])}; use a whole checkpoint")
     return model

@@ -2,13 +2,14 @@
 
 import asyncio
 import inspect
-import os
-import runpy
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from importlib import import_module
-from types import SimpleNamespace
+from importlib.machinery import SourceFileLoader
+from pathlib import Path
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import torch
@@ -104,14 +105,27 @@ def _load(spec: str) -> tuple[str, Callable[..., Any]]:
     source, _, name = spec.rpartition(":")
     if not source:
         raise InputError(f"--reward {spec}: write it as module:function or file.py:function")
-    # As under `python -m` or `python file.py`, modules that lie beside the user's code can be imported.
-    is_file = source.endswith(".py")
-    sys.path.append(os.path.dirname(os.path.abspath(source)) if is_file else os.getcwd())
     try:
-        module = SimpleNamespace(**runpy.run_path(source)) if is_file else import_module(source)
+        module = _import_file(Path(source).resolve()) if source.endswith(".py") else _import_module(source)
     except (ImportError, OSError, SyntaxError) as error:
         raise InputError(f"--reward {spec}: cannot load {source}: {first_line(error)}") from None
     function = getattr(module, name, None)
     if not callable(function):
         raise InputError(f"--reward {spec}: {source} has no function {name!r}")
     return name, function
+
+
+def _import_module(name: str) -> ModuleType:
+    sys.path.append(str(Path.cwd()))  # A console script does not look there by itself.
+    return import_module(name)
+
+
+@cache
+def _import_file(path: Path) -> ModuleType:
+    """Once, however many of its functions are used, and able to import its neighbours."""
+    sys.path.append(str(path.parent))
+    module = ModuleType(path.stem)
+    module.__file__ = str(path)
+    sys.modules.setdefault(path.stem, module)
+    SourceFileLoader(path.stem, str(path)).exec_module(module)
+    return module
