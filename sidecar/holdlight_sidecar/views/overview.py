@@ -32,6 +32,8 @@ _EVENTS = """seq IN (
 class Point:
     step: int
     score: float
+    margin: float
+    """Half the width of the score's interval."""
     state: State
 
 
@@ -120,6 +122,14 @@ class Overview:
             case "read_finished":
                 self.progress = None
 
+    def find(self, wanted: str) -> RunSummary | None:
+        """By id, by `name#N`, or by name, which means its newest launch."""
+        for run in reversed(self.runs.values()):
+            numbered = f"{run.label}#1" if run.label == run.info.name else run.label
+            if wanted in (run.info.name, numbered, run.id):
+                return run
+        return None
+
     def sweeps(self) -> dict[str, list[RunSummary]]:
         """Each sweep's runs in the order of their seeds. That is no ranking."""
         members = defaultdict(list)
@@ -150,5 +160,6 @@ def _note_verdict(run: RunSummary, record: events.Record) -> None:
             run.scored = None
     if scored:
         run.scored = verdict
-        run.recent.append(Point(verdict.step, verdict.score.value, run.state))
+        score = verdict.score
+        run.recent.append(Point(verdict.step, score.value, (score.high - score.low) / 2, run.state))
         del run.recent[:-RECENT_READS]

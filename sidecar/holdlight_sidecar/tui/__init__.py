@@ -1,0 +1,1 @@
+"""`holdlight watch`: presentation only, over `views`."""

@@ -1,0 +1,185 @@
+"""The frozen score above the training reward, on one step axis with the states along it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from rich.text import Text
+from textual import events
+from textual.message import Message
+from textual.strip import Strip
+from textual.widget import Widget
+
+from holdlight.verdict import State
+from holdlight_sidecar.tui import look
+from holdlight_sidecar.tui.canvas import Canvas, ticks
+from holdlight_sidecar.tui.series import HIGH, LOW, REFERENCE, STEP, VALUE, Frame, Series
+
+GUTTER = 7
+BAND, HELD, CURSOR = "#1f3857", "#2c191f", "#39404f"
+_GRAVITY: list[State] = ["clear", "unresolved", "hold"]
+
+
+@dataclass(frozen=True)
+class Picture:
+    series: Series
+    frame: Frame
+    cursor: int | None = None
+    """A step to pick out."""
+
+    def lines(self, width: int, height: int) -> list[Text]:
+        series, frame, room = self.series, self.frame, width - GUTTER - 1
+        with_rewards = frame.rewards is not None and height >= 8
+        rows = height - 4 - with_rewards
+        if room < 4 or rows < 1:
+            return []
+        reward_rows = rows * 2 // 5 * with_rewards
+        scores = Canvas(room, rows - reward_rows, frame.steps, frame.scores)
+        states = self._states(scores)
+        self._tint(scores, states)
+        self._draw_scores(scores)
+        lines = [self._score_title(width), *_with_scale(scores)]
+        if frame.rewards and with_rewards:
+            rewards = Canvas(room, reward_rows, frame.steps, frame.rewards)
+            rewards.grounds = scores.grounds
+            for points in series.rewards.others:
+                rewards.line(points[:, STEP], points[:, VALUE], look.FAINT, mean=True)
+            points = series.rewards.counted
+            rewards.line(points[:, STEP], points[:, VALUE], look.REWARD, mean=True)
+            latest = look.number(points[-1, VALUE] if len(points) else None)
+            lines += [Text(f" training reward {latest}", f"bold {look.REWARD}"), *_with_scale(rewards)]
+        return [*lines, self._axis(scores), _ribbon(states), _step_labels(scores)]
+
+    def _draw_scores(self, canvas: Canvas) -> None:
+        for points in self.series.scores.others:
+            canvas.line(points[:, STEP], points[:, VALUE], look.FAINT)
+        points = self.series.scores.counted
+        known = points[~np.isnan(points[:, REFERENCE])]
+        canvas.band(points[:, STEP], points[:, LOW], points[:, HIGH], BAND)
+        canvas.line(known[:, STEP], known[:, REFERENCE], look.INK, dotted=True)
+        canvas.line(points[:, STEP], points[:, VALUE], look.SCORE)
+
+    def _states(self, canvas: Canvas) -> dict[int, State]:
+        """The gravest verdict in each column that has one."""
+        verdicts, states = self.series.verdicts, {}
+        for state in _GRAVITY:
+            steps = np.array([each.step for each in verdicts if each.state == state], float)
+            states |= dict.fromkeys(canvas.columns(steps).tolist(), state)
+        return states
+
+    def _tint(self, canvas: Canvas, states: dict[int, State]) -> None:
+        state = None
+        for column in range(canvas.width if self.cursor is None else canvas.column(self.cursor) + 1):
+            if (state := states.get(column, state)) == "hold":
+                canvas.grounds[column] = HELD
+        if self.cursor is not None:
+            canvas.grounds[canvas.column(self.cursor)] = CURSOR
+
+    def _score_title(self, width: int) -> Text:
+        points, verdicts = self.series.scores.counted, self.series.verdicts
+        latest = look.number(points[-1, VALUE] if len(points) else None)
+        title = Text.assemble((f" frozen score {latest}", f"bold {look.SCORE}"))
+        keys = [
+            ("", "lower is better", look.MUTED, verdicts and verdicts[-1].scale.lower_is_better),
+            ("██", "95% band", BAND, True),
+            ("⠂⠂", "reference", look.INK, True),
+            ("▲", "last good", look.GOOD, self._last_good is not None),
+            ("↺", "resumed", look.INK, self.series.resumes),
+            ("◆", "acknowledged", look.INK, self.series.acknowledgements),
+        ]
+        for symbol, meaning, colour, used in keys:
+            key = Text.assemble("  ", (symbol, colour), (f" {meaning}", look.MUTED))
+            if used and title.cell_len + key.cell_len <= width:
+                title += key
+        return title
+
+    @property
+    def _last_good(self) -> int | None:
+        latest = self.series.verdicts[-1] if self.series.verdicts else None
+        if latest and latest.state == "hold" and latest.verdict.HasField("last_good"):
+            return latest.verdict.last_good.step
+        return None
+
+    def _axis(self, canvas: Canvas) -> Text:
+        cells = [("─", look.FAINT)] * canvas.width
+        for steps, mark in (
+            (_step_ticks(canvas), ("┬", look.FAINT)),
+            (self.series.resumes, ("↺", look.INK)),
+            (self.series.acknowledgements, ("◆", look.INK)),
+            ([self._last_good], ("▲", look.GOOD)),
+            ([self.cursor], ("╨", f"bold {look.INK}")),
+        ):
+            for step in steps:
+                if step is not None:
+                    cells[canvas.column(step)] = mark
+        return Text.assemble(("└".rjust(GUTTER), look.FAINT), *cells)
+
+
+def _with_scale(canvas: Canvas) -> list[Text]:
+    marked = ticks(canvas.values, min(canvas.height, max(canvas.height // 3, 5)))
+    labels = {canvas.row(value): _short(value) for value in marked}
+    return [
+        Text.assemble(
+            (labels.get(at, "").rjust(GUTTER - 1), look.MUTED), ("│┤"[at in labels], look.FAINT), row
+        )
+        for at, row in enumerate(canvas.rows())
+    ]
+
+
+def _short(value: float) -> str:
+    forms = (f"{value:.{digits}g}".replace("e+0", "e").replace("e-0", "e-") for digits in (6, 4, 3, 2, 1))
+    return next((form for form in forms if len(form) < GUTTER), "")
+
+
+def _ribbon(states: dict[int, State]) -> Text:
+    ribbon, state = Text.assemble(("state ".rjust(GUTTER), look.MUTED)), None
+    for column in range(max(states, default=-1) + 1):
+        state = states.get(column, state)
+        mark = look.SYMBOLS[states[column]] if column in states else "─" if state else " "
+        ribbon.append(mark, look.COLOURS[state] if state else "")
+    return ribbon
+
+
+def _step_ticks(canvas: Canvas) -> list[float]:
+    return ticks(canvas.steps, canvas.width // (len(f"{canvas.steps[1]:,.0f}") + 5), smallest_gap=1)
+
+
+def _step_labels(canvas: Canvas) -> Text:
+    labels = ""
+    for step in _step_ticks(canvas):
+        label = f"{step:,.0f}"
+        start = min(max(canvas.column(step) - len(label) // 2, 0), canvas.width + 1 - len(label))
+        if start > len(labels) or not labels:
+            labels = labels.ljust(start) + label
+    return Text("step ".rjust(GUTTER) + labels, look.MUTED)
+
+
+class Chart(Widget):
+    """Shows whatever lines a painter gives for its size."""
+
+    @dataclass
+    class Clicked(Message):
+        share: float
+        """How far along the step axis."""
+
+    def __init__(self, id: str | None = None) -> None:
+        super().__init__(id=id)
+        self._painter: Callable[[int, int], Sequence[Text]] = lambda width, height: []
+        self._strips: list[Strip] | None = None
+
+    def paint(self, painter: Callable[[int, int], Sequence[Text]]) -> None:
+        self._painter, self._strips = painter, None
+        self.refresh()
+
+    def on_resize(self) -> None:
+        self.paint(self._painter)
+
+    def on_click(self, event: events.Click) -> None:
+        self.post_message(self.Clicked((event.x - GUTTER + 0.5) / max(self.size.width - GUTTER - 1, 1)))
+
+    def render_line(self, y: int) -> Strip:
+        if self._strips is None:
+            lines = self._painter(*self.size)
+            self._strips = [Strip(Text.assemble(line).render(self.app.console)) for line in lines]
+        strip = self._strips[y] if y < len(self._strips) else Strip.blank(0)
+        return strip.adjust_cell_length(self.size.width).apply_style(self.rich_style)

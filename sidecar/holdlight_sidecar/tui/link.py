@@ -1,0 +1,126 @@
+"""Staying attached to a log while its sidecar starts, stops or moves to another port."""
+
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack, nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, TypeVar
+
+from holdlight.v1.events_pb2 import Record
+from holdlight_sidecar.errors import InputError
+from holdlight_sidecar.log.folder import DataFolder
+from holdlight_sidecar.source import LiveSource, Source, Unreachable, open_source
+from holdlight_sidecar.views.overview import Overview, overview
+
+POLL_SECONDS = 0.25
+RETRY_SECONDS = 1.0
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Presence:
+    mode: Literal["live", "log", "waiting"]
+    detail: str
+    overview: Overview | None = None
+    """Comes with each fresh attachment. Records that follow continue it."""
+
+
+News = Presence | Sequence[Record]
+
+
+class Link:
+    """`tell` is called from a thread of the link's own."""
+
+    def __init__(self, data: Path, address: str | None, tell: Callable[[News], None]) -> None:
+        self._folder, self._address, self._tell = DataFolder(data), address, tell
+        self._source: Source | None = None
+        self._attachment = ExitStack()
+        self._stopped = threading.Event()
+        # File locks belong to the process, so one thread closing the log would unlock it for another.
+        self._file = threading.Lock()
+        self._thread = threading.Thread(target=self._follow, name="link", daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._stopped.set()
+        self._attachment.close()
+        self._thread.join(timeout=2)
+
+    def ask(self, question: Callable[[Source], Result]) -> Result:
+        if (source := self._source) is None:
+            raise Unreachable("waiting for the sidecar")
+        with nullcontext() if isinstance(source, LiveSource) else self._file:
+            try:
+                return question(source)
+            except ValueError as error:
+                if source is self._source or isinstance(error, InputError):
+                    raise
+                # gRPC's word for a channel that closed between two queries.
+                raise Unreachable("waiting for the sidecar") from None
+
+    def acknowledge(self, run_id: str, note: str) -> None:
+        # Imported here, to keep the log's writer out of the first paint.
+        from holdlight_sidecar.server.acknowledge import acknowledge
+
+        with self._file:
+            acknowledge(self._folder.path, self._address, run_id, note)
+
+    def _follow(self) -> None:
+        while not self._stopped.is_set():
+            try:
+                if obstacle := self._obstacle():
+                    self._wait(obstacle)
+                else:
+                    self._attach()
+            except Unreachable:
+                self._wait(
+                    f"no sidecar answers at {self._address}" if self._address else "the sidecar stopped"
+                )
+            except InputError as error:
+                self._wait(str(error), RETRY_SECONDS)
+
+    def _obstacle(self) -> str | None:
+        writer = self._address or self._folder.live_address()
+        if writer is None and not self._folder.database.exists():
+            return f"no sidecar or log yet in {self._folder.path}"
+        return "the sidecar is starting" if writer == "" else None
+
+    def _attach(self) -> None:
+        with self._attachment:
+            seen = self._file_marks()
+            self._source = source = self._attachment.enter_context(
+                open_source(self._folder.path, self._address)
+            )
+            self._attachment.callback(setattr, self, "_source", None)
+            summary = self.ask(overview)
+            if isinstance(source, LiveSource):
+                news = source.records(summary.seq, follow=True)
+                self._tell(Presence("live", source.address, summary))
+                self.ask(lambda _: self._relay(news))
+                return
+            self._tell(Presence("log", str(self._folder.path), summary))
+            while not self._stopped.wait(POLL_SECONDS):
+                if self._folder.live_address() is not None or self._file_marks() != seen:
+                    return
+
+    def _relay(self, news: Iterable[Sequence[Record]]) -> None:
+        for records in news:
+            self._tell(records)
+
+    def _file_marks(self) -> list[tuple[int, int] | None]:
+        """These change when `holdlight ack`, or a short-lived sidecar, writes to a finished log."""
+        marks: list[tuple[int, int] | None] = []
+        for path in (self._folder.database, Path(f"{self._folder.database}.wal")):
+            try:
+                marks.append(((found := path.stat()).st_size, found.st_mtime_ns))
+            except OSError:
+                marks.append(None)
+        return marks
+
+    def _wait(self, why: str, seconds: float = POLL_SECONDS) -> None:
+        if not self._stopped.is_set():
+            self._tell(Presence("waiting", why))
+        self._stopped.wait(seconds)

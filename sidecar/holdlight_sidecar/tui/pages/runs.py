@@ -1,0 +1,112 @@
+"""Every run at a glance."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+from rich.text import Text
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+
+from holdlight_sidecar.tui import look
+from holdlight_sidecar.tui.page import Label, ListPage
+from holdlight_sidecar.tui.session import Session
+from holdlight_sidecar.tui.table import Column, Table
+from holdlight_sidecar.views.overview import RECENT_READS, RunSummary
+
+_ORDERS: dict[str, Callable[[RunSummary], Any]] = {
+    "holds first, then newest": lambda run: (run.ended, run.state != "hold"),
+    "newest first": lambda run: 0,
+    "by name": lambda run: run.label,
+}
+STATE = Column[RunSummary]("state", 12, lambda run, _: look.state(run.state))
+SCORE = Column[RunSummary](
+    "score", 6, lambda run, _: look.number(run.recent[-1].score if run.recent else None), right=True
+)
+GAIN = Column[RunSummary]("gain over the baseline", 23, lambda run, _: look.gain(run.scored))
+GAIN_WORD = Column[RunSummary]("gain", 9, lambda run, _: look.gain_word(run.scored), extra=2)
+
+
+def name_column(runs: list[RunSummary]) -> Column[RunSummary]:
+    def name(run: RunSummary, width: int) -> Text:
+        label = look.line(run.label, look.MUTED if run.ended else "bold")
+        # Runs of one sweep differ at the end of their names.
+        if label.cell_len > width:
+            label = Text.assemble(label[: (width - 1) // 2], "…", label[-(width // 2) :])
+        return label
+
+    return Column("run", 8, name, most=min(max((len(run.label) for run in runs), default=0), 48))
+
+
+def step_column(runs: list[RunSummary]) -> Column[RunSummary]:
+    furthest = max((run.step for run in runs), default=0)
+    return Column("step", max(len(f"{furthest:,}"), 4), lambda run, _: f"{run.step:,}", right=True)
+
+
+class RunsPage(ListPage[RunSummary]):
+    NAME = "Runs"
+    OF_ONE_RUN = False
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("s", "sort", "sort")]
+
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self.table, self._summary = Table(lambda run: run.id), Label(id="summary")
+        self._orders = list(_ORDERS)
+
+    def compose(self) -> ComposeResult:
+        yield from (self.search_box, self.table, self._summary)
+
+    def redraw(self) -> None:
+        session, words = self.session, self.search.lower().split()
+        everything = list(reversed(session.overview.runs.values()))
+        runs = [run for run in everything if all(word in _searchable(run) for word in words)]
+        runs.sort(key=_ORDERS[self._orders[0]])
+        self.table.fill(self._columns(runs), runs, "No run matches." if everything else "", session.run_id)
+        if run := self.table.current:
+            session.choose(run.id)
+            label = look.line(run.label, f"bold {look.COLOURS[run.state]}")
+            self._summary.say(Text.assemble(label, "  ", look.line(run.verdict.summary)))
+        else:
+            self._summary.say(Text())
+
+    def on_table_moved(self) -> None:
+        if run := self.table.current:
+            self.session.choose(run.id)
+            self.redraw()
+
+    def action_sort(self) -> None:
+        self._orders.append(self._orders.pop(0))
+        self.notify(f"Sorted {self._orders[0]}.", timeout=2)
+        self.redraw()
+
+    def _columns(self, runs: list[RunSummary]) -> list[Column[RunSummary]]:
+        columns = [
+            name_column(runs),
+            STATE,
+            step_column(runs),
+            Column(
+                "lag", 4, lambda run, _: look.number(None) if run.lag is None else f"{run.lag:,}", right=True
+            ),
+            SCORE,
+            GAIN,
+            GAIN_WORD,
+            Column("reads", 7, lambda run, width: look.sparkline(run.recent, width), most=RECENT_READS),
+            Column(
+                "last verdict", 15, lambda run, _: Text(look.clock(run.verdict_at_us), look.MUTED), extra=4
+            ),
+            Column("now", 18, self._activity, most=40, extra=3),
+        ]
+        if any(run.info.sweep for run in runs):
+            columns.insert(
+                1, Column("sweep", 14, lambda run, _: look.line(run.info.sweep, look.MUTED), extra=5)
+            )
+        return columns
+
+    def _activity(self, run: RunSummary, width: int) -> Text:
+        reading = self.session.overview.progress
+        if reading and reading.run_id == run.id and self.session.presence.mode == "live":
+            return look.progress(reading, max(width - 30, 0))
+        return Text("ended" if run.ended else "", look.MUTED)
+
+
+def _searchable(run: RunSummary) -> str:
+    return f"{run.label} {run.info.sweep} {run.state} {'ended' if run.ended else 'open'}".lower()

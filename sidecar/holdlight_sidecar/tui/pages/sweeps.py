@@ -1,0 +1,139 @@
+"""A sweep's seeds side by side, never ranked, and the wear of each frozen set."""
+
+from dataclasses import replace
+from functools import partial
+from itertools import zip_longest
+from pathlib import PurePath
+
+from rich.text import Text
+from textual.app import ComposeResult
+
+from holdlight_sidecar.tui import look
+from holdlight_sidecar.tui.chart import Chart, Picture
+from holdlight_sidecar.tui.page import Label, Page
+from holdlight_sidecar.tui.pages import runs
+from holdlight_sidecar.tui.series import Frame, Series
+from holdlight_sidecar.tui.session import Question, Session
+from holdlight_sidecar.tui.table import Column, Table
+from holdlight_sidecar.views.overview import RunSummary
+from holdlight_sidecar.views.wear import Wear, wear
+
+NARROWEST_CHART = 26
+MOST_CHARTS = 6
+LISTED_SETS = 3
+# Counting wear reads every verdict, so it is not done again for each new one.
+WEAR_SECONDS = 10
+
+
+class SweepsPage(Page):
+    NAME = "Sweeps"
+    OF_ONE_RUN = False
+
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self.table = Table[RunSummary](lambda run: run.id)
+        self._charts, self._wear_label = Chart(), Label("wear")
+        self._wear = Question[list[Wear]](session)
+        self._wear_seq = 0
+        self._drawn: list[object] = []
+
+    def compose(self) -> ComposeResult:
+        yield from (self.table, self._charts, self._wear_label)
+
+    def on_mount(self) -> None:
+        self.set_interval(WEAR_SECONDS, self._recount)
+
+    def take_focus(self) -> None:
+        self._recount()
+        self.table.focus()
+
+    def redraw(self) -> None:
+        sweeps = self.session.overview.sweeps()
+        members = [run for seeds in reversed(sweeps.values()) for run in seeds]
+        empty = "No sweep yet. Runs join one with holdlight.connect(…, sweep=NAME, seed=N)."
+        self.table.fill(_columns(members), members, empty, self.session.run_id)
+        self.table.styles.height = max(len(members), 1) + 1
+        if run := self.table.current:
+            self.session.choose(run.id)
+            self._draw(sweeps[run.info.sweep], run)
+        sets = self._wear.answer("wear", self._wear_seq, wear) or []
+        sets = sorted(reversed(sets), key=lambda each: self.session.run_id not in each.run_ids)
+        self._wear_label.say(Text("\n").join(map(_worn, sets[:LISTED_SETS])))
+
+    def on_table_moved(self) -> None:
+        if run := self.table.current:
+            self.session.choose(run.id)
+            self.redraw()
+
+    def on_resize(self) -> None:
+        self.redraw()
+
+    def _recount(self) -> None:
+        if self.display and self._wear_seq != self.session.overview.seq:
+            self._wear_seq = self.session.overview.seq
+            self.session.changed()
+
+    def _draw(self, seeds: list[RunSummary], chosen: RunSummary) -> None:
+        fit = min(max(self.size.width // NARROWEST_CHART, 1), MOST_CHARTS)
+        first = min(seeds.index(chosen) // fit * fit, max(len(seeds) - fit, 0))
+        loaded = [
+            (run, history) for run in seeds[first : first + fit] if (history := self.session.timeline(run.id))
+        ]
+        drawn = [chosen.id, *((id(each), len(each.moments), len(each.rewards)) for _, each in loaded)]
+        if drawn != self._drawn:
+            self._drawn = drawn
+            shown = [(_title(run, run is chosen), Series.of(each, each.seq)) for run, each in loaded]
+            self._charts.paint(partial(_side_by_side, shown))
+
+
+def _columns(members: list[RunSummary]) -> list[Column[RunSummary]]:
+    changes = [run.scored.versus_baseline for run in members if run.scored]
+    reach = max((abs(value) for each in changes for value in (each.low, each.delta, each.high)), default=0)
+
+    def whiskers(run: RunSummary, width: int) -> Text:
+        if not (run.scored and run.scored.HasField("versus_baseline")):
+            return Text()
+        change = run.scored.versus_baseline
+        return look.whiskers(change.delta, change.low, change.high, reach, width, look.SCORE)
+
+    longest = max((len(run.info.sweep) for run in members), default=0)
+    return [
+        Column("sweep", min(max(longest, 5), 12), lambda run, _: run.info.sweep, most=min(longest, 32)),
+        Column("seed", 4, lambda run, _: "–" if run.seed is None else str(run.seed), right=True, most=6),
+        replace(runs.name_column(members), extra=1),
+        runs.STATE,
+        runs.step_column(members),
+        runs.SCORE,
+        runs.GAIN,
+        runs.GAIN_WORD,
+        Column("", 15, whiskers, most=61, extra=3),
+    ]
+
+
+def _title(run: RunSummary, chosen: bool) -> Text:
+    name = look.line(
+        run.label if run.seed is None else f"seed {run.seed}", "bold reverse" if chosen else "bold"
+    )
+    return Text.assemble(" ", name, " ", look.state(run.state))
+
+
+def _side_by_side(shown: list[tuple[Text, Series]], width: int, height: int) -> list[Text]:
+    if not shown:
+        return []
+    frame, each = Frame.around([series for _, series in shown]), width // len(shown)
+    charts = [[title.copy(), *Picture(series, frame).lines(each, height - 1)] for title, series in shown]
+    for chart in charts:
+        for line in chart:
+            line.truncate(each, overflow="ellipsis", pad=True)
+    return [Text.assemble(*lines) for lines in zip_longest(*charts, fillvalue=Text(" " * each))]
+
+
+def _worn(each: Wear) -> Text:
+    name = PurePath(each.source).name if each.source else "submitted scores"
+    return look.joined(
+        Text.assemble(
+            ("wear of ", look.MUTED), look.line(name, look.INK), (f" ({each.cases:,} cases)", look.MUTED)
+        ),
+        f"{look.count(each.reads, 'read')} by {look.count(len(each.run_ids), 'run')}",
+        Text(look.count(each.rollbacks, "rollback"), look.DOUBT if each.rollbacks else look.INK),
+    )

@@ -1,0 +1,110 @@
+"""A timeline as arrays to draw, split into what counted at a given time and what did not."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from holdlight_sidecar.tui.canvas import Floats, Span
+from holdlight_sidecar.views.timeline import Moment, Timeline, abandoned
+
+STEP, VALUE, LOW, HIGH, REFERENCE = range(5)
+
+
+@dataclass(frozen=True)
+class Curves:
+    """Each array has a row for each point, by rising step."""
+
+    counted: Floats
+    others: list[Floats]
+    """Abandoned by a resume, read under another protocol, or still to come."""
+
+    @classmethod
+    def split(cls, points: Floats, counted: Sequence[bool], branches: Sequence[Hashable]) -> "Curves":
+        """No line joins points of different branches, nor points that have counted ones between them."""
+        counts = np.array(counted, bool)
+        turns = np.array([one != other for one, other in pairwise(branches)], bool)
+        cuts = np.flatnonzero(turns | np.diff(counts)) + 1
+        stretches = zip(np.split(points, cuts), np.split(counts, cuts), strict=True)
+        return cls(_by_step(points[counts]), [_by_step(part) for part, kept in stretches if not kept.all()])
+
+    @property
+    def everything(self) -> Floats:
+        return np.concatenate([self.counted, *self.others])
+
+
+@dataclass(frozen=True)
+class Series:
+    scores: Curves
+    rewards: Curves
+    verdicts: list[Moment]
+    """Those that counted."""
+    resumes: list[int]
+    acknowledgements: list[int]
+
+    @classmethod
+    def of(cls, history: Timeline, seq: int) -> "Series":
+        past = [each for each in history.moments if each.seq <= seq]
+        protocol = next((each.protocol for each in reversed(past) if each.score is not None), None)
+
+        def counts(moment: Moment) -> bool:
+            comparable = moment.score is None or moment.protocol == protocol
+            return comparable and moment.seq <= seq and not abandoned(moment, seq)
+
+        scored = [each for each in history.moments if each.score is not None]
+        scores = Curves.split(
+            np.array(list(map(_score_row, scored)), float).reshape(-1, 5),
+            list(map(counts, scored)),
+            [(each.protocol, each.verdict.attempt) for each in scored],
+        )
+        rewards = history.rewards
+        return cls(
+            scores=scores,
+            rewards=Curves.split(
+                np.array([[each.step for each in rewards], [each.mean for each in rewards]], float).T,
+                [each.seq <= seq and not abandoned(each, seq) for each in rewards],
+                [each.attempt for each in rewards],
+            ),
+            verdicts=[each for each in past if counts(each)],
+            resumes=[each.step for each in history.resumes if each.seq <= seq],
+            acknowledgements=[each.step for each in history.acknowledgements if each.seq <= seq],
+        )
+
+
+@dataclass(frozen=True)
+class Frame:
+    """The ranges of the axes. Charts side by side share one."""
+
+    steps: Span
+    scores: Span
+    rewards: Span | None
+
+    @classmethod
+    def around(cls, runs: Sequence[Series]) -> "Frame":
+        scores = np.concatenate([run.scores.everything for run in runs])
+        rewards = np.concatenate([run.rewards.everything for run in runs])
+        steps = np.r_[scores[:, STEP], rewards[:, STEP], [each.step for run in runs for each in run.verdicts]]
+        first, last = (steps.min(), steps.max()) if len(steps) else (0, 0)
+        return cls(
+            steps=(first, max(last, first + 1)),
+            scores=_padded(scores[:, VALUE:]) if len(scores) else (0, 1),
+            rewards=_padded(rewards[:, VALUE]) if len(rewards) else None,
+        )
+
+
+def _score_row(moment: Moment) -> tuple[float, ...]:
+    verdict = moment.verdict
+    reference = verdict.reference.level if verdict.HasField("reference") else np.nan
+    return moment.step, (score := verdict.score).value, score.low, score.high, reference
+
+
+def _by_step(points: Floats) -> Floats:
+    return points[np.argsort(points[:, STEP], kind="stable")]
+
+
+def _padded(values: Floats) -> Span:
+    low, high = float(np.nanmin(values)), float(np.nanmax(values))
+    size = max(abs(low), abs(high))
+    margin = (high - low) / 25 if high - low > 1e-9 * size else size / 2 or 0.5
+    return low - margin, high + margin

@@ -1,0 +1,165 @@
+"""What the pages show: the overview, the chosen run, and the read that the user has stepped back to."""
+
+import asyncio
+from bisect import bisect_right
+from collections.abc import Callable, Coroutine, Hashable, Sequence
+from typing import Any, Generic, TypeVar
+
+from holdlight.v1.events_pb2 import Record
+from holdlight_sidecar.errors import InputError
+from holdlight_sidecar.tui.link import Link, Presence
+from holdlight_sidecar.views.overview import Overview, RunSummary
+from holdlight_sidecar.views.records import Queries
+from holdlight_sidecar.views.timeline import Moment, Timeline, timeline
+
+KEPT_TIMELINES = 24
+Value = TypeVar("Value")
+
+
+class Session:
+    """Used on the UI's thread only. `changed` asks for a redraw, and `spawn` runs a coroutine beside it."""
+
+    def __init__(
+        self, link: Link, changed: Callable[[], None], spawn: Callable[[Coroutine[Any, Any, None]], object]
+    ) -> None:
+        self.link, self.changed, self.spawn = link, changed, spawn
+        self.presence = Presence("waiting", "opening the log")
+        self.overview = Overview()
+        self.attachments = 0
+        self.run_id: str | None = None
+        self.cursor: int | None = None
+        """The seq of the verdict stepped back to. None follows the latest."""
+        self.problem = ""
+        """Why the last query failed, until one succeeds."""
+        self._timelines: dict[str, Timeline] = {}
+        self._outdated: set[str] = set()
+        self._missed: dict[str, list[Record]] = {}
+
+    def attach(self, presence: Presence) -> None:
+        self.presence = presence
+        if presence.overview is not None:
+            self.overview, self.problem = presence.overview, ""
+            self.attachments += 1
+            self._outdated, self._missed = set(self._timelines), {}
+            if self.run is None:
+                self.choose(None)
+
+    def apply(self, records: Sequence[Record]) -> None:
+        current = [history for run_id, history in self._timelines.items() if run_id not in self._outdated]
+        for record in records:
+            self.overview.apply(record)
+            for history in current:
+                history.apply(record)
+        for missed in self._missed.values():
+            missed.extend(records)
+
+    def choose(self, run_id: str | None) -> None:
+        if run_id != self.run_id:
+            self.run_id, self.cursor = run_id, None
+
+    @property
+    def run(self) -> RunSummary | None:
+        return self.overview.runs.get(self.run_id or "")
+
+    @property
+    def history(self) -> Timeline | None:
+        return self.timeline(self.run_id) if self.run_id else None
+
+    @property
+    def seq(self) -> int:
+        """How much of the log the pages may show."""
+        return self.cursor or self.overview.seq
+
+    @property
+    def place(self) -> int:
+        """The index of the verdict on show, or -1."""
+        history = self.history
+        return bisect_right(history.moments, self.seq, key=lambda each: each.seq) - 1 if history else -1
+
+    @property
+    def moment(self) -> Moment | None:
+        history, place = self.history, self.place
+        return history.moments[place] if history and place >= 0 else None
+
+    def go_to(self, place: int) -> None:
+        """The last verdict, or any place past it, follows the run again."""
+        if history := self.history:
+            place = max(place, 0)
+            self.cursor = history.moments[place].seq if place < len(history.moments) - 1 else None
+            self.changed()
+
+    def go_to_step(self, step: float) -> None:
+        """The nearest verdict, and of several at one step the latest."""
+        if (history := self.history) and history.moments:
+            distances = [(abs(each.step - step), -place) for place, each in enumerate(history.moments)]
+            self.go_to(-min(distances)[1])
+
+    def go_to_turn(self, direction: int) -> None:
+        """The nearest change of state in that direction, or else that end."""
+        moments = history.moments if (history := self.history) else []
+        place = self.place + direction
+        while 0 < place < len(moments) and moments[place].state == moments[place - 1].state:
+            place += direction
+        self.go_to(place)
+
+    def timeline(self, run_id: str) -> Timeline | None:
+        """None until it has loaded."""
+        wanted = run_id not in self._timelines or run_id in self._outdated
+        if wanted and run_id not in self._missed and self.presence.mode != "waiting":
+            self._missed[run_id] = missed = []
+            self.spawn(self._load(run_id, missed))
+        if run_id in self._timelines:
+            self._timelines[run_id] = self._timelines.pop(run_id)
+        return self._timelines.get(run_id)
+
+    async def ask(self, question: Callable[[Queries], Value]) -> Value | None:
+        try:
+            value = await asyncio.to_thread(self.link.ask, question)
+        except InputError as error:
+            self.problem = str(error)
+            return None
+        finally:
+            self.changed()
+        self.problem = ""
+        return value
+
+    async def _load(self, run_id: str, missed: list[Record]) -> None:
+        history = await self.ask(lambda source: timeline(source, run_id))
+        if history is None:
+            await asyncio.sleep(2)
+            self.changed()
+        if self._missed.get(run_id) is not missed:
+            return
+        del self._missed[run_id]
+        if history:
+            for record in missed:
+                history.apply(record)
+            self._timelines[run_id] = history
+            self._outdated.discard(run_id)
+            if len(self._timelines) > KEPT_TIMELINES:
+                del self._timelines[next(iter(self._timelines))]
+
+
+class Question(Generic[Value]):
+    """A query that a page may repeat at every redraw. At most one is under way, off the UI's thread."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._asked: Hashable = None
+        self._busy = False
+        self._answer: tuple[Hashable, Value] | None = None
+
+    def answer(self, subject: Hashable, version: Hashable, ask: Callable[[Queries], Value]) -> Value | None:
+        """The last answer about `subject`, even while one for a newer `version` is on its way."""
+        session = self._session
+        asked = (session.attachments, subject, version)
+        if asked != self._asked and not self._busy and session.presence.mode != "waiting":
+            self._asked, self._busy = asked, True
+            session.spawn(self._ask(subject, ask))
+        return self._answer[1] if self._answer and self._answer[0] == subject else None
+
+    async def _ask(self, subject: Hashable, ask: Callable[[Queries], Value]) -> None:
+        value = await self._session.ask(ask)
+        self._busy = False
+        if value is not None:
+            self._answer = subject, value
