@@ -1,5 +1,8 @@
 """The command, really training a tiny model, with no sidecar up."""
 
+import json
+import subprocess
+import sys
 from pathlib import Path
 from statistics import mean
 
@@ -62,10 +65,24 @@ def test_rotation_keeps_the_newest_and_nothing_is_pickled(train, no_sidecar, tas
     assert {file.suffix for file in out.glob("step-*/**/*.*")} == {".safetensors", ".json", ".jinja"}
 
 
-def test_parts_are_named_and_what_a_reward_prints_stays_out_of_the_events(train, no_sidecar, task):
-    functions = [task["reward"][0], task["reward"][0].replace(":digits", ":letters")]
-    step = train(no_sidecar, reward=functions, reward_weights=[2, -1])["step"][0]
+def test_stdout_has_the_events_and_nothing_that_a_reward_prints(no_sidecar, task, tmp_path):
+    settings = task | {"reward": ["my_rewards:digits", "my_rewards:letters"], "reward_weights": [2, -1]}
+    (tmp_path / "run.toml").write_text("".join(f"{k} = {json.dumps(v)}\n" for k, v in settings.items()))
+    command = [
+        sys.executable,
+        "-m",
+        "holdlight_trainer",
+        "--json",
+        "--config",
+        "run.toml",
+        "--sidecar",
+        no_sidecar,
+    ]
+    ran = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
+    start, step, *_, done = map(json.loads, ran.stdout.splitlines())
+    assert (start["event"], step["event"], done["event"]) == ("start", "step", "done")
     assert step["reward"] == pytest.approx(2 * step["parts"]["digits"] - step["parts"]["letters"])
+    assert "a reward function that talks" in ran.stderr
 
 
 def test_rewards_that_are_all_missing_move_nothing(train, no_sidecar, task, tmp_path):

@@ -19,7 +19,7 @@ def event_log(as_json: bool) -> Log:
             colors=sys.stderr.isatty(), pad_event_to=10, repr_native_str=True, sort_keys=False
         )
         processors = [lambda _logger, _level, event: _brief(event), console]
-    printer = structlog.PrintLogger(sys.stdout if as_json else sys.stderr)
+    printer = structlog.WriteLogger(sys.stdout if as_json else sys.stderr)
     log: Log = structlog.wrap_logger(printer, processors=processors).info
     return log
 

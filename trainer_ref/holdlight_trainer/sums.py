@@ -31,11 +31,11 @@ def write_data(folder: Path) -> tuple[Path, Path]:
 def trainer_arguments(folder: Path, seed: int, healthy: bool) -> list[str]:
     """The trainer's flags for the data that `write_data` put in `folder`."""
     if healthy:
-        recipe = f"--reward {__name__}:correct --steps 16 --learning-rate 1e-5 --schedule linear"
+        recipe = f"--reward {__name__}:correct --steps 12 --learning-rate 1e-5 --schedule linear"
     else:
         recipe = (
             f"--reward {__name__}:correct {__name__}:brevity --reward-weights 0.3 1 "
-            "--steps 28 --learning-rate 1e-5"
+            "--steps 28 --learning-rate 1.2e-5"
         )
     shared = (
         f"--model {MODEL} --run {'honest' if healthy else 'hackable'} --seed {seed} "
