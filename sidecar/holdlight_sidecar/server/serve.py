@@ -3,25 +3,25 @@
 import asyncio
 import os
 import signal
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import nullcontext
 
 import grpc
 import structlog
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
-from prometheus_client import CollectorRegistry, start_http_server
 
-from holdlight.channel import MAX_MESSAGE_BYTES, split_address
+from holdlight.channel import MAX_MESSAGE_BYTES
 from holdlight.v1 import operator_pb2_grpc, trainer_pb2_grpc
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.server.access import Access
 from holdlight_sidecar.server.assembly import Sidecar, assemble
 from holdlight_sidecar.server.changes import Changes
-from holdlight_sidecar.server.metrics import Collector
+from holdlight_sidecar.server.metrics.collector import Collector, expose
+from holdlight_sidecar.server.metrics.tally import Tally
 from holdlight_sidecar.server.operator_service import OperatorService
 from holdlight_sidecar.server.settings import Settings
 from holdlight_sidecar.server.trainer_service import TrainerService
+from holdlight_sidecar.server.webhook import Webhook
 
 MAX_CALLS = 4096
 SERVICES = ("holdlight.v1.TrainerService", "holdlight.v1.OperatorService")
@@ -37,25 +37,14 @@ logger = structlog.get_logger()
 def serve(settings: Settings) -> None:
     os.umask(0o077)
     access = Access()
-    with assemble(settings) as sidecar, _metrics(settings.metrics, sidecar) as metrics_address:
+    tally, webhook = Tally(), Webhook.from_settings(settings)
+    observers = [tally.observe, webhook.observe] if webhook else [tally.observe]
+    with (
+        webhook or nullcontext(),
+        assemble(settings, observers) as sidecar,
+        expose(settings.metrics, Collector(sidecar, tally, webhook)) as metrics_address,
+    ):
         asyncio.run(_serve(settings, sidecar, access, metrics_address))
-
-
-@contextmanager
-def _metrics(address: str, sidecar: Sidecar) -> Iterator[str]:
-    if address == "off":
-        yield address
-        return
-    registry = CollectorRegistry()
-    registry.register(Collector(sidecar.journal))
-    host, port = split_address(address)
-    try:
-        server, _ = start_http_server(port, host, registry)
-    except OSError as error:
-        raise InputError(f"--metrics {address}: {error.strerror}; choose another address, or off") from None
-    with server:
-        yield f"{address.rpartition(':')[0]}:{server.server_port}"
-        server.shutdown()
 
 
 async def _serve(settings: Settings, sidecar: Sidecar, access: Access, metrics_address: str) -> None:

@@ -2,12 +2,14 @@
 
 import difflib
 import json
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Self, get_origin
+from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import AfterValidator, ConfigDict, Field, SecretStr, ValidationError, model_validator
 
 from holdlight.channel import DEFAULT_ADDRESS, is_loopback, split_address
 from holdlight_sidecar.config import CONFIG_FILE, DEFAULT_DATA, PREFIX, read_config
@@ -22,6 +24,23 @@ CLIENT_VARIABLES = {"address", "token", "operator_token", "ca_file", "seed", "sw
 def _address(text: str) -> str:
     split_address(text)
     return text
+
+
+def _url(secret: SecretStr | None) -> SecretStr | None:
+    """The message never quotes it."""
+    if not secret:
+        return None
+    text = secret.get_secret_value().strip()
+    with suppress(ValueError):
+        url = urlsplit(text)
+        if (
+            url.scheme in ("http", "https")
+            and url.hostname
+            and url.port != 0
+            and re.fullmatch("[!-~]+", text)
+        ):
+            return SecretStr(text)
+    raise ValueError("not a URL; write it as https://HOST/PATH, in ASCII with no spaces")
 
 
 class Settings(FrozenOptions, ReadSettings):
@@ -54,6 +73,10 @@ class Settings(FrozenOptions, ReadSettings):
     metrics: Annotated[str, AfterValidator(lambda text: text if text == "off" else _address(text))] = Field(
         default="127.0.0.1:7412", description="Prometheus address, or off"
     )
+    webhook: Annotated[SecretStr | None, AfterValidator(_url)] = Field(
+        default=None, description="URL to POST state changes to; HOLDLIGHT_WEBHOOK keeps it out of `ps`"
+    )
+    webhook_holds_only: bool = Field(default=False, description="post only when a hold begins or ends")
     tls_cert: Path | None = Field(default=None, description="PEM certificate, needed beyond loopback")
     tls_key: Path | None = Field(default=None, description="its PEM key")
     log_json: bool = Field(default=False, description="write the sidecar's messages as JSON lines")

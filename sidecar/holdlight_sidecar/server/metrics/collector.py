@@ -1,0 +1,90 @@
+"""The sidecar's own series, and the endpoint that serves them all."""
+
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+
+from prometheus_client import CollectorRegistry, ProcessCollector, disable_created_metrics, start_http_server
+from prometheus_client.core import CounterMetricFamily as Count
+from prometheus_client.core import GaugeMetricFamily as Gauge
+from prometheus_client.core import InfoMetricFamily, Metric
+
+from holdlight.channel import split_address
+from holdlight_sidecar.errors import InputError
+from holdlight_sidecar.server.assembly import Sidecar
+from holdlight_sidecar.server.metrics.runs import run_metrics
+from holdlight_sidecar.server.metrics.tally import Tally
+from holdlight_sidecar.server.webhook import Webhook
+
+
+@dataclass(eq=False)
+class Collector:
+    sidecar: Sidecar
+    tally: Tally
+    webhook: Webhook | None
+
+    def collect(self) -> Iterator[Metric]:
+        with self.sidecar.journal.changed:
+            folded = list(self._from_the_log())
+        yield from folded
+        yield from self._disk()
+        yield from self._health()
+
+    def _from_the_log(self) -> Iterator[Metric]:
+        state, tally = self.sidecar.journal.state, self.tally
+        yield from run_metrics(state, tally, time.time())
+        about = {"version": state.sidecar.version, "engine": state.sidecar.engine}
+        yield InfoMetricFamily("holdlight_build", "The sidecar's version and engine", about)
+        yield Count("holdlight_events", "Events in the log", state.seq)
+        yield Count("holdlight_read_samples", "Completions that the engine sampled", tally.samples)
+        yield Count("holdlight_read_tokens", "Tokens that the engine generated", tally.tokens)
+        yield from tally.read_seconds.collect()
+        yield from tally.swap_seconds.collect()
+        kept = sum(each.size for run in state.runs.values() for each in run.checkpoints.values())
+        yield Gauge("holdlight_checkpoints_size_bytes", "Size of the kept checkpoints", kept)
+
+    def _disk(self) -> Iterator[Metric]:
+        database, size = self.sidecar.folder.database, 0
+        for file in (database, database.with_name(f"{database.name}.wal")):
+            with suppress(OSError):  # DuckDB removes its write-ahead file as it goes
+                size += file.stat().st_size
+        yield Gauge("holdlight_log_size_bytes", "Size of the log, with its write-ahead file", size)
+        with suppress(OSError):  # a lost disk must not take the states with it
+            free = shutil.disk_usage(database.parent).free
+            yield Gauge("holdlight_disk_free_bytes", "Free space on the data folder's disk", free)
+
+    def _health(self) -> Iterator[Metric]:
+        yield Count("holdlight_log_write_failures", "Commits that failed", self.sidecar.journal.epoch)
+        if reader := self.sidecar.reader:
+            yield Gauge("holdlight_engine_up", "1 while the engine is loaded and alive", reader.engine.up)
+            yield Count("holdlight_engine_starts", "Times that the engine was started", reader.engine.starts)
+        if self.webhook:
+            messages = Count("holdlight_webhook_messages", "Webhook messages", labels=["outcome"])
+            for outcome, count in self.webhook.outcomes.items():
+                messages.add_metric([outcome], count)
+            yield messages
+
+
+@contextmanager
+def expose(address: str, collector: Collector) -> Iterator[str]:
+    """Yields the address with its real port, or "off"."""
+    if address == "off":
+        yield address
+        return
+    # The counts go back to the start of the log, so this process's start is not when they were created.
+    disable_created_metrics()  # type: ignore[no-untyped-call]
+    registry = CollectorRegistry()
+    registry.register(collector)
+    ProcessCollector(namespace="holdlight", registry=registry)
+    host, port = split_address(address)
+    try:
+        server, _ = start_http_server(port, host, registry)
+    except OSError as error:
+        raise InputError(f"--metrics {address}: {error.strerror}; choose another address, or off") from None
+    with server:
+        try:
+            yield f"{address.rpartition(':')[0]}:{server.server_port}"
+        finally:
+            server.shutdown()
