@@ -1,0 +1,1 @@
+"""What leaves Holdlight as a file: reports and exports."""

@@ -1,0 +1,121 @@
+"""Streaming a query's rows as Parquet, JSON or CSV. The first batch, empty or not, gives the columns."""
+
+import json
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from datetime import UTC, datetime
+from decimal import Decimal
+from itertools import chain
+from typing import IO, Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv, parquet
+
+from holdlight_sidecar.errors import InputError
+
+ROW_GROUP_BYTES = 32 * 2**20
+# A leading apostrophe gets one too, so that dropping the first always gives the text back.
+_FORMULA = r"^([\s\p{Z}]*[=+\-@＝＋－＠]|[\t\r'])"  # noqa: RUF001
+
+Batches = Iterator[pa.RecordBatch]
+
+
+def plain_values(column: pa.Array) -> list[Any]:
+    """As values that JSON has."""
+    if pa.types.is_string(column.type) or pa.types.is_integer(column.type):
+        return list(column.to_pylist())
+    return list(map(_plain, column.to_pylist(maps_as_pydicts="strict")))
+
+
+def json_rows(batches: Batches) -> Iterator[list[str]]:
+    """Each batch's rows as JSON objects."""
+    schema, batches = _distinct_columns(batches)
+    names = schema.names
+    for batch in batches:
+        rows = zip(*map(plain_values, batch.columns), strict=True)
+        yield [json.dumps(dict(zip(names, row, strict=True))) for row in rows]
+
+
+def write_jsonl(batches: Batches, file: IO[bytes]) -> None:
+    for rows in json_rows(batches):
+        file.write("\n".join([*rows, ""]).encode())
+
+
+def write_csv(batches: Batches, file: IO[bytes]) -> None:
+    schema, batches = _distinct_columns(batches)
+    names = _csv_column(pa.array(schema.names)).to_pylist()
+    for index, batch in enumerate(batches):
+        cells = pa.record_batch(list(map(_csv_column, batch.columns)), names)
+        sink = pa.BufferOutputStream()
+        csv.write_csv(cells, sink, csv.WriteOptions(include_header=not index))
+        file.write(sink.getvalue())
+
+
+def write_parquet(batches: Batches, file: IO[bytes]) -> None:
+    schema, batches = _distinct_columns(batches)
+    try:
+        with parquet.ParquetWriter(file, schema, compression="zstd") as writer:
+            for group in _row_groups(batches):
+                writer.write_table(pa.Table.from_batches(group, schema))
+    except pa.ArrowNotImplementedError as error:
+        raise InputError(f"Parquet cannot hold one of the columns ({error}); cast it to VARCHAR") from None
+
+
+WRITERS: dict[str, Callable[[Batches, IO[bytes]], None]] = {
+    "parquet": write_parquet,
+    "jsonl": write_jsonl,
+    "csv": write_csv,
+}
+
+
+def _distinct_columns(batches: Batches) -> tuple[pa.Schema, Batches]:
+    first = next(batches)
+    [(name, count)] = Counter(first.schema.names).most_common(1)
+    if count > 1:
+        raise InputError(f"the query has {count} columns called {name!r}; rename them with AS")
+    return first.schema, chain([first], batches)
+
+
+def _row_groups(batches: Iterable[pa.RecordBatch]) -> Iterator[list[pa.RecordBatch]]:
+    group, size = [], 0
+    for batch in batches:
+        group.append(batch)
+        if (size := size + batch.nbytes) >= ROW_GROUP_BYTES:
+            yield group
+            group, size = [], 0
+    yield group
+
+
+def _csv_column(column: pa.Array) -> pa.Array:
+    kind = column.type
+    if any(is_a(kind) for is_a in (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal)):
+        return column
+    if not pa.types.is_string(kind):
+        values = plain_values(column)
+        texts = [each if each is None or isinstance(each, str) else json.dumps(each) for each in values]
+        column = pa.array(texts, pa.string())
+    return pc.replace_substring_regex(column, _FORMULA, r"'\1")
+
+
+def _plain(value: object) -> object:
+    match value:
+        case float():
+            return value if math.isfinite(value) else json.dumps(value)
+        case None | str() | int():
+            return value
+        case dict():
+            return {str(key): _plain(each) for key, each in value.items()}
+        case list():
+            return list(map(_plain, value))
+        case bytes():
+            return value.hex()
+        case Decimal():
+            return float(value) if value.as_tuple().exponent else int(value)
+        case datetime():
+            return value.replace(tzinfo=value.tzinfo or UTC).isoformat()
+        case pa.MonthDayNano():
+            return f"P{value.months}M{value.days}DT{value.nanoseconds / 1e9:f}S"
+        case _:
+            return str(value)
