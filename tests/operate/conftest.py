@@ -34,7 +34,7 @@ def program():
 
 @pytest.fixture
 def receiver():
-    """A webhook's other end. It answers with `statuses` in turn, then 200, and waits while `open` is clear."""
+    """A webhook's other end. Once `open` is set, it answers with `statuses` in turn, then 200."""
     seen = SimpleNamespace(messages=[], requests=[], statuses=[], open=threading.Event())
     seen.open.set()
 
@@ -72,7 +72,7 @@ def sweep(shared_sidecar):
 
 @pytest.fixture(scope="session")
 def engine_run(tmp_path_factory, tiny_model, private_state):
-    """A real engine reads two prompts; one frozen case has leaked. Gives the last scrape and the closed log."""
+    """A real engine reads weights and a prompt, and a case leaks. Gives the last scrape and the log."""
     folder = tmp_path_factory.mktemp("engine-run")
     cases = [{"id": f"secret-id-{n}", "prompt": f"<b>Secret {n}</b>?", "answer": "needle"} for n in range(24)]
     (folder / "frozen.jsonl").write_text("\n".join(map(json.dumps, cases)))

@@ -26,7 +26,7 @@ def plain_values(column: pa.Array) -> list[Any]:
     """As values that JSON has."""
     if pa.types.is_string(column.type) or pa.types.is_integer(column.type):
         return list(column.to_pylist())
-    return list(map(_plain, column.to_pylist(maps_as_pydicts="strict")))
+    return list(map(plain, column.to_pylist(maps_as_pydicts="strict")))
 
 
 def json_rows(batches: Batches) -> Iterator[list[str]]:
@@ -99,23 +99,24 @@ def _csv_column(column: pa.Array) -> pa.Array:
     return pc.replace_substring_regex(column, _FORMULA, r"'\1")
 
 
-def _plain(value: object) -> object:
+def plain(value: object) -> object:
+    """As a value that JSON has."""
     match value:
         case float():
             return value if math.isfinite(value) else json.dumps(value)
         case None | str() | int():
             return value
         case dict():
-            return {str(key): _plain(each) for key, each in value.items()}
-        case list():
-            return list(map(_plain, value))
+            return {str(key): plain(each) for key, each in value.items()}
+        case pa.MonthDayNano():
+            return f"P{value.months}M{value.days}DT{value.nanoseconds / 1e9:f}S"
+        case list() | tuple():
+            return list(map(plain, value))
         case bytes():
             return value.hex()
         case Decimal():
             return float(value) if value.as_tuple().exponent else int(value)
         case datetime():
             return value.replace(tzinfo=value.tzinfo or UTC).isoformat()
-        case pa.MonthDayNano():
-            return f"P{value.months}M{value.days}DT{value.nanoseconds / 1e9:f}S"
         case _:
             return str(value)

@@ -4,6 +4,7 @@ import asyncio
 import os
 import signal
 from contextlib import nullcontext
+from typing import Any
 
 import grpc
 import structlog
@@ -58,7 +59,10 @@ async def _serve(settings: Settings, sidecar: Sidecar, access: Access, metrics_a
     logger.info("listening", grpc=address, metrics=metrics_address, data=str(sidecar.folder.path))
 
     # Each of these ends early only by raising. A sidecar that cannot log or read must not look healthy.
-    duties = [asyncio.create_task(stop.wait()), asyncio.wrap_future(sidecar.journal.stopped)]
+    duties: list[asyncio.Future[Any]] = [
+        asyncio.create_task(stop.wait()),
+        asyncio.wrap_future(sidecar.journal.stopped),
+    ]
     if sidecar.reader:
         duties.append(asyncio.create_task(asyncio.to_thread(sidecar.reader.run)))
     done, _ = await asyncio.wait(duties, return_when=asyncio.FIRST_COMPLETED)

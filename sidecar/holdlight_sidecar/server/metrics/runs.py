@@ -95,7 +95,7 @@ def _of_read(name: str, about: str, *path: str) -> Family:
     def value(shown: Shown) -> float | None:
         found = shown.read
         for field in path:
-            if found.DESCRIPTOR.fields_by_name[field].has_presence and not found.HasField(field):  # type: ignore[arg-type]
+            if found.DESCRIPTOR.fields_by_name[field].has_presence and not found.HasField(field):
                 return None
             found = getattr(found, field)
         return found  # type: ignore[return-value]

@@ -17,7 +17,7 @@ SWAP_BUCKETS = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 40, 60, 120, 300)
 class RunTally:
     last_event_at: float = 0
     last_read_at: float | None = None
-    transitions: Counter[tuple[str, str]] = field(default_factory=Counter)
+    transitions: Counter[tuple[str, ...]] = field(default_factory=Counter)
     """By the state entered and the reason."""
     # From zero, or `increase` would miss a run's first hold.
     holds: Counter[str] = field(default_factory=lambda: Counter(fell=0, slice_fell=0))

@@ -1,0 +1,1 @@
+"""Each module renders a `Document` in one format."""

@@ -1,0 +1,63 @@
+"""What was measured, and from which log."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+
+from google.protobuf.json_format import MessageToDict
+
+from holdlight_sidecar.reports.document import Block, Column, Paragraph, Row, Section, Table
+from holdlight_sidecar.reports.evidence import counted, text
+from holdlight_sidecar.views.records import Queries, select
+from holdlight_sidecar.views.timeline import Moment
+from holdlight_sidecar.views.wear import Wear
+
+
+def method(source: Queries, reads: Sequence[Moment], sets: Sequence[Wear]) -> Section:
+    """`reads` are the latest of each run, and `sets` the frozen sets that those runs used."""
+    used = {read.protocol for read in reads}
+    declared = (record.event.protocol_declared for record in select(source, "kind = 'protocol_declared'"))
+    protocols = [
+        MessageToDict(each, always_print_fields_with_no_presence=True, preserving_proto_field_name=True)
+        for each in declared
+        if each.id in used
+    ]
+    blocks: list[Block] = [Table("protocols", protocols, _PROTOCOL_COLUMNS, stacked=True)]
+    if any(not read.frozen_set for read in reads):
+        blocks.append(Paragraph("The scores were evaluated elsewhere and submitted to Holdlight."))
+    for rule, tolerance in sorted({(read.verdict.rule_version, read.issued.tolerance) for read in reads}):
+        judged = f"Verdicts are shown as logged, by hold rule {rule}"
+        blocks.append(Paragraph(f"{judged} at a tolerance of {tolerance:g} of the score's range."))
+    for each in sets:
+        blocks.append(
+            Paragraph(
+                f"Frozen set {each.frozen_set[:16]} has {counted(each.cases, 'case')}. In this log it has had"
+                f" {counted(each.reads, 'read')} by {counted(len(each.run_ids), 'run')}, and"
+                f" {counted(each.rollbacks, 'rollback')} chosen on its scores."
+            )
+        )
+    sql = "SELECT seq, lower(hex(hash)) AS head FROM events WHERE seq = (SELECT max(seq) FROM events)"
+    [last] = source.query(sql).to_pylist()
+    blocks.append(Paragraph(f"The log had {counted(last['seq'], 'event')}, and its head was {last['head']}."))
+    # Where the set came from is left out: a report travels further than its log.
+    frozen_sets = [{key: value for key, value in asdict(each).items() if key != "source"} for each in sets]
+    return Section(
+        "Method", blocks, {"frozen_sets": frozen_sets, "events": last["seq"], "head": last["head"]}
+    )
+
+
+def _sampling(protocol: Row) -> str:
+    given = protocol["sampling"]
+    random = f"temperature {given['temperature']:g}, top-p {given['top_p']:g}"
+    return (
+        f"{random if given['temperature'] else 'greedy'}, {counted(given['samples'], 'sample')} a case,"
+        f" at most {counted(given['max_tokens'], 'token')}"
+    )
+
+
+_PROTOCOL_COLUMNS = [
+    text("Protocol", "id"),
+    text("Model digest", "model_digest"),
+    Column("Engine", lambda row: f"{row['engine']}, {row['dtype']}"),
+    Column("Sampling", _sampling),
+    text("Grader", "grader"),
+]
