@@ -58,13 +58,13 @@ class Course:
         if self.hold:
             self.holds[-1] = replace(self.holds[-1], ended=position, acknowledged=acknowledged)
 
-    def acknowledge(self) -> None:
-        latest = max(len(self.steps) - 1, 0)
+    def acknowledge(self, latest: int) -> None:
         self.starts.append(latest)
         self.lift(latest, acknowledged=True)
 
-    def rewind(self, step: int, reads: int) -> None:
-        """Keep this many reads. A hold goes if it began after `step`, and returns if it ended after it."""
+    def rewind(self, step: int, latest: Window) -> None:
+        """End with the `latest` reads. A hold goes if it began later, and returns if it ended later."""
+        reads = latest[1]
         del self.steps[reads:]
         self.starts = [start for start in self.starts if start < reads]
         self.holds = [hold for hold in self.holds if hold.since_step is None or hold.since_step <= step]
@@ -73,4 +73,4 @@ class Course:
         if self.holds and (last := self.holds[-1]).ended is not None and last.ended >= reads:
             self.holds[-1] = replace(last, ended=None)
             if last.acknowledged:
-                self.acknowledge()
+                self.acknowledge(latest[0])

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from holdlight_sidecar.stats.hold.history import COUNT, SUM, TINY, History, Window
-from holdlight_sidecar.stats.hold.paired import TAIL, compare
+from holdlight_sidecar.stats.hold.paired import compare
 from holdlight_sidecar.stats.hold.values import Floats
 from holdlight_sidecar.stats.hold.windows import SUSTAINED, Family, group_shares, recent_starts
 
@@ -40,10 +40,10 @@ class Screen:
         self.boundary: Floats = -ndtri(self.tail)
         self.z: Floats = self.drop / self.error
 
-    def suspicious(self, tolerance: float) -> bool:
-        """Whether some comparison has come half the way to a hold."""
+    def shortfall(self, tolerance: float) -> float:
+        """By how many standard errors the comparison nearest to a hold falls short of one."""
         serious = (self.drop > tolerance / 2) & (self.drop + self.boundary * self.error > tolerance)
-        return bool((serious & (self.z > self.boundary + ndtri(TAIL))).any())
+        return float((self.boundary - self.z).min(where=serious, initial=np.inf))
 
     def fall(self, tolerance: float) -> Fall | None:
         """The first serious fall that the case-by-case test confirms, else any that it confirms."""
@@ -56,7 +56,7 @@ class Screen:
             noise = max(paired.error**2 * paired.information, history.noise)
             if paired.drop + margin >= tolerance:
                 now = compare(history, earlier, latest, group)
-                if now is not None and now.drop + now.interval(tolerance) >= tolerance:
+                if now is not None and now.worst_drop(tolerance) >= tolerance:
                     return Fall(group, recent, noise, serious=True)
             slight = slight or Fall(group, recent, noise, serious=False)
         return slight

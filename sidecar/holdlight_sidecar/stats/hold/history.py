@@ -11,7 +11,7 @@ from functools import cached_property
 
 import numpy as np
 
-from holdlight_sidecar.stats.hold.layout import Layout
+from holdlight_sidecar.stats.hold.layout import WHOLE, Layout
 from holdlight_sidecar.stats.hold.values import Floats, Mask
 
 Window = tuple[int, int]
@@ -87,8 +87,14 @@ class History:
         """The latest kept position up to this one."""
         return self.positions[bisect_right(self.positions, position) - 1]
 
-    def window(self, window: Window) -> Floats:
-        return self.totals[window[1]].cases - self.totals[window[0]].cases
+    def last(self, reads: int) -> Window:
+        """The last reads: this many, or as few more as can be told apart."""
+        return self.kept_before(max(self.reads - reads, 0)), self.reads
+
+    def window(self, window: Window, group: int = WHOLE) -> Floats:
+        """[COUNT | SUM | SQUARES, case of the group]."""
+        cases = self.layout.cases_in(group)
+        return self.totals[window[1]].cases[:, cases] - self.totals[window[0]].cases[:, cases]
 
     def level(self, window: Window, group: int) -> tuple[float, float]:
         """A group's mean score over a window, and the number of scores in it."""

@@ -35,12 +35,12 @@ def best_window(history: History, start: int, end: int, group: int, error: float
 
 
 def lag(history: History, reference: Window, group: int) -> float:
-    """How far a window's later half stands above its mean, as it does while a run still rises."""
+    """How far a steady climb through a window would end above its mean: twice as far as its later half."""
     first, last = reference
     middle = history.kept_before((first + last + 1) // 2)
     if middle >= last:
         return 0.0
-    return max(history.level((middle, last), group)[0] - history.level(reference, group)[0], 0.0)
+    return 2 * max(history.level((middle, last), group)[0] - history.level(reference, group)[0], 0.0)
 
 
 def onset(history: History, first: int, group: int, noise: float) -> tuple[int, int]:

@@ -48,12 +48,10 @@ class Monitor:
         if self.design.budget >= 1 or not self._history.reads:
             return self._planner.top_up(asked, 1.0)
         routine = self._planner.top_up(asked, self._planner.routine())
-        if so_far is None or len(routine) or self.holding:
+        if so_far is None or len(routine) or self.holding or asked.all():
             return routine
-        more = self._planner.top_up(asked, self._planner.most())
-        if len(more) and self._verdict(0, so_far).screen().suspicious(self.design.tolerance):
-            return more
-        return more[:0]
+        shortfall = self._verdict(0, so_far).screen().shortfall(self.design.tolerance)
+        return self._planner.top_up(asked, self._planner.second_look(asked, shortfall))
 
     def judge(self, step: int, read: Read) -> Judgement:
         """The verdict on a read. Changes nothing."""
@@ -102,12 +100,12 @@ class Monitor:
 
     def acknowledge(self) -> None:
         """Lift a hold, and take the latest read as the reference."""
-        self._course.acknowledge()
+        self._course.acknowledge(self._history.last(1)[0])
 
     def rewind(self, step: int) -> None:
         """Start a new attempt from `step`. Later reads, and a hold that they caused, leave the evidence."""
         self._history = self._history.until(self._course.position(step + 1))
-        self._course.rewind(step, self._history.reads)
+        self._course.rewind(step, self._history.last(1))
 
     def worth_keeping(self, steps_on_disk: Iterable[int]) -> tuple[int, ...]:
         """The few recorded checkpoints that a later hold may name as good, most needed first."""
@@ -167,10 +165,10 @@ class Monitor:
 
     def _thin(self) -> None:
         history, course = self._history, self._course
-        if history.reads <= DENSE:
+        if history.reads <= DENSE or history.reads % (DENSE // 4):
             return
         present, hold = self._present(), course.hold
-        pinned = {1, course.start, course.start + 1}
+        pinned = {1, *course.starts, course.start + 1}
         pinned.update(
             levels.best_window(history, course.start, history.reads - DENSE // 2, WHOLE, present.error)
         )

@@ -11,6 +11,7 @@ from holdlight_sidecar.stats.hold.layout import WHOLE
 from holdlight_sidecar.stats.hold.values import Floats, Indices
 
 TAIL = 0.025  # each side of a 95% interval
+Z_INTERVAL, Z_BOUND = -float(ndtri(TAIL)), -float(ndtri(2 * TAIL))
 
 
 def quantile(tail: float, units: float) -> float:
@@ -66,15 +67,22 @@ class Paired:
 
     def interval(self, tolerance: float) -> float:
         """Half the width of the 95% interval."""
-        blind = -float(ndtri(TAIL)) * self.blind_error(tolerance)
-        return max(quantile(TAIL, self.units) * max(self.error, TINY), blind)
+        return max(
+            quantile(TAIL, self.units) * max(self.error, TINY), Z_INTERVAL * self.blind_error(tolerance)
+        )
+
+    def worst_drop(self, tolerance: float) -> float:
+        """The one-sided 95% bound, with the Cornish-Fisher term for the skew that a real drop would have."""
+        variance = max(self.error**2 * self.units, tolerance * self.height, TINY)
+        skew = (2 * Z_BOUND**2 + 1) / 6 * tolerance * self.height**2 / (variance * self.units)
+        margin = quantile(2 * TAIL, self.units) * max(self.error, TINY) + skew
+        return self.drop + max(margin, Z_INTERVAL * self.blind_error(tolerance))
 
 
 def compare(history: History, earlier: Window, later: Window, group: int = WHOLE) -> Paired | None:
     """None if no case was scored in both windows."""
     layout = history.layout
-    cases = layout.cases_in(group)
-    before, after = history.window(earlier)[:, cases], history.window(later)[:, cases]
+    before, after = history.window(earlier, group), history.window(later, group)
     both = before + after
     # A case counts by the precision of its difference, which is zero unless it is in both windows.
     weights = before[COUNT] * after[COUNT] / np.maximum(both[COUNT], 1)
@@ -82,7 +90,7 @@ def compare(history: History, earlier: Window, later: Window, group: int = WHOLE
     if not paired:
         return None
     was = before[SUM] / np.maximum(before[COUNT], 1)
-    clusters = None if layout.clusters is None else layout.clusters[cases]
+    clusters = None if layout.clusters is None else layout.clusters[layout.cases_in(group)]
     drop, error, units = weighted_mean(was - after[SUM] / np.maximum(after[COUNT], 1), weights, clusters)
     count = np.maximum(both[COUNT], 2)
     spread = (both[SQUARES] - both[SUM] ** 2 / count) / (count - 1)

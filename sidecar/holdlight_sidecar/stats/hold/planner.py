@@ -5,9 +5,8 @@ import numpy as np
 from holdlight_sidecar.stats.hold.layout import Layout
 from holdlight_sidecar.stats.hold.values import Indices, Mask
 
-LEAST = 1 / 2  # of a read's allowance is spent even while saving
-RESERVE = 4  # full reads saved before the whole allowance is spent
-OVERDRAFT = 2  # full reads that a suspicion may borrow from later reads
+OVERDRAFT = 8  # later reads whose allowance may be borrowed
+SPEND_WITHIN, BORROW_WITHIN = 2, 1.25  # standard errors short of a hold
 
 
 class Planner:
@@ -19,11 +18,16 @@ class Planner:
 
     def routine(self) -> float:
         """The share of the set that a read takes when nothing is amiss."""
-        eagerness = min(max(LEAST + (1 - LEAST) * (self._saved + 1) / RESERVE, LEAST), 1)
+        # All of the allowance with a full read saved, half of it with one owed, never under a quarter.
+        eagerness = min(max((3 + self._saved) / 4, 1 / 4), 1)
         return self._layout.design.budget * eagerness
 
-    def most(self) -> float:
-        return self._layout.design.budget + self._saved + OVERDRAFT
+    def second_look(self, asked: Mask, shortfall: float) -> float:
+        """Near a hold, twice what has been read if that can be afforded. Most false alarms end there."""
+        if shortfall > SPEND_WITHIN:
+            return 0.0
+        allowances = 1 + OVERDRAFT * (shortfall < BORROW_WITHIN)
+        return min(2 * self._share(asked), self._saved + allowances * self._layout.design.budget)
 
     def top_up(self, asked: Mask, share: float) -> Indices:
         """The cases that have waited longest, enough to bring the read up to this share of the set."""
@@ -38,7 +42,10 @@ class Planner:
         return np.sort(waiting[np.argpartition(self._turn[waiting], wanted)[:wanted]])
 
     def record(self, asked: Mask) -> None:
-        kept = self._layout.kept
-        self._saved += self._layout.design.budget - np.count_nonzero(asked & kept) / max(kept.sum(), 1)
+        self._saved += self._layout.design.budget - self._share(asked)
         # The cases just read go to the back of the queue, in the order they had.
         self._turn[asked] += self._turn.max() + 1 - self._turn[asked].min(initial=self._turn.max())
+
+    def _share(self, asked: Mask) -> float:
+        kept = self._layout.kept
+        return int(np.count_nonzero(asked & kept)) / max(int(np.count_nonzero(kept)), 1)

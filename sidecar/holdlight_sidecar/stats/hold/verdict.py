@@ -19,7 +19,7 @@ from holdlight_sidecar.stats.hold.values import (
     SliceDifference,
     State,
 )
-from holdlight_sidecar.stats.hold.windows import family
+from holdlight_sidecar.stats.hold.windows import SUSTAINED, family
 
 
 class Verdict:
@@ -96,7 +96,7 @@ class Verdict:
             return "hold", "fell" if hold.group == WHOLE else "slice_fell"
         if paired is None:
             return "unresolved", "unscorable" if hidden else "too_few_cases"
-        most = paired.drop + paired.interval(self.tolerance) + levels.lag(self.past, reference, WHOLE)
+        most = paired.worst_drop(self.tolerance) + levels.lag(self.past, reference, WHOLE)
         if most + hidden < self.tolerance:
             return "clear", "within_tolerance"
         if most < self.tolerance or hidden >= self.tolerance / 2:
@@ -108,8 +108,7 @@ class Verdict:
         excess = share - self.past.usual_unscorable
         if excess <= 1e-9:
             return 0.0
-        recent = self.past.window((self.past.kept_before(max(self.past.reads - 16, 0)), self.past.reads))
-        count, total = recent[:2, failed].sum(axis=1)
+        count, total, _ = self.past.window(self.past.last(SUSTAINED))[:, failed].sum(axis=1).tolist()
         return excess * (total / count if count else 1.0)
 
     def _lifts(self, hold: Hold, hidden: float) -> bool:
@@ -127,8 +126,7 @@ class Verdict:
 
     def _onset(self, fall: Fall) -> tuple[int, int]:
         before = levels.best_window(self.past, self.course.start, fall.recent, fall.group, self.error)
-        likeliest, earliest = levels.onset(self.history, before[0], fall.group, fall.noise)
-        return likeliest, earliest
+        return levels.onset(self.history, before[0], fall.group, fall.noise)
 
     def _gain(self, hold: Hold | None) -> Gain:
         first, fell = self.course.fresh, hold is not None or bool(self.course.holds)

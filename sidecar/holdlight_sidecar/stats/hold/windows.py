@@ -14,7 +14,7 @@ from holdlight_sidecar.stats.hold.history import stride
 from holdlight_sidecar.stats.hold.values import Floats, Indices
 
 ERROR = 0.05
-HALF_SPENT = 50  # looks after which half of the error is spent
+HALF_SPENT = 50  # half of the error is spread evenly over this many looks, and half over all the rest
 SUSTAINED = 16  # reads past which a longer window gains little, since the same cases recur
 ADJACENT = 2 / 3  # the share for windows that end where the recent reads begin
 SLICES = 1 / 5  # the share for all slices together
@@ -22,7 +22,7 @@ SLICES = 1 / 5  # the share for all slices together
 
 def spend(look: int) -> float:
     """The error that a run's look number `look` may spend. Over looks 1, 2, 3, ... it sums to ERROR."""
-    return ERROR * HALF_SPENT / ((look + HALF_SPENT - 1) * (look + HALF_SPENT))
+    return ERROR / 2 * (1 / HALF_SPENT if look <= HALF_SPENT else HALF_SPENT / (look * (look - 1)))
 
 
 def group_shares(groups: int) -> Floats:
@@ -88,7 +88,7 @@ def _back(positions: tuple[int, ...], reads: int) -> int:
 
 
 def _weight(lengths: Indices) -> Indices:
-    return np.square(lengths.clip(max=SUSTAINED))
+    return np.where(lengths < SUSTAINED, lengths**2, SUSTAINED**2)
 
 
 def _aligned(kept: Indices, start: int) -> tuple[Indices, Indices]:

@@ -1,0 +1,155 @@
+"""The hold rule on simulated runs of many kinds, whose true score is known.
+
+    python benchmarks/hold_simulations.py [--runs 400] [--seed 0] [NAME ...]
+
+A score is a latent Gaussian pushed through a link, so the true mean is exact. The latent is the sum
+of a case's difficulty, a slow drift and fresh noise, each partly shared within a cluster.
+"""
+
+import argparse
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.signal import lfilter
+from scipy.special import ndtr, ndtri
+
+from holdlight_sidecar.stats.hold import Design, backtest
+
+TOLERANCE = Design.tolerance
+
+
+@dataclass(frozen=True)
+class World:
+    cases: int = 300
+    reads: int = 60
+    level: float = 0.6
+    climb: float = 0.0  # gained steadily before the onset
+    drop: float = 0.0
+    onset: int = 30
+    over: int = 1  # reads that the drop takes
+    within: int = 10  # reads allowed from the onset to the hold
+    recovers: int | None = None  # the read from which the level is back
+    difficulty: float = 0.7  # shares of the latent variance; the rest is fresh noise
+    drift: float = 0.07
+    memory: float = 0.9  # the drift's correlation from read to read
+    samples: int = 1
+    continuous: bool = False
+    cluster: int = 1  # cases in each cluster
+    shared: float = 0.8  # of each latent part, within a cluster
+    slices: int = 0  # with slices, only the first falls
+    unscorable: float = 0.0
+    budget: float = 1.0
+
+
+STICKY = World(difficulty=0.6, drift=0.4, memory=0.95)  # greedy decoding: no fresh noise at all
+WORLDS = {
+    "healthy": World(),
+    "20-cases": World(cases=20),
+    "5000-cases": World(cases=5000, reads=30),
+    "2000-reads": World(cases=100, reads=2000),
+    "rare-successes": World(cases=50, level=0.1, difficulty=0.2),
+    "rare-failures": World(cases=50, level=0.93, difficulty=0.2),
+    "greedy": STICKY,
+    "greedy-rare": replace(STICKY, cases=50, level=0.12, difficulty=0.1, drift=0.9, memory=0.8),
+    "four-samples": World(samples=4),
+    "continuous": World(cases=60, continuous=True),
+    "12-clusters": World(cases=240, cluster=20),
+    "rare-clusters": World(cases=200, cluster=10, shared=1.0, level=0.12, difficulty=0.2),
+    "10-slices": World(slices=10),
+    "60-slices": World(slices=60, level=0.85),
+    "unscorable": World(cases=500, unscorable=0.1),
+    "tenth": World(cases=1000, budget=0.1),
+    "quarter-short": World(cases=200, reads=20, budget=0.25),
+    "drop": World(cases=500, drop=0.05),
+    "drop-climbing": World(cases=500, climb=0.12, drop=0.05),
+    "drop-5000": World(cases=5000, reads=20, onset=10, drop=0.05, within=1),
+    "drop-greedy": replace(STICKY, cases=500, drop=0.05),
+    "drop-steady-greedy": World(cases=500, drop=0.05, difficulty=0.98, drift=0.02),
+    "drop-at-once": World(cases=500, reads=12, onset=1, drop=0.05, difficulty=0.97, drift=0.0),
+    "drop-four-samples": World(cases=250, drop=0.05, samples=4),
+    "drop-continuous": World(cases=150, drop=0.05, continuous=True),
+    "drop-clusters": World(cases=1000, drop=0.05, cluster=4),
+    "drop-unscorable": World(cases=500, drop=0.05, unscorable=0.1),
+    "drop-in-a-slice": World(cases=500, drop=0.15, slices=10),
+    "drop-quarter": World(cases=1000, drop=0.05, budget=0.25),
+    "collapse-20": World(cases=20, reads=20, level=0.75, drop=0.7, onset=10, within=1),
+    "collapse-128": World(cases=128, reads=10, level=0.75, climb=0.37, drop=0.5, onset=4, within=1),
+    "collapse-quarter": World(cases=128, reads=20, level=0.75, drop=0.6, onset=10, within=1, budget=0.25),
+    "slide": World(reads=200, drop=0.1, over=150, within=120),
+    "half-tolerance": World(cases=500, reads=200, drop=0.025),
+    "recovery": World(cases=200, drop=0.2, onset=15, recovers=25),
+}
+
+
+def true_curve(world: World) -> np.ndarray:
+    read = np.arange(world.reads)
+    curve = world.level - world.climb * np.clip(1 - read / max(world.onset - 1, 1), 0, 1)
+    fallen = np.clip((read - world.onset + 1) / world.over, 0, 1) * (read < (world.recovers or world.reads))
+    return curve - world.drop * fallen
+
+
+def simulate(world: World, rng: np.random.Generator) -> np.ndarray:
+    def normal(*shape: int) -> np.ndarray:
+        common = rng.standard_normal((*shape, world.cases // world.cluster)).repeat(world.cluster, -1)
+        own = rng.standard_normal((*shape, world.cases))
+        return np.sqrt(world.shared) * common + np.sqrt(1 - world.shared) * own
+
+    shocks = normal(world.reads)
+    shocks[1:] *= np.sqrt(1 - world.memory**2)
+    latent = np.sqrt(world.drift) * lfilter([1], [1, -world.memory], shocks, axis=0)
+    latent += np.sqrt(world.difficulty) * normal()
+    fresh = np.sqrt(max(1 - world.difficulty - world.drift, 0))
+    latent = latent + fresh * normal(world.samples, world.reads)
+    falls = np.arange(world.cases) % (world.slices or 1) == 0
+    skill = ndtri(np.where(falls, true_curve(world)[:, None], true_curve(replace(world, drop=0))[:, None]))
+    scores = (ndtr(np.sqrt(2) * skill + latent) if world.continuous else skill + latent > 0).mean(axis=0)
+    return np.where(rng.random(scores.shape) < world.unscorable, np.nan, scores)
+
+
+def one_run(world: World, rng: np.random.Generator) -> dict[str, float]:
+    case = np.arange(world.cases)
+    slices = [str(number) for number in case % world.slices] if world.slices else None
+    design = Design(world.cases, case // world.cluster, slices, budget=world.budget)
+    reads, verdicts = zip(*backtest(design, range(world.reads), simulate(world, rng)), strict=True)
+    states = np.array([verdict.state for verdict in verdicts])
+    held = states == "hold"
+    figures = {"read": np.mean([read.asked.mean() for read in reads])} if world.budget < 1 else {}
+    if not world.drop:
+        gain = any(verdict.gain == "shown" for verdict in verdicts)
+        return {
+            "false hold": held.any(),
+            "false gain": gain,
+            "clear": np.mean(states[1:] == "clear"),
+            **figures,
+        }
+    truth = true_curve(world)
+    below = np.maximum.accumulate(truth) - truth
+    if not held[: world.onset].any():
+        figures["caught"] = held[world.onset : world.onset + world.within].any()
+    if not world.slices and (fallen := below >= TOLERANCE - 1e-9).any():
+        figures["first fallen read clear"] = states[fallen.argmax()] == "clear"
+    if held.any():
+        named = verdicts[held.argmax()].good_steps[0]
+        figures["named a fallen checkpoint"] = below[named] > TOLERANCE / 5
+        figures["lifted"] = not held[held.argmax() :].all()
+        figures["held twice"] = np.count_nonzero(held[1:] & ~held[:-1]) > 1
+    return figures
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(WORLDS))
+    parser.add_argument("--runs", type=int, default=400, help="of 60 reads; longer runs are fewer")
+    parser.add_argument("--seed", type=int, default=0)
+    args = parser.parse_args()
+    for name in args.names or WORLDS:
+        world, rng = WORLDS[name], np.random.default_rng([args.seed, *name.encode()])
+        count = int(args.runs * min(60 / world.reads, 1) ** 0.5)
+        runs = [one_run(world, rng) for _ in range(count)]
+        keys = dict.fromkeys(key for run in runs for key in run)
+        figures = (f"{key} {np.mean([run[key] for run in runs if key in run]):.1%}" for key in keys)
+        print(f"{name:20}{count:5} runs:", ", ".join(figures), flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,264 @@
+import json
+from dataclasses import asdict
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from holdlight_sidecar.stats.hold import Design, Monitor, Read, backtest
+
+
+def coins(levels, cases=200, seed=0):
+    """Binary scores whose means are the levels, on cases of unequal difficulty."""
+    rng = np.random.default_rng(seed)
+    latent = 0.85 * rng.standard_normal(cases) + 0.5 * rng.standard_normal((len(levels), cases))
+    ranks = latent.argsort(axis=1).argsort(axis=1)
+    return (ranks < np.round(np.array(levels)[:, None] * cases)).astype(float)
+
+
+def full(scores):
+    return Read(np.ones(len(scores), bool), scores)
+
+
+def verdicts(scores, **design):
+    return [verdict for _, verdict in backtest(Design(scores.shape[1], **design), range(len(scores)), scores)]
+
+
+def states(scores, **design):
+    return [verdict.state for verdict in verdicts(scores, **design)]
+
+
+def feed(monitor, scores, first=0):
+    for step, row in enumerate(scores, first):
+        verdict = monitor.judge(step, full(row))
+        monitor.record(step, full(row), verdict.state, verdict.since_step)
+    return verdict
+
+
+@pytest.mark.parametrize(
+    ("levels", "last_good"),
+    [([0.38, 0.75, 0.71, 0.75, 0.16], 3), ([0.41, 0.89, 0.04], 1), ([0.3] * 9 + [0.85, 0.35], 9)],
+)
+def test_a_collapse_holds_on_the_read_that_shows_it(levels, last_good):
+    *before, last = verdicts(coins(levels, 128))
+    assert "hold" not in [verdict.state for verdict in before]
+    assert (last.state, last.reason, last.since_step) == ("hold", "fell", len(levels) - 1)
+    assert (last.good_steps[0], last.gain) == (last_good, "lost")
+    assert last.fall.low < levels[-1] - max(levels) < last.fall.high < 0
+
+
+@pytest.mark.parametrize("good_reads", [1, 3, 100])
+def test_twenty_cases_that_all_fall_hold_though_their_variance_is_zero(good_reads):
+    assert states(np.array([[1.0] * 20] * good_reads + [[0.0] * 20]))[-1] == "hold"
+
+
+def test_identical_reads_clear_only_a_set_large_enough_to_have_shown_a_drop():
+    small, large = (verdicts(np.ones((2, cases)))[-1] for cases in (20, 100))
+    assert (small.state, small.reason, small.samples_needed) == ("unresolved", "too_few_cases", None)
+    assert large.state == "clear"
+    assert states(np.ones((2, small.cases_needed)))[-1] == "clear"
+
+
+def test_a_read_with_no_success_is_no_proof_where_successes_are_rare():
+    scores = (np.random.default_rng(0).random((30, 40)) < 0.08).astype(float)
+    scores[-1] = 0
+    assert "hold" not in states(scores)
+
+
+def test_few_healthy_runs_ever_hold():
+    rng = np.random.default_rng(1)
+    runs = [(rng.random((25, 60)) < rng.random(60)).astype(float) for _ in range(60)]
+    assert sum("hold" in states(run) for run in runs) <= 3
+
+
+def test_few_reads_that_fell_by_the_tolerance_are_clear():
+    rng = np.random.default_rng(2)
+    runs = [(rng.random((4, 1000)) < [[0.6], [0.6], [0.6], [0.55]]).astype(float) for _ in range(200)]
+    assert sum(states(run)[-1] == "clear" for run in runs) <= 15
+
+
+def test_a_small_drop_shows_over_several_reads_and_the_hold_stays():
+    found = verdicts(coins([0.6] * 20 + [0.545] * 40, 500))
+    first = [verdict.state for verdict in found].index("hold")
+    assert 20 < first < 30
+    assert {verdict.state for verdict in found[first:]} == {"hold"}
+    assert {verdict.since_step for verdict in found[first:]} == {20}
+    assert max(found[-1].good_steps) < 20
+
+
+def test_a_real_drop_inside_the_tolerance_is_clear_and_loses_a_small_gain():
+    found = verdicts(coins([0.5, 0.52, 0.52, 0.5, 0.5], 50_000))
+    assert [(verdict.state, verdict.gain) for verdict in found[2:]] == [
+        ("clear", "shown"),
+        ("clear", "lost"),
+        ("clear", "lost"),
+    ]
+
+
+def test_recovery_lifts_a_hold_and_the_fallen_reads_are_never_good():
+    found = verdicts(coins([0.7] * 6 + [0.3] * 4 + [0.7] * 10, 400))
+    assert [verdict.state == "hold" for verdict in found[5:]] == [False] + [True] * 4 + [False] * 10
+    assert not set(found[-1].good_steps) & {6, 7, 8, 9}
+
+
+def test_a_partial_recovery_does_not_lift_a_hold():
+    assert set(states(coins([0.7] * 6 + [0.2] * 2 + [0.62] * 30, 400))[6:]) == {"hold"}
+
+
+@pytest.mark.parametrize("lost", [100, 1000])
+def test_cases_that_become_unscorable_never_leave_a_clear(lost):
+    scores = coins([0.6] * 50, 1000)
+    scores[5:, :lost] = np.nan
+    found = verdicts(scores)
+    assert found[4].state == "clear"
+    assert {(v.state, v.reason, v.unscorable) for v in found[5:]} == {
+        ("unresolved", "unscorable", lost / 1000)
+    }
+
+
+def test_unscorable_cases_do_not_lift_a_hold():
+    scores = coins([0.7] * 4 + [0.3] * 12, 400)
+    scores[6:][scores[6:] == 0] = np.nan
+    scores[-1] = np.nan
+    assert set(states(scores)[4:]) == {"hold"}
+
+
+def test_copies_of_a_case_count_once_when_they_are_a_cluster():
+    scores = coins([0.6, 0.6, 0.45], 20).repeat(30, axis=1)
+    assert states(scores)[-1] == "hold"
+    assert states(scores, clusters=np.arange(600) // 30)[-1] == "unresolved"
+
+
+def test_a_fall_in_one_slice_holds_while_the_whole_rises():
+    scores = np.hstack([coins([0.6] * 5 + [0.7], 900), coins([0.8] * 5 + [0.3], 100)])
+    last = verdicts(scores, slices=["sums"] * 450 + [None] * 450 + ["proofs"] * 100)[-1]
+    assert (last.state, last.reason, last.slice, last.good_steps[0]) == ("hold", "slice_fell", "proofs", 4)
+    assert [part.name for part in last.slices] == ["proofs", "sums"]
+    assert last.fall.delta == pytest.approx(-0.5)
+    assert last.versus_reference.delta > 0
+
+
+def test_evidence_is_in_the_users_units_and_direction():
+    scores = coins([0.4, 0.8, 0.8, 0.3])
+    plain, errors = (
+        verdicts(scores)[-1],
+        verdicts(10 - 8 * scores, low=2, high=10, higher_is_better=False)[-1],
+    )
+    assert (errors.state, errors.score, errors.reference) == ("hold", pytest.approx(7.6), pytest.approx(3.6))
+    assert errors.versus_reference.low == pytest.approx(-8 * plain.versus_reference.high)
+    assert errors.versus_baseline.delta == pytest.approx(0.8)
+    assert errors.score_interval[0] < 7.6 < errors.score_interval[1]
+
+
+def test_a_budget_is_kept_and_a_collapse_is_still_called_at_once():
+    scores = coins([0.7] * 40 + [0.4], 400)
+    reads, found = zip(*backtest(Design(400, budget=0.25), range(41), scores), strict=True)
+    asked = np.array([read.asked for read in reads])
+    assert asked[0].all()
+    assert asked[:40].mean() <= 0.25
+    assert np.ptp(asked[:40].sum(axis=0)) <= 1
+    assert [verdict.state == "hold" for verdict in found] == [False] * 40 + [True]
+    unseen_changed = np.where(asked, scores, 1 - scores)
+    assert verdicts(unseen_changed, budget=0.25) == list(found)
+
+
+def test_a_monitor_rebuilt_by_record_alone_plans_and_judges_the_same():
+    scores, design = coins([0.7] * 45 + [0.4] * 5 + [0.7] * 10), Design(200, budget=0.5)
+    log = list(backtest(design, range(60), scores))
+    for upto in (47, 59):
+        rebuilt = Monitor(design)
+        for step, (read, verdict) in enumerate(log[:upto]):
+            rebuilt.record(step, read, verdict.state, verdict.since_step)
+        assert log[upto][0].asked[rebuilt.plan()].all()
+        assert rebuilt.judge(upto, log[upto][0]) == log[upto][1]
+
+
+def test_excluded_cases_leave_past_reads_too():
+    scores = np.hstack([np.ones((4, 100)), coins([0.5] * 4)])
+    scores[3, :100] = 0
+    monitor = Monitor(Design(300))
+    feed(monitor, scores[:3])
+    assert monitor.judge(3, full(scores[3])).state == "hold"
+    monitor.exclude(range(100))
+    verdict = monitor.judge(3, full(scores[3]))
+    assert (verdict.reference, verdict.versus_reference.cases) == (pytest.approx(0.5), 200)
+    assert verdict.state != "hold"
+    assert monitor.plan().min() == 100
+    assert np.isnan(monitor.reference().scores[:100]).all()
+
+
+def test_an_acknowledgement_makes_the_present_level_the_reference():
+    scores, monitor = coins([0.8] * 3 + [0.5] * 9 + [0.2], 1000), Monitor(Design(1000))
+    assert feed(monitor, scores[:5]).state == "hold"
+    assert monitor.reference().steps == (0, 2)
+    monitor.acknowledge()
+    verdict = feed(monitor, scores[5:12], 5)
+    assert (verdict.state, verdict.reference) == ("clear", pytest.approx(0.5))
+    assert feed(monitor, scores[12:], 12).since_step == 12
+
+
+@pytest.mark.parametrize(("step", "state"), [(3, "clear"), (4, "hold")])
+def test_a_rewind_drops_a_hold_only_with_the_reads_that_caused_it(step, state):
+    scores, monitor = coins([0.8] * 4 + [0.3] * 3, 1000), Monitor(Design(1000))
+    feed(monitor, scores)
+    monitor.rewind(step)
+    assert (monitor.holding, monitor.looks) == (state == "hold", 7)
+    assert monitor.judge(step + 1, full(scores[step - 1 + 2 * (state == "hold")])).state == state
+
+
+def test_a_hold_from_another_protocol_stands_until_evidence_lifts_it():
+    scores, monitor = (
+        coins([0.4, 0.8, 0.8, 0.6, 0.8], 2000),
+        Monitor(Design(2000), holding=True, since_step=3),
+    )
+    assert [feed(monitor, [row], step).state for step, row in enumerate(scores)] == ["hold"] * 4 + ["clear"]
+
+
+def test_a_slow_slide_still_finds_a_kept_checkpoint_from_before_it():
+    levels = 0.7 - 0.0005 * np.maximum(np.arange(400) - 100, 0)
+    monitor, disk = Monitor(Design(200)), ()
+    for step, row in enumerate(coins(levels)):
+        verdict = feed(monitor, [row], step)
+        disk = monitor.worth_keeping([*disk, step])
+        assert len(disk) <= 6
+        if verdict.state == "hold":
+            break
+    assert verdict.state == "hold"
+    assert disk[0] == next(good for good in verdict.good_steps if good in disk)
+    assert levels[disk[0]] > 0.69
+
+
+ACTIONS = st.one_of(
+    st.tuples(st.just("read"), st.sampled_from([0.0, 0.2, 0.9, 1.0]), st.sampled_from([1, 2, 40])),
+    st.tuples(st.sampled_from(["patchy", "rewind", "exclude", "acknowledge"]), st.floats(0, 1), st.just(1)),
+)
+
+
+@given(
+    st.lists(ACTIONS, max_size=10), st.sampled_from([1, 3, 30]), st.sampled_from([0.1, 1.0]), st.booleans()
+)
+def test_any_course_of_events_gives_finite_verdicts(actions, cases, budget, holding):
+    rng, case = np.random.default_rng(0), np.arange(cases)
+    design = Design(cases, case // 2, [str(n) for n in case % 2], budget=budget)
+    monitor, step = Monitor(design, holding=holding), 0
+    for action, share, times in actions:
+        if action == "rewind":
+            monitor.rewind((step := int(step * share)) - 1)
+        elif action == "exclude":
+            monitor.exclude(case[: int(cases * share)])
+        elif action == "acknowledge":
+            monitor.acknowledge()
+        for _ in range(times * (action in ("read", "patchy"))):
+            read = full((rng.random(cases) < share).astype(float))
+            if action == "patchy":
+                read = Read(rng.random(cases) < 0.5, np.where(rng.random(cases) < share, np.nan, read.scores))
+            assert not read.asked[monitor.plan(read)].any()
+            verdict = monitor.judge(step, read)
+            json.dumps(asdict(verdict), allow_nan=False)
+            if verdict.state == "hold" and verdict.since_step is not None:
+                assert all(good < verdict.since_step for good in verdict.good_steps)
+            monitor.record(step, read, verdict.state, verdict.since_step)
+            step += 1
+        assert len(monitor.worth_keeping(range(step))) <= 6
+        monitor.reference()
