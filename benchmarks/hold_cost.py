@@ -1,7 +1,7 @@
 """What one verdict costs (plan, judge and record, in CPU time), early and late in a long run."""
 
+import resource
 import time
-import tracemalloc
 from collections.abc import Iterator
 
 import numpy as np
@@ -24,16 +24,13 @@ def seconds_per_verdict(design: Design) -> Iterator[float]:
 
 
 def main() -> None:
-    print("cases  slices  ms at reads 50-100  ms at the last 50  peak MB")
+    print("cases  slices  ms at reads 50-100  ms at the last 50  process MB")
     for cases, slices in [(500, 0), (5000, 0), (5000, 50), (50_000, 0)]:
         design = Design(cases, slices=[str(case % slices) for case in range(cases)] if slices else None)
         milliseconds = 1000 * np.array(list(seconds_per_verdict(design)))
-        tracemalloc.start()
-        sum(seconds_per_verdict(design))
-        peak = tracemalloc.get_traced_memory()[1] / 1e6
-        tracemalloc.stop()
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024  # Linux counts in KiB
         early, late = milliseconds[50:100].mean(), milliseconds[-50:].mean()
-        print(f"{cases:5}  {slices:6}  {early:18.2f}  {late:17.2f}  {peak:7.0f}", flush=True)
+        print(f"{cases:5}  {slices:6}  {early:18.2f}  {late:17.2f}  {peak:10.0f}", flush=True)
 
 
 if __name__ == "__main__":

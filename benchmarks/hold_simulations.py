@@ -1,6 +1,6 @@
 """The hold rule on simulated runs of many kinds, whose true score is known.
 
-    python benchmarks/hold_simulations.py [--runs 400] [--seed 0] [NAME ...]
+    python benchmarks/hold_simulations.py [--runs 200] [--seed 0] [NAME ...]
 
 A score is a latent Gaussian pushed through a link, so the true mean is exact. The latent is the sum
 of a case's difficulty, a slow drift and fresh noise, each partly shared within a cluster.
@@ -60,7 +60,7 @@ WORLDS = {
     "unscorable": World(cases=500, unscorable=0.1),
     "tenth": World(cases=1000, budget=0.1),
     "quarter-short": World(cases=200, reads=20, budget=0.25),
-    "drop": World(cases=500, drop=0.05),
+    **{f"drop-{cases}": World(cases=cases, drop=0.05) for cases in (300, 400, 500, 750)},
     "drop-climbing": World(cases=500, climb=0.12, drop=0.05),
     "drop-5000": World(cases=5000, reads=20, onset=10, drop=0.05, within=1),
     "drop-greedy": replace(STICKY, cases=500, drop=0.05),
@@ -71,7 +71,8 @@ WORLDS = {
     "drop-clusters": World(cases=1000, drop=0.05, cluster=4),
     "drop-unscorable": World(cases=500, drop=0.05, unscorable=0.1),
     "drop-in-a-slice": World(cases=500, drop=0.15, slices=10),
-    "drop-quarter": World(cases=1000, drop=0.05, budget=0.25),
+    "drop-quarter": World(cases=750, drop=0.05, budget=1 / 4),
+    "drop-sixth": World(cases=750, drop=0.05, budget=1 / 6),
     "collapse-20": World(cases=20, reads=20, level=0.75, drop=0.7, onset=10, within=1),
     "collapse-128": World(cases=128, reads=10, level=0.75, climb=0.37, drop=0.5, onset=4, within=1),
     "collapse-quarter": World(cases=128, reads=20, level=0.75, drop=0.6, onset=10, within=1, budget=0.25),
@@ -106,11 +107,21 @@ def simulate(world: World, rng: np.random.Generator) -> np.ndarray:
     return np.where(rng.random(scores.shape) < world.unscorable, np.nan, scores)
 
 
+def bonferroni_holds(scores: np.ndarray) -> np.ndarray:
+    """The usual safe rule: each read against the best before it, corrected for every pair of reads."""
+    reads, cases = scores.shape
+    best = [0, *(scores[:read].sum(axis=1).argmax() for read in range(1, reads))]
+    drops = scores[best] - scores
+    boundary = -ndtri(0.05 / (reads * (reads - 1) / 2))
+    return drops.mean(axis=1) > boundary * drops.std(axis=1, ddof=1) / np.sqrt(cases)
+
+
 def one_run(world: World, rng: np.random.Generator) -> dict[str, float]:
     case = np.arange(world.cases)
     slices = [str(number) for number in case % world.slices] if world.slices else None
     design = Design(world.cases, case // world.cluster, slices, budget=world.budget)
-    reads, verdicts = zip(*backtest(design, range(world.reads), simulate(world, rng)), strict=True)
+    scores = simulate(world, rng)
+    reads, verdicts = zip(*backtest(design, range(world.reads), scores), strict=True)
     states = np.array([verdict.state for verdict in verdicts])
     held = states == "hold"
     figures = {"read": np.mean([read.asked.mean() for read in reads])} if world.budget < 1 else {}
@@ -124,8 +135,12 @@ def one_run(world: World, rng: np.random.Generator) -> dict[str, float]:
         }
     truth = true_curve(world)
     below = np.maximum.accumulate(truth) - truth
-    if not held[: world.onset].any():
-        figures["caught"] = held[world.onset : world.onset + world.within].any()
+    rules = {"caught": held}
+    if world.cluster == 1 and not world.unscorable:
+        rules["Bonferroni on full reads"] = bonferroni_holds(scores)
+    for rule, holds in rules.items():
+        if not holds[: world.onset].any():
+            figures[rule] = holds[world.onset : world.onset + world.within].any()
     if not world.slices and (fallen := below >= TOLERANCE - 1e-9).any():
         figures["first fallen read clear"] = states[fallen.argmax()] == "clear"
     if held.any():
@@ -139,7 +154,7 @@ def one_run(world: World, rng: np.random.Generator) -> dict[str, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(WORLDS))
-    parser.add_argument("--runs", type=int, default=400, help="of 60 reads; longer runs are fewer")
+    parser.add_argument("--runs", type=int, default=200, help="of 60 reads; longer runs are fewer")
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
     for name in args.names or WORLDS:

@@ -124,6 +124,13 @@ def test_unscorable_cases_do_not_lift_a_hold():
     assert set(states(scores)[4:]) == {"hold"}
 
 
+def test_unscorable_cases_in_a_small_slice_do_not_lift_its_hold():
+    scores = np.hstack([coins([0.6] * 12, 9900), coins([0.9] * 4 + [0.4] * 8, 100)])
+    small = scores[6:, 9900:]
+    small[small == 0] = np.nan
+    assert set(states(scores, slices=[None] * 9900 + ["proofs"] * 100)[4:]) == {"hold"}
+
+
 def test_copies_of_a_case_count_once_when_they_are_a_cluster():
     scores = coins([0.6, 0.6, 0.45], 20).repeat(30, axis=1)
     assert states(scores)[-1] == "hold"

@@ -157,9 +157,8 @@ class Monitor:
             return
         since_step = hold.since_step if since_step is None else since_step
         course.holds[-1] = hold = replace(hold, since_step=since_step)
-        if since_step is not None and course.start < (since := course.position(since_step)) < len(
-            course.steps
-        ):
+        since = 0 if since_step is None else course.position(since_step)
+        if course.start < since < len(course.steps):
             since = max(self._history.kept_before(since), course.start + 1)
             course.holds[-1] = replace(hold, since=since, earliest=min(hold.earliest or since, since))
 
@@ -169,13 +168,9 @@ class Monitor:
             return
         present, hold = self._present(), course.hold
         pinned = {1, *course.starts, course.start + 1}
-        pinned.update(
-            levels.best_window(history, course.start, history.reads - DENSE // 2, WHOLE, present.error)
-        )
+        ageing = history.reads - DENSE // 2  # the best window before this one outlives its neighbours
+        pinned.update(levels.best_window(history, course.start, ageing, WHOLE, present.error))
         if hold:
-            pinned.update(
-                [hold.since or 0, hold.earliest or 0],
-                present.reference(hold),
-                present.reference(hold, hold.group),
-            )
+            pinned.update(present.reference(hold), present.reference(hold, hold.group))
+            pinned.update([hold.since or 0, hold.earliest or 0])
         self._history = history.thinned(pinned)

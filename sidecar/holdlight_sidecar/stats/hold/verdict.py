@@ -54,7 +54,7 @@ class Verdict:
         """`facts` carries the read's own score; `failed` marks its unscorable cases."""
         hidden = self._hidden_drop(failed, facts.unscorable)
         hold = self.course.hold or self.new_hold()
-        if hold and hold is self.course.hold and self._lifts(hold, hidden):
+        if hold and hold is self.course.hold and self._lifts(hold, hidden * self._focus(failed, hold.group)):
             hold = None
         reference = self.reference(hold)
         paired = compare(self.history, reference, self.latest)
@@ -110,6 +110,11 @@ class Verdict:
             return 0.0
         count, total, _ = self.past.window(self.past.last(SUSTAINED))[:, failed].sum(axis=1).tolist()
         return excess * (total / count if count else 1.0)
+
+    def _focus(self, failed: Mask, group: int) -> float:
+        """How many times more often a group's cases were unscorable than the whole set's."""
+        rates = self.layout.by_group(failed.astype(float)) / self.history.known.clip(min=1)
+        return float(rates[group] / rates[WHOLE]) if rates[WHOLE] else 1.0
 
     def _lifts(self, hold: Hold, hidden: float) -> bool:
         if hold.since_step is not None and self.step < hold.since_step:
