@@ -9,14 +9,14 @@ from holdlight_sidecar.tui import look
 from holdlight_sidecar.tui.session import Session
 
 
-def status(session: Session, width: int, *, silent: bool) -> Text:
+def status(session: Session, width: int) -> Text:
     presence, sidecar = session.presence, session.overview.sidecar
     marks = {
         "live": ("● live", look.GOOD),
         "log": ("○ finished log", look.INK),
         "waiting": ("◌ waiting", look.DOUBT),
     }
-    mark = ("◌ not answering", look.BAD) if silent else marks[presence.mode]
+    mark = ("◌ not answering", look.BAD) if session.silent else marks[presence.mode]
     about = [look.line(presence.detail, look.DOUBT if presence.mode == "waiting" else look.MUTED)]
     if sidecar.model and presence.mode != "waiting":
         about.append(look.line(f"{sidecar.engine} {sidecar.model}", look.MUTED))

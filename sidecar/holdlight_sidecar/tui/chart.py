@@ -1,5 +1,6 @@
 """The frozen score above the training reward, on one step axis with the states along it."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -61,7 +62,8 @@ class Picture:
 
     def _states(self, canvas: Canvas) -> dict[int, State]:
         """The gravest verdict in each column that has one."""
-        verdicts, states = self.series.verdicts, {}
+        verdicts = self.series.verdicts
+        states: dict[int, State] = {}
         for state in _GRAVITY:
             steps = np.array([each.step for each in verdicts if each.state == state], float)
             states |= dict.fromkeys(canvas.columns(steps).tolist(), state)
@@ -117,6 +119,10 @@ class Picture:
 
 def _with_scale(canvas: Canvas) -> list[Text]:
     marked = ticks(canvas.values, min(canvas.height, max(canvas.height // 3, 5)))
+    if len(marked) < 2:
+        low, high = canvas.values
+        marked = [low + (high - low) * (row + 0.5) / canvas.height for row in (0, canvas.height - 1)]
+        marked = [round(value, 1 - math.floor(math.log10(high - low))) for value in marked]
     labels = {canvas.row(value): _short(value) for value in marked}
     return [
         Text.assemble(

@@ -1,16 +1,20 @@
 """Help, and questions that take one line of text."""
 
+import asyncio
 from typing import ClassVar
 
 from rich.text import Text
-from textual.app import ComposeResult
+from textual.app import App, ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Vertical
 from textual.screen import ModalScreen
 from textual.widgets import Input, Static
 
+from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.tui import look
 from holdlight_sidecar.tui.page import Pane
+from holdlight_sidecar.tui.session import Session
+from holdlight_sidecar.views.overview import RunSummary
 
 _KEYS = {
     "1 to 6": "runs, one run, cases, rollouts, events, sweeps",
@@ -71,3 +75,25 @@ class Ask(ModalScreen[str | None]):
 
     def on_input_submitted(self, event: Input.Submitted) -> None:
         self.dismiss(event.value.strip())
+
+
+async def go_to_step(app: App[None], session: Session) -> None:
+    explanation = Text("Shows the nearest read.")
+    while typed := await app.push_screen_wait(Ask("Go to a step", explanation, "step")):
+        if (digits := typed.replace(",", "")).isdecimal() and len(digits) < 20:
+            session.go_to_step(int(digits))
+            return
+        explanation = look.line(f"{typed} is not a step; give a whole number.", look.BAD)
+
+
+async def acknowledge(app: App[None], session: Session, run: RunSummary) -> None:
+    """A refusal brings the dialog back, so that the note is not lost."""
+    effect = "This lifts the hold, and the reference starts again from the present level. It is logged."
+    explanation = Text.assemble(look.block(run.verdict.summary, look.MUTED), "\n\n", effect)
+    title, note = f"Acknowledge the hold on {run.label}", ""
+    while (typed := await app.push_screen_wait(Ask(title, explanation, "a note: why?", note))) is not None:
+        try:
+            await asyncio.to_thread(session.link.acknowledge, run.id, typed)
+            return
+        except InputError as error:
+            explanation, note = look.block(f"Not acknowledged: {error}", look.BAD), typed

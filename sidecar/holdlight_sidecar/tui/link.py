@@ -26,13 +26,14 @@ class Presence:
     """Comes with each fresh attachment. Records that follow continue it."""
 
 
-News = Presence | Sequence[Record]
+News = Presence | Sequence[Record] | Exception
+"""An exception is a fault of ours, which has ended the link."""
 
 
 class Link:
     """`tell` is called from a thread of the link's own."""
 
-    def __init__(self, data: Path, address: str | None, tell: Callable[[News], None]) -> None:
+    def __init__(self, data: Path, address: str | None, tell: Callable[[News], object]) -> None:
         self._folder, self._address, self._tell = DataFolder(data), address, tell
         self._source: Source | None = None
         self._attachment = ExitStack()
@@ -81,6 +82,9 @@ class Link:
                 )
             except InputError as error:
                 self._wait(str(error), RETRY_SECONDS)
+            except Exception as fault:
+                self._tell(fault)
+                return
 
     def _obstacle(self) -> str | None:
         writer = self._address or self._folder.live_address()

@@ -1,4 +1,4 @@
-"""Colours, symbols and the way that numbers are written. Users' text enters the screen through `line` or `block`."""
+"""Colours, symbols and numbers. Users' text reaches the screen only through `line` or `block`."""
 
 import time
 from collections.abc import Sequence
@@ -34,7 +34,7 @@ COLOURS: dict[State, str] = {"clear": GOOD, "unresolved": DOUBT, "hold": BAD}
 _GAIN_COLOURS = {"shown": GOOD, "lost": BAD}
 LINE_CHARACTERS = 400
 BLOCK_CHARACTERS = 20_000
-_BARS = "▁▂▃▄▅▆▇█"
+_BARS = "▁▂▃▄▅▆▇"
 _SEPARATORS = {0x2028: "\\u2028", 0x2029: "\\u2029"}
 
 
@@ -53,9 +53,12 @@ def block(text: str, style: str = "") -> Text:
 
 
 def joined(*parts: Text | str | None) -> Text:
-    return Text(" · ", FAINT).join(
-        Text.assemble((part, INK) if isinstance(part, str) else part) for part in parts if part
-    )
+    texts = (Text(part) if isinstance(part, str) else part for part in parts if part)
+    return Text.assemble((" · ", FAINT), style=INK).join(texts)
+
+
+def heading(title: Text) -> Text:
+    return Text.assemble(" ", title, " ") if title else title
 
 
 def state(name: State) -> Text:
@@ -102,7 +105,7 @@ def sparkline(points: Sequence[Point], width: int) -> Text:
     low, high = min(point.score for point in points), max(point.score for point in points)
     span = max(high - low, 4 * points[-1].margin) or 1.0
     floor = (low + high - span) / 2
-    bars = ((_BARS[min(int(8 * (point.score - floor) / span), 7)], point.state) for point in points)
+    bars = ((_BARS[round(6 * (point.score - floor) / span)], point.state) for point in points)
     return Text.assemble(*((bar, BAD if state == "hold" else SCORE) for bar, state in bars))
 
 

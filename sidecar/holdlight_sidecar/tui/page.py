@@ -46,7 +46,7 @@ class Pane(VerticalScroll, inherit_bindings=False):
         super().__init__(self._label, id=id)
 
     def say(self, title: Text | str, text: Text) -> None:
-        self.border_title = look.line(title) if isinstance(title, str) else title
+        self.border_title = look.heading(look.line(title) if isinstance(title, str) else title)
         if self._label.say(text):
             self.scroll_home(animate=False)
 

@@ -22,12 +22,16 @@ class Curves:
 
     @classmethod
     def split(cls, points: Floats, counted: Sequence[bool], branches: Sequence[Hashable]) -> "Curves":
-        """No line joins points of different branches, nor points that have counted ones between them."""
+        """A stretch that does not count starts from the point before it, if that is of its branch."""
         counts = np.array(counted, bool)
         turns = np.array([one != other for one, other in pairwise(branches)], bool)
-        cuts = np.flatnonzero(turns | np.diff(counts)) + 1
-        stretches = zip(np.split(points, cuts), np.split(counts, cuts), strict=True)
-        return cls(_by_step(points[counts]), [_by_step(part) for part, kept in stretches if not kept.all()])
+        cuts = [0, *np.flatnonzero(turns | np.diff(counts)) + 1, len(points)]
+        others = [
+            _by_step(points[start - bool(start and not turns[start - 1]) : end])
+            for start, end in pairwise(cuts)
+            if not counts[start:end].all()
+        ]
+        return cls(_by_step(points[counts]), others)
 
     @property
     def everything(self) -> Floats:

@@ -3,16 +3,18 @@
 import asyncio
 from bisect import bisect_right
 from collections.abc import Callable, Coroutine, Hashable, Sequence
+from contextlib import suppress
 from typing import Any, Generic, TypeVar
 
 from holdlight.v1.events_pb2 import Record
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.tui.link import Link, Presence
 from holdlight_sidecar.views.overview import Overview, RunSummary
-from holdlight_sidecar.views.records import Queries
+from holdlight_sidecar.views.records import Queries, head
 from holdlight_sidecar.views.timeline import Moment, Timeline, timeline
 
 KEPT_TIMELINES = 24
+PULSE_SECONDS = 5
 Value = TypeVar("Value")
 
 
@@ -31,6 +33,8 @@ class Session:
         """The seq of the verdict stepped back to. None follows the latest."""
         self.problem = ""
         """Why the last query failed, until one succeeds."""
+        self.silent = False
+        self._awaiting_pulse = False
         self._timelines: dict[str, Timeline] = {}
         self._outdated: set[str] = set()
         self._missed: dict[str, list[Record]] = {}
@@ -106,11 +110,27 @@ class Session:
         """None until it has loaded."""
         wanted = run_id not in self._timelines or run_id in self._outdated
         if wanted and run_id not in self._missed and self.presence.mode != "waiting":
-            self._missed[run_id] = missed = []
-            self.spawn(self._load(run_id, missed))
+            self._missed[run_id] = []
+            self.spawn(self._load(run_id, self._missed[run_id]))
         if run_id in self._timelines:
             self._timelines[run_id] = self._timelines.pop(run_id)
         return self._timelines.get(run_id)
+
+    def take_pulse(self) -> None:
+        """A stopped process or a cut cable leaves a stream open, and that must not pass for live."""
+        if self._awaiting_pulse:
+            self.silent = True
+            self.changed()
+        elif self.presence.mode == "live":
+            self._awaiting_pulse = True
+            self.spawn(self._await_pulse())
+
+    async def _await_pulse(self) -> None:
+        with suppress(InputError):
+            await asyncio.to_thread(self.link.ask, head)
+        if self.silent:
+            self.changed()
+        self.silent = self._awaiting_pulse = False
 
     async def ask(self, question: Callable[[Queries], Value]) -> Value | None:
         try:

@@ -43,7 +43,7 @@ def recent_rollouts(
             steps[upload["seq"]], rows = upload["step"], rows + upload["count"]
     if not steps:
         return []
-    sql = f"""SELECT seq, position, prompt, completion, reward, coalesce(parts, MAP {{}}) AS parts FROM rollout_rows
+    sql = f"""SELECT seq, position, prompt, completion, reward, parts FROM rollout_rows
         WHERE seq BETWEEN {min(steps)} AND {max(steps)} AND list_contains($1::BIGINT[], seq)
             AND ($2 = '' OR contains(lower(concat_ws(chr(10), prompt, completion)), lower($2)))
         ORDER BY seq DESC, position LIMIT $3"""
@@ -58,7 +58,9 @@ def recent_events(
     sql = """SELECT seq, epoch_us(logged_at) AS logged_at_us, kind, run_id, step, detail FROM events
         WHERE seq IN (
             SELECT seq FROM events WHERE seq <= $1 AND ($2::VARCHAR IS NULL OR run_id IN ($2, ''))
-                AND ($3 = '' OR contains(lower(concat_ws(' ', kind, replace(kind, '_', ' '), detail)), lower($3)))
+                AND ($3 = '' OR contains(
+                    lower(concat_ws(' ', kind, replace(kind, '_', ' '), detail)), lower($3)
+                ))
             ORDER BY seq DESC LIMIT $4
         ) ORDER BY seq DESC"""
     return [LoggedEvent(**row) for row in source.query(sql, [seq, run_id, search, limit]).to_pylist()]

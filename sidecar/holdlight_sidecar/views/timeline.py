@@ -8,7 +8,8 @@ from holdlight.verdict import STATE_NAMES, State
 from holdlight_sidecar.views.records import Queries, head, select
 
 _EVENTS = """seq <= ? AND (kind = 'protocol_declared' OR run_id = ? AND kind IN (
-    'verdict_issued', 'rollouts_logged', 'scores_submitted', 'attempt_started', 'hold_acknowledged', 'leak_found'
+    'verdict_issued', 'rollouts_logged', 'scores_submitted', 'attempt_started', 'hold_acknowledged',
+    'leak_found'
 ))"""
 
 

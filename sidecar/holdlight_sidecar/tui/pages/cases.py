@@ -59,7 +59,7 @@ def columns(found: Comparison | None) -> list[Column[CasePair]]:
             Column(
                 "said before",
                 20,
-                lambda case, _: look.line(case.before and case.before.completion),
+                lambda case, _: look.line(case.before.completion if case.before else None),
                 most=400,
                 extra=4,
             ),

@@ -104,7 +104,7 @@ def _figures(moment: Moment) -> Iterator[tuple[str, Text | str]]:
 def _texture(verdict: wire.Verdict) -> Iterator[tuple[str, Text]]:
     """Each with its value in the reference, where that differs."""
     shown = ("truncated", "truncated_share", ".0%"), ("tokens", "mean_tokens", ".1f")
-    known = [each for each in shown if verdict.texture.HasField(each[1])]  # type: ignore[arg-type]
+    known = [each for each in shown if verdict.texture.HasField(each[1])]
     for name, field, form in [*known, ("unscorable", "unscorable_share", ".0%")] * verdict.HasField(
         "texture"
     ):

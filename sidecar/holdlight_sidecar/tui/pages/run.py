@@ -85,9 +85,10 @@ class RunPage(Page, can_focus=True):
         run, reading = session.run, session.overview.progress
         if run is None or session.cursor:
             return Text()
-        if reading and session.presence.mode == "live" and not (run.ended and not reading.run_id):
-            if reading.run_id == run.id or not (reading.run_id or run.recent):
-                return look.progress(reading, 10 if self.size.width < 120 else 30)
+        # A baseline belongs to no run, and any that has no score yet is waiting for it.
+        awaited = (run.id,) if run.recent else (run.id, "")
+        if reading and reading.run_id in awaited and session.presence.mode == "live":
+            return look.progress(reading, 10 if self.size.width < 120 else 30)
         where = f"{'ended' if run.ended else 'trainer'} at step {run.step:,}"
         return Text(where + (f", {run.lag:,} past the last read" if run.lag else ""), look.MUTED)
 
@@ -120,5 +121,7 @@ class RunPage(Page, can_focus=True):
             found = self._comparison.answer(
                 read.seq, None, lambda source: compare_cases(source, history, read, limit=PREVIEWED_CASES)
             )
-        self._flips.border_title = Text.assemble("Flipped cases  ", cases.tally(found) if found else "")
+        self._flips.border_title = look.heading(
+            look.joined("Flipped cases", cases.tally(found) if found else None)
+        )
         self._flips.fill(cases.columns(found), found.cases if found else [], "None." if found else "")

@@ -33,7 +33,7 @@ class StreamPage(ListPage[Row]):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self.table, self.caption = Table(self.key), Label(classes="line caption")
-        self._rows = Question[list[Row]](session)
+        self._rows: Question[list[Row]] = Question(session)
         self._subject: Hashable = None
         self._seq = 0
 
@@ -121,7 +121,7 @@ class RolloutsPage(StreamPage[Rollout]):
 
 class EventsPage(StreamPage[LoggedEvent]):
     NAME = "Events"
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("f", "filter", "all runs")]
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("f", "filter", "filter")]
     _of_all_runs = False
 
     def compose(self) -> ComposeResult:

@@ -1,5 +1,6 @@
 """A sweep's seeds side by side, never ranked, and the wear of each frozen set."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import zip_longest
@@ -35,7 +36,7 @@ class SweepsPage(Page):
         self._charts, self._wear_label = Chart(), Label("wear")
         self._wear = Question[list[Wear]](session)
         self._wear_seq = 0
-        self._drawn: list[object] = []
+        self._drawn: Sequence[object] = []
 
     def compose(self) -> ComposeResult:
         yield from (self.table, self._charts, self._wear_label)
@@ -57,7 +58,7 @@ class SweepsPage(Page):
             self.session.choose(run.id)
             self._draw(sweeps[run.info.sweep], run)
         sets = self._wear.answer("wear", self._wear_seq, wear) or []
-        sets = sorted(reversed(sets), key=lambda each: self.session.run_id not in each.run_ids)
+        sets = sorted(sets, key=lambda each: self.session.run_id in each.run_ids)[::-1]
         self._wear_label.say(Text("\n").join(map(_worn, sets[:LISTED_SETS])))
 
     def on_table_moved(self) -> None:

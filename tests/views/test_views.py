@@ -1,0 +1,145 @@
+import pytest
+
+from holdlight_sidecar.views.cases import EVERY_CHANGE, compare_cases
+from holdlight_sidecar.views.overview import RECENT_READS, Overview, overview
+from holdlight_sidecar.views.recent import recent_events, recent_rollouts
+from holdlight_sidecar.views.timeline import Timeline, slices, timeline
+from holdlight_sidecar.views.wear import wear
+from views.scripted_log import Script, answers, write_sweep
+
+
+@pytest.fixture(scope="module")
+def source(tmp_path_factory):
+    return write_sweep(tmp_path_factory.mktemp("sweep")).source
+
+
+def folded(view, source):
+    for batch in source.records():
+        for record in batch:
+            view.apply(record)
+    return view
+
+
+def flips(source, run, **options):
+    history = timeline(source, run)
+    return compare_cases(source, history, history.latest_read(), **options)
+
+
+def test_the_overview_agrees_with_the_sidecars_own_fold(source):
+    def facts(run):
+        return run.id, run.label, run.step, run.ended, run.verdict
+
+    summary = overview(source)
+    assert list(map(facts, summary.runs.values())) == list(map(facts, source.status().runs))
+    assert summary == folded(Overview(), source)
+    assert {run.label: run.lag for run in summary.runs.values()} == {"grpo-1": 0, "grpo-2": 2, "grpo-3": 0}
+
+
+def test_sweeps_keep_the_order_of_seeds_not_of_scores(source):
+    assert [run.seed for run in overview(source).sweeps()["brevity"]] == [1, 2, 3]
+
+
+def test_a_long_run_a_relaunch_and_an_unfinished_read(tmp_path):
+    with Script(tmp_path) as log:
+        log.start("first", name="job")
+        for step in range(RECENT_READS + 5):
+            log.read("first", step, answers(20)[:2])
+        log.start("second", name="job")
+        log.sample("second", 7, answers(20)[:10], planned=40)
+    summary = overview(log.source)
+    assert summary == folded(Overview(), log.source)
+    assert [point.step for point in summary.runs["first"].recent] == list(range(5, RECENT_READS + 5))
+    reading = summary.progress
+    assert (reading.run_id, reading.step, reading.samples, reading.planned) == ("second", 7, 10, 40)
+    assert [summary.find(name).id for name in ("job", "job#1", "job#2")] == ["second", "first", "second"]
+    assert summary.find("other") is None
+
+
+def test_a_resume_abandons_later_steps_from_then_on(source):
+    history = timeline(source, "grpo-2")
+    assert history == folded(Timeline("grpo-2"), source)
+    [resume] = history.resumes
+    assert [each.step for each in history.moments if each.abandoned_at == resume.seq] == [20, 24]
+    assert [each.step for each in history.rewards if each.abandoned_at] == list(range(17, 25))
+    assert [(each.attempt, each.mean) for each in history.rewards if each.step == 22][1] == (2, 0.5)
+    assert history.latest_read(resume.seq - 1).step == 24
+    assert history.latest_read(resume.seq + 1).step == 16
+
+
+def test_records_seen_twice_count_once(source):
+    assert folded(timeline(source, "grpo-1"), source) == timeline(source, "grpo-1")
+
+
+def test_flipped_cases_have_both_completions_and_steady_cases_come_first(source):
+    found = flips(source, "grpo-1")
+    assert found.counts == {"worse": 27, "same": 13}
+    assert [case.case_id for case in found.cases] == [f"sum-{index}" for index in range(3, 30)]
+    first, last = found.cases[0], found.cases[-1]
+    assert (first.prompt, first.answer, first.usual, last.usual) == ("What is 16 + 17?", "33", 1, 0.5)
+    assert (first.before.step, first.before.completion) == (16, "The sum of 16 and 17 is 33.")
+    assert (first.now.step, first.now.score) == (24, 0)
+    assert [case.case_id for case in found.cases if case.leaked] == ["sum-4"]
+    assert [each.name for each in slices(timeline(source, "grpo-1").moments[-1])] == ["carry", "plain"]
+
+
+def test_search_filter_and_limit_leave_the_counts_whole(source):
+    found = flips(source, "grpo-1", search="SUM OF 16 AND 17")
+    assert [case.case_id for case in found.cases] == ["sum-3"]
+    found = flips(source, "grpo-1", changes=EVERY_CHANGE, limit=5)
+    assert (len(found.cases), found.matching) == (5, 40)
+    found = flips(source, "grpo-1", search="%' OR 1=1 --")
+    assert (found.cases, found.matching, found.counts.total()) == ([], 0, 40)
+
+
+@pytest.mark.parametrize(("lower_is_better", "change"), [(False, "worse"), (True, "better")])
+def test_several_samples_budgets_and_lost_scores(tmp_path, lower_is_better, change):
+    def rows(**cases):
+        return [
+            {"case_id": case, "sample": sample, "score": score, "completion": f"{case} scored {score}"}
+            for case, scores in cases.items()
+            for sample, score in enumerate(scores)
+        ]
+
+    with Script(tmp_path, lower_is_better) as log:
+        log.start("run")
+        log.read("run", 0, rows(mixed=[1, 1], lost=[1], skipped=[1], reordered=[0.1, 0.2, 0.3]))
+        log.read("run", 1, rows(mixed=[0.5, 1], lost=[1]))
+        log.read("run", 2, rows(mixed=[0.5, 0], lost=[None], skipped=[0], reordered=[0.3, 0.2, 0.1], new=[1]))
+    found = {case.case_id: case for case in flips(log.source, "run", changes=EVERY_CHANGE).cases}
+    assert {name: case.change for name, case in found.items()} == {
+        "mixed": change,
+        "skipped": change,
+        "lost": "unscorable",
+        "reordered": "same",
+        "new": "unpaired",
+    }
+    mixed = found["mixed"]
+    assert (mixed.before.score, mixed.now.score) == (0.75, 0.25)
+    assert (mixed.before.completion, mixed.now.completion) == ("mixed scored 1", "mixed scored 0")
+    assert (mixed.before.step, found["skipped"].before.step, found["new"].before) == (1, 0, None)
+
+
+def test_wear_counts_rollbacks_but_not_plain_resumes(source, tmp_path):
+    [worn] = wear(source)
+    assert (worn.source, worn.cases, len(worn.run_ids), worn.reads, worn.rollbacks) == (
+        "sums.jsonl",
+        40,
+        3,
+        22,
+        1,
+    )
+    with Script(tmp_path) as log:
+        log.start("run")
+        for step in (0, 4, 8):
+            log.read("run", step, answers(20))
+        log.resume("run", 8)
+    assert [(each.reads, each.rollbacks) for each in wear(log.source)] == [(3, 0)]
+
+
+def test_rollouts_and_events_stop_at_the_time_asked_for(source):
+    moment = timeline(source, "grpo-1").moments[2]
+    assert [row.step for row in recent_rollouts(source, "grpo-1", moment.seq, limit=3)] == [8, 8, 7]
+    assert [row.step for row in recent_rollouts(source, "grpo-1", 10**6, search="BOLD")] == [24, 24]
+    assert recent_events(source, "grpo-1", moment.seq)[0].seq == moment.seq
+    assert [row.run_id for row in recent_events(source, None, 10**6, search="leak found")] == ["grpo-1"]
+    assert recent_events(source, "grpo-2", 10**6, search="leak found") == []
