@@ -27,6 +27,11 @@ from holdlight_sidecar.runs.status import find_run, status
 
 STARTUP_SECONDS = 60
 CALL_SECONDS = 30
+_UNLEAKED_SAMPLES_SQL = """
+    SELECT * EXCLUDE (completion) FROM read_samples
+    WHERE read_id = ? AND case_id NOT IN (SELECT case_id FROM leaks WHERE run_id = ?)
+    ORDER BY seq, position
+"""
 
 
 class Unreachable(InputError):
@@ -65,7 +70,7 @@ class Source(ABC):
         return pa.Table.from_batches(list(self.batches(sql, parameters)))
 
     def read_scores(self, run: str, step: int | None) -> ReadScores:
-        """A run's latest read, or its latest at `step`."""
+        """A run's latest read, or its latest at `step`, without the cases that leaked into its training."""
         found = find_run(self.status().runs, run)
         sql = "SELECT step, read_id, protocol FROM verdicts WHERE run_id = ? AND read_id > 0 ORDER BY seq"
         reads = self.query(sql, [found.id]).to_pylist()
@@ -73,8 +78,7 @@ class Source(ABC):
         if not chosen:
             steps = ", ".join(str(read["step"]) for read in reads[-20:]) or "none"
             raise InputError(f"{found.label} has no read at that step; its latest are at steps: {steps}")
-        sql = "SELECT * EXCLUDE (completion) FROM read_samples WHERE read_id = ? ORDER BY seq, position"
-        samples = self.query(sql, [chosen[-1]["read_id"]])
+        samples = self.query(_UNLEAKED_SAMPLES_SQL, [chosen[-1]["read_id"], found.id])
         cases, summary = Cases.none().including(samples), texture(samples)
         return ReadScores(
             run=found.label,

@@ -1,0 +1,101 @@
+"""What a trainer passes in is what the log holds."""
+
+import json
+import math
+
+import numpy as np
+import pytest
+
+import holdlight
+from holdlight.encode import BATCH_BYTES, CUT_MARK, MAX_TEXT_CHARACTERS, rollout_uploads
+
+
+@pytest.fixture
+def run(shared_sidecar, request):
+    with holdlight.connect(shared_sidecar.address, run=request.node.name[:200]) as connected:
+        yield connected
+
+
+@pytest.fixture
+def stored(shared_sidecar, run):
+    def column(name):
+        assert run.flush()
+        rows = shared_sidecar.sql(
+            f"SELECT {name} AS v FROM rollouts WHERE run_id = ? ORDER BY seq, position", run.id
+        )
+        return [row["v"] for row in rows]
+
+    return column
+
+
+def test_lists_arrays_and_missing_rewards(run, stored):
+    run.rollouts(0, prompts=("a", "b"), completions=np.array(["x", "y"]), rewards=np.float32([[1], [0.5]]))
+    rewards, parts = [None, math.nan, math.inf], {"right": [True, None, 0], "short": np.arange(3)}
+    run.rollouts(np.int64(1), prompts=["c"] * 3, completions=["z"] * 3, rewards=rewards, parts=parts)
+    run.rollouts(2, prompts=["d"], completions=[""])
+    run.rollouts(3, prompts=[], completions=[], rewards=[])
+    assert stored("completion") == ["x", "y", "z", "z", "z", ""]
+    assert stored("reward") == [1, 0.5, None, None, math.inf, None]
+    assert stored("parts['right']") == [None, None, 1, None, 0, None]
+    assert stored("step") == [0, 0, 1, 1, 1, 2]
+
+
+@pytest.mark.slow
+def test_tensors(run, stored):
+    import torch
+
+    rewards = torch.tensor([0.5, 2.0], dtype=torch.bfloat16, requires_grad=True)
+    run.rollouts(torch.tensor(4), prompts=["a", "b"], completions=["x", "y"], rewards=rewards)
+    run.rollouts(5, prompts=["a", "b"], completions=["x", "y"], rewards=list(rewards.detach()))
+    assert stored("reward") == [0.5, 2.0] * 2
+    with pytest.raises(TypeError, match="decode tokens first"):
+        run.rollouts(6, prompts=["a"], completions=torch.tensor([[1, 2]]))
+
+
+def test_inputs_are_copied_before_the_call_returns(run, stored):
+    chat = [{"role": "user", "content": [{"type": "text", "text": "é?"}]}]
+    wanted, completions, rewards = json.dumps(chat, ensure_ascii=False), ["kept"], np.ones(1)
+    run.rollouts(0, prompts=[chat], completions=completions, rewards=rewards)
+    chat[0]["content"][0]["text"], completions[0], rewards[0] = "changed", "changed", 0
+    assert (stored("prompt"), stored("completion"), stored("reward")) == ([wanted], ["kept"], [1])
+
+
+def test_awkward_text_poisons_no_batch(run, stored):
+    completions = ["fine", "lone \ud83d", "nul \0 '); DROP TABLE events; --", "字" * 3_400_000]
+    run.rollouts(0, prompts=["p"] * 4, completions=completions)
+    assert stored("completion") == ["fine", "lone \\ud83d", *completions[2:]]
+
+
+def test_batches_split_by_bytes():
+    completions = ["字" * 10_000] * 200
+    uploads = list(rollout_uploads(7, ["p"] * 200, completions, range(200), {"part": range(200)}))
+    assert len(uploads) == 3
+    assert max(upload.ByteSize() for upload in uploads) <= BATCH_BYTES + 2000
+    assert [reward for upload in uploads for reward in upload.rollouts.parts[0].values] == list(range(200))
+
+
+def test_text_past_the_limit_is_cut_and_marked():
+    [upload] = rollout_uploads(0, ["p"], ["x" * (MAX_TEXT_CHARACTERS + 1)], (), {})
+    assert upload.rollouts.completions[0][MAX_TEXT_CHARACTERS - 1 :] == "x" + CUT_MARK
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda r: r.rollouts(0, prompts=["a"], completions=["x", "y"]), ValueError, "prompts has 1, compl"),
+        (lambda r: r.rollouts(0, prompts=["a"], completions=["x"], rewards=[]), ValueError, "rewards has 0"),
+        (lambda r: r.rollouts(0, prompts="a", completions=["x"]), TypeError, "prompts must be a list"),
+        (lambda r: r.rollouts(0, prompts=["a"], completions=["x"], rewards=["1"]), TypeError, "one number"),
+        (lambda r: r.rollouts(0.5, prompts=[], completions=[]), TypeError, "whole number"),
+        (lambda r: r.rollouts(-1, prompts=[], completions=[]), ValueError, "from 0"),
+        (lambda r: r.scores(0, case_ids=[1], scores=[1, 0]), ValueError, "equal length"),
+        (lambda r: r.checkpoint(0), ValueError, "either"),
+        (lambda r: r.checkpoint(0, 3), TypeError, "save_pretrained"),
+        (lambda r: r.rollback("unused"), holdlight.FetchError, "no good checkpoint"),
+        (lambda _: holdlight.connect("nowhere", run="a"), ValueError, "HOST:PORT"),
+        (lambda _: holdlight.connect(run="a", resume="id"), ValueError, "resume_step"),
+    ],
+)
+def test_a_callers_mistake_raises_at_the_call(run, call, error, message):
+    with pytest.raises(error, match=message):
+        call(run)

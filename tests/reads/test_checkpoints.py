@@ -1,0 +1,147 @@
+"""Securing a checkpoint, and refusing one that is not whole."""
+
+import json
+import os
+import shutil
+
+import numpy as np
+import pytest
+from safetensors.numpy import save_file
+
+from holdlight.staging import stage
+from holdlight_sidecar.reads.failure import ReadFailed
+from holdlight_sidecar.reads.starting_model import StartingModel
+from holdlight_sidecar.reads.store import CheckpointStore
+from holdlight_sidecar.reads.weights import checkpoint_weights
+
+EMBEDDING, UP, HEAD = "model.embed_tokens.weight", "model.layers.0.up_proj.weight", "lm_head.weight"
+TENSORS = {EMBEDDING: np.ones((5, 2), np.float32), UP: np.zeros((3, 2), np.float32)}
+LORA = "base_model.model.model.layers.0.up_proj.lora_{}.weight"
+ADAPTER = {LORA.format("A"): np.ones((1, 2), np.float32), LORA.format("B"): np.ones((3, 1), np.float32)}
+
+
+def save(folder, tensors, file="model.safetensors", **config):
+    folder.mkdir(exist_ok=True)
+    save_file(tensors, folder / file)
+    described = "adapter_config.json" if file.startswith("adapter") else "config.json"
+    (folder / described).write_text(json.dumps({"model_type": "llama"} | config))
+    return folder
+
+
+@pytest.fixture
+def start(tmp_path):
+    return StartingModel(str(save(tmp_path / "start", TENSORS, rope_theta=10)))
+
+
+@pytest.fixture
+def store(tmp_path):
+    return CheckpointStore(tmp_path / "kept", roots=[])
+
+
+@pytest.mark.parametrize(
+    "tensors",
+    [
+        {f"_orig_mod.{name}": tensor for name, tensor in TENSORS.items()},
+        TENSORS | {HEAD: TENSORS[EMBEDDING].copy()},
+        {HEAD: TENSORS[EMBEDDING], UP: TENSORS[UP]},
+    ],
+    ids=["compiled", "both tied names", "the head's name only"],
+)
+def test_the_same_weights_under_other_names(start, tmp_path, tensors):
+    weights = checkpoint_weights(start, save(tmp_path / "saved", tensors))
+    assert (list(weights.tensors), weights.digest()) == ([EMBEDDING, UP], start.digest)
+
+
+@pytest.mark.parametrize(
+    ("tensors", "config", "message"),
+    [
+        ({EMBEDDING: TENSORS[EMBEDDING]}, {}, f"lacks {UP}"),
+        (TENSORS | {UP: np.zeros((2, 3), np.float32)}, {}, f"wrong shape for {UP}"),
+        (TENSORS | {"model.layers.1.up_proj.weight": TENSORS[UP].copy()}, {}, "unlike the starting model"),
+        (TENSORS | {HEAD: TENSORS[EMBEDDING] * 2}, {}, "ties the two"),
+        (TENSORS, {"model_type": "qwen2"}, "model_type is qwen2"),
+        (TENSORS, {"rope_parameters": {"rope_theta": 99}}, "rope_theta is 99"),
+    ],
+)
+def test_a_checkpoint_that_is_not_the_starting_models_is_refused(start, tmp_path, tensors, config, message):
+    with pytest.raises(ReadFailed, match=message):
+        checkpoint_weights(start, save(tmp_path / "saved", tensors, **config))
+
+
+@pytest.mark.parametrize(
+    ("tensors", "config", "message"),
+    [
+        (dict(list(ADAPTER.items())[:1]), {}, f"lacks a LoRA tensor for {UP}"),
+        (ADAPTER | {LORA.format("B"): np.ones((4, 1), np.float32)}, {}, "wrong shape"),
+        (ADAPTER, {"base_model_name_or_path": "someone/else"}, "starts from someone/else"),
+        (ADAPTER, {"peft_type": "IA3"}, "must be a LoRA"),
+    ],
+)
+def test_a_broken_adapter_is_refused(start, tmp_path, tensors, config, message):
+    config = {"peft_type": "LORA", "target_modules": ["up_proj"]} | config
+    with pytest.raises(ReadFailed, match=message):
+        checkpoint_weights(start, save(tmp_path / "saved", tensors, "adapter_model.safetensors", **config))
+
+
+def test_the_starting_model_is_known_by_its_weights(start, tmp_path):
+    start.require_same(str(shutil.copytree(start.folder, tmp_path / "moved")), "this run")
+    (tmp_path / "elsewhere").mkdir()
+    other = save(tmp_path / "elsewhere/start", TENSORS | {UP: TENSORS[UP] + 1})
+    with pytest.raises(ReadFailed, match="this run starts from"):
+        start.require_same(str(other), "this run")
+
+
+def test_shards_survive_a_folder_deleted_straight_after_the_call(start, store, tmp_path):
+    folder, shards = tmp_path / "saved", {name: f"model-{n}.safetensors" for n, name in enumerate(TENSORS)}
+    for name, shard in [*shards.items(), (UP, "model-stale.safetensors"), (UP, "optimizer.safetensors")]:
+        save(folder, {name: TENSORS[name]}, shard)
+    (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": shards}))
+    upload = stage(1, folder)
+    shutil.rmtree(folder)
+    announced = store.secure(upload, copy=False)
+    assert [file.name for file in announced.files] == list(shards.values())
+    assert checkpoint_weights(start, store.path(announced)).digest() == start.digest
+
+
+def overwrite(folder):
+    file = folder / "model.safetensors"
+    modified = file.stat().st_mtime_ns
+    file.write_bytes(file.read_bytes()[:-4] + b"\0\0\x80?")
+    os.utime(file, ns=(modified + 10**7,) * 2)  # the clock may not have ticked
+
+
+def test_a_save_in_place_is_noticed_until_the_files_are_detached(store, tmp_path):
+    folder = save(tmp_path / "saved", TENSORS)
+    upload = stage(1, folder)
+    overwrite(folder)
+    assert "overwritten after it was announced" in store.secure(upload, copy=False).failure
+
+    linked, detached = (store.secure(stage(2, folder), copy=False) for _ in range(2))
+    store.detach(detached)
+    overwrite(folder)
+    store.check(detached)
+    with pytest.raises(ReadFailed, match="overwritten"):
+        store.check(linked)
+
+
+def test_half_written_and_pickled_checkpoints_are_refused(store, tmp_path):
+    folder = save(tmp_path / "saved", TENSORS)
+    os.truncate(folder / "model.safetensors", 200)
+    assert "half-written" in store.secure(stage(1, folder), copy=False).failure
+    (folder / "model.safetensors").rename(folder / "pytorch_model.bin")
+    assert "no safetensors weights" in store.secure(stage(1, folder), copy=False).failure
+    assert not list(store.folder.iterdir())
+
+
+def test_roots_confine_checkpoints_through_symbolic_links_too(tmp_path):
+    (root := tmp_path / "root").mkdir()
+    store, outside = CheckpointStore(tmp_path / "kept", [root]), save(tmp_path / "outside", TENSORS)
+    inside = save(root / "saved", TENSORS)
+    assert not store.secure(stage(1, inside), copy=False).failure
+    assert "outside every --checkpoint-root" in store.secure(stage(1, outside), copy=False).failure
+
+    upload = stage(1, inside)
+    upload.ClearField("staged_path")
+    (inside / "config.json").unlink()
+    (inside / "config.json").symlink_to(outside / "config.json")
+    assert "outside every --checkpoint-root" in store.secure(upload, copy=False).failure

@@ -1,0 +1,127 @@
+"""The contract that every engine keeps, with real engines in their own processes."""
+
+from contextlib import contextmanager
+
+import pytest
+
+from holdlight_sidecar.reads.engine_process import EngineProcess
+from holdlight_sidecar.reads.engines.interface import Draw, EngineSpec
+from holdlight_sidecar.reads.settings import ReadSettings
+from holdlight_sidecar.reads.starting_model import StartingModel
+from holdlight_sidecar.reads.weights import checkpoint_weights, starting_weights
+from models import ENGINES, SMALL_CACHE, edited_copy, greedy
+
+pytestmark = pytest.mark.slow
+
+# One token a character, so the shared part spans two of vLLM's 128-token cache blocks.
+PREAMBLE = "Answer with care, and show each step of the work. " * 6
+PROMPTS = [f"{PREAMBLE}What is {7**n} + {n}?" for n in range(6)] + ["Hi", "A short one?"]
+TOO_LONG, NEARLY_TOO_LONG = "x" * 600, "y" * 505
+MAX_TOKENS = 10
+
+
+@contextmanager
+def running(name, folder, scratch, **options):
+    start = StartingModel(str(folder))
+    vllm_option = SMALL_CACHE if name == "vllm" else {}
+    settings = ReadSettings(max_tokens=MAX_TOKENS, dtype="float32", vllm_option=vllm_option, **options)
+    spec = EngineSpec(name, start.folder, starting_weights(start), settings)
+    engine = EngineProcess(spec, [*PROMPTS, TOO_LONG, NEARLY_TOO_LONG], scratch / "engine.log")
+    try:
+        engine.describe()
+        yield engine
+    finally:
+        engine.stop()
+
+
+def take(engine, cases=range(len(PROMPTS)), seed=0, prompt=""):
+    draws = [Draw(case, 0, seed + case) for case in cases]
+    samples = {sample.draw: sample for batch in engine.sample(draws, prompt) for sample in batch}
+    return [samples[draw] for draw in draws]
+
+
+def texts(engine, **options):
+    return [sample.completion for sample in take(engine, **options)]
+
+
+@pytest.fixture(scope="module", params=ENGINES)
+def name(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def start(models):
+    return StartingModel(str(models / "start"))
+
+
+@pytest.fixture(scope="module")
+def engine(name, models, tmp_path_factory):
+    with running(name, models / "start", tmp_path_factory.mktemp("engine")) as started:
+        yield started
+
+
+@pytest.fixture(scope="module")
+def expected(models):
+    return {name: greedy(models / name, PROMPTS, MAX_TOKENS) for name in ("start", "other")}
+
+
+def test_a_swapped_engine_says_what_a_fresh_one_does(name, engine, start, models, expected, tmp_path):
+    assert all(first != second for first, second in zip(expected["start"], expected["other"], strict=True))
+    engine.load(starting_weights(start))
+    assert texts(engine) == expected["start"]
+
+    starts = engine.starts
+    engine.load(checkpoint_weights(start, models / "other"))
+    with running(name, models / "other", tmp_path) as fresh:
+        assert take(engine) == take(fresh)
+    assert texts(engine) == expected["other"]
+
+    engine.load(starting_weights(start))
+    assert texts(engine) == expected["start"]
+    assert engine.starts == starts
+
+
+def test_wrapped_names_load_and_the_files_may_change_afterwards(engine, start, models, expected, tmp_path):
+    def wrap(tensors):
+        return {f"module._orig_mod.{name}": tensor for name, tensor in tensors.items()}
+
+    folder = edited_copy(models / "other", tmp_path / "wrapped", wrap)
+    engine.load(checkpoint_weights(start, folder))
+    file = folder / "model.safetensors"
+    file.write_bytes(bytes(file.stat().st_size))
+    assert texts(engine) == expected["other"]
+
+
+def test_a_long_prompt_is_never_cut_and_fails_no_other(engine, start):
+    engine.load(starting_weights(start))
+    usual, too_long, nearly = take(engine, cases=[0, len(PROMPTS), len(PROMPTS) + 1])
+    assert (usual.finish_reason, usual.tokens) == ("length", MAX_TOKENS)
+    assert (too_long.completion, too_long.finish_reason) == (None, "prompt_too_long")
+    assert (nearly.finish_reason, nearly.prompt_tokens + nearly.tokens) == ("length", 512)
+    assert engine.describe().too_long == 1
+
+
+def test_a_policy_prompt_changes_what_is_said(engine, start, expected):
+    engine.load(starting_weights(start))
+    assert texts(engine, prompt="Be brief.") != expected["start"]
+    assert texts(engine) == expected["start"]
+
+
+def test_an_adapter_applies_to_the_starting_model(engine, start, models, expected):
+    adapted = greedy(models / "start", PROMPTS, MAX_TOKENS, adapter=models / "adapter")
+    assert adapted != expected["start"]
+    for folder, wanted in [("adapter", adapted), ("other", expected["other"]), ("adapter", adapted)]:
+        engine.load(checkpoint_weights(start, models / folder))
+        assert texts(engine) == wanted
+    engine.load(starting_weights(start))
+    assert texts(engine) == expected["start"]
+
+
+def test_a_sample_depends_on_its_seed_and_not_on_its_batch(name, models, tmp_path):
+    stops = list("abcdefgh")
+    with running(name, models / "start", tmp_path, temperature=1.0, top_p=0.9, stop=stops) as engine:
+        samples = take(engine)
+        assert take(engine, cases=[3]) == samples[3:4]
+        assert take(engine, seed=100) != samples
+    assert not set(stops) & set("".join(sample.completion for sample in samples))
+    assert any(sample.finish_reason == "stop" and sample.tokens < MAX_TOKENS for sample in samples)

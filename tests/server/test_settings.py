@@ -1,0 +1,48 @@
+import pytest
+
+from holdlight_sidecar.errors import InputError
+from holdlight_sidecar.server.settings import load_settings
+
+
+@pytest.fixture(autouse=True)
+def config(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return tmp_path / "holdlight.toml"
+
+
+def test_flags_beat_variables_and_variables_beat_the_file(config):
+    config.write_bytes(b"\xef\xbb\xbfMax-Tokens = 1\r\ntolerance = 0.1\r\nbudget = 0.3\r\ngpu = 7\r\n")
+    environment = {
+        "HOLDLIGHT_TOLERANCE": "0.2",
+        "HOLDLIGHT_BUDGET": "0.4",
+        "HOLDLIGHT_TOKEN": "t",
+        "HOLDLIGHT_STOP": "Q:",
+    }
+    settings = load_settings({"budget": "0.5"}, environment)
+    assert (settings.max_tokens, settings.tolerance, settings.budget) == (1, 0.2, 0.5)
+    assert (settings.gpu, settings.stop) == ("7", ["Q:"])
+
+
+def test_vllm_options_keep_their_types():
+    flags = {"vllm_option": ["tensor-parallel-size=2", "enforce_eager=True", "quantization=fp8"]}
+    expected = {"tensor_parallel_size": 2, "enforce_eager": True, "quantization": "fp8"}
+    assert load_settings(flags, {}).vllm_option == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "environment", "flags", "message"),
+    [
+        ("tolerence = 0.1", {}, {}, "holdlight.toml: tolerence: no such setting; did you mean tolerance"),
+        ("budget =", {}, {}, "holdlight.toml: not TOML .*Invalid value"),
+        ("", {"HOLDLIGHT_BUDGIT": "1"}, {}, "HOLDLIGHT_BUDGIT: no such setting"),
+        ("", {}, {"budget": "2"}, "--budget: Input should be less than or equal to 1"),
+        ("", {}, {"model": "m"}, "--model and --frozen go together"),
+        ("", {}, {"samples": "4"}, "--samples 4 at --temperature 0"),
+        ("", {}, {"listen": "0.0.0.0:7411"}, "only loopback may go without TLS"),
+        ("", {}, {"listen": "7411"}, "--listen: '7411' is not an address"),
+    ],
+)
+def test_a_bad_setting_is_named_with_its_place(config, text, environment, flags, message):
+    config.write_text(text)
+    with pytest.raises(InputError, match=message):
+        load_settings(flags, environment)
