@@ -19,17 +19,17 @@ CLEAR, HOLD, UNRESOLVED = wire.STATE_CLEAR, wire.STATE_HOLD, wire.STATE_UNRESOLV
 FAR_FUTURE_US = 4 * 10**15
 
 
-def tell(webhook, *states, name="run"):
+def tell(webhook, *states, name="run", at_us=FAR_FUTURE_US):
     state = State()
     verdicts = [{"verdict_issued": {"verdict": {"state": each}}} for each in states]
     for seq, kind in enumerate([{"run_started": {"name": name}}, *verdicts], 1):
-        record = events.Record(seq=seq, logged_at_us=FAR_FUTURE_US, event=events.Event(run_id="id", **kind))
+        record = events.Record(seq=seq, logged_at_us=at_us, event=events.Event(run_id="id", **kind))
         apply(state, record)
         webhook.observe(state, record)
 
 
 @pytest.mark.slow
-def test_a_stalled_receiver_delays_no_verdict_and_a_restart_repeats_nothing(sidecar, receiver):
+def test_a_stalled_receiver_delays_no_verdict(sidecar, receiver):
     receiver.open.clear()
     receiver.statuses.append(503)
     running = sidecar("--webhook", receiver.url)
@@ -44,10 +44,11 @@ def test_a_stalled_receiver_delays_no_verdict_and_a_restart_repeats_nothing(side
     assert "s3cret" not in running.output.read_text() + running.metrics()
     assert "HTTP 503" in running.output.read_text()
 
-    told = len(receiver.messages)
-    running.stop()
-    running.start().stop()
-    assert len(receiver.messages) == told
+
+def test_a_restart_does_not_post_the_past_again(receiver):
+    with Webhook(receiver.url) as webhook:
+        tell(webhook, CLEAR, HOLD, at_us=0)
+    assert receiver.messages == []
 
 
 @pytest.mark.parametrize(

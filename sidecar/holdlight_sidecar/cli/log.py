@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import pyarrow as pa
-from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+from rich.progress import Progress, ProgressColumn, SpinnerColumn, TextColumn, TimeElapsedColumn
 
 from holdlight_sidecar.cli.destination import add_destination_arguments, chosen_format, open_destination
 from holdlight_sidecar.cli.output import console, print_json, print_table, progress_console
@@ -61,11 +61,16 @@ def run(args: argparse.Namespace) -> int | None:
     return code
 
 
+def _progress(*columns: ProgressColumn, wanted: bool = True) -> Progress:
+    shown = wanted and progress_console.is_terminal
+    return Progress(*columns, console=progress_console, transient=True, disable=not shown)
+
+
 def _verify(args: argparse.Namespace, source: Source) -> int:
     if args.head is not None and not re.fullmatch("[0-9a-fA-F]{64}", args.head):
         raise InputError("--head: give the 64 hexadecimal digits that an earlier `log verify` printed")
     problem = None
-    with _kept_open(source) as query, Progress(console=progress_console, transient=True) as bar:
+    with _kept_open(source) as query, _progress() as bar:
         task = bar.add_task("Verifying")
         try:
             for done in verify(query):
@@ -140,7 +145,7 @@ def _export(args: argparse.Namespace, source: Source) -> None:
         raise InputError(f"{kind} can hold terminal control codes; give --output FILE or a pipe")
     batches = source.batches(*_selection(args, source))
     columns = (SpinnerColumn(), TextColumn("Exporting: {task.completed:,} rows"), TimeElapsedColumn())
-    bar = Progress(*columns, console=progress_console, transient=True, disable=not args.output)
+    bar = _progress(*columns, wanted=bool(args.output))
     task = bar.add_task("", total=None)
 
     def counted() -> Batches:

@@ -96,7 +96,8 @@ def _csv_column(column: pa.Array) -> pa.Array:
         values = plain_values(column)
         texts = [each if each is None or isinstance(each, str) else json.dumps(each) for each in values]
         column = pa.array(texts, pa.string())
-    return pc.replace_substring_regex(column, _FORMULA, r"'\1")
+    risky = pc.match_substring_regex(column, _FORMULA)
+    return pc.if_else(risky, pc.binary_join_element_wise("'", column, ""), column)
 
 
 def plain(value: object) -> object:

@@ -96,9 +96,10 @@ def _course(run: RunSummary, history: Timeline) -> StepPlot | None:
         return None
     since = reads[0].seq if reads else 0
     states = {
-        each.step: each.state
+        # An acknowledgement bears the step of the hold that it ends, and must not hide it.
+        each.step + (each.verdict.reason == "acknowledged"): each.state
         for each in history.moments
-        if each.seq >= since and each.abandoned_at is None and each.verdict.reason != "acknowledged"
+        if each.seq >= since and each.abandoned_at is None
     }
     marks = [(each.step, "acknowledged") for each in history.acknowledgements[-SHOWN_ACKNOWLEDGEMENTS:]]
     if run.state == "hold" and run.verdict.HasField("last_good"):

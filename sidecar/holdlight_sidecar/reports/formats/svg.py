@@ -105,7 +105,7 @@ def _steps(root: Element, plot: StepPlot) -> int:
 def _panel(root: Element, panel: Panel, x: _Axis, top: int, height: int, colours: dict[str, str]) -> int:
     values = [value for line in panel.lines for _, *each in (*line.points, *line.band) for value in each]
     y = _Axis.around(min(values), max(values), top + height, top)
-    _add(root, "text", "label", panel.title, x=0, y=top - 8)
+    _add(root, "text", "label", panel.title, x=0, y=top - 13)
     for tick in y.ticks(height // 22):
         _add(root, "line", "grid", x1=LEFT, x2=RIGHT, y1=y(tick), y2=y(tick))
         _add(root, "text", "", f"{tick:.6g}", x=LEFT - 8, y=y(tick) + 4, text_anchor="end")
