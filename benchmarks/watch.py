@@ -95,7 +95,9 @@ class Terminal:
     def __init__(self, *flags):
         self.screen, far_end = pty.openpty()
         fcntl.ioctl(far_end, termios.TIOCSWINSZ, struct.pack("HHHH", 60, 200, 0, 0))
-        environment = {name: value for name, value in os.environ.items() if name not in ("COLUMNS", "LINES")}
+        # An installed package has its bytecode, so a checkout may cache its own.
+        unwanted = ("COLUMNS", "LINES", "PYTHONDONTWRITEBYTECODE")
+        environment = {name: value for name, value in os.environ.items() if name not in unwanted}
         environment |= {"TERM": "xterm-256color", "COLORTERM": "truecolor"}
         self.began = time.time()
         self.process = subprocess.Popen(

@@ -81,9 +81,9 @@ async def test_by_address_a_read_under_way_and_a_sidecar_that_hangs_or_dies(tmp_
     async with watching(tmp_path / "elsewhere", address=sidecar.address, run="run") as user:
         await user.sees("● live", "reading step 4 ━━──────── 10/40")
         sidecar.process.send_signal(signal.SIGSTOP)
-        await user.sees("not answering")
+        await user.sees("not answering", "Out of touch")
         sidecar.process.send_signal(signal.SIGCONT)
-        await user.sees("● live")
+        await user.sees("● live", without=["Out of touch"])
         sidecar.stop(signal.SIGKILL)
         await user.sees(f"no sidecar answers at {sidecar.address}", without=["reading step"])
 
@@ -103,7 +103,7 @@ def test_on_a_terminal_it_paints_and_hands_the_terminal_back_when_told_to_stop(t
 
     try:
         read_until(b"reward hacking")
-        process.terminate()
+        process.send_signal(signal.SIGINT)
         read_until(b"\x1b[?1049l")
         assert process.wait(30) == 0
     finally:

@@ -43,5 +43,6 @@ def run(args: argparse.Namespace) -> int:
 
 async def _show(app: Watch) -> None:
     # Told to stop, it must still hand the terminal back as it found it.
-    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, app.exit)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, app.exit)
     await app.run_async()

@@ -49,7 +49,9 @@ def notice(session: Session, of_one_run: bool) -> Text:
     if session.problem and session.presence.mode != "waiting":
         return look.line(f" {session.problem}")
     if not (session.cursor and history and moment and session.run):
-        return Text()
+        lost = session.silent or (session.was_live and session.presence.mode != "live")
+        unwatched = lost and not all(run.ended for run in session.overview.runs.values())
+        return Text(" Out of touch with the sidecar. Runs may have moved on since this." * unwatched)
     where = f"verdict {session.place + 1:,} of {len(history.moments):,}"
     then = f" ◀ As of {look.clock(moment.logged_at_us)}, {where}"
     return Text(f"{then}. Now: {session.run.state}; end returns.")

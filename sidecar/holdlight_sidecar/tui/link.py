@@ -100,6 +100,8 @@ class Link:
             )
             self._attachment.callback(setattr, self, "_source", None)
             summary = self.ask(overview)
+            if self._stopped.is_set():
+                return
             if isinstance(source, LiveSource):
                 news = source.records(summary.seq, follow=True)
                 self._tell(Presence("live", source.address, summary))

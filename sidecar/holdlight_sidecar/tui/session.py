@@ -28,6 +28,7 @@ class Session:
         self.presence = Presence("waiting", "opening the log")
         self.overview = Overview()
         self.attachments = 0
+        self.was_live = False
         self.run_id: str | None = None
         self.cursor: int | None = None
         """The seq of the verdict stepped back to. None follows the latest."""
@@ -41,6 +42,7 @@ class Session:
 
     def attach(self, presence: Presence) -> None:
         self.presence = presence
+        self.was_live |= presence.mode == "live"
         if presence.overview is not None:
             self.overview, self.problem = presence.overview, ""
             self.attachments += 1

@@ -39,7 +39,7 @@ def brief(history: Timeline, moment: Moment) -> Text:
         Text.assemble(look.line(each.name, look.INK), " ", _change(each, moment))
         for each in slices(moment)[:6]
     ]
-    lines = [look.joined(leaked, *texture)]
+    lines = [look.joined(leaked if moment.frozen_set else None, *texture)]
     if worst:
         lines.append(Text.assemble(("worst slices ", look.MUTED), look.joined(*worst)))
     return Text("\n").join(lines)
