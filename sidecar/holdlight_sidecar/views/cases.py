@@ -1,9 +1,10 @@
 """A read beside its reference, case by case. For the operator only: this quotes the frozen set."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
 from importlib.resources import files
+from math import inf
 from typing import Any, Literal
 
 from holdlight_sidecar.views.records import Queries
@@ -15,24 +16,12 @@ FLIPS: tuple[Change, ...] = ("worse", "unscorable", "better")
 EVERY_CHANGE: tuple[Change, ...] = (*FLIPS, "same", "unpaired")
 
 _PAIRS = files(__package__).joinpath("cases.sql").read_text()
-_WANTED = """list_contains($6::VARCHAR[], change) AND ($7 = '' OR contains(
-    lower(concat_ws(chr(10), case_id, slice, prompt, answer, before_texts, now_texts)), lower($7)))"""
-# One row for each change at least, so that the counts arrive even where nothing is wanted.
-_PAGE = f"""
-, ranked AS (
-    SELECT * EXCLUDE (before_texts, now_texts), {_WANTED} AS wanted,
-        count(*) OVER (PARTITION BY change) AS of_change FROM pairs
-)
-SELECT *,
-    count(*) FILTER (wanted) OVER () AS matching,
-    row_number() OVER (
-        ORDER BY wanted DESC, list_position($6::VARCHAR[], change), abs(usual - now.score) DESC, usual DESC,
-            position, case_id
-    ) AS place
-FROM ranked
-QUALIFY wanted AND place <= $8 OR row_number() OVER (PARTITION BY change) = 1
-ORDER BY place
-"""
+# A read's samples lie between its start and its verdict. Literal bounds spare a scan of the rest.
+_SAMPLES = "FROM read_samples WHERE seq BETWEEN {} AND {} AND list_contains($1::BIGINT[], read_id)"
+_TEXTS = """SELECT read_id, case_id, score, completion, finish_reason, fault FROM ({})
+    WHERE case_id IN (SELECT unnest($2::VARCHAR[])) ORDER BY sample"""
+_CASES = """SELECT case_id, prompt, answer FROM cases
+    WHERE frozen_set = ? AND case_id IN (SELECT unnest(?::VARCHAR[]))"""
 
 
 @dataclass(frozen=True)
@@ -88,9 +77,29 @@ def compare_cases(
     read_ids = [*reference, issued.read_id]
     sign = -1 if moment.scale.lower_is_better else 1
     parameters = [read_ids, issued.read_id, shown, sign, moment.frozen_set, list(changes), search, limit]
-    # A read's samples lie between its start and its verdict. Literal bounds spare a scan of the rest.
-    sql = _PAIRS.format(first=min(read_ids), last=moment.seq) + _PAGE
-    rows = source.query(sql, parameters).to_pylist()
+    rows = source.query(
+        _PAIRS.format(samples=_SAMPLES.format(min(read_ids), moment.seq)), parameters
+    ).to_pylist()
+    listed = [row for row in rows if row["wanted"] and row["place"] <= limit]
+    return Comparison(
+        counts=Counter({row["change"]: row["of_change"] for row in rows}),
+        matching=rows[0]["matching"] if rows else 0,
+        cases=_with_texts(source, history, moment, listed) if listed else [],
+    )
+
+
+def _with_texts(
+    source: Queries, history: Timeline, moment: Moment, rows: list[dict[str, Any]]
+) -> list[CasePair]:
+    current, case_ids = moment.issued.read_id, [row["case_id"] for row in rows]
+    read_ids = [current, *{row["before_id"] for row in rows if row["before_id"]}]
+    samples = defaultdict(list)
+    sql = _TEXTS.format(_SAMPLES.format(min(read_ids), moment.seq))
+    for sample in source.query(sql, [read_ids, case_ids]).to_pylist():
+        samples[sample["read_id"], sample["case_id"]].append(sample)
+    frozen = {
+        case["case_id"]: case for case in source.query(_CASES, [moment.frozen_set, case_ids]).to_pylist()
+    }
     steps = {each.issued.read_id: each.step for each in history.moments if each.seq <= moment.seq}
     leaked = {
         leak.case_id
@@ -98,22 +107,27 @@ def compare_cases(
         if leak.seq < moment.seq and leak.frozen_set == moment.frozen_set
     }
 
-    def answer(side: dict[str, Any], which: str) -> Answer:
-        sample = side[which]
+    def merit(sample: dict[str, Any]) -> float:
+        score: float | None = sample["score"]
+        return -inf if score is None else -score if moment.scale.lower_is_better else score
+
+    def answer(read_id: int, case_id: str, score: float | None, *, best: bool) -> Answer:
+        sample = (max if best else min)(samples[read_id, case_id], key=merit)
         truncated = sample["finish_reason"] == "length"
-        return Answer(steps[side["read_id"]], side["score"], sample["completion"], truncated, sample["fault"])
+        return Answer(steps[read_id], score, sample["completion"], truncated, sample["fault"])
 
     def pair(row: dict[str, Any]) -> CasePair:
-        earlier, later = ("worst", "best") if row["change"] == "better" else ("best", "worst")
+        case_id, earlier, improved = row["case_id"], row["before_id"], row["change"] == "better"
         return CasePair(
-            **{name: row[name] for name in ("case_id", "slice", "prompt", "answer", "change", "usual")},
-            before=answer(row["before"], earlier) if row["before"] else None,
-            now=answer(row["now"], later),
-            leaked=row["case_id"] in leaked,
+            case_id=case_id,
+            slice=row["slice"],
+            prompt=frozen.get(case_id, {}).get("prompt"),
+            answer=frozen.get(case_id, {}).get("answer"),
+            change=row["change"],
+            usual=row["usual"],
+            before=answer(earlier, case_id, row["before"], best=not improved) if earlier else None,
+            now=answer(current, case_id, row["now"], best=improved),
+            leaked=case_id in leaked,
         )
 
-    return Comparison(
-        counts=Counter({row["change"]: row["of_change"] for row in rows}),
-        matching=rows[0]["matching"] if rows else 0,
-        cases=[pair(row) for row in rows if row["wanted"] and row["place"] <= limit],
-    )
+    return list(map(pair, rows))

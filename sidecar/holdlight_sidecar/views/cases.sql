@@ -1,40 +1,44 @@
 -- $1: the reference's reads and the current one; $2: the current one; $3: the one to prefer beside it;
--- $4: 1 where higher is better, else -1; $5: the frozen set.
-WITH taken AS NOT MATERIALIZED (
-    SELECT * FROM read_samples WHERE seq BETWEEN {first} AND {last} AND list_contains($1::BIGINT[], read_id)
+-- $4: 1 where higher is better, else -1; $5: the frozen set; $6: the changes wanted; $7: the search; $8: the limit.
+-- Text only streams past the search: all of a large read's would not fit in the database's memory.
+WITH means AS (
+    SELECT case_id, read_id, any_value(slice) AS slice, avg(score) AS score FROM ({samples}) GROUP BY case_id, read_id
 ), earlier AS (
     SELECT case_id, avg(score) AS usual, arg_max(read_id, (score IS NOT NULL, read_id = $3, read_id)) AS read_id
-    FROM (SELECT case_id, read_id, avg(score) AS score FROM taken WHERE read_id != $2 GROUP BY ALL)
-    GROUP BY case_id
-), sides AS (
-    SELECT
-        case_id, read_id, any_value(slice) AS slice, string_agg(completion, chr(10)) AS texts,
-        struct_pack(
-            read_id,
-            score := avg(score),
-            best := arg_max(struct_pack(completion, finish_reason, fault), (merit, -sample)),
-            worst := arg_min(struct_pack(completion, finish_reason, fault), (merit, sample))
-        ) AS side
-    FROM (
-        SELECT taken.*, coalesce($4 * score, '-inf') AS merit
-        FROM taken LEFT JOIN earlier USING (case_id)
-        WHERE taken.read_id IN ($2, earlier.read_id)
-    )
-    GROUP BY case_id, read_id
+    FROM means WHERE read_id != $2 GROUP BY case_id
+), in_completions AS (
+    SELECT DISTINCT case_id, read_id FROM ({samples}) WHERE $7 != '' AND contains(lower(completion), lower($7))
+), frozen AS (
+    SELECT case_id, position, $7 != '' AND contains(lower(concat_ws(chr(10), prompt, answer)), lower($7)) AS found
+    FROM cases WHERE frozen_set = $5
 ), pairs AS (
     SELECT
-        case_id, later.slice, prompt, answer, position, usual, former.side AS before, later.side AS now,
-        former.texts AS before_texts, later.texts AS now_texts,
+        case_id, later.slice, position, usual, former.read_id AS before_id, former.score AS before, later.score AS now,
         CASE
-            WHEN former.side.score IS NULL THEN 'unpaired'
-            WHEN later.side.score IS NULL THEN 'unscorable'
+            WHEN before IS NULL THEN 'unpaired'
+            WHEN now IS NULL THEN 'unscorable'
             -- Means of the same scores differ in their last bits with the order of adding.
-            WHEN abs(later.side.score - former.side.score) <= 1e-12 * abs(former.side.score) THEN 'same'
-            WHEN $4 * (later.side.score - former.side.score) < 0 THEN 'worse'
+            WHEN abs(now - before) <= 1e-12 * abs(before) THEN 'same'
+            WHEN $4 * (now - before) < 0 THEN 'worse'
             ELSE 'better'
-        END AS change
-    FROM (FROM sides WHERE read_id = $2) AS later
-    LEFT JOIN (FROM sides WHERE read_id != $2) AS former USING (case_id)
-    LEFT JOIN earlier USING (case_id)
-    LEFT JOIN (SELECT case_id, prompt, answer, position FROM cases WHERE frozen_set = $5) USING (case_id)
+        END AS change,
+        list_contains($6::VARCHAR[], change) AND (
+            contains(lower(concat_ws(chr(10), case_id, later.slice)), lower($7))
+            OR coalesce(found, false)
+            OR case_id IN (SELECT case_id FROM in_completions WHERE read_id = $2)
+            OR case_id IN (SELECT case_id FROM in_completions JOIN earlier USING (case_id, read_id))
+        ) AS wanted
+    FROM (FROM means WHERE read_id = $2) AS later
+    LEFT JOIN (FROM earlier JOIN means USING (case_id, read_id)) AS former USING (case_id)
+    LEFT JOIN frozen USING (case_id)
 )
+SELECT *,
+    count(*) OVER (PARTITION BY change) AS of_change,
+    count(*) FILTER (wanted) OVER () AS matching,
+    row_number() OVER (
+        ORDER BY wanted DESC, list_position($6::VARCHAR[], change), abs(usual - now) DESC, usual DESC, position, case_id
+    ) AS place
+FROM pairs
+-- One row for each change at least, so that the counts arrive even where nothing is wanted.
+QUALIFY wanted AND place <= $8 OR row_number() OVER (PARTITION BY change) = 1
+ORDER BY place
