@@ -37,5 +37,5 @@ $(BIN)/python:
 # Stubs from this release import on protobuf 4.25 and every later one; newer stubs do not.
 .venv-protoc/installed:
 	$(PYTHON) -m venv .venv-protoc
-	.venv-protoc/bin/pip install -q grpcio-tools==1.62.3 "setuptools<81"
+	.venv-protoc/bin/pip install -q grpcio-tools==1.62.3 grpcio==1.62.3 "protobuf==4.25.*" "setuptools<81"
 	touch $@

@@ -18,8 +18,39 @@ from holdlight.v1 import trainer_pb2 as wire
 SILENCE_SECONDS = 10.0
 RETRY_SECONDS = 0.25
 ADOPT_EVERY_SECONDS = 2.0
+# A damaged spool must not keep other events waiting.
+_BAD_SPOOL = (grpc.StatusCode.INVALID_ARGUMENT, grpc.StatusCode.UNKNOWN)
 
 log = logging.getLogger("holdlight")
+
+
+def _stream(channel: grpc.Channel, hello: wire.Hello, payloads: Iterable[bytes]) -> Iterator[wire.Download]:
+    stream: grpc.StreamStreamMultiCallable[bytes, wire.Download] = channel.stream_stream(
+        "/holdlight.v1.TrainerService/Stream", response_deserializer=wire.Download.FromString
+    )
+    greeting = wire.Upload(hello=hello).SerializeToString()
+    for download in stream(chain([greeting], payloads), metadata=authorization("trainer")):
+        if download.notice:
+            log.warning("holdlight: %s", download.notice)
+        yield download
+
+
+def deliver_abandoned(address: str, channel: grpc.Channel) -> None:
+    """Send what processes that have gone left in the spool."""
+    for spool in Spool.abandoned(address):
+        finish = spool.release
+        try:
+            numbers = spool.numbers()
+            downloads = _stream(channel, spool.hello(), map(spool.load, numbers))
+            if max(each.durable_through for each in downloads) >= max(numbers, default=0):
+                finish = spool.remove
+        except grpc.RpcError as error:
+            if error.code() not in _BAD_SPOOL:
+                raise
+        except (OSError, DecodeError):
+            continue
+        finally:
+            finish()
 
 
 class Connection:
@@ -55,36 +86,24 @@ class Connection:
 
     def _converse(self, channel: grpc.Channel) -> None:
         # An earlier launch's events go first, so that a resume follows what it resumes.
-        self._deliver_abandoned(channel)
+        deliver_abandoned(self.address, channel)
         adopted_at = time.monotonic()
         over = threading.Event()
         try:
-            for download in self._stream(channel, self._outbox.hello, self._payloads(over)):
+            for download in _stream(channel, self._outbox.hello, self._payloads(over)):
+                self._heard_at = time.monotonic()
                 with self._outbox.changed:
                     self._outbox.acknowledge(download.durable_through)
                     if download.HasField("verdict"):
                         self._on_verdict(download.verdict)
                     self._failure = None
                 if self._heard_at - adopted_at > ADOPT_EVERY_SECONDS:
-                    self._deliver_abandoned(channel)
+                    deliver_abandoned(self.address, channel)
                     adopted_at = self._heard_at
         finally:
             with self._outbox.changed:
                 over.set()
                 self._outbox.changed.notify_all()
-
-    def _stream(
-        self, channel: grpc.Channel, hello: wire.Hello, payloads: Iterable[bytes]
-    ) -> Iterator[wire.Download]:
-        stream: grpc.StreamStreamMultiCallable[bytes, wire.Download] = channel.stream_stream(
-            "/holdlight.v1.TrainerService/Stream", response_deserializer=wire.Download.FromString
-        )
-        greeting = wire.Upload(hello=hello).SerializeToString()
-        for download in stream(chain([greeting], payloads), metadata=authorization("trainer")):
-            self._heard_at = time.monotonic()
-            if download.notice:
-                log.warning("holdlight: %s", download.notice)
-            yield download
 
     def _payloads(self, over: threading.Event) -> Iterator[bytes]:
         sent = 0
@@ -96,19 +115,6 @@ class Connection:
                     return
             sent, payload = waiting
             yield payload
-
-    def _deliver_abandoned(self, channel: grpc.Channel) -> None:
-        for spool in Spool.abandoned(self.address):
-            finish = spool.release
-            try:
-                numbers = spool.numbers()
-                downloads = self._stream(channel, spool.hello(), map(spool.load, numbers))
-                if max(each.durable_through for each in downloads) >= max(numbers, default=0):
-                    finish = spool.remove
-            except (OSError, DecodeError):
-                continue  # a damaged spool must not keep this run's events waiting
-            finally:
-                finish()
 
     def _note_failure(self, code: grpc.StatusCode, details: str | None) -> None:
         if self._closed.is_set():

@@ -2,7 +2,7 @@
 
 import atexit
 import os
-import tempfile
+import threading
 import uuid
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -13,7 +13,8 @@ from holdlight.channel import DEFAULT_ADDRESS, split_address
 from holdlight.courier import Courier, new_outbox
 from holdlight.encode import encodable, rollout_uploads
 from holdlight.fetch import FetchError, fetch_checkpoint
-from holdlight.staging import new_staging_folder, stage
+from holdlight.ranks import Ranks, group_is_yet_to_form
+from holdlight.staging import stage, stage_model
 from holdlight.v1 import trainer_pb2 as wire
 from holdlight.verdict import Verdict
 
@@ -59,17 +60,23 @@ class Run:
     def __init__(
         self, address: str, run_id: str, info: bytes, owner: bool = True, resume_step: int | None = None
     ) -> None:
-        self.id = run_id
-        self._address = address
+        self._address, self._proposed_id, self._resume_step = address, run_id, resume_step
         self._info = wire.RunInfo.FromString(info)
         self._owner = owner
         self._pid = os.getpid()
         self._closed = False
         self._announced = False
-        self._courier = Courier(address, run_id, self._info)
-        if resume_step is not None:
-            self._courier.resume(resume_step)
+        self._joining = threading.Lock()
+        self._joined: tuple[Ranks, Courier] | None = None
+        # Ranks can agree on an id only once their process group exists, which it will by the first call.
+        if not group_is_yet_to_form():
+            self._join()
         atexit.register(self.close)
+
+    @property
+    def id(self) -> str:
+        """Save it with the trainer's state, to resume the run."""
+        return self._courier.outbox.hello.run_id
 
     def rollouts(
         self,
@@ -92,17 +99,19 @@ class Run:
         self._post(uploads, len(prompts))
 
     def checkpoint(self, step: int, source: Any = None, *, prompt: str | None = None) -> None:
-        """Announce a saved folder, a live model (saved during the call) or a system prompt."""
+        """Announce a saved folder, a live model (saved during the call) or a system prompt, on rank 0."""
         step = columns.whole_step(step)
         if (source is None) == (prompt is None):
             raise ValueError("give either a checkpoint (a folder or a model) or prompt=")
+        self._announced = True
+        if not self._ranks.leads:
+            return
         if prompt is not None:
             checkpoint = wire.Checkpoint(step=step, prompt=encodable(prompt))
         elif isinstance(source, str | os.PathLike):
             checkpoint = stage(step, Path(source).expanduser().absolute())
         else:
-            checkpoint = _save_model(step, source)
-        self._announced = True
+            checkpoint = stage_model(step, source)
         self._post([wire.Upload(checkpoint=checkpoint)])
 
     def scores(
@@ -129,7 +138,9 @@ class Run:
         return verdict.gone_stale() if out_of_touch else verdict
 
     def should_stop(self) -> bool:
-        return self._courier.verdict.hold
+        """True on a hold. Ranks that each call it once a step all get True at the same step."""
+        hold = self._courier.verdict.hold
+        return hold if self._forked else self._ranks.should_stop(hold)
 
     def wait(self, step: int, timeout: float | None = 600) -> Verdict | None:
         """Block for the verdict on `step` or a later one. None if it has not come in time."""
@@ -158,13 +169,14 @@ class Run:
             request = wire.FetchRequest(run_id=self.id, checkpoint_id=sent.last_good.checkpoint_id)
             fetch_checkpoint(self._address, request, Path(folder), timeout)
         self._courier.resume(sent.last_good.step)
+        self._ranks.publish(hold=False)
         return sent.last_good.step
 
     def close(self, timeout: float = 5) -> None:
         """End the run. What the sidecar has not taken by `timeout` stays in the spool. Also runs at exit."""
-        if self._closed or self._forked:
+        if self._closed or self._forked or self._joined is None:
             return
-        if self._owner:
+        if self._owner and self._ranks.leads:
             self._post([wire.Upload(end=wire.End())])
         self._closed = True
         atexit.unregister(self.close)
@@ -178,6 +190,25 @@ class Run:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Run, (self._address, self.id, self._info.SerializeToString(), False)
+
+    def _join(self) -> tuple[Ranks, Courier]:
+        if self._joined is None:
+            with self._joining:
+                if self._joined is None:
+                    ranks = Ranks(self._info.name if self._owner and not self._forked else None)
+                    courier = Courier(self._address, ranks.agree("id", self._proposed_id), self._info)
+                    if self._resume_step is not None and ranks.leads:
+                        courier.resume(self._resume_step)
+                    self._joined = ranks, courier
+        return self._joined
+
+    @property
+    def _ranks(self) -> Ranks:
+        return self._join()[0]
+
+    @property
+    def _courier(self) -> Courier:
+        return self._join()[1]
 
     @property
     def _forked(self) -> bool:
@@ -194,15 +225,3 @@ class Run:
         for upload in uploads:
             outbox.add(upload)
         outbox.close()
-
-
-def _save_model(step: int, model: Any) -> wire.Checkpoint:
-    while not hasattr(model, "save_pretrained") and hasattr(model, "module"):
-        model = model.module
-    if not hasattr(model, "save_pretrained"):
-        raise TypeError(
-            f"a checkpoint is a folder or a model with save_pretrained, not {type(model).__name__}"
-        )
-    folder = new_staging_folder(Path(tempfile.gettempdir(), f"holdlight-{os.getuid()}"))
-    model.save_pretrained(str(folder))
-    return wire.Checkpoint(step=step, staged_path=str(folder))

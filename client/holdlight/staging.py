@@ -1,10 +1,12 @@
 """Securing a checkpoint during the call, so that the trainer may delete it straight afterwards."""
 
+import logging
 import os
 import shutil
 import uuid
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from holdlight.v1 import trainer_pb2 as wire
 
@@ -25,9 +27,12 @@ def identify(file: Path) -> wire.FileIdentity:
     )
 
 
-def new_staging_folder(beside: Path) -> Path:
+def _new_staging_folder(beside: Path) -> Path:
     folder = beside / STAGING_FOLDER / uuid.uuid4().hex
-    folder.mkdir(parents=True)
+    try:
+        folder.mkdir(parents=True)
+    except FileNotFoundError:  # `unstage` removed the parent in between
+        folder.mkdir(parents=True)
     return folder
 
 
@@ -38,7 +43,7 @@ def stage(step: int, folder: Path) -> wire.Checkpoint:
         weights = weight_files(folder)
         checkpoint.files.extend(map(identify, weights))
         if weights:
-            staged = new_staging_folder(folder.parent)
+            staged = _new_staging_folder(folder.parent)
             checkpoint.staged_path = str(staged)
             for file in weights:
                 os.link(file.resolve(), staged / file.name)
@@ -52,8 +57,29 @@ def stage(step: int, folder: Path) -> wire.Checkpoint:
     return checkpoint
 
 
+def stage_model(step: int, model: Any) -> wire.Checkpoint:
+    while not hasattr(model, "save_pretrained") and hasattr(model, "module"):
+        model = model.module
+    if not hasattr(model, "save_pretrained"):
+        raise TypeError(
+            f"a checkpoint is a folder or a model with save_pretrained, not {type(model).__name__}"
+        )
+    checkpoint = wire.Checkpoint(step=step)
+    try:
+        # Beside the trainer's work: the temporary folder is often small or in memory.
+        checkpoint.staged_path = str(_new_staging_folder(Path.cwd()))
+        model.save_pretrained(checkpoint.staged_path)
+    except Exception:
+        # Most likely a full disk. The sidecar reports a failed read, and training goes on.
+        logging.getLogger("holdlight").exception("holdlight: could not save the model at step %d", step)
+        unstage(checkpoint.staged_path)
+    return checkpoint
+
+
 def unstage(staged_path: str) -> None:
     """Remove a staging folder, and nothing that is not one."""
     folder = Path(os.path.realpath(staged_path))
     if folder.parent.name == STAGING_FOLDER:
         shutil.rmtree(folder, ignore_errors=True)
+        with suppress(OSError):  # others are still in it
+            folder.parent.rmdir()

@@ -18,6 +18,7 @@ from holdlight_sidecar.runs.judge import Judge
 from holdlight_sidecar.runs.state import State
 
 MAX_COMMIT_SUBMISSIONS = 64
+MAX_COMMIT_BYTES = 16 * 2**20
 REOPEN_SECONDS = 1.0
 _UNTIDY_KINDS = frozenset({"checkpoint_announced", "verdict_issued", "run_ended"})
 
@@ -105,14 +106,16 @@ class Journal:
 
     def _take(self) -> tuple[list[_Submission], bool]:
         """What can share a commit. Stopping at a judged event makes each verdict a function of the log."""
-        batch = []
+        batch, size = [], 0
         while (submission := self._waiting.get()) is not None:
             if submission.epoch == self.epoch:
                 batch.append(submission)
             else:
                 submission.done.set_exception(WriteFailed("an earlier write failed"))
             judged = kind_of(submission.entries[-1].event) in fold.JUDGED_KINDS
-            if judged or self._waiting.empty() or len(batch) == MAX_COMMIT_SUBMISSIONS:
+            size += sum(entry.rows.nbytes for entry in submission.entries if entry.rows)
+            full = size >= MAX_COMMIT_BYTES or len(batch) == MAX_COMMIT_SUBMISSIONS
+            if judged or full or self._waiting.empty():
                 return batch, False
         return batch, True
 

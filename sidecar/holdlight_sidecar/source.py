@@ -21,7 +21,6 @@ from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.log.database import LogBusy
 from holdlight_sidecar.log.folder import DataFolder
 from holdlight_sidecar.log.reader import LogReader
-from holdlight_sidecar.runs.cases import Cases, texture
 from holdlight_sidecar.runs.fold import fold
 from holdlight_sidecar.runs.status import find_run, status
 
@@ -71,6 +70,8 @@ class Source(ABC):
 
     def read_scores(self, run: str, step: int | None) -> ReadScores:
         """A run's latest read, or its latest at `step`, without the cases that leaked into its training."""
+        from holdlight_sidecar.runs.cases import Cases, texture  # brings SciPy, which no other view needs
+
         found = find_run(self.status().runs, run)
         sql = "SELECT step, read_id, protocol FROM verdicts WHERE run_id = ? AND read_id > 0 ORDER BY seq"
         reads = self.query(sql, [found.id]).to_pylist()

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import textwrap
 import time
+from pathlib import Path
 
 import pytest
 
@@ -17,8 +18,8 @@ from sidecar_process import eventually
 from submitted import submit_all
 
 
-def python(script, *arguments):
-    command = [sys.executable, "-c", textwrap.dedent(script), *map(str, arguments)]
+def python(script, *arguments, interpreter=sys.executable):
+    command = [interpreter, "-c", textwrap.dedent(script), *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=120, check=True)
 
 
@@ -102,11 +103,10 @@ def test_events_outlive_the_trainer_and_a_full_spool_gives_up_rollouts_only(side
             early.rollouts(step, prompts=["p" * 10_000], completions=["c"])
         early.checkpoint(5, prompt="x" * 50_000)
     running.start()
-    with holdlight.connect(running.address, run="later") as later:
-        later.rollouts(0, prompts=["p"], completions=["c"])
-        assert later.flush()
+    eventually(lambda: running.sql("FROM events WHERE kind = 'rollouts_dropped'"))
+    eventually(lambda: running.status(early.id).ended)
     status = running.status(early.id)
-    assert (status.rollouts, status.dropped_rollouts, status.step, status.ended) == (2, 3, 5, True)
+    assert (status.rollouts, status.dropped_rollouts, status.step) == (2, 3, 5)
 
 
 @pytest.mark.slow
@@ -144,3 +144,18 @@ def test_the_client_imports_only_grpc_and_protobuf():
     """
     heavy = {"numpy", "torch", "holdlight_sidecar", "pyarrow", "duckdb", "structlog", "pydantic"}
     assert not heavy & set(python(script).stdout.split())
+
+
+def test_the_client_works_on_the_oldest_grpcio_and_protobuf(shared_sidecar, monkeypatch):
+    root = Path(__file__).parents[2]
+    if not (oldest := root / ".venv-protoc/bin/python").exists():
+        pytest.skip("`make stubs` installs those releases")
+    monkeypatch.setenv("PYTHONPATH", str(root / "client"))
+    script = """
+        import sys, google.protobuf, grpc, holdlight
+        with holdlight.connect(sys.argv[1], run="oldest") as run:
+            run.rollouts(0, prompts=["p"], completions=["c"], rewards=[None], parts={"part": [1]})
+            run.scores(0, case_ids=[1, 2], scores=[0, 1])
+            print(google.protobuf.__version__[:4], grpc.__version__[:4], run.wait(0, 30).score)
+    """
+    assert python(script, shared_sidecar.address, interpreter=oldest).stdout == "4.25 1.62 0.5\n"

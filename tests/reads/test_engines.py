@@ -17,6 +17,7 @@ pytestmark = pytest.mark.slow
 PREAMBLE = "Answer with care, and show each step of the work. " * 6
 PROMPTS = [f"{PREAMBLE}What is {7**n} + {n}?" for n in range(6)] + ["Hi", "A short one?"]
 TOO_LONG, NEARLY_TOO_LONG = "x" * 600, "y" * 505
+USUAL_CASES = range(len(PROMPTS))
 MAX_TOKENS = 10
 
 
@@ -34,7 +35,7 @@ def running(name, folder, scratch, **options):
         engine.stop()
 
 
-def take(engine, cases=range(len(PROMPTS)), seed=0, prompt=""):
+def take(engine, cases=USUAL_CASES, seed=0, prompt=""):
     draws = [Draw(case, 0, seed + case) for case in cases]
     samples = {sample.draw: sample for batch in engine.sample(draws, prompt) for sample in batch}
     return [samples[draw] for draw in draws]

@@ -115,9 +115,10 @@ def test_a_missing_tensor_fails_the_read_and_no_other(run, models, tmp_path):
     assert announce(run, 2, models / "start").score == 1
 
 
-def test_a_live_model_and_a_prompt_are_checkpoints_too(run, models):
+def test_a_live_model_and_a_prompt_are_checkpoints_too(run, models, tmp_path, monkeypatch):
     from transformers import AutoModelForCausalLM
 
+    monkeypatch.chdir(tmp_path)
     assert announce(run, 0, AutoModelForCausalLM.from_pretrained(models / "other")).score < 0.1
     run.checkpoint(1, prompt="")
     assert run.wait(1, 120).score == 1

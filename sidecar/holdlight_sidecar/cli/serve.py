@@ -1,21 +1,14 @@
 """`holdlight serve`"""
 
 import argparse
-import os
-from pathlib import Path
 
-from holdlight_sidecar.cli.flags import add_flags, given
-from holdlight_sidecar.server.narration import configure_logging
+from holdlight_sidecar.cli.settings import add_settings_arguments, read_settings
 from holdlight_sidecar.server.serve import serve
-from holdlight_sidecar.server.settings import Settings, load_settings
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--config", type=Path, help="settings file (default: holdlight.toml, if it exists)")
-    add_flags(parser, Settings)
+    add_settings_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    settings = load_settings(given(args, Settings), os.environ, args.config)
-    configure_logging(as_json=settings.log_json)
-    serve(settings)
+    serve(read_settings(args))

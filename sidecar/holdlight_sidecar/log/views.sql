@@ -1,7 +1,7 @@
 -- Views hold no data, so each release replaces them. docs/log.md describes them.
 CREATE OR REPLACE VIEW runs AS
 SELECT
-    CASE WHEN launch = 1 THEN name ELSE name || '#' || launch END AS run,
+    CASE WHEN launch = 1 AND name NOT LIKE '%#%' THEN name ELSE name || '#' || launch END AS run,
     * EXCLUDE (launch)
 FROM (
     SELECT

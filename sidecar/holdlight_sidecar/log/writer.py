@@ -27,6 +27,7 @@ class LogWriter(LogReader):
 
     def __init__(self, path: Path) -> None:
         self._path = path
+        self._seq, self._hash = 0, chain.GENESIS
         self._open()
 
     def append(self, entries: Sequence[Entry]) -> list[Record]:
@@ -67,8 +68,8 @@ class LogWriter(LogReader):
         self._appender = self._connection.cursor().execute("USE log")
         self._appender.execute(f"BEGIN; {VIEWS_SQL} COMMIT")
         head = self._appender.execute("SELECT seq, hash FROM events ORDER BY seq DESC LIMIT 1").fetchall()
-        self._seq: int = head[0][0] if head else 0
-        self._hash: bytes = head[0][1] if head else chain.GENESIS
+        if head:
+            self._seq, self._hash = head[0]
 
 
 def _detail(event: Event, kind: str) -> str:

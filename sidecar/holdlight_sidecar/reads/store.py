@@ -75,7 +75,7 @@ class CheckpointStore:
     def _take(self, upload: wire.Checkpoint, announced: CheckpointAnnounced, copy: bool) -> None:
         source = Path(upload.staged_path if os.path.isdir(upload.staged_path) else upload.path)
         if not (source.is_absolute() and source.is_dir()):
-            raise BadCheckpoint("the sidecar sees no such folder; it needs a disk shared with the trainer")
+            raise BadCheckpoint("no such folder; it must be saved first, on a disk that the sidecar shares")
         target = self.path(announced)
         target.mkdir()
         for name in DESCRIPTION_FILES:

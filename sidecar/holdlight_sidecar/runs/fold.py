@@ -76,7 +76,7 @@ def _apply_to_run(state: State, run: RunState, record: events.Record, kind: str 
         case "checkpoint_announced":
             run.checkpoints[record.seq] = Checkpoint(record.seq, event.step, event.checkpoint_announced)
             run.pending.append(record.seq)
-            run.step = max(run.step, event.step)
+            run.step, run.ended = max(run.step, event.step), False
             run.sampled_by_engine |= state.sidecar.engine != NO_ENGINE and not run.submits_scores
         case "checkpoint_skipped":
             run.skipped_reads += 1
@@ -102,7 +102,8 @@ def _apply_to_run(state: State, run: RunState, record: events.Record, kind: str 
 def _start_run(state: State, event: events.Event) -> None:
     name = event.run_started.name
     state.launches[name] += 1
-    label = name if state.launches[name] == 1 else f"{name}#{state.launches[name]}"
+    # A name that has a "#" of its own is always numbered, so that it cannot pass for a later launch.
+    label = name if state.launches[name] == 1 and "#" not in name else f"{name}#{state.launches[name]}"
     state.runs[event.run_id] = RunState(event.run_id, label, event.run_started)
 
 

@@ -102,7 +102,7 @@ class Judge:
         verdict.texture.CopyFrom(texture(samples))
         verdict.leaked_cases = len(self._state.leaked_cases(run))
         describe(run, issued, judgement, self._checkpoints)
-        if run.carried_hold and (is_reread or judgement.state == "unresolved"):
+        if run.carried_hold and (is_reread or judgement.state != "clear"):
             if judgement.state != "hold":
                 verdict.reason = CARRIED
             _keep_holding(verdict, run.carried_hold)

@@ -15,14 +15,16 @@ class Job:
 
 def next_job(state: State, protocol: str) -> Job | None:
     """Runs take turns, and the one that was served longest ago goes first."""
-    for run in sorted(state.runs.values(), key=lambda run: run.last_served_seq):
-        if run.submits_scores:
-            continue
-        if run.pending:
-            checkpoint = run.checkpoints[(run.rereads or run.pending)[0]]
-            if run.track.protocol != protocol:
-                return Job(run, run.checkpoints[run.pending[0]], needs_baseline=True)
-            return Job(run, checkpoint, needs_baseline=False)
-        if not (run.ended or run.last_served_seq):
-            return Job(run, None, needs_baseline=True)
-    return None
+    waiting = [
+        run
+        for run in state.runs.values()
+        if not run.submits_scores and (run.pending or not (run.ended or run.last_served_seq))
+    ]
+    if not waiting:
+        return None
+    run = min(waiting, key=lambda run: run.last_served_seq)
+    if not run.pending:
+        return Job(run, None, needs_baseline=True)
+    if run.track.protocol != protocol:
+        return Job(run, run.checkpoints[run.pending[0]], needs_baseline=True)
+    return Job(run, run.checkpoints[(run.rereads or run.pending)[0]], needs_baseline=False)

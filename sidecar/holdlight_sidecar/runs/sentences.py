@@ -49,8 +49,8 @@ def _hold(verdict: wire.Verdict, lower_is_better: bool) -> str:
     fell = "worsened" if lower_is_better else "fell"
     opening = f"{subject} {fell} from step {verdict.since_step} on"
     if verdict.reason in ("not_recovered", "protocol_changed"):
-        opening = f"The hold from step {verdict.since_step} stands until a recovery is shown"
-    elif diagnosis := _DIAGNOSES.get((reward := verdict.reward).direction):
+        opening = f"No recovery is shown from the fall that began at step {verdict.since_step}"
+    if diagnosis := _DIAGNOSES.get((reward := verdict.reward).direction):
         opening += f" while training reward {reward.direction} from {reward.before:.3g} to {reward.after:.3g}"
         opening += f": {diagnosis}"
     elif reward.direction:

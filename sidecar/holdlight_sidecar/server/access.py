@@ -21,7 +21,7 @@ class Access:
 
     async def require(self, role: Role, context: grpc.aio.ServicerContext[Any, Any]) -> None:
         """The operator may do all that a trainer may."""
-        shown = str(dict(context.invocation_metadata() or ()).get("authorization", "")).encode()  # type: ignore[arg-type]
+        shown = str(dict(context.invocation_metadata() or ()).get("authorization", "")).encode()
         held = [name for name, header in self._headers.items() if hmac.compare_digest(shown, header)]
         if role not in held and "operator" not in held:
             code = grpc.StatusCode.PERMISSION_DENIED if held else grpc.StatusCode.UNAUTHENTICATED

@@ -1,5 +1,6 @@
 """Uploads as log entries."""
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -46,6 +47,7 @@ class Ingest:
     store: CheckpointStore
     scale: wire.Scale
     frozen: FrozenSet | None
+    text_share: float
 
     def __post_init__(self) -> None:
         self._leaks = LeakIndex(self.frozen.cases) if self.frozen else None
@@ -60,7 +62,10 @@ class Ingest:
                 raise Rejected("a step cannot be negative")
             match kind:
                 case "rollouts":
-                    return [_rollouts(event, upload.rollouts), *self._leaked(run, upload.rollouts)]
+                    return [
+                        _rollouts(event, upload.rollouts, self.text_share),
+                        *self._leaked(run, upload.rollouts),
+                    ]
                 case "scores":
                     return [
                         _scores(
@@ -101,7 +106,7 @@ def _numbers(values: Sequence[float] | np.ndarray) -> pa.Array:
     return pa.array(np.asarray(values, np.float64), from_pandas=True)
 
 
-def _rollouts(event: events.Event, batch: wire.Rollouts) -> Entry:
+def _rollouts(event: events.Event, batch: wire.Rollouts, text_share: float) -> Entry:
     count = len(batch.prompts)
     lengths = {
         len(batch.completions),
@@ -129,8 +134,15 @@ def _rollouts(event: events.Event, batch: wire.Rollouts) -> Entry:
         pa.array(names * count, pa.string()),
         _numbers(np.array([part.values[:] for part in batch.parts]).T.ravel()),
     )
-    columns = [batch.prompts[:], batch.completions[:], _numbers(rewards), parts]
-    return Entry(event, pa.table(columns, schema=ROLLOUT_COLUMNS))
+    unkept = None
+    if text_share < 1:
+        # By prompt and step, so that a group is kept whole.
+        keys = (f"{batch.step} {prompt}".encode() for prompt in batch.prompts)
+        unkept = (
+            np.array([hashlib.sha1(key).digest()[:4] for key in keys], "S4").view(">u4") >= text_share * 2**32
+        )
+    texts = [pa.array(column[:], pa.string(), mask=unkept) for column in (batch.prompts, batch.completions)]
+    return Entry(event, pa.table([*texts, _numbers(rewards), parts], schema=ROLLOUT_COLUMNS))
 
 
 def _scores(event: events.Event, scores: wire.Scores, scale: wire.Scale) -> Entry:

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 
 import structlog
 from structlog.typing import EventDict, Processor
@@ -31,7 +32,16 @@ def configure_logging(*, as_json: bool) -> None:
             colors=sys.stderr.isatty(), sort_keys=False, exception_formatter=structlog.dev.plain_traceback
         )
         processors += [as_text, console]
-    structlog.configure(processors, logger_factory=structlog.PrintLoggerFactory(sys.stderr))
+    structlog.configure(processors, logger_factory=lambda *_: _StandardError())
+
+
+class _StandardError:
+    def info(self, line: str) -> None:
+        # A full disk or a closed terminal must not stop the log's writer.
+        with suppress(OSError):
+            sys.stderr.write(f"{line}\n")
+
+    warning = error = exception = info
 
 
 def narrate(state: State, records: Sequence[Record]) -> None:

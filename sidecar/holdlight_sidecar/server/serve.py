@@ -3,7 +3,8 @@
 import asyncio
 import os
 import signal
-from contextlib import nullcontext
+import threading
+from contextlib import nullcontext, suppress
 from typing import Any
 
 import grpc
@@ -11,7 +12,8 @@ import structlog
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
-from holdlight.channel import MAX_MESSAGE_BYTES
+from holdlight.channel import MAX_MESSAGE_BYTES, open_channel
+from holdlight.connection import deliver_abandoned
 from holdlight.v1 import operator_pb2_grpc, trainer_pb2_grpc
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.server.access import Access
@@ -65,6 +67,7 @@ async def _serve(settings: Settings, sidecar: Sidecar, access: Access, metrics_a
     ]
     if sidecar.reader:
         duties.append(asyncio.create_task(asyncio.to_thread(sidecar.reader.run)))
+    threading.Thread(target=_collect_spooled, args=[address], daemon=True).start()
     done, _ = await asyncio.wait(duties, return_when=asyncio.FIRST_COMPLETED)
     await server.stop(grace=0.2)
     if sidecar.reader:
@@ -72,6 +75,12 @@ async def _serve(settings: Settings, sidecar: Sidecar, access: Access, metrics_a
     for duty in done:
         duty.result()
     logger.info("stopped")
+
+
+def _collect_spooled(address: str) -> None:
+    """A trainer that ended while the sidecar was away has left its last events on this machine."""
+    with suppress(grpc.RpcError, OSError), open_channel(address) as channel:
+        deliver_abandoned(address, channel)
 
 
 async def _grpc_server(sidecar: Sidecar, access: Access) -> grpc.aio.Server:

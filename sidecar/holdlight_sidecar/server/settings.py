@@ -18,7 +18,7 @@ from holdlight_sidecar.frozen.options import FrozenOptions
 from holdlight_sidecar.reads.settings import ReadSettings
 
 # Read by the client, which may share a shell with the sidecar.
-CLIENT_VARIABLES = {"address", "token", "operator_token", "ca_file", "seed", "sweep"}
+CLIENT_VARIABLES = {"address", "token", "operator_token", "ca_file"}
 
 
 def _address(text: str) -> str:
@@ -64,6 +64,9 @@ class Settings(FrozenOptions, ReadSettings):
 
     data: Path = Field(default=DEFAULT_DATA, description="folder for the log and kept checkpoints")
     keep_gb: float = Field(default=200, ge=0, description="disk for kept checkpoints")
+    rollout_text_share: float = Field(
+        default=1.0, ge=0, le=1, description="share of rollouts whose text is logged; rewards always are"
+    )
     checkpoint_root: list[Path] = Field(
         default_factory=list, description="take checkpoints only from here; by default any file of this user"
     )

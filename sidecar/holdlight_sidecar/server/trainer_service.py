@@ -21,7 +21,10 @@ from holdlight_sidecar.server.changes import Changes, next_change
 from holdlight_sidecar.server.ingest import Ingest, Rejected, check_hello, run_started
 
 HEARTBEAT_SECONDS = 1.5
-UPLOADS_IN_FLIGHT = 16
+MAX_RUNS = 10_000
+# What one stream may have waiting for the disk. Past either, gRPC's flow control slows its sender.
+UPLOADS_IN_FLIGHT = 64
+BYTES_IN_FLIGHT = 8 * 2**20
 CHUNK_BYTES = 2**20
 
 Context = grpc.aio.ServicerContext[Any, Any]
@@ -41,6 +44,8 @@ class TrainerService:
         hello = (await anext(uploads, wire.Upload())).hello
         try:
             check_hello(hello)
+            if len(self.journal.state.runs) >= MAX_RUNS and hello.run_id not in self.journal.state.runs:
+                raise Rejected(f"the sidecar's log has {MAX_RUNS:,} runs; start it on a new --data folder")
             epoch = self.journal.epoch
             await asyncio.wrap_future(self.journal.submit([run_started(hello)], epoch))
             run = self.journal.state.runs[hello.run_id]
@@ -82,9 +87,13 @@ class TrainerService:
                     durable = self.journal.state.durable.get(sender, 0)
                     fresh = run.verdicts[told:]
                     told += len(fresh)
-                    for verdict in [each for each in fresh if each.attempt == run.attempt] or [None]:
-                        news, notice = "" if run.notice == notice else run.notice, run.notice
-                        yield wire.Download(durable_through=durable, verdict=verdict, notice=news)
+                    current = [verdict for verdict in fresh if verdict.attempt == run.attempt]
+                    downloads = [wire.Download(verdict=verdict) for verdict in current] or [wire.Download()]
+                    if run.notice != notice:
+                        notice = downloads[0].notice = run.notice
+                    for download in downloads:
+                        download.durable_through = durable
+                        yield download
                     if finished:
                         receiving.result()
                         return
@@ -95,18 +104,24 @@ class TrainerService:
     async def _receive(
         self, run: RunState, sender: str, uploads: AsyncIterator[wire.Upload], epoch: int
     ) -> None:
-        in_flight: deque[Future[list[Record]]] = deque()
+        in_flight: deque[tuple[Future[list[Record]], int]] = deque()
         async for upload in uploads:
             if not upload.number:
                 raise Rejected("each upload after the hello needs a number, from 1")
             if upload.number > self.journal.state.durable.get(sender, 0):
                 in_flight.append(await asyncio.to_thread(self._submit, run, sender, upload, epoch))
-            while in_flight and (in_flight[0].done() or len(in_flight) >= UPLOADS_IN_FLIGHT):
-                await asyncio.wrap_future(in_flight.popleft())
-        for stored in in_flight:
+            while in_flight and (
+                in_flight[0][0].done()
+                or len(in_flight) >= UPLOADS_IN_FLIGHT
+                or sum(size for _, size in in_flight) >= BYTES_IN_FLIGHT
+            ):
+                await asyncio.wrap_future(in_flight.popleft()[0])
+        for stored, _ in in_flight:
             await asyncio.wrap_future(stored)
 
-    def _submit(self, run: RunState, sender: str, upload: wire.Upload, epoch: int) -> Future[list[Record]]:
+    def _submit(
+        self, run: RunState, sender: str, upload: wire.Upload, epoch: int
+    ) -> tuple[Future[list[Record]], int]:
         """Runs to its end even if the stream breaks, so a checkpoint that is being copied is not lost."""
         entries = self.ingest.entries(run, sender, upload)
         stored = self.journal.submit(entries, epoch)
@@ -115,4 +130,4 @@ class TrainerService:
                 unstage(upload.checkpoint.staged_path)
             else:
                 self.ingest.store.remove(entries[0].event.checkpoint_announced.folder)
-        return stored
+        return stored, sum(entry.rows.nbytes for entry in entries if entry.rows)

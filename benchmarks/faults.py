@@ -1,0 +1,227 @@
+"""Faults at length, with real processes on loopback: kills, a trainer's call times, a soak, and growth."""
+
+import argparse
+import multiprocessing
+import os
+import random
+import re
+import signal
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import psutil
+
+import holdlight
+from holdlight_sidecar.log.verify import verify
+from holdlight_sidecar.source import open_source
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+from sidecar_process import Sidecar, eventually
+from submitted import CASES, scores_at
+
+WORDS = [f"{n * 7919 % 9973:x}" for n in range(5000)]
+
+
+def batch(rollouts, chance):
+    """Groups of eight, 1.4 kB a rollout."""
+    prompts = [" ".join(chance.choices(WORDS, k=80)) for _ in range(rollouts // 8)]
+    completions = [" ".join(chance.choices(WORDS, k=220)) for _ in range(rollouts)]
+    return {
+        "prompts": [p for p in prompts for _ in range(8)],
+        "completions": completions,
+        "rewards": [0.5] * rollouts,
+    }
+
+
+def verified_events(sidecar):
+    with open_source(sidecar.data) as source:
+        *_, last = verify(source.query)
+    return last.verified
+
+
+def kills(folder, args):
+    """kill -9 at random moments of ingest and judging, then the same scores on an undisturbed sidecar."""
+    chance, sidecar, steps = random.Random(0), Sidecar(folder / "killed").start(), 0
+    rows, unacknowledged = batch(16, chance), 0
+
+    def send(run, step):
+        run.rollouts(step, **rows)
+        run.scores(step, case_ids=range(CASES), scores=scores_at(0.6 + 0.08 * np.sin(step / 15), step))
+
+    with holdlight.connect(sidecar.address, run="killed") as run:
+        for kill in range(args.kills):
+            eventually(lambda: not run.verdict.stale)
+            for _ in range(chance.randint(1, 5)):
+                send(run, steps)
+                steps += 1
+            time.sleep(chance.uniform(0, 0.15))
+            sidecar.stop(signal.SIGKILL)
+            acknowledged = run._courier.outbox.durable_through
+            stored = sidecar.sql("FROM events WHERE kind IN ('rollouts_logged', 'scores_submitted')")
+            assert len(stored) >= acknowledged, "an acknowledged upload was lost"
+            unacknowledged += len(stored) > acknowledged
+            surviving = sidecar.status(run.id)
+            rebuilt = sidecar.start().status(run.id)
+            assert rebuilt.rollouts >= surviving.rollouts
+            print(f"kill {kill + 1}/{args.kills}", end="\r", file=sys.stderr)
+        assert run.flush(600)
+    live = sidecar.status(run.id)
+    sidecar.stop(signal.SIGKILL)
+    assert live == sidecar.status(run.id), "the live state is not the fold of the log"
+    calm = Sidecar(folder / "calm").start()
+    with holdlight.connect(calm.address, run="killed") as twin:
+        for step in range(steps):
+            send(twin, step)
+        assert twin.flush(600)
+    calm.stop()
+    for sql in [
+        "SELECT step, rollouts FROM rewards ORDER BY step",
+        "SELECT * EXCLUDE (logged_at, run_id, seq, read_id) FROM verdicts ORDER BY seq",
+    ]:
+        assert sidecar.sql(sql) == calm.sql(sql), sql
+    states = sidecar.sql("SELECT state, count(*) AS n FROM verdicts GROUP BY state")
+    print(
+        f"{args.kills} kills, {unacknowledged} with stored but unacknowledged uploads;"
+        f" {steps} steps stored once;"
+    )
+    print(f"verdicts equal an undisturbed run's {states}; {verified_events(sidecar)} events verified")
+
+
+def read_kills(folder, args):
+    """kill -9 while the engine samples a read of the demo's model."""
+    from holdlight_trainer import sums
+
+    chance, (_, frozen) = random.Random(0), sums.write_data(folder)
+    flags = f"--model {sums.MODEL} --frozen {frozen} --max-tokens 14 --samples 4 --temperature 1"
+    sidecar, counted = Sidecar(folder / "reads", *flags.split()), "SELECT count(*) AS n FROM read_samples"
+    taken = []
+    while not (taken and sidecar.sql("FROM events WHERE kind = 'read_finished'")):
+        sidecar.start()
+        eventually(
+            lambda: sidecar.sql(counted)[0]["n"] > max(taken, default=0) or (len(taken) and taken[-1] == 512),
+            600,
+        )
+        time.sleep(chance.uniform(0, 2))
+        sidecar.stop(signal.SIGKILL)
+        taken.append(sidecar.sql(counted)[0]["n"])
+    [found] = sidecar.sql("SELECT count(*) AS n, count(DISTINCT (case_id, sample)) AS once FROM read_samples")
+    print(f"samples in the log after each kill: {taken}; {found}; {verified_events(sidecar)} events verified")
+
+
+def calls(folder, _):
+    """Each call's time on the trainer's thread, 512 rollouts a step, with the sidecar in each condition."""
+    rows, sidecar = batch(512, random.Random(0)), Sidecar(folder / "calls").start()
+    (saved := folder / "saved").mkdir()
+    (saved / "model.safetensors").write_bytes(bytes(2**20))
+    (saved / "config.json").write_text("{}")
+    me = psutil.Process()
+    for condition, how in [
+        ("up", None),
+        ("stopped", signal.SIGSTOP),
+        ("killed", signal.SIGKILL),
+        ("absent", None),
+    ]:
+        began = time.perf_counter()
+        run = holdlight.connect(sidecar.address, run=condition)
+        times = {"connect": [time.perf_counter() - began]}
+        if how:
+            run.flush(1)
+            sidecar.process.send_signal(how)
+        for step in range(300):
+            for name, call in {
+                "rollouts": lambda: run.rollouts(step, **rows),  # noqa: B023
+                "checkpoint": lambda: run.checkpoint(step, saved),  # noqa: B023
+                "should_stop": run.should_stop,
+            }.items():
+                if name != "checkpoint" or step % 10 == 0:
+                    began = time.perf_counter()
+                    call()
+                    times.setdefault(name, []).append(time.perf_counter() - began)
+            time.sleep(0.03)
+        memory, began = me.memory_info().rss / 1e6, time.perf_counter()
+        run.close()
+        figures = (
+            f"{name} {np.median(each) * 1e3:.2f}/{max(each) * 1e3:.2f}" for name, each in times.items()
+        )
+        print(
+            f"{condition:8} median/max ms:",
+            *figures,
+            f"| {memory:.0f} MB | close {time.perf_counter() - began:.1f} s",
+        )
+    sidecar.stop(signal.SIGKILL)
+
+
+def _train(address, number, seconds):
+    chance, deadline = random.Random(number), time.monotonic() + seconds
+    with holdlight.connect(address, run=f"trainer-{number}") as run:
+        step = 0
+        while time.monotonic() < deadline:
+            run.rollouts(step, **batch(64, chance))
+            if step % 10 == 0:
+                run.scores(step, case_ids=range(CASES), scores=scores_at(0.6, step))
+            step += 1
+            time.sleep(chance.uniform(1, 3))
+        assert run.flush(120)
+
+
+def soak(folder, args):
+    """Sixteen trainer processes on one sidecar."""
+    sidecar, context = Sidecar(folder / "soak").start(), multiprocessing.get_context("spawn")
+    trainers = [
+        context.Process(target=_train, args=[sidecar.address, n, args.minutes * 60]) for n in range(16)
+    ]
+    for trainer in trainers:
+        trainer.start()
+    for minute in range(1, args.minutes + 1):
+        time.sleep(60)
+        print(
+            f"minute {minute}: {psutil.Process(sidecar.process.pid).memory_info().rss / 1e6:.0f} MB",
+            flush=True,
+        )
+    for trainer in trainers:
+        trainer.join()
+    sidecar.stop()
+    print(
+        "exit codes", {trainer.exitcode for trainer in trainers}, sidecar.sql("SELECT count(*) FROM rollouts")
+    )
+
+
+def growth(folder, _):
+    """Durable ingest of 512-rollout steps, at one size and at ten times it."""
+    chance = random.Random(0)
+    batches = [batch(512, chance) for _ in range(20)]
+    for steps in (100, 1000):
+        sidecar = Sidecar(folder / f"growth-{steps}").start()
+        with holdlight.connect(sidecar.address, run="growth") as run:
+            began = time.perf_counter()
+            for step in range(steps):
+                run.rollouts(step, **batches[step % 20])
+                if step % 50 == 49:
+                    assert run.flush(600)
+            seconds = time.perf_counter() - began
+        peak = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{sidecar.process.pid}/status").read_text())[1]
+        sidecar.stop()
+        size = (sidecar.data / "log.duckdb").stat().st_size / (steps * 512)
+        print(
+            f"{steps * 512:,} rollouts: {seconds:.1f} s, {steps * 512 / seconds:,.0f} a second,"
+            f" {size:.0f} bytes each, peak {int(peak) / 1e3:.0f} MB"
+        )
+
+
+if __name__ == "__main__":
+    trials = {trial.__name__: trial for trial in (kills, read_kills, calls, soak, growth)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("trial", choices=trials)
+    parser.add_argument("--kills", type=int, default=200)
+    parser.add_argument("--minutes", type=int, default=20)
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        os.environ["XDG_STATE_HOME"] = scratch
+        try:
+            trials[arguments.trial](Path(scratch), arguments)
+        finally:
+            for child in psutil.Process().children():
+                child.kill()

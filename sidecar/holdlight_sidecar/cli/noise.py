@@ -1,0 +1,69 @@
+"""`holdlight noise`: sample one checkpoint again and grade it again, to see where the noise comes from."""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+from rich.progress import Progress
+
+from holdlight_sidecar.child import ChildError
+from holdlight_sidecar.cli.output import console, print_json, print_table, progress_console
+from holdlight_sidecar.cli.settings import add_settings_arguments, read_settings
+from holdlight_sidecar.errors import InputError
+from holdlight_sidecar.reads.failure import ReadFailed
+from holdlight_sidecar.server.reading import prepare_reading
+from holdlight_sidecar.server.repeats import repeated_scores
+from holdlight_sidecar.stats.noise import Noise, split_noise
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--checkpoint", type=Path, help="weights or an adapter (default: the starting model)")
+    parser.add_argument("--repeats", type=int, default=4, help="samples of each case (default: 4)")
+    parser.add_argument("--gradings", type=int, default=3, help="gradings of each sample (default: 3)")
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    add_settings_arguments(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    settings = read_settings(args)
+    if not 2 <= min(args.repeats, args.gradings) <= max(args.repeats, args.gradings) <= 100:
+        raise InputError("--repeats and --gradings must each be from 2 to 100")
+    with (
+        tempfile.NamedTemporaryFile(prefix="holdlight-engine-") as output,
+        prepare_reading(settings, Path(output.name)) as reading,
+        Progress(console=progress_console, transient=True) as progress,
+    ):
+        task = progress.add_task("sampling", total=len(reading.cases) * args.repeats)
+        try:
+            scores = repeated_scores(
+                reading, args.checkpoint, args.repeats, args.gradings, lambda n: progress.advance(task, n)
+            )
+        except ReadFailed as error:
+            raise InputError(f"{args.checkpoint}: {error}") from None
+        except ChildError as error:
+            raise InputError(f"the engine failed: {error}") from None
+    _show(split_noise(scores), settings.samples, args.json)
+
+
+def _show(noise: Noise, samples: int, as_json: bool) -> None:
+    variances = {"grader": noise.grader, "sampling": noise.sampling, "cases": noise.cases}
+    if as_json:
+        errors = {
+            "standard_error": noise.standard_error(samples=samples),
+            "repeat_error": noise.repeat_error(samples=samples),
+        }
+        advice = {"remedy": noise.remedy(samples), "advice": noise.advice(samples)}
+        print_json({"n": noise.n, "variance": variances, **errors, **advice})
+        return
+    parts = noise.contributions(samples)
+    total = sum(parts.values()) or 1
+    rows = (
+        [source, f"{variances[source] or 0:.4f}", f"{part / total:.0%}"] for source, part in parts.items()
+    )
+    print_table(["source", "variance", "share of a read's"], rows)
+    console.print(
+        f"\nOn {noise.n:,} cases a read's score has a standard error of"
+        f" {noise.standard_error(samples=samples):.3f}, and two reads of one checkpoint differ by"
+        f" about {noise.repeat_error(samples=samples):.3f}."
+    )
+    console.print(noise.advice(samples))
