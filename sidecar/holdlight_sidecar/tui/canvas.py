@@ -35,23 +35,17 @@ class Canvas:
     def row(self, value: float) -> int:
         return self.height - 1 - int(self._up(np.array(value))) // 4
 
-    def line(
-        self, steps: Floats, values: Floats, ink: str, *, dotted: bool = False, mean: bool = False
-    ) -> None:
-        """Where many points share a column it shows their extremes, or with `mean` their mean."""
+    def line(self, steps: Floats, values: Floats, ink: str, *, dotted: bool = False) -> None:
+        """Through the mean of the points in each column of dots."""
         if not len(steps):
             return
-        across = _scaled(steps, self.steps, 2 * self.width)
-        if mean:
-            across, groups = np.unique(across, return_inverse=True)
-            values = np.bincount(groups, values) / np.bincount(groups)
-        columns, up = np.arange(across[0], across[-1] + 1), self._up(values)
+        across, groups = np.unique(_scaled(steps, self.steps, 2 * self.width), return_inverse=True)
+        up = self._up(np.bincount(groups, values) / np.bincount(groups))
+        columns = np.arange(across[0], across[-1] + 1)
         path = np.rint(np.interp(columns, across, up)).astype(int)
         previous = np.r_[path[0], path[:-1]]
         joint = path if dotted else previous + np.sign(path - previous)
         lowest, highest = np.minimum(path, joint), np.maximum(path, joint)
-        np.minimum.at(lowest, across - across[0], up)
-        np.maximum.at(highest, across - across[0], up)
         levels = np.arange(4 * self.height)[::-1, None]
         grid = np.zeros((4 * self.height, 2 * self.width), bool)
         grid[:, columns] = (lowest <= levels) & (levels <= highest) & ((columns % 2 == 0) | (not dotted))
@@ -60,6 +54,7 @@ class Canvas:
         self._inks[dots > 0] = ink
 
     def band(self, steps: Floats, lows: Floats, highs: Floats, colour: str) -> None:
+        """Around all the points in each column, so that one fall among many reads still shows."""
         if not len(steps):
             return
         across = self.columns(steps)

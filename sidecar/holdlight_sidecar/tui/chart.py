@@ -44,9 +44,9 @@ class Picture:
             rewards = Canvas(room, reward_rows, frame.steps, frame.rewards)
             rewards.grounds = scores.grounds
             for points in series.rewards.others:
-                rewards.line(points[:, STEP], points[:, VALUE], look.FAINT, mean=True)
+                rewards.line(points[:, STEP], points[:, VALUE], look.FAINT)
             points = series.rewards.counted
-            rewards.line(points[:, STEP], points[:, VALUE], look.REWARD, mean=True)
+            rewards.line(points[:, STEP], points[:, VALUE], look.REWARD)
             latest = look.number(points[-1, VALUE] if len(points) else None)
             lines += [Text(f" training reward {latest}", f"bold {look.REWARD}"), *_with_scale(rewards)]
         return [*lines, self._axis(scores), _ribbon(states), _step_labels(scores)]

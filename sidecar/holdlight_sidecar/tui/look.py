@@ -105,8 +105,11 @@ def sparkline(points: Sequence[Point], width: int) -> Text:
     low, high = min(point.score for point in points), max(point.score for point in points)
     span = max(high - low, 4 * points[-1].margin) or 1.0
     floor = (low + high - span) / 2
-    bars = ((_BARS[round(6 * (point.score - floor) / span)], point.state) for point in points)
-    return Text.assemble(*((bar, BAD if state == "hold" else SCORE) for bar, state in bars))
+    bars = Text("".join(_BARS[round(6 * (point.score - floor) / span)] for point in points), SCORE)
+    for at, point in enumerate(points):
+        if point.state == "hold":
+            bars.stylize(BAD, at, at + 1)
+    return bars
 
 
 def whiskers(delta: float, low: float, high: float, reach: float, width: int, style: str) -> Text:
