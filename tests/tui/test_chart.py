@@ -1,9 +1,9 @@
 import numpy as np
-from views.scripted_log import Script, answers
 
 from holdlight_sidecar.tui.canvas import Canvas
 from holdlight_sidecar.tui.series import STEP, Series
 from holdlight_sidecar.views.timeline import timeline
+from views.scripted_log import Script, answers
 
 
 def test_one_fall_among_thousands_of_reads_still_shows():
