@@ -2,6 +2,7 @@ import pytest
 
 from holdlight_sidecar.views.cases import EVERY_CHANGE, compare_cases
 from holdlight_sidecar.views.overview import RECENT_READS, Overview, overview
+from holdlight_sidecar.views.prompts import question, turns
 from holdlight_sidecar.views.recent import recent_events, recent_rollouts
 from holdlight_sidecar.views.timeline import Timeline, slices, timeline
 from holdlight_sidecar.views.wear import wear
@@ -143,3 +144,10 @@ def test_rollouts_and_events_stop_at_the_time_asked_for(source):
     assert recent_events(source, "grpo-1", moment.seq)[0].seq == moment.seq
     assert [row.run_id for row in recent_events(source, None, 10**6, search="leak found")] == ["grpo-1"]
     assert recent_events(source, "grpo-2", 10**6, search="leak found") == []
+
+
+def test_chat_prompts_are_read_as_turns_and_nothing_else_is():
+    chat = '[{"role": "system", "content": "Be brief."}, {"role": "user", "content": "2 + 2?"}]'
+    assert (turns(chat), question(chat)) == ([("system", "Be brief."), ("user", "2 + 2?")], "2 + 2?")
+    for other in ("", "[{ plain", '[{"a": 1}]', '[{"role": "assistant", "content": "", "tool_calls": []}]'):
+        assert (turns(other), question(other)) == ([("", other)], other)

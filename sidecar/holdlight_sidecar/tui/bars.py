@@ -35,7 +35,8 @@ def tabs(session: Session, names: Sequence[str], shown: int, of_one_run: bool, w
     for index, name in enumerate(names):
         style = f"bold {look.BACKGROUND} on {look.SCORE}" if index == shown else look.MUTED
         tab = Text(f" {index + 1} {name} ", style)
-        tab.apply_meta({"@click": f"app.page({index})"})
+        if index != shown:
+            tab.apply_meta({"@click": f"app.page({index})"})
         left += tab
     run = session.run
     label = look.line(run.label, "bold") if run and of_one_run else Text()

@@ -1,8 +1,10 @@
 """The frozen score above the training reward, on one step axis with the states along it."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from rich.text import Text
@@ -19,6 +21,8 @@ from holdlight_sidecar.tui.series import HIGH, LOW, REFERENCE, STEP, VALUE, Fram
 GUTTER = 7
 BAND, HELD, CURSOR = "#1f3857", "#2c191f", "#39404f"
 _GRAVITY: list[State] = ["clear", "unresolved", "hold"]
+States = dict[int, list[State]]
+"""The verdicts in each column that has any, in order."""
 
 
 @dataclass(frozen=True)
@@ -55,25 +59,31 @@ class Picture:
         for points in self.series.scores.others:
             canvas.line(points[:, STEP], points[:, VALUE], look.FAINT)
         points = self.series.scores.counted
-        known = points[~np.isnan(points[:, REFERENCE])]
+        # A read's reference is a level, drawn from just after the read before it.
+        dot = (canvas.steps[1] - canvas.steps[0]) / (2 * canvas.width)
+        known = np.flatnonzero(~np.isnan(points[:, REFERENCE]))
+        ends = points[known, STEP]
+        starts = np.minimum(points[np.maximum(known - 1, 0), STEP] + dot, ends)
         canvas.band(points[:, STEP], points[:, LOW], points[:, HIGH], BAND)
-        canvas.line(known[:, STEP], known[:, REFERENCE], look.INK, dotted=True)
+        canvas.line(np.c_[starts, ends].ravel(), points[known, REFERENCE].repeat(2), look.INK, dotted=True)
         canvas.line(points[:, STEP], points[:, VALUE], look.SCORE)
 
-    def _states(self, canvas: Canvas) -> dict[int, State]:
-        """The gravest verdict in each column that has one."""
-        verdicts = self.series.verdicts
-        states: dict[int, State] = {}
-        for state in _GRAVITY:
-            steps = np.array([each.step for each in verdicts if each.state == state], float)
-            states |= dict.fromkeys(canvas.columns(steps).tolist(), state)
-        return states
+    def _states(self, canvas: Canvas) -> States:
+        verdicts, states = self.series.verdicts, defaultdict(list)
+        columns = canvas.columns(np.array([each.step for each in verdicts], float)).tolist()
+        for column, verdict in zip(columns, verdicts, strict=True):
+            states[column].append(verdict.state)
+        return dict(states)
 
-    def _tint(self, canvas: Canvas, states: dict[int, State]) -> None:
-        state = None
-        for column in range(canvas.width if self.cursor is None else canvas.column(self.cursor) + 1):
-            if (state := states.get(column, state)) == "hold":
+    def _tint(self, canvas: Canvas, states: States) -> None:
+        """From the read before a hold, since the fall lies between the two, to whatever lifts it."""
+        end = canvas.width if self.cursor is None else canvas.column(self.cursor) + 1
+        for column, following in pairwise([*sorted(states), end]):
+            if "hold" in states[column]:
                 canvas.grounds[column] = HELD
+            if states[column][-1] == "hold" or "hold" in states.get(following, ()):
+                for between in range(column + 1, following):
+                    canvas.grounds[between] = HELD
         if self.cursor is not None:
             canvas.grounds[canvas.column(self.cursor)] = CURSOR
 
@@ -137,12 +147,16 @@ def _short(value: float) -> str:
     return next((form for form in forms if len(form) < GUTTER), "")
 
 
-def _ribbon(states: dict[int, State]) -> Text:
-    ribbon, state = Text.assemble(("state ".rjust(GUTTER), look.MUTED)), None
+def _ribbon(states: States) -> Text:
+    """Each column shows its gravest verdict, and the line goes on in the colour of its latest."""
+    ribbon, colour = Text.assemble(("state ".rjust(GUTTER), look.MUTED)), ""
     for column in range(max(states, default=-1) + 1):
-        state = states.get(column, state)
-        mark = look.SYMBOLS[states[column]] if column in states else "─" if state else " "
-        ribbon.append(mark, look.COLOURS[state] if state else "")
+        if column in states:
+            gravest = max(states[column], key=_GRAVITY.index)
+            ribbon.append(look.SYMBOLS[gravest], look.COLOURS[gravest])
+            colour = look.COLOURS[states[column][-1]]
+        else:
+            ribbon.append("─" if colour else " ", colour)
     return ribbon
 
 

@@ -10,6 +10,7 @@ from holdlight.v1 import trainer_pb2 as wire
 from holdlight.verdict import State
 from holdlight_sidecar.text import printable
 from holdlight_sidecar.views.overview import Point, Progress
+from holdlight_sidecar.views.prompts import turns
 
 BACKGROUND, PANEL, SELECTED = "#12151c", "#1c212c", "#2b3750"
 INK, MUTED, FAINT = "#dde3ee", "#97a1b5", "#5a6479"
@@ -50,6 +51,13 @@ def block(text: str, style: str = "") -> Text:
         half = BLOCK_CHARACTERS // 2
         return Text.assemble(block(text[:half], style), note, block(text[-half:], style))
     return Text(printable(text).translate(_SEPARATORS).expandtabs(4), style)
+
+
+def chat(prompt: str) -> Text:
+    said = (
+        Text.assemble(line(role and f"{role}: ", MUTED), block(content)) for role, content in turns(prompt)
+    )
+    return Text("\n").join(said)
 
 
 def joined(*parts: Text | str | None) -> Text:

@@ -20,6 +20,7 @@ from holdlight_sidecar.views.cases import (
     Comparison,
     compare_cases,
 )
+from holdlight_sidecar.views.prompts import question
 
 _FILTERS: dict[str, tuple[Change, ...]] = {
     "flipped": FLIPS,
@@ -55,7 +56,7 @@ def columns(found: Comparison | None) -> list[Column[CasePair]]:
     ]
     if any(case.prompt for case in listed):
         shown += [
-            Column("prompt", 18, lambda case, _: look.line(case.prompt), most=400),
+            Column("prompt", 18, lambda case, _: question(case.prompt or ""), most=400),
             Column(
                 "said before",
                 20,
@@ -126,9 +127,7 @@ class CasesPage(ListPage[CasePair]):
             Text("leaked into training, left out of the evidence", look.DOUBT) if case.leaked else None,
         )
         text = (
-            look.block(case.prompt)
-            if case.prompt
-            else Text("Submitted scores come with no text.", look.MUTED)
+            look.chat(case.prompt) if case.prompt else Text("Submitted scores come with no text.", look.MUTED)
         )
         if case.answer is not None:
             text = Text.assemble(text, ("\nanswer: ", look.MUTED), look.block(case.answer, look.GOOD))

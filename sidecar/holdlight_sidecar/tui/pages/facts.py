@@ -10,6 +10,8 @@ from holdlight_sidecar.tui import look
 from holdlight_sidecar.views.timeline import Leak, Moment, Slice, Timeline, slices
 
 LISTED = 40
+# Beside the chart a path would wrap, and could not be copied.
+PATH_WIDTH = 70
 _DIAGNOSES = {"rose": "reward hacking", "fell": "collapse"}
 
 
@@ -48,7 +50,9 @@ def brief(history: Timeline, moment: Moment) -> Text:
 def details(history: Timeline, moment: Moment, width: int) -> Text:
     leaks = _leaks(history, moment)
     sections = {
-        "This read": [Text.assemble((f"{name:<14}", look.MUTED), value) for name, value in _figures(moment)],
+        "This read": [
+            Text.assemble((f"{name:<14}", look.MUTED), value) for name, value in _figures(moment, width)
+        ],
         "Slices, worst first": list(_slices(moment, width)),
         f"Leaks: {len(leaks):,}" if leaks else "Leaks: none found": [
             Text.assemble((f"step {leak.step:<8,} ", look.MUTED), look.line(leak.case_id))
@@ -70,7 +74,7 @@ def _leaks(history: Timeline, moment: Moment) -> list[Leak]:
     return [leak for leak in history.leaks if latest or leak.seq < moment.seq]
 
 
-def _figures(moment: Moment) -> Iterator[tuple[str, Text | str]]:
+def _figures(moment: Moment, width: int) -> Iterator[tuple[str, Text | str]]:
     verdict, number = moment.verdict, look.number
     yield "logged", look.clock(moment.logged_at_us)
     yield "reason", look.line(verdict.reason.replace("_", " "))
@@ -97,7 +101,7 @@ def _figures(moment: Moment) -> Iterator[tuple[str, Text | str]]:
     if verdict.HasField("last_good"):
         good = verdict.last_good
         yield "last good", "the starting model" if good.starting_model else f"step {good.step:,}"
-        if good.path:
+        if good.path and width >= PATH_WIDTH:
             yield "kept in", look.line(good.path, look.MUTED)
 
 

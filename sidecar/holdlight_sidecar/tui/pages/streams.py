@@ -13,6 +13,7 @@ from holdlight_sidecar.tui import look
 from holdlight_sidecar.tui.page import Label, ListPage, Pane
 from holdlight_sidecar.tui.session import Question, Session
 from holdlight_sidecar.tui.table import Column, Table
+from holdlight_sidecar.views.prompts import question
 from holdlight_sidecar.views.recent import LoggedEvent, Rollout, recent_events, recent_rollouts
 from holdlight_sidecar.views.records import Queries
 
@@ -104,12 +105,12 @@ class RolloutsPage(StreamPage[Rollout]):
         return [
             Column("step", 7, lambda row, _: f"{row.step:,}", right=True),
             Column("reward", 7, lambda row, _: Text(look.number(row.reward), look.REWARD), right=True),
-            Column("prompt", 20, lambda row, _: look.line(row.prompt, look.MUTED), most=400),
+            Column("prompt", 20, lambda row, _: look.line(question(row.prompt), look.MUTED), most=400),
             Column("completion", 20, lambda row, _: row.completion or "", most=400),
         ]
 
     def show(self, row: Rollout | None) -> None:
-        self._prompt.say("prompt", look.block(row.prompt) if row else Text())
+        self._prompt.say("prompt", look.chat(row.prompt) if row else Text())
         parts = (
             [look.line(f"{name} {look.number(value)}", look.REWARD) for name, value in row.parts]
             if row
