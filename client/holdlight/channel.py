@@ -14,6 +14,10 @@ Role = Literal["trainer", "operator"]
 TOKEN_VARIABLES: dict[Role, str] = {"trainer": "HOLDLIGHT_TOKEN", "operator": "HOLDLIGHT_OPERATOR_TOKEN"}
 
 
+def default_address() -> str:
+    return os.environ.get("HOLDLIGHT_ADDRESS") or DEFAULT_ADDRESS
+
+
 def state_folder() -> Path:
     """Where this user's tokens and undelivered events live."""
     return Path(os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state"), "holdlight")
@@ -47,8 +51,11 @@ def is_loopback(address: str) -> bool:
         return host == "localhost"
 
 
-def open_channel(address: str) -> grpc.Channel:
-    """Plain on loopback, TLS anywhere else: the token never crosses a network in the clear."""
+def open_channel(address: str, *, local: bool = False) -> grpc.Channel:
+    """Plain on loopback, TLS anywhere else: the token never crosses a network in the clear.
+
+    HOLDLIGHT_CA_FILE asks for TLS on loopback too, except for a sidecar's `local` port, which has none.
+    """
     options = [
         ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
         # A cluster's HTTP proxy does not lead to the sidecar.
@@ -57,7 +64,7 @@ def open_channel(address: str) -> grpc.Channel:
         ("grpc.use_local_subchannel_pool", 1),
     ]
     authority = os.environ.get("HOLDLIGHT_CA_FILE")
-    if is_loopback(address) and not authority:
+    if is_loopback(address) and (local or not authority):
         return grpc.insecure_channel(address, options)
     roots = Path(authority).read_bytes() if authority else None
     return grpc.secure_channel(address, grpc.ssl_channel_credentials(roots), options)

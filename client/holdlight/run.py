@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from holdlight import columns
-from holdlight.channel import DEFAULT_ADDRESS, split_address
+from holdlight.channel import default_address, split_address
 from holdlight.courier import Courier, new_outbox
 from holdlight.encode import encodable, rollout_uploads
 from holdlight.fetch import FetchError, fetch_checkpoint
@@ -36,7 +36,7 @@ def connect(
     resume_step: int | None = None,
 ) -> "Run":
     """Start a run, or resume the one whose `id` is `resume`. Returns at once, sidecar or no sidecar."""
-    address = address or os.environ.get("HOLDLIGHT_ADDRESS") or DEFAULT_ADDRESS
+    address = address or default_address()
     split_address(address)
     if not 0 < len(run) <= MAX_NAME_CHARACTERS:
         raise ValueError(f"run must be a name of 1 to {MAX_NAME_CHARACTERS} characters")

@@ -146,6 +146,8 @@ class Journal:
         with self.changed:
             try:
                 return self.judge.answer(due)
+            except WriteFailed:
+                raise
             except Exception:
                 logger.exception("judging failed", seq=due.seq)
                 return self.judge.answer_with_fault(due)
@@ -178,8 +180,8 @@ class Journal:
             time.sleep(REOPEN_SECONDS)
             try:
                 self.log.reopen()
+                self._catch_up()
             except WriteFailed:
                 continue
-            self._catch_up()
             return True
         return False

@@ -155,13 +155,14 @@ class LiveSource(Source):
 def open_source(data: Path, address: str | None = None) -> Iterator[Source]:
     """The sidecar at `address`, else the one that is writing `data`, else the log in `data`."""
     folder = DataFolder(data)
+    local = not address
     address = address or _writer_address(folder)
     if address is None:
         yield FileSource(folder)
         return
     try:
         split_address(address)
-        channel = open_channel(address)
+        channel = open_channel(address, local=local)
     except (ValueError, OSError) as error:
         raise InputError(str(error)) from None
     with channel:

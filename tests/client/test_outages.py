@@ -159,3 +159,31 @@ def test_the_client_works_on_the_oldest_grpcio_and_protobuf(shared_sidecar, monk
             print(google.protobuf.__version__[:4], grpc.__version__[:4], run.wait(0, 30).score)
     """
     assert python(script, shared_sidecar.address, interpreter=oldest).stdout == "4.25 1.62 0.5\n"
+
+
+@pytest.mark.slow
+def test_data_loaders_asyncio_and_ctrl_c_make_no_noise_and_lose_nothing(shared_sidecar):
+    done = python(
+        """
+        import asyncio, signal, sys
+        from torch.utils.data import DataLoader
+        import holdlight
+
+        run = holdlight.connect(sys.argv[1], run="interrupted")
+        print(run.id)
+
+        async def train():
+            for step in range(6):
+                assert list(DataLoader(range(2), num_workers=2, collate_fn=sum)) == [0, 1]
+                run.rollouts(step, prompts=["p"], completions=["c"])
+            signal.raise_signal(signal.SIGINT)
+            await asyncio.sleep(60)
+        try:
+            asyncio.run(train())
+        except KeyboardInterrupt:
+            pass
+        """,
+        shared_sidecar.address,
+    )
+    assert done.stderr == ""
+    assert steps_stored(shared_sidecar, done.stdout.strip()) == list(range(6))

@@ -4,7 +4,8 @@ from contextlib import contextmanager
 
 import pytest
 
-from holdlight_sidecar.reads.engine_process import EngineProcess
+from holdlight_sidecar.child import ChildError
+from holdlight_sidecar.reads.engine_process import SAMPLER, EngineProcess
 from holdlight_sidecar.reads.engines.interface import Draw, EngineSpec
 from holdlight_sidecar.reads.settings import ReadSettings
 from holdlight_sidecar.reads.starting_model import StartingModel
@@ -22,12 +23,12 @@ MAX_TOKENS = 10
 
 
 @contextmanager
-def running(name, folder, scratch, **options):
+def running(name, folder, scratch, sampler=SAMPLER, **options):
     start = StartingModel(str(folder))
     vllm_option = SMALL_CACHE if name == "vllm" else {}
     settings = ReadSettings(max_tokens=MAX_TOKENS, dtype="float32", vllm_option=vllm_option, **options)
     spec = EngineSpec(name, start.folder, starting_weights(start), settings)
-    engine = EngineProcess(spec, [*PROMPTS, TOO_LONG, NEARLY_TOO_LONG], scratch / "engine.log")
+    engine = EngineProcess(spec, [*PROMPTS, TOO_LONG, NEARLY_TOO_LONG], scratch / "engine.log", sampler)
     try:
         engine.describe()
         yield engine
@@ -126,3 +127,13 @@ def test_a_sample_depends_on_its_seed_and_not_on_its_batch(name, models, tmp_pat
         assert take(engine, seed=100) != samples
     assert not set(stops) & set("".join(sample.completion for sample in samples))
     assert any(sample.finish_reason == "stop" and sample.tokens < MAX_TOKENS for sample in samples)
+
+
+@pytest.mark.parametrize("name", ENGINES[1:])
+def test_packed_kernels_get_the_new_weights_or_the_swap_fails(name, start, models, expected, tmp_path):
+    with running(name, models / "start", tmp_path, "packing_sampler:PackingSampler") as engine:
+        engine.load(checkpoint_weights(start, models / "other"))
+        assert texts(engine) == expected["other"]
+        engine._child.call("stop_packing")
+        with pytest.raises(ChildError, match="still computes with other weights"):
+            engine.load(starting_weights(start))

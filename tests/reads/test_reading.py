@@ -6,6 +6,7 @@ The frozen answers are what the starting model says, so it scores 1 and a model 
 import os
 import shutil
 import signal
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -186,3 +187,27 @@ def test_a_lost_engine_a_kill_and_a_new_protocol_lose_nothing(sidecar, models, t
     assert [read["step"] for read in reads] == [0, 1, 2, 0, 1, 3]
     assert {read["state"] for read in reads[2:]} == {"hold"}
     assert reads[2]["protocol"] != reads[3]["protocol"]
+
+
+def test_a_failing_engine_is_retried_and_its_read_failed_while_ingest_goes_on(sidecar, models, task):
+    running = sidecar(*flags("transformers", models, task))
+    with holdlight.connect(running.address, run="starved") as run:
+        assert run.wait(0, 240).score == 1
+        run.checkpoint(1, models / "start")
+        assert run.wait(1, 240).state == "clear"
+
+        def kill_the_engine():
+            """As the kernel does when memory runs out. Graders stay far smaller."""
+            for child in psutil.Process(running.process.pid).children():
+                with suppress(psutil.Error):
+                    if child.memory_info().rss > 100e6:
+                        child.kill()
+            run.rollouts(2, prompts=["p"], completions=["c"])
+            assert run.flush(30)
+            return run.wait(2, 0)
+
+        kill_the_engine()
+        run.checkpoint(2, models / "start")
+        verdict = eventually(kill_the_engine, 240)
+    assert (verdict.state, verdict.reason) == ("unresolved", "engine_failed")
+    assert "signal 9" in verdict.summary

@@ -5,13 +5,15 @@ import stat
 import subprocess
 import sys
 import uuid
+from collections import Counter
 
 import grpc
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoReflectionDescriptorDatabase
-from hypothesis import given, settings
+from hypothesis import settings
 from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, precondition, rule, run_state_machine_as_test
 
 import holdlight
 from holdlight.channel import authorization, open_channel, token_file
@@ -46,18 +48,51 @@ def refusal(call):
     return raised.value.code()
 
 
-@settings(max_examples=12)
-@given(streams=st.lists(st.lists(st.integers(1, 12), max_size=8), max_size=4))
-def test_whatever_is_resent_skipped_or_late_each_rising_number_is_stored_once(
-    shared_sidecar, channel, streams
-):
-    hello, expected = new_hello(), [0]
-    for numbers in streams:
-        for number in numbers:
-            expected += [number] * (number > expected[-1])
-        assert send(channel, hello, map(rollout, numbers))[-1].durable_through == expected[-1]
-    stored = shared_sidecar.sql("SELECT step FROM rollouts WHERE run_id = ? ORDER BY seq", hello.run_id)
-    assert [row["step"] for row in stored] == expected[1:]
+def test_any_history_of_resends_gaps_reconnects_and_resumes(shared_sidecar, channel):
+    class Sender(RuleBasedStateMachine):
+        def __init__(self):
+            super().__init__()
+            self.hello, self.written, self.unsent = new_hello(), [], []
+            self.stored = [wire.Upload()]
+
+        @rule(
+            kind=st.sampled_from(["rollouts", "scores", "resume"]),
+            step=st.integers(0, 5),
+            gap=st.integers(0, 2),
+        )
+        def write(self, kind, step, gap):
+            bodies = {
+                "rollouts": wire.Rollouts(step=step, prompts=["p"], completions=["c"]),
+                "scores": wire.Scores(step=step, case_ids=list("abcdefgh"), scores=[step % 2] * 8),
+                "resume": wire.Resume(step=step),
+            }
+            number = (self.written[-1].number if self.written else 0) + 1 + gap
+            self.written.append(wire.Upload(number=number, **{kind: bodies[kind]}))
+            self.unsent.append(self.written[-1])
+
+        @precondition(lambda self: self.written)
+        @rule(data=st.data())
+        def repeat(self, data):
+            self.unsent.insert(0, data.draw(st.sampled_from(self.written)))
+
+        @rule()
+        def reconnect(self):
+            for upload in self.unsent:
+                self.stored += [upload] * (upload.number > self.stored[-1].number)
+            assert send(channel, self.hello, self.unsent)[-1].durable_through == self.stored[-1].number
+            self.unsent = []
+            counts, status = (
+                Counter(u.WhichOneof("body") for u in self.stored),
+                shared_sidecar.status(self.hello.run_id),
+            )
+            assert (status.rollouts, status.reads) == (counts["rollouts"], counts["scores"])
+            assert (status.attempt, status.failed_reads) == (1 + counts["resume"], 0)
+            assert status.verdict.reason != "internal_error"
+
+        def teardown(self):
+            self.reconnect()
+
+    run_state_machine_as_test(Sender, settings=settings(max_examples=8, stateful_step_count=20))
 
 
 def test_a_senseless_upload_is_logged_and_blocks_nothing(shared_sidecar, channel):
@@ -157,4 +192,6 @@ def test_tls(sidecar, tmp_path, monkeypatch):
     with holdlight.connect(running.address, run="secure") as run:
         run.rollouts(0, prompts=["p"], completions=["c"])
         assert run.flush()
+    assert running.status(run.id).rollouts == 1
+    monkeypatch.delenv("HOLDLIGHT_CA_FILE")
     assert running.status(run.id).rollouts == 1

@@ -3,7 +3,8 @@
 import json
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import duckdb
@@ -61,6 +62,15 @@ class LogWriter(LogReader):
         try:
             self._open()
         except (duckdb.Error, InputError) as error:
+            raise WriteFailed(str(error)) from error
+
+    @contextmanager
+    def _cursor(self) -> Iterator[duckdb.DuckDBPyConnection]:
+        """Between a failed commit and the reopening, reads fail too."""
+        try:
+            with super()._cursor() as cursor:
+                yield cursor
+        except duckdb.Error as error:
             raise WriteFailed(str(error)) from error
 
     def _open(self) -> None:

@@ -84,7 +84,8 @@ class Reader:
         with self.journal.changed:
             job = next_job(state, self._protocol.id)
             # Spare time goes to the baseline that the first run will most likely want.
-            idle = job is None and (self._protocol.id, "") in state.baselines
+            baseline = state.baselines.get((self._protocol.id, ""))
+            idle = job is None and baseline is not None and baseline.finished is not None
             if idle and not self._stopping.is_set():
                 self.journal.changed.wait()
         self._pause(0)

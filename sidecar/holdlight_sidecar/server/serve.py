@@ -53,11 +53,13 @@ def serve(settings: Settings) -> None:
 async def _serve(settings: Settings, sidecar: Sidecar, access: Access, metrics_address: str) -> None:
     server = await _grpc_server(sidecar, access)
     address = f"{settings.listen.rpartition(':')[0]}:{_bind(server, settings)}"
+    # Commands given --data cannot know a name that the certificate is good for.
+    local = f"127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}" if settings.tls_cert else address
     stop = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     await server.start()
-    sidecar.folder.announce(address)
+    sidecar.folder.announce(local)
     logger.info("listening", grpc=address, metrics=metrics_address, data=str(sidecar.folder.path))
 
     # Each of these ends early only by raising. A sidecar that cannot log or read must not look healthy.
