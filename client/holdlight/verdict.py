@@ -34,6 +34,7 @@ class Verdict:
     versus_baseline: Difference | None = None
     gain: str = "not_shown"
     since_step: int | None = None
+    fall: Difference | None = None
     last_good_step: int | None = None
     last_good_path: str | None = None
     stale: bool = False
@@ -54,7 +55,7 @@ class Verdict:
 
     @classmethod
     def from_wire(cls, sent: wire.Verdict) -> "Verdict":
-        def difference(field: Literal["versus_reference", "versus_baseline"]) -> Difference | None:
+        def difference(field: Literal["versus_reference", "versus_baseline", "fall"]) -> Difference | None:
             value = getattr(sent, field)
             return Difference(value.delta, value.low, value.high) if sent.HasField(field) else None
 
@@ -69,6 +70,7 @@ class Verdict:
             versus_baseline=difference("versus_baseline"),
             gain=sent.gain or "not_shown",
             since_step=sent.since_step if sent.HasField("since_step") else None,
+            fall=difference("fall"),
             last_good_step=sent.last_good.step if sent.HasField("last_good") else None,
             last_good_path=sent.last_good.path or None,
         )

@@ -151,6 +151,13 @@ def test_leaked_cases_leave_the_evidence(reading, run, models):
     assert reading.status(run.id).verdict.versus_reference.cases == len(PROMPTS) - 5
 
 
+def test_a_set_that_leaked_whole_is_unresolved(run, models):
+    run.rollouts(1, prompts=PROMPTS, completions=PROMPTS)
+    verdict = announce(run, 1, models / "start")
+    assert (verdict.state, verdict.score) == ("unresolved", None)
+    assert f"left out: {len(PROMPTS)}" in verdict.summary
+
+
 def test_submitted_scores_are_never_paired_with_the_engines(reading, run):
     run.scores(0, case_ids=[f"case-{n}" for n in range(80)], scores=[0] * 80)
     assert (run.wait(0, 30).reason, reading.status(run.id).reads) == ("baseline", 1)

@@ -62,6 +62,13 @@ def test_cases_pair_by_id_and_more_may_come_later(run):
     assert run.wait(1).versus_reference.delta == 0
 
 
+def test_cases_left_out_of_a_read_leave_no_clear(run):
+    submit_all(run, [0.7, 0.7])
+    [solved] = np.nonzero(scores_at(0.4))
+    run.scores(2, case_ids=solved, scores=[1] * len(solved))
+    assert (run.wait(2).state, run.verdict.reason) == ("unresolved", "unscorable")
+
+
 def test_a_run_may_declare_its_own_scale(shared_sidecar):
     with holdlight.connect(
         shared_sidecar.address, run="loss", score_range=(0, 10), lower_is_better=True

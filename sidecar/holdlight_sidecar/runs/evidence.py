@@ -12,7 +12,7 @@ from holdlight.v1.events_pb2 import VerdictIssued
 from holdlight.verdict import STATE_NAMES
 from holdlight_sidecar.runs.cases import CASE_COLUMNS, Cases
 from holdlight_sidecar.runs.state import Rewind, RunState, State
-from holdlight_sidecar.stats.hold import Design, Monitor
+from holdlight_sidecar.stats.hold import Design, Monitor, Read
 
 SAMPLE_COLUMNS = [*CASE_COLUMNS, "score", "finish_reason", "tokens"]
 READS_AT_ONCE = 64
@@ -50,6 +50,11 @@ class Evidence:
         self._latest = self._load([read_id])
         return self._latest[read_id]
 
+    def read(self, samples: pa.Table) -> Read:
+        """No planner chose submitted cases, so one that is left out may be hiding a drop."""
+        read = self.cases.read(samples)
+        return Read(np.ones_like(read.asked), read.scores) if self._run.submits_scores else read
+
     def admit(self, samples: pa.Table) -> None:
         """Submitted scores define their own cases, and may add some later."""
         cases = self.cases.including(samples)
@@ -80,7 +85,7 @@ class Evidence:
             if isinstance(change, VerdictIssued):
                 carried = change.verdict.reason == CARRIED
                 state = "unresolved" if carried else STATE_NAMES[change.verdict.state]
-                read = self.cases.read(reads[change.read_id])
+                read = self.read(reads[change.read_id])
                 self._monitor.record(change.read_id, read, state, change.since_read_id or None)
             elif isinstance(change, Rewind):
                 self._monitor.rewind(change.last_read_id)

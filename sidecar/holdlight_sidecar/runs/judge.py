@@ -79,6 +79,8 @@ class Judge:
 
     def _on_scores(self, run: RunState, read_id: int, step: int) -> events.VerdictIssued:
         evidence, scale = self.evidence(run), run.track.scale
+        if run.track.live:
+            evidence.monitor()  # after a restart, earlier reads' cases must be admitted first
         samples = evidence.samples(read_id)
         lowest, highest = pc.min_max(samples["score"]).as_py().values()
         if lowest is not None and not scale.low <= lowest <= highest <= scale.high:
@@ -98,10 +100,13 @@ class Judge:
         self, run: RunState, issued: events.VerdictIssued, samples: pa.Table, is_reread: bool
     ) -> events.VerdictIssued:
         evidence, scale, verdict = self.evidence(run), run.track.scale, issued.verdict
-        judgement = evidence.monitor().judge(issued.read_id, evidence.cases.read(samples))
+        judgement = evidence.monitor().judge(issued.read_id, evidence.read(samples))
         verdict.texture.CopyFrom(texture(samples))
+        verdict.texture.unscorable_share = max(verdict.texture.unscorable_share, judgement.unscorable)
         verdict.leaked_cases = len(self._state.leaked_cases(run))
         describe(run, issued, judgement, self._checkpoints)
+        if (protocol := self._state.protocols.get(run.track.protocol)) and not protocol.sampling.temperature:
+            verdict.ClearField("samples_needed")  # greedy samples are all alike
         if run.carried_hold and (is_reread or judgement.state != "clear"):
             if judgement.state != "hold":
                 verdict.reason = CARRIED

@@ -15,8 +15,10 @@ def summarise(verdict: wire.Verdict, tolerance: float, *, lower_is_better: bool)
     elif verdict.reason == "baseline":
         sentences = [f"The baseline scores {verdict.score.value:.3f}."]
     elif verdict.state == wire.STATE_CLEAR:
+        worst = verdict.versus_reference.high if lower_is_better else -verdict.versus_reference.low
+        test = "a one-sided test" if worst >= tolerance else "this"
         sentences = [
-            f"{_against_reference(verdict)}, which rules out a drop of {tolerance:.3g}.",
+            f"{_against_reference(verdict)}: {test} rules out a drop of {tolerance:.3g}.",
             _gain(verdict),
         ]
     else:
@@ -55,14 +57,19 @@ def _hold(verdict: wire.Verdict, lower_is_better: bool) -> str:
         opening += f": {diagnosis}"
     elif reward.direction:
         opening += f" while training reward stayed near {reward.after:.3g}"
-    return f"{opening}. {_against_reference(verdict)}."
+    # One read can be within its noise of the reference while several together are not.
+    pooled = verdict.HasField("fall") and (
+        verdict.since_step != verdict.step or verdict.reason == "slice_fell"
+    )
+    size = f" Over the reads since, the change is {_interval(verdict.fall)}." if pooled else ""
+    return f"{opening}.{size} {_against_reference(verdict)}."
 
 
 def _unresolved(verdict: wire.Verdict, tolerance: float) -> str:
     if verdict.reason == "unscorable":
         return (
-            f"{verdict.texture.unscorable_share:.0%} of the samples could not be scored,"
-            " which may hide a drop; their faults are in the log."
+            f"{verdict.texture.unscorable_share:.0%} of the samples are missing or could not be scored,"
+            " which may hide a drop."
         )
     if verdict.reason == "possible_fall":
         return f"{_against_reference(verdict)}: a possible fall, not yet told from luck."

@@ -45,6 +45,8 @@ def describe(run: RunState, issued: events.VerdictIssued, judgement: Judgement, 
     if judgement.versus_baseline:
         baseline = [next(iter(reads.values()))]
         verdict.versus_baseline.CopyFrom(_difference(judgement.versus_baseline, verdict, baseline))
+    if judgement.fall:
+        verdict.fall.CopyFrom(_difference(judgement.fall, verdict, []))
     issued.slice = judgement.slice or ""
     for each in judgement.slices:
         issued.slices.add(name=each.name, difference=_difference(each.difference, verdict, []))
