@@ -99,8 +99,8 @@ def test_runs_age_out_and_are_capped_with_holds_kept_longest(monkeypatch):
     log("0", verdict_issued=events.VerdictIssued(verdict=wire.Verdict(state=wire.STATE_HOLD)))
     for run_id in "01":
         log(run_id, run_ended=events.RunEnded())
-    assert sorted(shown(0.5 * HOUR)) == ["ended", "held", "silent", "silent#2"]
-    assert sorted(shown(2 * HOUR)) == ["held", "silent", "silent#2"]
+    assert sorted(shown(0.5 * HOUR)) == ["ended", "held", "silent", "silent#2", "silent#2#1"]
+    assert sorted(shown(2 * HOUR)) == ["held", "silent", "silent#2", "silent#2#1"]
     assert shown(73 * HOUR) == []
     monkeypatch.setattr(runs, "MAX_RUNS", 1)
     assert shown(0) == ["held"]

@@ -16,9 +16,9 @@ def summarise(verdict: wire.Verdict, tolerance: float, *, lower_is_better: bool)
         sentences = [f"The baseline scores {verdict.score.value:.3f}."]
     elif verdict.state == wire.STATE_CLEAR:
         worst = verdict.versus_reference.high if lower_is_better else -verdict.versus_reference.low
-        test = "a one-sided test" if worst >= tolerance else "this"
+        test = "which, tested one-sided," if worst >= tolerance else "which"
         sentences = [
-            f"{_against_reference(verdict)}: {test} rules out a drop of {tolerance:.3g}.",
+            f"{_against_reference(verdict)}, {test} rules out a drop of {tolerance:.3g}.",
             _gain(verdict),
         ]
     else:

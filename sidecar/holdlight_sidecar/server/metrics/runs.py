@@ -61,11 +61,9 @@ def _shown_runs(state: State, tally: Tally, now: float) -> list[Shown]:
         filter(is_current, state.runs.values()),
         key=lambda run: (bool(run.hold), not run.ended, tally.runs[run.id].last_event_at),
     )
-    # A run can be named like another's second launch, and a repeated series spoils a scrape.
-    by_label = {run.label: run for run in runs[-MAX_RUNS:]}
     return [
         Shown(run, tally.runs[run.id], len(state.leaked_cases(run)), _latest_read(run))
-        for run in by_label.values()
+        for run in runs[-MAX_RUNS:]
     ]
 
 
