@@ -21,7 +21,7 @@ from holdlight_sidecar.stats.hold import Design, Monitor, Read
 from holdlight_trainer import sums
 
 
-def measure(folder, seed, steps, cases):
+def measure(folder, seed, steps, cases, engine):
     """Scores by checkpoint, case and seed."""
     _, frozen = sums.write_data(folder)
     flags = (
@@ -35,7 +35,12 @@ def measure(folder, seed, steps, cases):
     ]
     subprocess.run([*trainer, *flags.split()], check=True)
     settings = Settings(
-        model=sums.MODEL, frozen=str(frozen), limit=cases, max_tokens=sums.MAX_NEW_TOKENS, temperature=1.0
+        model=sums.MODEL,
+        frozen=str(frozen),
+        limit=cases,
+        max_tokens=sums.MAX_NEW_TOKENS,
+        temperature=1.0,
+        engine=engine,
     )
     with prepare_reading(settings, folder / "engine.log") as reading, Progress() as progress:
         task = progress.add_task("sampling", total=len(steps) ** 2 * cases)
@@ -69,13 +74,14 @@ def main():
     parser.add_argument("--seed", type=int, default=2)
     parser.add_argument("--steps", type=int, nargs="+", default=range(6, 13))
     parser.add_argument("--cases", type=int, default=64)
+    parser.add_argument("--engine", default="auto")
     parser.add_argument("--scores", type=Path, help="an .npy file that keeps the samples between calls")
     args = parser.parse_args()
     if args.scores and args.scores.exists():
         scores = np.load(args.scores)
     else:
         with tempfile.TemporaryDirectory() as folder:
-            scores = measure(Path(folder), args.seed, list(args.steps), args.cases)
+            scores = measure(Path(folder), args.seed, list(args.steps), args.cases, args.engine)
         if args.scores:
             np.save(args.scores, scores)
     print("steps", list(args.steps), "score", scores.mean(axis=(1, 2)).round(2))

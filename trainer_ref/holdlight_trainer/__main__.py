@@ -1,3 +1,16 @@
-from holdlight_trainer.cli import main
+"""The entry point, which also exists in a bare install of the client."""
 
-raise SystemExit(main())
+import sys
+
+
+def main() -> int:
+    try:
+        from holdlight_trainer import cli
+    except ModuleNotFoundError as error:
+        print(f"holdlight-train: {error.name} is missing: install the [trainer] extra", file=sys.stderr)
+        return 2
+    return cli.main()
+
+
+if __name__ == "__main__":
+    sys.exit(main())
