@@ -55,7 +55,7 @@ class ReadSettings(BaseModel):
     top_p: float = Field(default=1.0, gt=0, le=1, description="nucleus sampling")
     samples: int = Field(default=1, ge=1, le=1024, description="completions per case; needs a temperature")
     sampling_seed: int = Field(default=0, ge=0, lt=2**32, description="seeds every sample")
-    fresh_seeds: bool = Field(default=True, description="draw new random numbers for each read")
+    fresh_seeds: bool = Field(default=False, description="draw new random numbers for each read")
     stop: list[Annotated[str, Field(min_length=1)]] = Field(
         default_factory=list, description="text that ends a completion; repeatable"
     )
