@@ -9,7 +9,7 @@ from holdlight.v1 import trainer_pb2 as wire
 def reward_trend(
     rewards: Mapping[int, Sequence[float]], good_step: int, step: int
 ) -> wire.RewardTrend | None:
-    """The steps that led up to `step` against as many that led up to `good_step`."""
+    """The steps since `good_step` against those that led up to it."""
     rewarded = sorted(each for each, (count, _, _) in rewards.items() if count and each <= step)
     later = [each for each in rewarded if each > good_step]
     width = max(1, len(later) // 2)
@@ -18,12 +18,14 @@ def reward_trend(
     if not (earlier and later):
         return None
     before, before_variance = _mean([rewards[each] for each in earlier])
-    after, after_variance = _mean([rewards[each] for each in later[-width:]])
-    if not math.isfinite(before_variance + after_variance):
-        return None
-    moved = abs(after - before) > 2 * math.sqrt(before_variance + after_variance) + 1e-9 * abs(before)
-    direction = "flat" if not moved else "rose" if after > before else "fell"
-    return wire.RewardTrend(direction=direction, before=before, after=after)
+    # The latest steps show a move that is still growing; all of them show a small one that came early.
+    for steps in (later[-width:], later):
+        after, after_variance = _mean([rewards[each] for each in steps])
+        if abs(after - before) > 2 * math.sqrt(before_variance + after_variance) + 1e-9 * abs(before):
+            return wire.RewardTrend(
+                direction="rose" if after > before else "fell", before=before, after=after
+            )
+    return wire.RewardTrend(direction="flat", before=before, after=after)
 
 
 def _mean(steps: Sequence[Sequence[float]]) -> tuple[float, float]:
