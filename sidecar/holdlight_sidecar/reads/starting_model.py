@@ -3,7 +3,6 @@
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path, PurePath
-from typing import Any
 
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.reads.failure import BadCheckpoint, ReadFailed
@@ -48,17 +47,10 @@ class StartingModel:
 
 def _download(name: str, with_code: bool) -> Path:
     from huggingface_hub import snapshot_download
-    from tqdm.auto import tqdm
-
-    class UnlessCached(tqdm):  # type: ignore[misc]
-        def __init__(self, *args: Any, **options: Any) -> None:
-            super().__init__(*args, **options | {"delay": 2})
 
     wanted = [*_HUB_FILES, *["*.py"] * with_code]
     try:
-        return Path(
-            snapshot_download(name, allow_patterns=wanted, ignore_patterns="*/*", tqdm_class=UnlessCached)
-        ).resolve()
+        return Path(snapshot_download(name, allow_patterns=wanted, ignore_patterns="*/*")).resolve()
     except Exception as error:
         cause = str(error).strip().splitlines()[0]
         raise InputError(f"--model {name}: neither a folder nor a Hugging Face model ({cause})") from None
