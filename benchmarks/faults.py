@@ -1,21 +1,31 @@
-"""Faults at length, with real processes on loopback: kills, a trainer's call times, a soak, and growth."""
+"""Faults at length, with real processes on loopback: kills, call times, a soak, growth and limits."""
 
 import argparse
 import multiprocessing
 import os
 import random
 import re
+import resource
 import signal
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import grpc
 import numpy as np
 import psutil
 
 import holdlight
+from holdlight.channel import authorization, open_channel
+from holdlight.v1 import trainer_pb2 as wire
+from holdlight.v1.operator_pb2 import SubscribeRequest
+from holdlight.v1.operator_pb2_grpc import OperatorServiceStub
+from holdlight.v1.trainer_pb2_grpc import TrainerServiceStub
 from holdlight_sidecar.log.verify import verify
+from holdlight_sidecar.server.serve import MAX_CALLS
+from holdlight_sidecar.server.trainer_service import MAX_RUNS
 from holdlight_sidecar.source import open_source
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
@@ -118,19 +128,24 @@ def calls(folder, _):
     (saved / "model.safetensors").write_bytes(bytes(2**20))
     (saved / "config.json").write_text("{}")
     me = psutil.Process()
-    for condition, how in [
-        ("up", None),
-        ("stopped", signal.SIGSTOP),
-        ("killed", signal.SIGKILL),
-        ("absent", None),
-    ]:
+    unlimited = resource.RLIM_INFINITY
+    conditions = {
+        "up": lambda: None,
+        "slow": lambda: None,
+        "no disk": lambda: resource.prlimit(sidecar.process.pid, resource.RLIMIT_FSIZE, (1, unlimited)),
+        "stopped": lambda: sidecar.process.send_signal(signal.SIGSTOP),
+        "killed": sidecar.process.kill,
+        "absent": lambda: None,
+    }
+    for condition, bring_about in conditions.items():
         began = time.perf_counter()
         run = holdlight.connect(sidecar.address, run=condition)
         times = {"connect": [time.perf_counter() - began]}
-        if how:
-            run.flush(1)
-            sidecar.process.send_signal(how)
+        run.flush(1)
+        bring_about()
         for step in range(300):
+            if condition == "slow":
+                sidecar.process.send_signal(signal.SIGCONT if step % 10 == 9 else signal.SIGSTOP)
             for name, call in {
                 "rollouts": lambda: run.rollouts(step, **rows),  # noqa: B023
                 "checkpoint": lambda: run.checkpoint(step, saved),  # noqa: B023
@@ -211,8 +226,40 @@ def growth(folder, _):
         )
 
 
+def limits(folder, _):
+    """One call and one run more than the sidecar takes, under a memory cap."""
+    sidecar, token = Sidecar(folder / "limits").start(), authorization("operator")
+    resource.prlimit(sidecar.process.pid, resource.RLIMIT_DATA, (4 * 2**30,) * 2)
+
+    def start_run(number):
+        hello = wire.Hello(sender="limits", run_id=str(number), run=wire.RunInfo(name="many"))
+        return list(TrainerServiceStub(channel).Stream(iter([wire.Upload(hello=hello)]), 600, token))
+
+    def refusal(call):
+        began = time.perf_counter()
+        try:
+            call()
+        except grpc.RpcError as error:
+            return f"{error.code().name} in {time.perf_counter() - began:.3f} s: {error.details()}"
+        raise AssertionError("it was not refused")
+
+    with open_channel(sidecar.address) as channel, ThreadPoolExecutor(64) as pool:
+        views = OperatorServiceStub(channel)
+        feeds = []
+        for _ in range(MAX_CALLS):
+            feeds.append(views.Subscribe(SubscribeRequest(follow=True), metadata=token))
+            next(feeds[-1])
+        print(f"call {MAX_CALLS + 1}:", refusal(lambda: start_run(0)))
+        for feed in feeds:
+            feed.cancel()
+        time.sleep(5)
+        list(pool.map(start_run, range(MAX_RUNS)))
+        print(f"run {MAX_RUNS + 1}:", refusal(lambda: start_run(MAX_RUNS)))
+        print(f"an earlier run still connects: {bool(start_run(0))}")
+
+
 if __name__ == "__main__":
-    trials = {trial.__name__: trial for trial in (kills, read_kills, calls, soak, growth)}
+    trials = {trial.__name__: trial for trial in (kills, read_kills, calls, soak, growth, limits)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("trial", choices=trials)
     parser.add_argument("--kills", type=int, default=200)

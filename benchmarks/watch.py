@@ -10,6 +10,7 @@ import argparse
 import fcntl
 import os
 import pty
+import re
 import select
 import struct
 import subprocess
@@ -114,11 +115,11 @@ class Terminal:
         os.close(self.screen)
 
     def shown(self, text, seconds=120):
-        """When the text arrived. With no text, just takes the output for that long."""
+        """When the pattern arrived. With none, just takes the output for that long."""
         output, deadline = b"", time.monotonic() + seconds
         while select.select([self.screen], [], [], max(deadline - time.monotonic(), 0))[0]:
             output = output[-200:] + os.read(self.screen, 2**16)
-            if text and text.encode() in output:
+            if text and re.search(text.encode(), output):
                 return time.time()
         if text:
             sys.exit(f"never shown: {text}")
@@ -161,7 +162,8 @@ def measure_verdicts(data, address, reads):
         for step in range(last + 1, last + 1 + VERDICTS):
             terminal.shown(None, 0.5)
             run.scores(step, case_ids=CASES, scores=rng.random(len(CASES)) < 0.7)
-            shown = terminal.shown(f"step {step:,}\x1b")
+            # Not "trainer at step N", which comes with the scores and before their verdict.
+            shown = terminal.shown(f"(?<!at )step {step:,}\x1b")
             sql = "SELECT epoch_us(max(logged_at)) / 1e6 AS logged FROM events WHERE kind = 'verdict_issued'"
             delays.append(1000 * (shown - source.query(sql)["logged"][0].as_py()))
     print(f"live: verdict to screen {median(delays):.0f} ms (median), {max(delays):.0f} ms (worst)")

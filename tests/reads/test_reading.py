@@ -163,13 +163,14 @@ def test_submitted_scores_are_never_paired_with_the_engines(reading, run):
     assert (run.wait(0, 30).reason, reading.status(run.id).reads) == ("baseline", 1)
 
 
-def test_a_lost_engine_a_kill_and_a_new_protocol_lose_nothing(sidecar, models, task):
-    running = sidecar(*flags("transformers", models, task), "--budget=0.5")
+def test_a_hung_engine_a_kill_and_a_new_protocol_lose_nothing(sidecar, models, task):
+    running = sidecar(*flags("transformers", models, task), "--budget=0.5", "--engine-timeout=10")
     with holdlight.connect(running.address, run="survivor") as run:
         assert run.wait(0, 240).score == 1
         children = psutil.Process(running.process.pid).children()
-        os.kill(max(children, key=lambda child: child.memory_info().rss).pid, signal.SIGKILL)
+        os.kill(max(children, key=lambda child: child.memory_info().rss).pid, signal.SIGSTOP)
         assert announce(run, 1, models / "start").score == 1
+        assert 0 < len(running.sql("FROM samples WHERE step = 1")) <= len(PROMPTS) / 2
 
         (task / "pause").touch()
         run.checkpoint(2, models / "other")

@@ -87,12 +87,10 @@ def _reporting(source: str, command: Sequence[str], events: Events) -> Iterator[
         other = []
         for line in output:
             try:
-                event = json.loads(line)
-                event["event"]
-            except (ValueError, TypeError, KeyError):
+                # A progress bar can leave the line unfinished before the JSON starts.
+                events.put((source, json.loads(line[line.index('{"') :])))
+            except ValueError:
                 other.append(line)
-            else:
-                events.put((source, event))
         events.put((source, {"event": "exited", "code": process.wait(), "output": "".join(other[-20:])}))
 
     threading.Thread(target=relay, args=[process.stdout], daemon=True).start()

@@ -12,6 +12,8 @@ from holdlight_sidecar.reads.placement import engine_environment, require_idle_g
 from holdlight_sidecar.reads.weights import Weights
 
 SAMPLER = "holdlight_sidecar.reads.engines.sampler:Sampler"
+# A large model takes far longer to load and compile than to make progress.
+START_SECONDS = 3600
 
 
 class EngineProcess:
@@ -75,6 +77,6 @@ class EngineProcess:
             environment = engine_environment(self._spec.settings)
             self._child = Child(self._sampler, self._spec, self._prompts, env=environment, output=self.output)
             self.starts += 1
-        description: Description = self._child.call("describe", timeout=self._timeout)
+        description: Description = self._child.call("describe", timeout=max(self._timeout, START_SECONDS))
         self._description, self._loaded = description, self._spec.start
         return self._child, description

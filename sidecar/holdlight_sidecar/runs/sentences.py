@@ -13,7 +13,7 @@ def summarise(verdict: wire.Verdict, tolerance: float, *, lower_is_better: bool)
     if verdict.state == wire.STATE_HOLD:
         sentences = [_hold(verdict, lower_is_better), last_good_sentence(verdict)]
     elif verdict.reason == "baseline":
-        sentences = [f"The baseline scores {verdict.score.value:.3f}."]
+        sentences = [f"The baseline scores {verdict.score.value:.3f}.", _baseline_faults(verdict.texture)]
     elif verdict.state == wire.STATE_CLEAR:
         worst = verdict.versus_reference.high if lower_is_better else -verdict.versus_reference.low
         test = "which, tested one-sided," if worst >= tolerance else "which"
@@ -31,6 +31,13 @@ def last_good_sentence(verdict: wire.Verdict) -> str:
         return "No checkpoint from before the fall is kept."
     good = verdict.last_good
     return f"Last good checkpoint: {'the starting model' if good.starting_model else f'step {good.step}'}."
+
+
+def _baseline_faults(texture: wire.Texture) -> str:
+    """Later verdicts speak of changes only, so what is wrong from the start is said here."""
+    shares = {"hit the token limit": texture.truncated_share, "could not be scored": texture.unscorable_share}
+    faults = [f"{share:.0%} {what}" for what, share in shares.items() if share >= NOTABLE_SHARE]
+    return f"Of its samples, {' and '.join(faults)}." if faults else ""
 
 
 def _interval(difference: wire.Difference) -> str:

@@ -170,4 +170,6 @@ class Verdict:
     def _difference(self, paired: Paired | None) -> Difference | None:
         if paired is None:
             return None
-        return self.layout.difference(paired.drop, paired.interval(self.tolerance), paired.cases)
+        # From the floor nothing can fall, but unseen cases can rise by the whole range.
+        shown = paired if paired.height else replace(paired, height=1.0)
+        return self.layout.difference(paired.drop, shown.interval(self.tolerance), paired.cases)
