@@ -100,25 +100,24 @@ def kills(folder, args):
     print(f"verdicts equal an undisturbed run's {states}; {verified_events(sidecar)} events verified")
 
 
-def read_kills(folder, args):
+def read_kills(folder, _):
     """kill -9 while the engine samples a read of the demo's model."""
     from holdlight_trainer import sums
 
     chance, (_, frozen) = random.Random(0), sums.write_data(folder)
-    flags = f"--model {sums.MODEL} --frozen {frozen} --max-tokens 14 --samples 4 --temperature 1"
+    flags = f"--model {sums.MODEL} --frozen {frozen} --max-tokens 14 --samples 2 --temperature 1"
     sidecar, counted = Sidecar(folder / "reads", *flags.split()), "SELECT count(*) AS n FROM read_samples"
-    taken = []
-    while not (taken and sidecar.sql("FROM events WHERE kind = 'read_finished'")):
+    taken = [0]
+    for _ in range(5):
         sidecar.start()
-        eventually(
-            lambda: sidecar.sql(counted)[0]["n"] > max(taken, default=0) or (len(taken) and taken[-1] == 512),
-            600,
-        )
-        time.sleep(chance.uniform(0, 2))
+        eventually(lambda: sidecar.sql(counted)[0]["n"] > taken[-1], 600)
+        time.sleep(chance.uniform(0, 1))
         sidecar.stop(signal.SIGKILL)
         taken.append(sidecar.sql(counted)[0]["n"])
+    sidecar.start()
+    eventually(lambda: sidecar.sql("FROM events WHERE kind = 'read_finished'"), 600)
     [found] = sidecar.sql("SELECT count(*) AS n, count(DISTINCT (case_id, sample)) AS once FROM read_samples")
-    print(f"samples in the log after each kill: {taken}; {found}; {verified_events(sidecar)} events verified")
+    print(f"samples after each kill: {taken[1:]}; {found}; {verified_events(sidecar)} events verified")
 
 
 def calls(folder, _):

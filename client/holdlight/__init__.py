@@ -2,7 +2,7 @@
 
 import os
 
-# gRPC reads this once, on import. Its fork handlers stall or print at every data loader's fork,
+# gRPC reads this once, at its first use. Its fork handlers stall or print at every data loader's fork,
 # and a forked child never touches our channel.
 os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
 

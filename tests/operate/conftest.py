@@ -79,7 +79,7 @@ def engine_run(tmp_path_factory, tiny_model, private_state):
     (folder / "parity.py").write_text("def grade(completion):\n    return sum(completion.encode()) % 2\n")
     flags = ["--model", tiny_model, "--frozen", "frozen.jsonl", "--engine", "transformers"]
     flags += ["--grader", "parity.py:grade", "--grader-workers", 1, "--max-tokens", 4, "--temperature", 1]
-    running = Sidecar(folder, *flags)
+    running = Sidecar(folder, *flags, "--fresh-seeds")  # so that some cases flip
     try:
         with holdlight.connect(running.start().address, run="tiny") as run:
             run.rollouts(1, prompts=[cases[0]["prompt"]], completions=["x"], rewards=[0.5])
