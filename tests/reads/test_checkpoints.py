@@ -145,3 +145,16 @@ def test_roots_confine_checkpoints_through_symbolic_links_too(tmp_path):
     (inside / "config.json").unlink()
     (inside / "config.json").symlink_to(outside / "config.json")
     assert "outside every --checkpoint-root" in store.secure(upload, copy=False).failure
+
+
+def test_a_trainers_own_folders_beside_the_kept_ones_are_read_and_never_removed(store):
+    own = save(store.folder / "step-1", TENSORS)
+    upload = stage(1, own)
+    upload.ClearField("staged_path")
+    announced = store.secure(upload, copy=False)
+    assert not announced.failure
+    upload.path = str(store.path(announced))
+    assert "not a plain file of the trainer's" in store.secure(upload, copy=False).failure
+    store.remove_all_but([])
+    assert (own / "model.safetensors").exists()
+    assert not store.path(announced).exists()

@@ -98,6 +98,22 @@ def test_a_rollback_fetches_good_weights_and_abandons_the_fall(shared_sidecar, r
     assert shared_sidecar.status(run.id).attempt == 2
 
 
+@pytest.mark.parametrize("then", ["acknowledge", "rollback"])
+def test_the_last_good_checkpoint_outlives_its_hold_and_its_run(shared_sidecar, run, tmp_path, then):
+    for step, level in enumerate(RISE_THEN_FALL):
+        run.checkpoint(step, save(tmp_path / str(step), step))
+        held = submit(run, step, level)
+    if then == "rollback":
+        run.rollback(tmp_path / "back")
+    run.close()
+    if then == "acknowledge":
+        acknowledge(shared_sidecar.data, None, run.id, "seen")
+    assert shared_sidecar.status(run.id).verdict.last_good.path == held.last_good_path
+    kept = "SELECT step FROM events WHERE run_id = ? AND kind = 'checkpoint_released'"
+    released = eventually(lambda: (rows := shared_sidecar.sql(kept, run.id))[3:] and rows)
+    assert {row["step"] for row in released} == set(range(5)) - {held.last_good_step}
+
+
 def test_resuming_from_a_fallen_step_leaves_the_hold(shared_sidecar, run):
     submit_all(run, [*RISE_THEN_FALL, 0.3])
     with holdlight.connect(shared_sidecar.address, run="ignored", resume=run.id, resume_step=4) as resumed:

@@ -24,7 +24,7 @@ class LogBusy(InputError):
 
 def create(path: Path) -> None:
     """Build an empty log under another name first, so that a kill leaves either a whole one or none."""
-    partial = path.with_suffix(".new")
+    partial = path.with_suffix(".unfinished.duckdb")
     for leftover in path.parent.glob(f"{partial.name}*"):
         leftover.unlink()
     with _attach(partial, read_only=False) as database:

@@ -1,6 +1,7 @@
 """The sidecar's own hold on checkpoints' files."""
 
 import os
+import re
 import shutil
 import stat
 import uuid
@@ -15,6 +16,8 @@ from holdlight_sidecar.reads.failure import BadCheckpoint
 from holdlight_sidecar.reads.tensors import files_in_use, read_json, read_tensors
 
 MAX_DESCRIPTION_BYTES = 64 * 2**20
+# --data may name a folder in which a trainer has a `checkpoints` of its own.
+_OURS = re.compile("holdlight-[0-9a-f]{32}")
 _OVERWRITTEN = "was overwritten after it was announced; save each checkpoint to a folder of its own"
 
 
@@ -28,7 +31,7 @@ class CheckpointStore:
         """Take hard links, or copies, so that the trainer's rotation cannot take the files."""
         if upload.HasField("prompt"):
             return CheckpointAnnounced(prompt=upload.prompt)
-        announced = CheckpointAnnounced(path=upload.path, folder=uuid.uuid4().hex)
+        announced = CheckpointAnnounced(path=upload.path, folder=f"holdlight-{uuid.uuid4().hex}")
         try:
             self._take(upload, announced, copy)
         except (BadCheckpoint, OSError, ValueError) as error:
@@ -69,7 +72,7 @@ class CheckpointStore:
 
     def remove_all_but(self, names: Collection[str]) -> None:
         for folder in self.folder.iterdir():
-            if folder.name not in names:
+            if _OURS.fullmatch(folder.name) and folder.name not in names:
                 self.remove(folder.name)
 
     def _take(self, upload: wire.Checkpoint, announced: CheckpointAnnounced, copy: bool) -> None:
@@ -104,7 +107,9 @@ class CheckpointStore:
         """A trainer can fetch its checkpoints back, so it must not be able to name just any file."""
         real = file.resolve()
         status = real.stat()
-        if not stat.S_ISREG(status.st_mode) or real.is_relative_to(self.folder):
+        if not stat.S_ISREG(status.st_mode) or (
+            real.parent.parent == self.folder and _OURS.fullmatch(real.parent.name)
+        ):
             raise BadCheckpoint(f"{file.name} is not a plain file of the trainer's")
         if not any(map(real.is_relative_to, self._roots)) and (self._roots or status.st_uid != os.getuid()):
             problem = "is outside every --checkpoint-root" if self._roots else "belongs to another user"

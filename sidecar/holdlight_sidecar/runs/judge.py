@@ -61,10 +61,8 @@ class Judge:
     def _on_read(self, run: RunState, finished: events.ReadFinished, step: int) -> events.VerdictIssued:
         if finished.failure:
             issued = _failure(run, step, finished.failure_reason, finished.failure)
-            issued.checkpoint_id, issued.verdict.starting_model = (
-                finished.checkpoint_id,
-                not finished.checkpoint_id,
-            )
+            issued.checkpoint_id = finished.checkpoint_id
+            issued.verdict.starting_model = not finished.checkpoint_id
             return issued
         verdict = wire.Verdict(
             step=step,
@@ -118,6 +116,7 @@ class Judge:
 
     def _on_resume(self, run: RunState, step: int) -> events.VerdictIssued:
         verdict = wire.Verdict(step=step, reason="resumed", summary=f"Resumed from step {step}.")
+        _carry_last_good(run, verdict)
         holds = [read.verdict for read in run.track.live.values() if read.verdict.state == wire.STATE_HOLD]
         hold = run.hold or (holds[-1] if holds else None)
         if hold and (run.carried_hold or (run.track.live and self.evidence(run).monitor().holding)):
@@ -128,18 +127,29 @@ class Judge:
     def _on_acknowledgement(self, run: RunState) -> events.VerdictIssued:
         summary = "The hold was acknowledged, and the reference starts again from the present level."
         step = run.verdict.step if run.verdict else 0
-        return events.VerdictIssued(verdict=wire.Verdict(step=step, reason="acknowledged", summary=summary))
+        verdict = wire.Verdict(step=step, reason="acknowledged", summary=summary)
+        _carry_last_good(run, verdict)
+        return events.VerdictIssued(verdict=verdict)
 
 
 def _failure(run: RunState, step: int, reason: str, problem: str) -> events.VerdictIssued:
     """A failure is never clear, and never lifts a hold."""
     verdict = wire.Verdict(step=step, reason=reason, summary=f"The read failed: {problem}.")
-    if run.verdict and run.verdict.HasField("last_good"):
-        verdict.last_good.CopyFrom(run.verdict.last_good)
+    _carry_last_good(run, verdict)
     if run.hold:
         _keep_holding(verdict, run.hold)
         verdict.summary += f" The hold from step {verdict.since_step} stands. {last_good_sentence(verdict)}"
     return events.VerdictIssued(verdict=verdict)
+
+
+def _carry_last_good(run: RunState, verdict: wire.Verdict) -> None:
+    """A verdict with no read of its own must still name one, or retention would let it go."""
+    for earlier in [*run.verdicts[-1:], *(read.verdict for read in reversed(run.track.live.values()))]:
+        good = earlier.last_good
+        kept = not good.checkpoint_id or good.checkpoint_id in run.checkpoints
+        if earlier.HasField("last_good") and good.step <= run.step and kept:
+            verdict.last_good.CopyFrom(good)
+            return
 
 
 def _keep_holding(verdict: wire.Verdict, hold: wire.Verdict) -> None:
