@@ -115,15 +115,12 @@ class Reader:
     def _baseline(self, prompt: str) -> events.ReadFinished:
         """Read once for all the runs that start from the same prompt."""
         read = self.journal.state.baselines.get((self._protocol.id, prompt))
-        if read and read.finished and not read.finished.failure:
-            shared = read.finished
-            return events.ReadFinished(
-                read_id=read.id, protocol=shared.protocol, weights_digest=shared.weights_digest
-            )
-        if read is None or read.finished:
+        if read is None or (read.finished and read.finished.failure):
             read = self._begin(events.Event(read_started=events.ReadStarted(prompt=prompt)))
-        finished = self._read(Order(read, self._protocol, prompt), None)
-        self.journal.append(events.Event(read_finished=finished))
+        finished = events.ReadFinished()
+        finished.CopyFrom(read.finished or self._read(Order(read, self._protocol, prompt), None))
+        if read.finished is None:
+            self.journal.append(events.Event(read_finished=finished))
         finished.ClearField("seconds")
         return finished
 
@@ -191,7 +188,7 @@ class Reader:
         finished.weights_digest, finished.files_lost = digest or "", digest is None
 
     def _load(self, weights: Weights) -> None:
-        self.engine.describe()
+        self.engine.describe()  # starts it, so that a failure to start is not blamed on the checkpoint
         try:
             self.engine.load(weights)
         except ChildError as error:
@@ -214,11 +211,8 @@ class Reader:
             return None
 
     def _failed(self, finished: events.ReadFinished, error: ReadFailed) -> events.ReadFinished:
-        finished.protocol, finished.failure_reason, finished.failure = (
-            self._protocol.id,
-            error.reason,
-            str(error),
-        )
+        finished.protocol = self._protocol.id
+        finished.failure_reason, finished.failure = error.reason, str(error)
         return finished
 
     def _pause(self, seconds: float) -> None:

@@ -37,8 +37,8 @@ class Sidecar:
 
 
 @contextmanager
-def open_journal(
-    folder: DataFolder, settings: Settings, observers: Sequence[Observer] = ()
+def _open_journal(
+    folder: DataFolder, settings: Settings, observers: Sequence[Observer]
 ) -> Iterator[tuple[Journal, CheckpointStore]]:
     """Be the folder's writer."""
     with folder.claim(), LogWriter(folder.database) as log, ThreadPoolExecutor(1) as deleting:
@@ -75,7 +75,7 @@ def assemble(settings: Settings, observers: Sequence[Observer] = ()) -> Iterator
         )
         if reading is None:
             logger.info("no --model: recording rollouts and judging submitted scores")
-        journal, store = stack.enter_context(open_journal(folder, settings, observers))
+        journal, store = stack.enter_context(_open_journal(folder, settings, observers))
         journal.listeners.append(lambda records: narrate(journal.state, records))
         started = events.SidecarStarted(
             version=version("holdlight"),
