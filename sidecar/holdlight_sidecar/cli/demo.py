@@ -88,8 +88,12 @@ def _reporting(source: str, command: Sequence[str], events: Events) -> Iterator[
         for line in output:
             try:
                 # A progress bar can leave the line unfinished before the JSON starts.
-                events.put((source, json.loads(line[line.index('{"') :])))
+                event = json.loads(line[line.index('{"') :])
             except ValueError:
+                event = {}
+            if "event" in event:
+                events.put((source, event))
+            else:
                 other.append(line)
         events.put((source, {"event": "exited", "code": process.wait(), "output": "".join(other[-20:])}))
 
