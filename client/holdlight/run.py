@@ -15,7 +15,9 @@ from holdlight.encode import encodable, rollout_uploads
 from holdlight.fetch import FetchError, fetch_checkpoint
 from holdlight.ranks import Ranks, group_is_yet_to_form
 from holdlight.staging import stage, stage_model
+from holdlight.sweep import fingerprint, place_in_sweep
 from holdlight.v1 import trainer_pb2 as wire
+from holdlight.v1.sweeps_pb2 import Round
 from holdlight.verdict import Verdict
 
 MAX_NAME_CHARACTERS = 200
@@ -42,6 +44,7 @@ def connect(
         raise ValueError(f"run must be a name of 1 to {MAX_NAME_CHARACTERS} characters")
     if (resume is None) != (resume_step is None):
         raise ValueError("to resume, give both resume (the run's id) and resume_step (the step restored)")
+    seed, sweep = place_in_sweep(seed, sweep)
     info = wire.RunInfo(name=run, seed=seed, sweep=sweep, prompt=prompt)
     if model is not None:
         info.model = os.path.abspath(model) if os.path.isdir(model) else os.fspath(model)
@@ -98,8 +101,13 @@ class Run:
         uploads = rollout_uploads(columns.whole_step(step), prompts, completions, rewards or (), parts)
         self._post(uploads, len(prompts))
 
-    def checkpoint(self, step: int, source: Any = None, *, prompt: str | None = None) -> None:
-        """Announce a saved folder, a live model (saved during the call) or a system prompt, on rank 0."""
+    def checkpoint(
+        self, step: int, source: Any = None, *, prompt: str | None = None, winner: bool = False
+    ) -> None:
+        """Announce a saved folder, a live model (saved during the call) or a system prompt, on rank 0.
+
+        `winner` nominates it as the run's entry in its sweep, in place of the last checkpoint.
+        """
         step = columns.whole_step(step)
         if (source is None) == (prompt is None):
             raise ValueError("give either a checkpoint (a folder or a model) or prompt=")
@@ -112,7 +120,20 @@ class Run:
             checkpoint = stage(step, Path(source).expanduser().absolute())
         else:
             checkpoint = stage_model(step, source)
+        checkpoint.winner = winner
         self._post([wire.Upload(checkpoint=checkpoint)])
+
+    def round(self, step: int, *, sampled: Any = (), proposed: Any = (), cost: float = 0.0) -> None:
+        """Fingerprint the cases that a round of a search sampled and the texts it proposed. Calls add up."""
+        if not 0 <= cost < float("inf"):
+            raise ValueError(f"cost must be a finite number from 0 up, not {cost}")
+        searched = Round(
+            step=columns.whole_step(step),
+            sampled=fingerprint(columns.copy_labels("sampled", sampled)),
+            proposed=fingerprint(columns.copy_labels("proposed", proposed)),
+            cost=cost,
+        )
+        self._post([wire.Upload(round=searched)])
 
     def scores(
         self, step: int, *, case_ids: Any, scores: Any, slices: Any = None, clusters: Any = None

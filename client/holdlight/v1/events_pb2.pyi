@@ -1,3 +1,4 @@
+from holdlight.v1 import sweeps_pb2 as _sweeps_pb2
 from holdlight.v1 import trainer_pb2 as _trainer_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf import descriptor as _descriptor
@@ -17,7 +18,7 @@ class Record(_message.Message):
     def __init__(self, seq: _Optional[int] = ..., logged_at_us: _Optional[int] = ..., event: _Optional[_Union[Event, _Mapping]] = ...) -> None: ...
 
 class Event(_message.Message):
-    __slots__ = ("run_id", "step", "sender", "number", "sidecar_started", "frozen_set_stored", "protocol_declared", "run_started", "attempt_started", "run_ended", "rollouts_logged", "rollouts_dropped", "upload_rejected", "leak_found", "checkpoint_announced", "checkpoint_skipped", "checkpoint_released", "scores_submitted", "read_started", "samples_graded", "read_finished", "verdict_issued", "hold_acknowledged")
+    __slots__ = ("run_id", "step", "sender", "number", "sidecar_started", "frozen_set_stored", "protocol_declared", "run_started", "attempt_started", "run_ended", "rollouts_logged", "rollouts_dropped", "upload_rejected", "leak_found", "checkpoint_announced", "checkpoint_skipped", "checkpoint_released", "scores_submitted", "read_started", "samples_graded", "read_finished", "verdict_issued", "hold_acknowledged", "round_logged")
     RUN_ID_FIELD_NUMBER: _ClassVar[int]
     STEP_FIELD_NUMBER: _ClassVar[int]
     SENDER_FIELD_NUMBER: _ClassVar[int]
@@ -41,6 +42,7 @@ class Event(_message.Message):
     READ_FINISHED_FIELD_NUMBER: _ClassVar[int]
     VERDICT_ISSUED_FIELD_NUMBER: _ClassVar[int]
     HOLD_ACKNOWLEDGED_FIELD_NUMBER: _ClassVar[int]
+    ROUND_LOGGED_FIELD_NUMBER: _ClassVar[int]
     run_id: str
     step: int
     sender: str
@@ -64,7 +66,8 @@ class Event(_message.Message):
     read_finished: ReadFinished
     verdict_issued: VerdictIssued
     hold_acknowledged: HoldAcknowledged
-    def __init__(self, run_id: _Optional[str] = ..., step: _Optional[int] = ..., sender: _Optional[str] = ..., number: _Optional[int] = ..., sidecar_started: _Optional[_Union[SidecarStarted, _Mapping]] = ..., frozen_set_stored: _Optional[_Union[FrozenSetStored, _Mapping]] = ..., protocol_declared: _Optional[_Union[ProtocolDeclared, _Mapping]] = ..., run_started: _Optional[_Union[_trainer_pb2.RunInfo, _Mapping]] = ..., attempt_started: _Optional[_Union[AttemptStarted, _Mapping]] = ..., run_ended: _Optional[_Union[RunEnded, _Mapping]] = ..., rollouts_logged: _Optional[_Union[RolloutsLogged, _Mapping]] = ..., rollouts_dropped: _Optional[_Union[_trainer_pb2.Dropped, _Mapping]] = ..., upload_rejected: _Optional[_Union[UploadRejected, _Mapping]] = ..., leak_found: _Optional[_Union[LeakFound, _Mapping]] = ..., checkpoint_announced: _Optional[_Union[CheckpointAnnounced, _Mapping]] = ..., checkpoint_skipped: _Optional[_Union[CheckpointSkipped, _Mapping]] = ..., checkpoint_released: _Optional[_Union[CheckpointReleased, _Mapping]] = ..., scores_submitted: _Optional[_Union[ScoresSubmitted, _Mapping]] = ..., read_started: _Optional[_Union[ReadStarted, _Mapping]] = ..., samples_graded: _Optional[_Union[SamplesGraded, _Mapping]] = ..., read_finished: _Optional[_Union[ReadFinished, _Mapping]] = ..., verdict_issued: _Optional[_Union[VerdictIssued, _Mapping]] = ..., hold_acknowledged: _Optional[_Union[HoldAcknowledged, _Mapping]] = ...) -> None: ...
+    round_logged: _sweeps_pb2.Round
+    def __init__(self, run_id: _Optional[str] = ..., step: _Optional[int] = ..., sender: _Optional[str] = ..., number: _Optional[int] = ..., sidecar_started: _Optional[_Union[SidecarStarted, _Mapping]] = ..., frozen_set_stored: _Optional[_Union[FrozenSetStored, _Mapping]] = ..., protocol_declared: _Optional[_Union[ProtocolDeclared, _Mapping]] = ..., run_started: _Optional[_Union[_trainer_pb2.RunInfo, _Mapping]] = ..., attempt_started: _Optional[_Union[AttemptStarted, _Mapping]] = ..., run_ended: _Optional[_Union[RunEnded, _Mapping]] = ..., rollouts_logged: _Optional[_Union[RolloutsLogged, _Mapping]] = ..., rollouts_dropped: _Optional[_Union[_trainer_pb2.Dropped, _Mapping]] = ..., upload_rejected: _Optional[_Union[UploadRejected, _Mapping]] = ..., leak_found: _Optional[_Union[LeakFound, _Mapping]] = ..., checkpoint_announced: _Optional[_Union[CheckpointAnnounced, _Mapping]] = ..., checkpoint_skipped: _Optional[_Union[CheckpointSkipped, _Mapping]] = ..., checkpoint_released: _Optional[_Union[CheckpointReleased, _Mapping]] = ..., scores_submitted: _Optional[_Union[ScoresSubmitted, _Mapping]] = ..., read_started: _Optional[_Union[ReadStarted, _Mapping]] = ..., samples_graded: _Optional[_Union[SamplesGraded, _Mapping]] = ..., read_finished: _Optional[_Union[ReadFinished, _Mapping]] = ..., verdict_issued: _Optional[_Union[VerdictIssued, _Mapping]] = ..., hold_acknowledged: _Optional[_Union[HoldAcknowledged, _Mapping]] = ..., round_logged: _Optional[_Union[_sweeps_pb2.Round, _Mapping]] = ...) -> None: ...
 
 class SidecarStarted(_message.Message):
     __slots__ = ("version", "engine", "model")
@@ -135,16 +138,20 @@ class RunEnded(_message.Message):
     def __init__(self) -> None: ...
 
 class RolloutsLogged(_message.Message):
-    __slots__ = ("count", "rewarded", "reward_sum", "reward_square_sum")
+    __slots__ = ("count", "rewarded", "reward_sum", "reward_square_sum", "sampled", "proposed")
     COUNT_FIELD_NUMBER: _ClassVar[int]
     REWARDED_FIELD_NUMBER: _ClassVar[int]
     REWARD_SUM_FIELD_NUMBER: _ClassVar[int]
     REWARD_SQUARE_SUM_FIELD_NUMBER: _ClassVar[int]
+    SAMPLED_FIELD_NUMBER: _ClassVar[int]
+    PROPOSED_FIELD_NUMBER: _ClassVar[int]
     count: int
     rewarded: int
     reward_sum: float
     reward_square_sum: float
-    def __init__(self, count: _Optional[int] = ..., rewarded: _Optional[int] = ..., reward_sum: _Optional[float] = ..., reward_square_sum: _Optional[float] = ...) -> None: ...
+    sampled: int
+    proposed: int
+    def __init__(self, count: _Optional[int] = ..., rewarded: _Optional[int] = ..., reward_sum: _Optional[float] = ..., reward_square_sum: _Optional[float] = ..., sampled: _Optional[int] = ..., proposed: _Optional[int] = ...) -> None: ...
 
 class UploadRejected(_message.Message):
     __slots__ = ("reason",)
@@ -161,18 +168,20 @@ class LeakFound(_message.Message):
     def __init__(self, frozen_set: _Optional[str] = ..., case_ids: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class CheckpointAnnounced(_message.Message):
-    __slots__ = ("path", "folder", "files", "prompt", "failure")
+    __slots__ = ("path", "folder", "files", "prompt", "failure", "winner")
     PATH_FIELD_NUMBER: _ClassVar[int]
     FOLDER_FIELD_NUMBER: _ClassVar[int]
     FILES_FIELD_NUMBER: _ClassVar[int]
     PROMPT_FIELD_NUMBER: _ClassVar[int]
     FAILURE_FIELD_NUMBER: _ClassVar[int]
+    WINNER_FIELD_NUMBER: _ClassVar[int]
     path: str
     folder: str
     files: _containers.RepeatedCompositeFieldContainer[_trainer_pb2.FileIdentity]
     prompt: str
     failure: str
-    def __init__(self, path: _Optional[str] = ..., folder: _Optional[str] = ..., files: _Optional[_Iterable[_Union[_trainer_pb2.FileIdentity, _Mapping]]] = ..., prompt: _Optional[str] = ..., failure: _Optional[str] = ...) -> None: ...
+    winner: bool
+    def __init__(self, path: _Optional[str] = ..., folder: _Optional[str] = ..., files: _Optional[_Iterable[_Union[_trainer_pb2.FileIdentity, _Mapping]]] = ..., prompt: _Optional[str] = ..., failure: _Optional[str] = ..., winner: bool = ...) -> None: ...
 
 class CheckpointSkipped(_message.Message):
     __slots__ = ("checkpoint_id",)

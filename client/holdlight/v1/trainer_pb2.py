@@ -12,61 +12,62 @@ from google.protobuf.internal import builder as _builder
 _sym_db = _symbol_database.Default()
 
 
+from holdlight.v1 import sweeps_pb2 as holdlight_dot_v1_dot_sweeps__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1aholdlight/v1/trainer.proto\x12\x0choldlight.v1\"\xbe\x02\n\x06Upload\x12\x0e\n\x06number\x18\x01 \x01(\x04\x12$\n\x05hello\x18\x02 \x01(\x0b\x32\x13.holdlight.v1.HelloH\x00\x12*\n\x08rollouts\x18\x03 \x01(\x0b\x32\x16.holdlight.v1.RolloutsH\x00\x12.\n\ncheckpoint\x18\x04 \x01(\x0b\x32\x18.holdlight.v1.CheckpointH\x00\x12&\n\x06scores\x18\x05 \x01(\x0b\x32\x14.holdlight.v1.ScoresH\x00\x12&\n\x06resume\x18\x06 \x01(\x0b\x32\x14.holdlight.v1.ResumeH\x00\x12 \n\x03\x65nd\x18\x07 \x01(\x0b\x32\x11.holdlight.v1.EndH\x00\x12(\n\x07\x64ropped\x18\x08 \x01(\x0b\x32\x15.holdlight.v1.DroppedH\x00\x42\x06\n\x04\x62ody\"K\n\x05Hello\x12\x0e\n\x06sender\x18\x01 \x01(\t\x12\x0e\n\x06run_id\x18\x02 \x01(\t\x12\"\n\x03run\x18\x03 \x01(\x0b\x32\x15.holdlight.v1.RunInfo\"\x85\x01\n\x07RunInfo\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\x04seed\x18\x02 \x01(\x03H\x00\x88\x01\x01\x12\r\n\x05sweep\x18\x03 \x01(\t\x12\r\n\x05model\x18\x04 \x01(\t\x12\x0e\n\x06prompt\x18\x05 \x01(\t\x12\"\n\x05scale\x18\x06 \x01(\x0b\x32\x13.holdlight.v1.ScaleB\x07\n\x05_seed\";\n\x05Scale\x12\x0b\n\x03low\x18\x01 \x01(\x01\x12\x0c\n\x04high\x18\x02 \x01(\x01\x12\x17\n\x0flower_is_better\x18\x03 \x01(\x08\"x\n\x08Rollouts\x12\x0c\n\x04step\x18\x01 \x01(\x03\x12\x0f\n\x07prompts\x18\x02 \x03(\t\x12\x13\n\x0b\x63ompletions\x18\x03 \x03(\t\x12\x0f\n\x07rewards\x18\x04 \x03(\x01\x12\'\n\x05parts\x18\x05 \x03(\x0b\x32\x18.holdlight.v1.RewardPart\"*\n\nRewardPart\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06values\x18\x02 \x03(\x01\"\x88\x01\n\nCheckpoint\x12\x0c\n\x04step\x18\x01 \x01(\x03\x12\x0c\n\x04path\x18\x02 \x01(\t\x12\x13\n\x0bstaged_path\x18\x03 \x01(\t\x12)\n\x05\x66iles\x18\x04 \x03(\x0b\x32\x1a.holdlight.v1.FileIdentity\x12\x13\n\x06prompt\x18\x05 \x01(\tH\x00\x88\x01\x01\x42\t\n\x07_prompt\"N\n\x0c\x46ileIdentity\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05inode\x18\x02 \x01(\x04\x12\x0c\n\x04size\x18\x03 \x01(\x04\x12\x13\n\x0bmodified_ns\x18\x04 \x01(\x03\"Z\n\x06Scores\x12\x0c\n\x04step\x18\x01 \x01(\x03\x12\x10\n\x08\x63\x61se_ids\x18\x02 \x03(\t\x12\x0e\n\x06scores\x18\x03 \x03(\x01\x12\x0e\n\x06slices\x18\x04 \x03(\t\x12\x10\n\x08\x63lusters\x18\x05 \x03(\t\"\x16\n\x06Resume\x12\x0c\n\x04step\x18\x01 \x01(\x03\"\x05\n\x03\x45nd\"+\n\x07\x44ropped\x12\x10\n\x08rollouts\x18\x01 \x01(\x04\x12\x0e\n\x06reason\x18\x02 \x01(\t\"[\n\x08\x44ownload\x12\x17\n\x0f\x64urable_through\x18\x01 \x01(\x04\x12&\n\x07verdict\x18\x02 \x01(\x0b\x32\x15.holdlight.v1.Verdict\x12\x0e\n\x06notice\x18\x03 \x01(\t\"\xe6\x05\n\x07Verdict\x12\"\n\x05state\x18\x01 \x01(\x0e\x32\x13.holdlight.v1.State\x12\x0e\n\x06reason\x18\x02 \x01(\t\x12\x0f\n\x07summary\x18\x03 \x01(\t\x12\x0c\n\x04step\x18\x04 \x01(\x03\x12\x0f\n\x07\x61ttempt\x18\x05 \x01(\r\x12\x16\n\x0estarting_model\x18\x06 \x01(\x08\x12%\n\x05score\x18\x07 \x01(\x0b\x32\x16.holdlight.v1.Estimate\x12*\n\treference\x18\x08 \x01(\x0b\x32\x17.holdlight.v1.Reference\x12\x32\n\x10versus_reference\x18\t \x01(\x0b\x32\x18.holdlight.v1.Difference\x12\x31\n\x0fversus_baseline\x18\n \x01(\x0b\x32\x18.holdlight.v1.Difference\x12\x0c\n\x04gain\x18\x0b \x01(\t\x12\x17\n\nsince_step\x18\x0c \x01(\x03H\x00\x88\x01\x01\x12)\n\tlast_good\x18\r \x01(\x0b\x32\x16.holdlight.v1.LastGood\x12)\n\x06reward\x18\x0e \x01(\x0b\x32\x19.holdlight.v1.RewardTrend\x12&\n\x07texture\x18\x0f \x01(\x0b\x32\x15.holdlight.v1.Texture\x12\x17\n\nresolvable\x18\x10 \x01(\x01H\x01\x88\x01\x01\x12\x19\n\x0c\x63\x61ses_needed\x18\x11 \x01(\x04H\x02\x88\x01\x01\x12\x1b\n\x0esamples_needed\x18\x12 \x01(\x04H\x03\x88\x01\x01\x12\x14\n\x0cleaked_cases\x18\x13 \x01(\r\x12\x19\n\x11identical_weights\x18\x14 \x01(\x08\x12\x14\n\x0crule_version\x18\x15 \x01(\t\x12&\n\x04\x66\x61ll\x18\x16 \x01(\x0b\x32\x18.holdlight.v1.DifferenceB\r\n\x0b_since_stepB\r\n\x0b_resolvableB\x0f\n\r_cases_neededB\x11\n\x0f_samples_needed\"4\n\x08\x45stimate\x12\r\n\x05value\x18\x01 \x01(\x01\x12\x0b\n\x03low\x18\x02 \x01(\x01\x12\x0c\n\x04high\x18\x03 \x01(\x01\"A\n\tReference\x12\r\n\x05level\x18\x01 \x01(\x01\x12\x12\n\nfirst_step\x18\x02 \x01(\x03\x12\x11\n\tlast_step\x18\x03 \x01(\x03\"t\n\nDifference\x12\r\n\x05\x64\x65lta\x18\x01 \x01(\x01\x12\x0b\n\x03low\x18\x02 \x01(\x01\x12\x0c\n\x04high\x18\x03 \x01(\x01\x12\r\n\x05\x63\x61ses\x18\x04 \x01(\r\x12-\n\x0etexture_change\x18\x05 \x01(\x0b\x32\x15.holdlight.v1.Texture\"\x7f\n\x07Texture\x12\x1c\n\x0ftruncated_share\x18\x01 \x01(\x01H\x00\x88\x01\x01\x12\x18\n\x0bmean_tokens\x18\x02 \x01(\x01H\x01\x88\x01\x01\x12\x18\n\x10unscorable_share\x18\x03 \x01(\x01\x42\x12\n\x10_truncated_shareB\x0e\n\x0c_mean_tokens\"U\n\x08LastGood\x12\x0c\n\x04step\x18\x01 \x01(\x03\x12\x15\n\rcheckpoint_id\x18\x02 \x01(\x04\x12\x0c\n\x04path\x18\x03 \x01(\t\x12\x16\n\x0estarting_model\x18\x04 \x01(\x08\"?\n\x0bRewardTrend\x12\x11\n\tdirection\x18\x01 \x01(\t\x12\x0e\n\x06\x62\x65\x66ore\x18\x02 \x01(\x01\x12\r\n\x05\x61\x66ter\x18\x03 \x01(\x01\"5\n\x0c\x46\x65tchRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x15\n\rcheckpoint_id\x18\x02 \x01(\x04\"\'\n\tFileChunk\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c*>\n\x05State\x12\x14\n\x10STATE_UNRESOLVED\x10\x00\x12\x0f\n\x0bSTATE_CLEAR\x10\x01\x12\x0e\n\nSTATE_HOLD\x10\x02\x32\x8c\x01\n\x0eTrainerService\x12:\n\x06Stream\x12\x14.holdlight.v1.Upload\x1a\x16.holdlight.v1.Download(\x01\x30\x01\x12>\n\x05\x46\x65tch\x12\x1a.holdlight.v1.FetchRequest\x1a\x17.holdlight.v1.FileChunk0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1aholdlight/v1/trainer.proto\x12\x0choldlight.v1\x1a\x19holdlight/v1/sweeps.proto\"\xe4\x02\n\x06Upload\x12\x0e\n\x06number\x18\x01 \x01(\x04\x12$\n\x05hello\x18\x02 \x01(\x0b\x32\x13.holdlight.v1.HelloH\x00\x12*\n\x08rollouts\x18\x03 \x01(\x0b\x32\x16.holdlight.v1.RolloutsH\x00\x12.\n\ncheckpoint\x18\x04 \x01(\x0b\x32\x18.holdlight.v1.CheckpointH\x00\x12&\n\x06scores\x18\x05 \x01(\x0b\x32\x14.holdlight.v1.ScoresH\x00\x12&\n\x06resume\x18\x06 \x01(\x0b\x32\x14.holdlight.v1.ResumeH\x00\x12 \n\x03\x65nd\x18\x07 \x01(\x0b\x32\x11.holdlight.v1.EndH\x00\x12(\n\x07\x64ropped\x18\x08 \x01(\x0b\x32\x15.holdlight.v1.DroppedH\x00\x12$\n\x05round\x18\t \x01(\x0b\x32\x13.holdlight.v1.RoundH\x00\x42\x06\n\x04\x62ody\"K\n\x05Hello\x12\x0e\n\x06sender\x18\x01 \x01(\t\x12\x0e\n\x06run_id\x18\x02 \x01(\t\x12\"\n\x03run\x18\x03 \x01(\x0b\x32\x15.holdlight.v1.RunInfo\"\xa9\x01\n\x07RunInfo\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\x04seed\x18\x02 \x01(\x03H\x00\x88\x01\x01\x12\r\n\x05sweep\x18\x03 \x01(\t\x12\r\n\x05model\x18\x04 \x01(\t\x12\x0e\n\x06prompt\x18\x05 \x01(\t\x12\"\n\x05scale\x18\x06 \x01(\x0b\x32\x13.holdlight.v1.Scale\x12\"\n\x05\x65ntry\x18\x07 \x01(\x0b\x32\x13.holdlight.v1.EntryB\x07\n\x05_seed\";\n\x05Scale\x12\x0b\n\x03low\x18\x01 \x01(\x01\x12\x0c\n\x04high\x18\x02 \x01(\x01\x12\x17\n\x0flower_is_better\x18\x03 \x01(\x08\"x\n\x08Rollouts\x12\x0c\n\x04step\x18\x01 \x01(\x03\x12\x0f\n\x07prompts\x18\x02 \x03(\t\x12\x13\n\x0b\x63ompletions\x18\x03 \x03(\t\x12\x0f\n\x07rewards\x18\x04 \x03(\x01\x12\'\n\x05parts\x18\x05 \x03(\x0b\x32\x18.holdlight.v1.RewardPart\"*\n\nRewardPart\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06values\x18\x02 \x03(\x01\"\x98\x01\n\nCheckpoint\x12\x0c\n\x04step\x18\x01 \x01(\x03\x12\x0c\n\x04path\x18\x02 \x01(\t\x12\x13\n\x0bstaged_path\x18\x03 \x01(\t\x12)\n\x05\x66iles\x18\x04 \x03(\x0b\x32\x1a.holdlight.v1.FileIdentity\x12\x13\n\x06prompt\x18\x05 \x01(\tH\x00\x88\x01\x01\x12\x0e\n\x06winner\x18\x06 \x01(\x08\x42\t\n\x07_prompt\"N\n\x0c\x46ileIdentity\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05inode\x18\x02 \x01(\x04\x12\x0c\n\x04size\x18\x03 \x01(\x04\x12\x13\n\x0bmodified_ns\x18\x04 \x01(\x03\"Z\n\x06Scores\x12\x0c\n\x04step\x18\x01 \x01(\x03\x12\x10\n\x08\x63\x61se_ids\x18\x02 \x03(\t\x12\x0e\n\x06scores\x18\x03 \x03(\x01\x12\x0e\n\x06slices\x18\x04 \x03(\t\x12\x10\n\x08\x63lusters\x18\x05 \x03(\t\"\x16\n\x06Resume\x12\x0c\n\x04step\x18\x01 \x01(\x03\"\x05\n\x03\x45nd\"+\n\x07\x44ropped\x12\x10\n\x08rollouts\x18\x01 \x01(\x04\x12\x0e\n\x06reason\x18\x02 \x01(\t\"[\n\x08\x44ownload\x12\x17\n\x0f\x64urable_through\x18\x01 \x01(\x04\x12&\n\x07verdict\x18\x02 \x01(\x0b\x32\x15.holdlight.v1.Verdict\x12\x0e\n\x06notice\x18\x03 \x01(\t\"\xe6\x05\n\x07Verdict\x12\"\n\x05state\x18\x01 \x01(\x0e\x32\x13.holdlight.v1.State\x12\x0e\n\x06reason\x18\x02 \x01(\t\x12\x0f\n\x07summary\x18\x03 \x01(\t\x12\x0c\n\x04step\x18\x04 \x01(\x03\x12\x0f\n\x07\x61ttempt\x18\x05 \x01(\r\x12\x16\n\x0estarting_model\x18\x06 \x01(\x08\x12%\n\x05score\x18\x07 \x01(\x0b\x32\x16.holdlight.v1.Estimate\x12*\n\treference\x18\x08 \x01(\x0b\x32\x17.holdlight.v1.Reference\x12\x32\n\x10versus_reference\x18\t \x01(\x0b\x32\x18.holdlight.v1.Difference\x12\x31\n\x0fversus_baseline\x18\n \x01(\x0b\x32\x18.holdlight.v1.Difference\x12\x0c\n\x04gain\x18\x0b \x01(\t\x12\x17\n\nsince_step\x18\x0c \x01(\x03H\x00\x88\x01\x01\x12)\n\tlast_good\x18\r \x01(\x0b\x32\x16.holdlight.v1.LastGood\x12)\n\x06reward\x18\x0e \x01(\x0b\x32\x19.holdlight.v1.RewardTrend\x12&\n\x07texture\x18\x0f \x01(\x0b\x32\x15.holdlight.v1.Texture\x12\x17\n\nresolvable\x18\x10 \x01(\x01H\x01\x88\x01\x01\x12\x19\n\x0c\x63\x61ses_needed\x18\x11 \x01(\x04H\x02\x88\x01\x01\x12\x1b\n\x0esamples_needed\x18\x12 \x01(\x04H\x03\x88\x01\x01\x12\x14\n\x0cleaked_cases\x18\x13 \x01(\r\x12\x19\n\x11identical_weights\x18\x14 \x01(\x08\x12\x14\n\x0crule_version\x18\x15 \x01(\t\x12&\n\x04\x66\x61ll\x18\x16 \x01(\x0b\x32\x18.holdlight.v1.DifferenceB\r\n\x0b_since_stepB\r\n\x0b_resolvableB\x0f\n\r_cases_neededB\x11\n\x0f_samples_needed\"4\n\x08\x45stimate\x12\r\n\x05value\x18\x01 \x01(\x01\x12\x0b\n\x03low\x18\x02 \x01(\x01\x12\x0c\n\x04high\x18\x03 \x01(\x01\"A\n\tReference\x12\r\n\x05level\x18\x01 \x01(\x01\x12\x12\n\nfirst_step\x18\x02 \x01(\x03\x12\x11\n\tlast_step\x18\x03 \x01(\x03\"t\n\nDifference\x12\r\n\x05\x64\x65lta\x18\x01 \x01(\x01\x12\x0b\n\x03low\x18\x02 \x01(\x01\x12\x0c\n\x04high\x18\x03 \x01(\x01\x12\r\n\x05\x63\x61ses\x18\x04 \x01(\r\x12-\n\x0etexture_change\x18\x05 \x01(\x0b\x32\x15.holdlight.v1.Texture\"\x7f\n\x07Texture\x12\x1c\n\x0ftruncated_share\x18\x01 \x01(\x01H\x00\x88\x01\x01\x12\x18\n\x0bmean_tokens\x18\x02 \x01(\x01H\x01\x88\x01\x01\x12\x18\n\x10unscorable_share\x18\x03 \x01(\x01\x42\x12\n\x10_truncated_shareB\x0e\n\x0c_mean_tokens\"U\n\x08LastGood\x12\x0c\n\x04step\x18\x01 \x01(\x03\x12\x15\n\rcheckpoint_id\x18\x02 \x01(\x04\x12\x0c\n\x04path\x18\x03 \x01(\t\x12\x16\n\x0estarting_model\x18\x04 \x01(\x08\"?\n\x0bRewardTrend\x12\x11\n\tdirection\x18\x01 \x01(\t\x12\x0e\n\x06\x62\x65\x66ore\x18\x02 \x01(\x01\x12\r\n\x05\x61\x66ter\x18\x03 \x01(\x01\"5\n\x0c\x46\x65tchRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x15\n\rcheckpoint_id\x18\x02 \x01(\x04\"\'\n\tFileChunk\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c*>\n\x05State\x12\x14\n\x10STATE_UNRESOLVED\x10\x00\x12\x0f\n\x0bSTATE_CLEAR\x10\x01\x12\x0e\n\nSTATE_HOLD\x10\x02\x32\x8c\x01\n\x0eTrainerService\x12:\n\x06Stream\x12\x14.holdlight.v1.Upload\x1a\x16.holdlight.v1.Download(\x01\x30\x01\x12>\n\x05\x46\x65tch\x12\x1a.holdlight.v1.FetchRequest\x1a\x17.holdlight.v1.FileChunk0\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'holdlight.v1.trainer_pb2', _globals)
 if _descriptor._USE_C_DESCRIPTORS == False:
   DESCRIPTOR._options = None
-  _globals['_STATE']._serialized_start=2646
-  _globals['_STATE']._serialized_end=2708
-  _globals['_UPLOAD']._serialized_start=45
-  _globals['_UPLOAD']._serialized_end=363
-  _globals['_HELLO']._serialized_start=365
-  _globals['_HELLO']._serialized_end=440
-  _globals['_RUNINFO']._serialized_start=443
-  _globals['_RUNINFO']._serialized_end=576
-  _globals['_SCALE']._serialized_start=578
-  _globals['_SCALE']._serialized_end=637
-  _globals['_ROLLOUTS']._serialized_start=639
-  _globals['_ROLLOUTS']._serialized_end=759
-  _globals['_REWARDPART']._serialized_start=761
-  _globals['_REWARDPART']._serialized_end=803
-  _globals['_CHECKPOINT']._serialized_start=806
-  _globals['_CHECKPOINT']._serialized_end=942
-  _globals['_FILEIDENTITY']._serialized_start=944
-  _globals['_FILEIDENTITY']._serialized_end=1022
-  _globals['_SCORES']._serialized_start=1024
-  _globals['_SCORES']._serialized_end=1114
-  _globals['_RESUME']._serialized_start=1116
-  _globals['_RESUME']._serialized_end=1138
-  _globals['_END']._serialized_start=1140
-  _globals['_END']._serialized_end=1145
-  _globals['_DROPPED']._serialized_start=1147
-  _globals['_DROPPED']._serialized_end=1190
-  _globals['_DOWNLOAD']._serialized_start=1192
-  _globals['_DOWNLOAD']._serialized_end=1283
-  _globals['_VERDICT']._serialized_start=1286
-  _globals['_VERDICT']._serialized_end=2028
-  _globals['_ESTIMATE']._serialized_start=2030
-  _globals['_ESTIMATE']._serialized_end=2082
-  _globals['_REFERENCE']._serialized_start=2084
-  _globals['_REFERENCE']._serialized_end=2149
-  _globals['_DIFFERENCE']._serialized_start=2151
-  _globals['_DIFFERENCE']._serialized_end=2267
-  _globals['_TEXTURE']._serialized_start=2269
-  _globals['_TEXTURE']._serialized_end=2396
-  _globals['_LASTGOOD']._serialized_start=2398
-  _globals['_LASTGOOD']._serialized_end=2483
-  _globals['_REWARDTREND']._serialized_start=2485
-  _globals['_REWARDTREND']._serialized_end=2548
-  _globals['_FETCHREQUEST']._serialized_start=2550
-  _globals['_FETCHREQUEST']._serialized_end=2603
-  _globals['_FILECHUNK']._serialized_start=2605
-  _globals['_FILECHUNK']._serialized_end=2644
-  _globals['_TRAINERSERVICE']._serialized_start=2711
-  _globals['_TRAINERSERVICE']._serialized_end=2851
+  _globals['_STATE']._serialized_start=2763
+  _globals['_STATE']._serialized_end=2825
+  _globals['_UPLOAD']._serialized_start=72
+  _globals['_UPLOAD']._serialized_end=428
+  _globals['_HELLO']._serialized_start=430
+  _globals['_HELLO']._serialized_end=505
+  _globals['_RUNINFO']._serialized_start=508
+  _globals['_RUNINFO']._serialized_end=677
+  _globals['_SCALE']._serialized_start=679
+  _globals['_SCALE']._serialized_end=738
+  _globals['_ROLLOUTS']._serialized_start=740
+  _globals['_ROLLOUTS']._serialized_end=860
+  _globals['_REWARDPART']._serialized_start=862
+  _globals['_REWARDPART']._serialized_end=904
+  _globals['_CHECKPOINT']._serialized_start=907
+  _globals['_CHECKPOINT']._serialized_end=1059
+  _globals['_FILEIDENTITY']._serialized_start=1061
+  _globals['_FILEIDENTITY']._serialized_end=1139
+  _globals['_SCORES']._serialized_start=1141
+  _globals['_SCORES']._serialized_end=1231
+  _globals['_RESUME']._serialized_start=1233
+  _globals['_RESUME']._serialized_end=1255
+  _globals['_END']._serialized_start=1257
+  _globals['_END']._serialized_end=1262
+  _globals['_DROPPED']._serialized_start=1264
+  _globals['_DROPPED']._serialized_end=1307
+  _globals['_DOWNLOAD']._serialized_start=1309
+  _globals['_DOWNLOAD']._serialized_end=1400
+  _globals['_VERDICT']._serialized_start=1403
+  _globals['_VERDICT']._serialized_end=2145
+  _globals['_ESTIMATE']._serialized_start=2147
+  _globals['_ESTIMATE']._serialized_end=2199
+  _globals['_REFERENCE']._serialized_start=2201
+  _globals['_REFERENCE']._serialized_end=2266
+  _globals['_DIFFERENCE']._serialized_start=2268
+  _globals['_DIFFERENCE']._serialized_end=2384
+  _globals['_TEXTURE']._serialized_start=2386
+  _globals['_TEXTURE']._serialized_end=2513
+  _globals['_LASTGOOD']._serialized_start=2515
+  _globals['_LASTGOOD']._serialized_end=2600
+  _globals['_REWARDTREND']._serialized_start=2602
+  _globals['_REWARDTREND']._serialized_end=2665
+  _globals['_FETCHREQUEST']._serialized_start=2667
+  _globals['_FETCHREQUEST']._serialized_end=2720
+  _globals['_FILECHUNK']._serialized_start=2722
+  _globals['_FILECHUNK']._serialized_end=2761
+  _globals['_TRAINERSERVICE']._serialized_start=2828
+  _globals['_TRAINERSERVICE']._serialized_end=2968
 # @@protoc_insertion_point(module_scope)

@@ -1,3 +1,4 @@
+from holdlight.v1 import sweeps_pb2 as _sweeps_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from google.protobuf import descriptor as _descriptor
@@ -16,7 +17,7 @@ STATE_CLEAR: State
 STATE_HOLD: State
 
 class Upload(_message.Message):
-    __slots__ = ("number", "hello", "rollouts", "checkpoint", "scores", "resume", "end", "dropped")
+    __slots__ = ("number", "hello", "rollouts", "checkpoint", "scores", "resume", "end", "dropped", "round")
     NUMBER_FIELD_NUMBER: _ClassVar[int]
     HELLO_FIELD_NUMBER: _ClassVar[int]
     ROLLOUTS_FIELD_NUMBER: _ClassVar[int]
@@ -25,6 +26,7 @@ class Upload(_message.Message):
     RESUME_FIELD_NUMBER: _ClassVar[int]
     END_FIELD_NUMBER: _ClassVar[int]
     DROPPED_FIELD_NUMBER: _ClassVar[int]
+    ROUND_FIELD_NUMBER: _ClassVar[int]
     number: int
     hello: Hello
     rollouts: Rollouts
@@ -33,7 +35,8 @@ class Upload(_message.Message):
     resume: Resume
     end: End
     dropped: Dropped
-    def __init__(self, number: _Optional[int] = ..., hello: _Optional[_Union[Hello, _Mapping]] = ..., rollouts: _Optional[_Union[Rollouts, _Mapping]] = ..., checkpoint: _Optional[_Union[Checkpoint, _Mapping]] = ..., scores: _Optional[_Union[Scores, _Mapping]] = ..., resume: _Optional[_Union[Resume, _Mapping]] = ..., end: _Optional[_Union[End, _Mapping]] = ..., dropped: _Optional[_Union[Dropped, _Mapping]] = ...) -> None: ...
+    round: _sweeps_pb2.Round
+    def __init__(self, number: _Optional[int] = ..., hello: _Optional[_Union[Hello, _Mapping]] = ..., rollouts: _Optional[_Union[Rollouts, _Mapping]] = ..., checkpoint: _Optional[_Union[Checkpoint, _Mapping]] = ..., scores: _Optional[_Union[Scores, _Mapping]] = ..., resume: _Optional[_Union[Resume, _Mapping]] = ..., end: _Optional[_Union[End, _Mapping]] = ..., dropped: _Optional[_Union[Dropped, _Mapping]] = ..., round: _Optional[_Union[_sweeps_pb2.Round, _Mapping]] = ...) -> None: ...
 
 class Hello(_message.Message):
     __slots__ = ("sender", "run_id", "run")
@@ -46,20 +49,22 @@ class Hello(_message.Message):
     def __init__(self, sender: _Optional[str] = ..., run_id: _Optional[str] = ..., run: _Optional[_Union[RunInfo, _Mapping]] = ...) -> None: ...
 
 class RunInfo(_message.Message):
-    __slots__ = ("name", "seed", "sweep", "model", "prompt", "scale")
+    __slots__ = ("name", "seed", "sweep", "model", "prompt", "scale", "entry")
     NAME_FIELD_NUMBER: _ClassVar[int]
     SEED_FIELD_NUMBER: _ClassVar[int]
     SWEEP_FIELD_NUMBER: _ClassVar[int]
     MODEL_FIELD_NUMBER: _ClassVar[int]
     PROMPT_FIELD_NUMBER: _ClassVar[int]
     SCALE_FIELD_NUMBER: _ClassVar[int]
+    ENTRY_FIELD_NUMBER: _ClassVar[int]
     name: str
     seed: int
     sweep: str
     model: str
     prompt: str
     scale: Scale
-    def __init__(self, name: _Optional[str] = ..., seed: _Optional[int] = ..., sweep: _Optional[str] = ..., model: _Optional[str] = ..., prompt: _Optional[str] = ..., scale: _Optional[_Union[Scale, _Mapping]] = ...) -> None: ...
+    entry: _sweeps_pb2.Entry
+    def __init__(self, name: _Optional[str] = ..., seed: _Optional[int] = ..., sweep: _Optional[str] = ..., model: _Optional[str] = ..., prompt: _Optional[str] = ..., scale: _Optional[_Union[Scale, _Mapping]] = ..., entry: _Optional[_Union[_sweeps_pb2.Entry, _Mapping]] = ...) -> None: ...
 
 class Scale(_message.Message):
     __slots__ = ("low", "high", "lower_is_better")
@@ -94,18 +99,20 @@ class RewardPart(_message.Message):
     def __init__(self, name: _Optional[str] = ..., values: _Optional[_Iterable[float]] = ...) -> None: ...
 
 class Checkpoint(_message.Message):
-    __slots__ = ("step", "path", "staged_path", "files", "prompt")
+    __slots__ = ("step", "path", "staged_path", "files", "prompt", "winner")
     STEP_FIELD_NUMBER: _ClassVar[int]
     PATH_FIELD_NUMBER: _ClassVar[int]
     STAGED_PATH_FIELD_NUMBER: _ClassVar[int]
     FILES_FIELD_NUMBER: _ClassVar[int]
     PROMPT_FIELD_NUMBER: _ClassVar[int]
+    WINNER_FIELD_NUMBER: _ClassVar[int]
     step: int
     path: str
     staged_path: str
     files: _containers.RepeatedCompositeFieldContainer[FileIdentity]
     prompt: str
-    def __init__(self, step: _Optional[int] = ..., path: _Optional[str] = ..., staged_path: _Optional[str] = ..., files: _Optional[_Iterable[_Union[FileIdentity, _Mapping]]] = ..., prompt: _Optional[str] = ...) -> None: ...
+    winner: bool
+    def __init__(self, step: _Optional[int] = ..., path: _Optional[str] = ..., staged_path: _Optional[str] = ..., files: _Optional[_Iterable[_Union[FileIdentity, _Mapping]]] = ..., prompt: _Optional[str] = ..., winner: bool = ...) -> None: ...
 
 class FileIdentity(_message.Message):
     __slots__ = ("name", "inode", "size", "modified_ns")

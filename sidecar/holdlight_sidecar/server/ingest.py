@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from holdlight.run import MAX_NAME_CHARACTERS, MAX_SCORES
+from holdlight.sweep import fingerprint
 from holdlight.v1 import events_pb2 as events
 from holdlight.v1 import trainer_pb2 as wire
 from holdlight_sidecar.frozen.leaks import LeakIndex
@@ -62,10 +63,13 @@ class Ingest:
                 raise Rejected("a step cannot be negative")
             match kind:
                 case "rollouts":
-                    return [
-                        _rollouts(event, upload.rollouts, self.text_share),
-                        *self._leaked(run, upload.rollouts),
-                    ]
+                    entry = _rollouts(event, upload.rollouts, self.text_share)
+                    if run.info.sweep:
+                        event.rollouts_logged.sampled = fingerprint(upload.rollouts.prompts)
+                        event.rollouts_logged.proposed = fingerprint(upload.rollouts.completions)
+                    return [entry, *self._leaked(run, upload.rollouts)]
+                case "round":
+                    event.round_logged.CopyFrom(upload.round)
                 case "scores":
                     return [
                         _scores(
@@ -76,6 +80,7 @@ class Ingest:
                     # Only a read makes links into copies, and no engine will read these.
                     copy = self.frozen is None or run.submits_scores
                     event.checkpoint_announced.CopyFrom(self.store.secure(upload.checkpoint, copy=copy))
+                    event.checkpoint_announced.winner = upload.checkpoint.winner
                 case "resume":
                     event.attempt_started.SetInParent()
                 case "end":

@@ -18,7 +18,7 @@ from holdlight_sidecar.frozen.options import FrozenOptions
 from holdlight_sidecar.reads.settings import ReadSettings
 
 # Read by the client, which may share a shell with the sidecar.
-CLIENT_VARIABLES = {"address", "token", "operator_token", "ca_file"}
+CLIENT_VARIABLES = {"address", "token", "operator_token", "ca_file", "seed", "sweep"}
 
 
 def _address(text: str) -> str:

@@ -1,0 +1,104 @@
+"""A sweep as the analysis sees it, whether it came from the log or from a score table."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """The baseline, a seed's winner, or a prompt that a person entered."""
+
+    name: str
+    kind: Literal["baseline", "seed", "entered"]
+    samples: Mapping[str, Sequence[float]]
+    """Each case's scores, by case id; NaN if unscorable."""
+    seed: int | None = None
+    run_id: str = ""
+    step: int | None = None
+    prompt: str | None = None
+    """None for weights."""
+    weights_digest: str = ""
+    path: str = ""
+    """Where its weights are."""
+    prompt_tokens: float | None = None
+    """The mean for a request, the case included."""
+    completion_tokens: float | None = None
+    latencies: Sequence[float] = ()
+    """Seconds, of requests that were timed singly."""
+    read_seconds: float | None = None
+    author: str = ""
+    """The person who wrote or owns it; empty for a machine's work."""
+    rating: int | None = None
+    """How easy it is to edit, from 1 (hard) to 5, as the user recorded."""
+    held: bool = False
+    """Its run ended on a hold."""
+    ablation_of: str = ""
+    """The candidate that it copies, less `removed`."""
+    removed: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Missing:
+    """A seed or entry that has no comparable read."""
+
+    name: str
+    seed: int | None
+    state: Literal["running", "failed"]
+    reason: str
+
+
+@dataclass(frozen=True)
+class Lineage:
+    """Whether the seeds searched apart."""
+
+    duplicates: Sequence[Sequence[str]]
+    """Groups of candidates whose first rounds were identical."""
+    parted_at: int | None
+    """The round, from 1, by which every run differs from every other; None if some never do."""
+    independent: bool | None
+    """Fingerprints differ in rounds 1 and 3. None where those rounds were not recorded."""
+    sentences: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Wear:
+    """The selections made on a frozen set, by every run and sweep."""
+
+    selections: int
+    by_kind: Mapping[str, int]
+    optimism: float
+    """The estimated part of a reported margin that selection alone has put there, in score units."""
+    replace: bool
+    sentences: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Shipment:
+    candidate: str
+    axis: str
+    owner: str
+    note: str
+    override: bool
+    """It was chosen among tied candidates by score."""
+
+
+@dataclass(frozen=True)
+class Sweep:
+    name: str
+    candidates: Sequence[Candidate]
+    """Winners and entries, all read under one protocol."""
+    baseline: Candidate | None = None
+    missing: Sequence[Missing] = ()
+    clusters: Mapping[str, str] = field(default_factory=dict)
+    low: float = 0.0
+    high: float = 1.0
+    lower_is_better: bool = False
+    lineage: Lineage | None = None
+    wear: Wear | None = None
+    shipped: Shipment | None = None
+    seconds: float | None = None
+    """From the first launch to the last read."""
+    run_seconds: float | None = None
+    """Summed over the seeds."""
+    cost: float | None = None
