@@ -1,0 +1,61 @@
+"""Prompts, rewards and checkpoints for the benchmarks that run a model."""
+
+import json
+import random
+from pathlib import Path
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+def write_sums(path: Path, cases: int, worked_examples: int = 0, system: str = "Be brief.") -> Path:
+    """Distinct sums. Each worked example adds 13 tokens to the system prompt that they share."""
+    pairs = random.Random(cases).sample([(a, b) for a in range(2, 60) for b in range(2, 30)], cases)
+    system += "".join(f"\n{60 + n} + {10 + n} = {70 + 2 * n}" for n in range(worked_examples))
+    rows = (
+        {
+            "prompt": [
+                {"role": "system", "content": system},
+                {"role": "user", "content": f"What is {a} + {b}?"},
+            ],
+            "answer": str(a + b),
+        }
+        for a, b in pairs
+    )
+    path.write_text("".join(f"{json.dumps(row)}\n" for row in rows))
+    return path
+
+
+def read_rows(path: Path | str) -> list[dict]:
+    return [json.loads(line) for line in Path(path).read_text().splitlines()]
+
+
+def vowel_share(completions: list[list[dict]], **_: object) -> list[float]:
+    """Differs between any two completions, and a model with random weights can learn it."""
+    texts = (messages[-1]["content"] for messages in completions)
+    return [sum(map(text.count, "aeiou")) / max(1, len(text)) for text in texts]
+
+
+def save_with_random_weights(model: str, folder: Path) -> str:
+    import torch
+    from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+
+    torch.manual_seed(0)
+    AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(model)).save_pretrained(folder)
+    AutoTokenizer.from_pretrained(model).save_pretrained(folder)
+    return str(folder)
+
+
+def save_nearby_checkpoints(model: str, folder: Path, count: int) -> list[Path]:
+    """The model a few small updates on, saved in float32 as a trainer would."""
+    import torch
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    torch.manual_seed(0)
+    policy = AutoModelForCausalLM.from_pretrained(model, dtype=torch.float32).requires_grad_(False)
+    folders = [folder / f"checkpoint-{number}" for number in range(count)]
+    for each in folders:
+        for weight in policy.parameters():
+            weight += 2e-5 * torch.randn_like(weight)
+        policy.save_pretrained(each)
+        AutoTokenizer.from_pretrained(model).save_pretrained(each)
+    return folders
