@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from holdlight.channel import authorization, open_channel, split_address
 from holdlight.v1 import operator_pb2 as operator
-from holdlight.v1.events_pb2 import Record
+from holdlight.v1.events_pb2 import Event, Record
 from holdlight.v1.operator_pb2_grpc import OperatorServiceStub
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.log.database import LogBusy
@@ -139,6 +139,12 @@ class LiveSource(Source):
         with self._call() as metadata:
             run: operator.RunStatus = self._stub.Acknowledge(request, CALL_SECONDS, metadata).run
         return run
+
+    def append(self, events: Sequence[Event]) -> bool:
+        with self._call() as metadata:
+            return bool(
+                self._stub.Append(operator.AppendRequest(events=events), CALL_SECONDS, metadata).stored
+            )
 
     @contextmanager
     def _call(self) -> Iterator[tuple[tuple[str, str], ...]]:

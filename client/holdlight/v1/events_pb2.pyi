@@ -18,7 +18,7 @@ class Record(_message.Message):
     def __init__(self, seq: _Optional[int] = ..., logged_at_us: _Optional[int] = ..., event: _Optional[_Union[Event, _Mapping]] = ...) -> None: ...
 
 class Event(_message.Message):
-    __slots__ = ("run_id", "step", "sender", "number", "sidecar_started", "frozen_set_stored", "protocol_declared", "run_started", "attempt_started", "run_ended", "rollouts_logged", "rollouts_dropped", "upload_rejected", "leak_found", "checkpoint_announced", "checkpoint_skipped", "checkpoint_released", "scores_submitted", "read_started", "samples_graded", "read_finished", "verdict_issued", "hold_acknowledged", "round_logged")
+    __slots__ = ("run_id", "step", "sender", "number", "sidecar_started", "frozen_set_stored", "protocol_declared", "run_started", "attempt_started", "run_ended", "rollouts_logged", "rollouts_dropped", "upload_rejected", "leak_found", "checkpoint_announced", "checkpoint_skipped", "checkpoint_released", "scores_submitted", "read_started", "samples_graded", "read_finished", "verdict_issued", "hold_acknowledged", "round_logged", "sweep_started", "seed_launched", "seed_exited", "requests_timed", "selection_made", "candidate_rated", "candidate_shipped", "checkpoint_arrived")
     RUN_ID_FIELD_NUMBER: _ClassVar[int]
     STEP_FIELD_NUMBER: _ClassVar[int]
     SENDER_FIELD_NUMBER: _ClassVar[int]
@@ -43,6 +43,14 @@ class Event(_message.Message):
     VERDICT_ISSUED_FIELD_NUMBER: _ClassVar[int]
     HOLD_ACKNOWLEDGED_FIELD_NUMBER: _ClassVar[int]
     ROUND_LOGGED_FIELD_NUMBER: _ClassVar[int]
+    SWEEP_STARTED_FIELD_NUMBER: _ClassVar[int]
+    SEED_LAUNCHED_FIELD_NUMBER: _ClassVar[int]
+    SEED_EXITED_FIELD_NUMBER: _ClassVar[int]
+    REQUESTS_TIMED_FIELD_NUMBER: _ClassVar[int]
+    SELECTION_MADE_FIELD_NUMBER: _ClassVar[int]
+    CANDIDATE_RATED_FIELD_NUMBER: _ClassVar[int]
+    CANDIDATE_SHIPPED_FIELD_NUMBER: _ClassVar[int]
+    CHECKPOINT_ARRIVED_FIELD_NUMBER: _ClassVar[int]
     run_id: str
     step: int
     sender: str
@@ -67,7 +75,15 @@ class Event(_message.Message):
     verdict_issued: VerdictIssued
     hold_acknowledged: HoldAcknowledged
     round_logged: _sweeps_pb2.Round
-    def __init__(self, run_id: _Optional[str] = ..., step: _Optional[int] = ..., sender: _Optional[str] = ..., number: _Optional[int] = ..., sidecar_started: _Optional[_Union[SidecarStarted, _Mapping]] = ..., frozen_set_stored: _Optional[_Union[FrozenSetStored, _Mapping]] = ..., protocol_declared: _Optional[_Union[ProtocolDeclared, _Mapping]] = ..., run_started: _Optional[_Union[_trainer_pb2.RunInfo, _Mapping]] = ..., attempt_started: _Optional[_Union[AttemptStarted, _Mapping]] = ..., run_ended: _Optional[_Union[RunEnded, _Mapping]] = ..., rollouts_logged: _Optional[_Union[RolloutsLogged, _Mapping]] = ..., rollouts_dropped: _Optional[_Union[_trainer_pb2.Dropped, _Mapping]] = ..., upload_rejected: _Optional[_Union[UploadRejected, _Mapping]] = ..., leak_found: _Optional[_Union[LeakFound, _Mapping]] = ..., checkpoint_announced: _Optional[_Union[CheckpointAnnounced, _Mapping]] = ..., checkpoint_skipped: _Optional[_Union[CheckpointSkipped, _Mapping]] = ..., checkpoint_released: _Optional[_Union[CheckpointReleased, _Mapping]] = ..., scores_submitted: _Optional[_Union[ScoresSubmitted, _Mapping]] = ..., read_started: _Optional[_Union[ReadStarted, _Mapping]] = ..., samples_graded: _Optional[_Union[SamplesGraded, _Mapping]] = ..., read_finished: _Optional[_Union[ReadFinished, _Mapping]] = ..., verdict_issued: _Optional[_Union[VerdictIssued, _Mapping]] = ..., hold_acknowledged: _Optional[_Union[HoldAcknowledged, _Mapping]] = ..., round_logged: _Optional[_Union[_sweeps_pb2.Round, _Mapping]] = ...) -> None: ...
+    sweep_started: _sweeps_pb2.SweepStarted
+    seed_launched: _sweeps_pb2.SeedLaunched
+    seed_exited: _sweeps_pb2.SeedExited
+    requests_timed: _sweeps_pb2.RequestsTimed
+    selection_made: _sweeps_pb2.Selection
+    candidate_rated: _sweeps_pb2.Rating
+    candidate_shipped: _sweeps_pb2.Shipment
+    checkpoint_arrived: CheckpointArrived
+    def __init__(self, run_id: _Optional[str] = ..., step: _Optional[int] = ..., sender: _Optional[str] = ..., number: _Optional[int] = ..., sidecar_started: _Optional[_Union[SidecarStarted, _Mapping]] = ..., frozen_set_stored: _Optional[_Union[FrozenSetStored, _Mapping]] = ..., protocol_declared: _Optional[_Union[ProtocolDeclared, _Mapping]] = ..., run_started: _Optional[_Union[_trainer_pb2.RunInfo, _Mapping]] = ..., attempt_started: _Optional[_Union[AttemptStarted, _Mapping]] = ..., run_ended: _Optional[_Union[RunEnded, _Mapping]] = ..., rollouts_logged: _Optional[_Union[RolloutsLogged, _Mapping]] = ..., rollouts_dropped: _Optional[_Union[_trainer_pb2.Dropped, _Mapping]] = ..., upload_rejected: _Optional[_Union[UploadRejected, _Mapping]] = ..., leak_found: _Optional[_Union[LeakFound, _Mapping]] = ..., checkpoint_announced: _Optional[_Union[CheckpointAnnounced, _Mapping]] = ..., checkpoint_skipped: _Optional[_Union[CheckpointSkipped, _Mapping]] = ..., checkpoint_released: _Optional[_Union[CheckpointReleased, _Mapping]] = ..., scores_submitted: _Optional[_Union[ScoresSubmitted, _Mapping]] = ..., read_started: _Optional[_Union[ReadStarted, _Mapping]] = ..., samples_graded: _Optional[_Union[SamplesGraded, _Mapping]] = ..., read_finished: _Optional[_Union[ReadFinished, _Mapping]] = ..., verdict_issued: _Optional[_Union[VerdictIssued, _Mapping]] = ..., hold_acknowledged: _Optional[_Union[HoldAcknowledged, _Mapping]] = ..., round_logged: _Optional[_Union[_sweeps_pb2.Round, _Mapping]] = ..., sweep_started: _Optional[_Union[_sweeps_pb2.SweepStarted, _Mapping]] = ..., seed_launched: _Optional[_Union[_sweeps_pb2.SeedLaunched, _Mapping]] = ..., seed_exited: _Optional[_Union[_sweeps_pb2.SeedExited, _Mapping]] = ..., requests_timed: _Optional[_Union[_sweeps_pb2.RequestsTimed, _Mapping]] = ..., selection_made: _Optional[_Union[_sweeps_pb2.Selection, _Mapping]] = ..., candidate_rated: _Optional[_Union[_sweeps_pb2.Rating, _Mapping]] = ..., candidate_shipped: _Optional[_Union[_sweeps_pb2.Shipment, _Mapping]] = ..., checkpoint_arrived: _Optional[_Union[CheckpointArrived, _Mapping]] = ...) -> None: ...
 
 class SidecarStarted(_message.Message):
     __slots__ = ("version", "engine", "model")
@@ -168,20 +184,32 @@ class LeakFound(_message.Message):
     def __init__(self, frozen_set: _Optional[str] = ..., case_ids: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class CheckpointAnnounced(_message.Message):
-    __slots__ = ("path", "folder", "files", "prompt", "failure", "winner")
+    __slots__ = ("path", "folder", "files", "prompt", "failure", "winner", "awaited", "called_at_us")
     PATH_FIELD_NUMBER: _ClassVar[int]
     FOLDER_FIELD_NUMBER: _ClassVar[int]
     FILES_FIELD_NUMBER: _ClassVar[int]
     PROMPT_FIELD_NUMBER: _ClassVar[int]
     FAILURE_FIELD_NUMBER: _ClassVar[int]
     WINNER_FIELD_NUMBER: _ClassVar[int]
+    AWAITED_FIELD_NUMBER: _ClassVar[int]
+    CALLED_AT_US_FIELD_NUMBER: _ClassVar[int]
     path: str
     folder: str
     files: _containers.RepeatedCompositeFieldContainer[_trainer_pb2.FileIdentity]
     prompt: str
     failure: str
     winner: bool
-    def __init__(self, path: _Optional[str] = ..., folder: _Optional[str] = ..., files: _Optional[_Iterable[_Union[_trainer_pb2.FileIdentity, _Mapping]]] = ..., prompt: _Optional[str] = ..., failure: _Optional[str] = ..., winner: bool = ...) -> None: ...
+    awaited: str
+    called_at_us: int
+    def __init__(self, path: _Optional[str] = ..., folder: _Optional[str] = ..., files: _Optional[_Iterable[_Union[_trainer_pb2.FileIdentity, _Mapping]]] = ..., prompt: _Optional[str] = ..., failure: _Optional[str] = ..., winner: bool = ..., awaited: _Optional[str] = ..., called_at_us: _Optional[int] = ...) -> None: ...
+
+class CheckpointArrived(_message.Message):
+    __slots__ = ("checkpoint_id", "checkpoint")
+    CHECKPOINT_ID_FIELD_NUMBER: _ClassVar[int]
+    CHECKPOINT_FIELD_NUMBER: _ClassVar[int]
+    checkpoint_id: int
+    checkpoint: CheckpointAnnounced
+    def __init__(self, checkpoint_id: _Optional[int] = ..., checkpoint: _Optional[_Union[CheckpointAnnounced, _Mapping]] = ...) -> None: ...
 
 class CheckpointSkipped(_message.Message):
     __slots__ = ("checkpoint_id",)
@@ -206,14 +234,18 @@ class ScoresSubmitted(_message.Message):
     def __init__(self, count: _Optional[int] = ..., scale: _Optional[_Union[_trainer_pb2.Scale, _Mapping]] = ...) -> None: ...
 
 class ReadStarted(_message.Message):
-    __slots__ = ("protocol", "checkpoint_id", "prompt")
+    __slots__ = ("protocol", "checkpoint_id", "prompt", "aside", "extends")
     PROTOCOL_FIELD_NUMBER: _ClassVar[int]
     CHECKPOINT_ID_FIELD_NUMBER: _ClassVar[int]
     PROMPT_FIELD_NUMBER: _ClassVar[int]
+    ASIDE_FIELD_NUMBER: _ClassVar[int]
+    EXTENDS_FIELD_NUMBER: _ClassVar[int]
     protocol: str
     checkpoint_id: int
     prompt: str
-    def __init__(self, protocol: _Optional[str] = ..., checkpoint_id: _Optional[int] = ..., prompt: _Optional[str] = ...) -> None: ...
+    aside: bool
+    extends: int
+    def __init__(self, protocol: _Optional[str] = ..., checkpoint_id: _Optional[int] = ..., prompt: _Optional[str] = ..., aside: bool = ..., extends: _Optional[int] = ...) -> None: ...
 
 class SamplesGraded(_message.Message):
     __slots__ = ("read_id", "count", "tokens", "planned")
@@ -228,7 +260,7 @@ class SamplesGraded(_message.Message):
     def __init__(self, read_id: _Optional[int] = ..., count: _Optional[int] = ..., tokens: _Optional[int] = ..., planned: _Optional[int] = ...) -> None: ...
 
 class ReadFinished(_message.Message):
-    __slots__ = ("read_id", "protocol", "checkpoint_id", "failure_reason", "failure", "weights_digest", "swap_seconds", "seconds", "files_lost")
+    __slots__ = ("read_id", "protocol", "checkpoint_id", "failure_reason", "failure", "weights_digest", "swap_seconds", "seconds", "files_lost", "aside")
     READ_ID_FIELD_NUMBER: _ClassVar[int]
     PROTOCOL_FIELD_NUMBER: _ClassVar[int]
     CHECKPOINT_ID_FIELD_NUMBER: _ClassVar[int]
@@ -238,6 +270,7 @@ class ReadFinished(_message.Message):
     SWAP_SECONDS_FIELD_NUMBER: _ClassVar[int]
     SECONDS_FIELD_NUMBER: _ClassVar[int]
     FILES_LOST_FIELD_NUMBER: _ClassVar[int]
+    ASIDE_FIELD_NUMBER: _ClassVar[int]
     read_id: int
     protocol: str
     checkpoint_id: int
@@ -247,10 +280,11 @@ class ReadFinished(_message.Message):
     swap_seconds: float
     seconds: float
     files_lost: bool
-    def __init__(self, read_id: _Optional[int] = ..., protocol: _Optional[str] = ..., checkpoint_id: _Optional[int] = ..., failure_reason: _Optional[str] = ..., failure: _Optional[str] = ..., weights_digest: _Optional[str] = ..., swap_seconds: _Optional[float] = ..., seconds: _Optional[float] = ..., files_lost: bool = ...) -> None: ...
+    aside: bool
+    def __init__(self, read_id: _Optional[int] = ..., protocol: _Optional[str] = ..., checkpoint_id: _Optional[int] = ..., failure_reason: _Optional[str] = ..., failure: _Optional[str] = ..., weights_digest: _Optional[str] = ..., swap_seconds: _Optional[float] = ..., seconds: _Optional[float] = ..., files_lost: bool = ..., aside: bool = ...) -> None: ...
 
 class VerdictIssued(_message.Message):
-    __slots__ = ("verdict", "answers", "read_id", "checkpoint_id", "protocol", "since_read_id", "reference_read_ids", "last_good_read_id", "slice", "slices", "tolerance", "budget")
+    __slots__ = ("verdict", "answers", "read_id", "checkpoint_id", "protocol", "since_read_id", "reference_read_ids", "last_good_read_id", "slice", "slices", "tolerance", "budget", "selection")
     VERDICT_FIELD_NUMBER: _ClassVar[int]
     ANSWERS_FIELD_NUMBER: _ClassVar[int]
     READ_ID_FIELD_NUMBER: _ClassVar[int]
@@ -263,6 +297,7 @@ class VerdictIssued(_message.Message):
     SLICES_FIELD_NUMBER: _ClassVar[int]
     TOLERANCE_FIELD_NUMBER: _ClassVar[int]
     BUDGET_FIELD_NUMBER: _ClassVar[int]
+    SELECTION_FIELD_NUMBER: _ClassVar[int]
     verdict: _trainer_pb2.Verdict
     answers: int
     read_id: int
@@ -275,7 +310,8 @@ class VerdictIssued(_message.Message):
     slices: _containers.RepeatedCompositeFieldContainer[SliceDifference]
     tolerance: float
     budget: float
-    def __init__(self, verdict: _Optional[_Union[_trainer_pb2.Verdict, _Mapping]] = ..., answers: _Optional[int] = ..., read_id: _Optional[int] = ..., checkpoint_id: _Optional[int] = ..., protocol: _Optional[str] = ..., since_read_id: _Optional[int] = ..., reference_read_ids: _Optional[_Iterable[int]] = ..., last_good_read_id: _Optional[int] = ..., slice: _Optional[str] = ..., slices: _Optional[_Iterable[_Union[SliceDifference, _Mapping]]] = ..., tolerance: _Optional[float] = ..., budget: _Optional[float] = ...) -> None: ...
+    selection: _sweeps_pb2.Selection
+    def __init__(self, verdict: _Optional[_Union[_trainer_pb2.Verdict, _Mapping]] = ..., answers: _Optional[int] = ..., read_id: _Optional[int] = ..., checkpoint_id: _Optional[int] = ..., protocol: _Optional[str] = ..., since_read_id: _Optional[int] = ..., reference_read_ids: _Optional[_Iterable[int]] = ..., last_good_read_id: _Optional[int] = ..., slice: _Optional[str] = ..., slices: _Optional[_Iterable[_Union[SliceDifference, _Mapping]]] = ..., tolerance: _Optional[float] = ..., budget: _Optional[float] = ..., selection: _Optional[_Union[_sweeps_pb2.Selection, _Mapping]] = ...) -> None: ...
 
 class SliceDifference(_message.Message):
     __slots__ = ("name", "difference")

@@ -12,16 +12,56 @@ class StatusRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class StatusReply(_message.Message):
-    __slots__ = ("engine", "model", "seq", "runs")
+    __slots__ = ("engine", "model", "seq", "runs", "sweeps")
     ENGINE_FIELD_NUMBER: _ClassVar[int]
     MODEL_FIELD_NUMBER: _ClassVar[int]
     SEQ_FIELD_NUMBER: _ClassVar[int]
     RUNS_FIELD_NUMBER: _ClassVar[int]
+    SWEEPS_FIELD_NUMBER: _ClassVar[int]
     engine: str
     model: str
     seq: int
     runs: _containers.RepeatedCompositeFieldContainer[RunStatus]
-    def __init__(self, engine: _Optional[str] = ..., model: _Optional[str] = ..., seq: _Optional[int] = ..., runs: _Optional[_Iterable[_Union[RunStatus, _Mapping]]] = ...) -> None: ...
+    sweeps: _containers.RepeatedCompositeFieldContainer[SweepStatus]
+    def __init__(self, engine: _Optional[str] = ..., model: _Optional[str] = ..., seq: _Optional[int] = ..., runs: _Optional[_Iterable[_Union[RunStatus, _Mapping]]] = ..., sweeps: _Optional[_Iterable[_Union[SweepStatus, _Mapping]]] = ...) -> None: ...
+
+class SweepStatus(_message.Message):
+    __slots__ = ("name", "members", "duplicates", "settled", "command_digest", "run_seconds", "cost")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    MEMBERS_FIELD_NUMBER: _ClassVar[int]
+    DUPLICATES_FIELD_NUMBER: _ClassVar[int]
+    SETTLED_FIELD_NUMBER: _ClassVar[int]
+    COMMAND_DIGEST_FIELD_NUMBER: _ClassVar[int]
+    RUN_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    COST_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    members: _containers.RepeatedCompositeFieldContainer[MemberStatus]
+    duplicates: _containers.RepeatedScalarFieldContainer[str]
+    settled: bool
+    command_digest: str
+    run_seconds: float
+    cost: float
+    def __init__(self, name: _Optional[str] = ..., members: _Optional[_Iterable[_Union[MemberStatus, _Mapping]]] = ..., duplicates: _Optional[_Iterable[str]] = ..., settled: bool = ..., command_digest: _Optional[str] = ..., run_seconds: _Optional[float] = ..., cost: _Optional[float] = ...) -> None: ...
+
+class MemberStatus(_message.Message):
+    __slots__ = ("name", "seed", "entered", "run_id", "state", "reason", "launches", "exit_code")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    SEED_FIELD_NUMBER: _ClassVar[int]
+    ENTERED_FIELD_NUMBER: _ClassVar[int]
+    RUN_ID_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    LAUNCHES_FIELD_NUMBER: _ClassVar[int]
+    EXIT_CODE_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    seed: int
+    entered: bool
+    run_id: str
+    state: str
+    reason: str
+    launches: int
+    exit_code: int
+    def __init__(self, name: _Optional[str] = ..., seed: _Optional[int] = ..., entered: bool = ..., run_id: _Optional[str] = ..., state: _Optional[str] = ..., reason: _Optional[str] = ..., launches: _Optional[int] = ..., exit_code: _Optional[int] = ...) -> None: ...
 
 class RunStatus(_message.Message):
     __slots__ = ("id", "label", "info", "attempt", "ended", "step", "rollouts", "dropped_rollouts", "reads", "skipped_reads", "failed_reads", "verdict")
@@ -94,3 +134,15 @@ class AcknowledgeReply(_message.Message):
     RUN_FIELD_NUMBER: _ClassVar[int]
     run: RunStatus
     def __init__(self, run: _Optional[_Union[RunStatus, _Mapping]] = ...) -> None: ...
+
+class AppendRequest(_message.Message):
+    __slots__ = ("events",)
+    EVENTS_FIELD_NUMBER: _ClassVar[int]
+    events: _containers.RepeatedCompositeFieldContainer[_events_pb2.Event]
+    def __init__(self, events: _Optional[_Iterable[_Union[_events_pb2.Event, _Mapping]]] = ...) -> None: ...
+
+class AppendReply(_message.Message):
+    __slots__ = ("stored",)
+    STORED_FIELD_NUMBER: _ClassVar[int]
+    stored: bool
+    def __init__(self, stored: bool = ...) -> None: ...

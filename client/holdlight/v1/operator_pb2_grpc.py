@@ -34,6 +34,11 @@ class OperatorServiceStub(object):
                 request_serializer=holdlight_dot_v1_dot_operator__pb2.AcknowledgeRequest.SerializeToString,
                 response_deserializer=holdlight_dot_v1_dot_operator__pb2.AcknowledgeReply.FromString,
                 )
+        self.Append = channel.unary_unary(
+                '/holdlight.v1.OperatorService/Append',
+                request_serializer=holdlight_dot_v1_dot_operator__pb2.AppendRequest.SerializeToString,
+                response_deserializer=holdlight_dot_v1_dot_operator__pb2.AppendReply.FromString,
+                )
 
 
 class OperatorServiceServicer(object):
@@ -66,6 +71,13 @@ class OperatorServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Append(self, request, context):
+        """Logs an operator's events, all or none: a sweep's launches, entries, ratings, selections and shipments.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_OperatorServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -88,6 +100,11 @@ def add_OperatorServiceServicer_to_server(servicer, server):
                     servicer.Acknowledge,
                     request_deserializer=holdlight_dot_v1_dot_operator__pb2.AcknowledgeRequest.FromString,
                     response_serializer=holdlight_dot_v1_dot_operator__pb2.AcknowledgeReply.SerializeToString,
+            ),
+            'Append': grpc.unary_unary_rpc_method_handler(
+                    servicer.Append,
+                    request_deserializer=holdlight_dot_v1_dot_operator__pb2.AppendRequest.FromString,
+                    response_serializer=holdlight_dot_v1_dot_operator__pb2.AppendReply.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -164,5 +181,22 @@ class OperatorService(object):
         return grpc.experimental.unary_unary(request, target, '/holdlight.v1.OperatorService/Acknowledge',
             holdlight_dot_v1_dot_operator__pb2.AcknowledgeRequest.SerializeToString,
             holdlight_dot_v1_dot_operator__pb2.AcknowledgeReply.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Append(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/holdlight.v1.OperatorService/Append',
+            holdlight_dot_v1_dot_operator__pb2.AppendRequest.SerializeToString,
+            holdlight_dot_v1_dot_operator__pb2.AppendReply.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)

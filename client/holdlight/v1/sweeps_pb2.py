@@ -14,7 +14,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19holdlight/v1/sweeps.proto\x12\x0choldlight.v1\"F\n\x05Round\x12\x0c\n\x04step\x18\x01 \x01(\x03\x12\x0f\n\x07sampled\x18\x02 \x01(\x06\x12\x10\n\x08proposed\x18\x03 \x01(\x06\x12\x0c\n\x04\x63ost\x18\x04 \x01(\x01\"\x17\n\x05\x45ntry\x12\x0e\n\x06\x61uthor\x18\x01 \x01(\tb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19holdlight/v1/sweeps.proto\x12\x0choldlight.v1\"F\n\x05Round\x12\x0c\n\x04step\x18\x01 \x01(\x03\x12\x0f\n\x07sampled\x18\x02 \x01(\x06\x12\x10\n\x08proposed\x18\x03 \x01(\x06\x12\x0c\n\x04\x63ost\x18\x04 \x01(\x01\"=\n\x05\x45ntry\x12\x0e\n\x06\x61uthor\x18\x01 \x01(\t\x12\x13\n\x0b\x61\x62lation_of\x18\x02 \x01(\t\x12\x0f\n\x07removed\x18\x03 \x03(\t\"D\n\x0cSweepStarted\x12\r\n\x05sweep\x18\x01 \x01(\t\x12\r\n\x05seeds\x18\x02 \x03(\x03\x12\x16\n\x0e\x63ommand_digest\x18\x03 \x01(\t\"+\n\x0cSeedLaunched\x12\r\n\x05sweep\x18\x01 \x01(\t\x12\x0c\n\x04seed\x18\x02 \x01(\x03\"t\n\nSeedExited\x12\r\n\x05sweep\x18\x01 \x01(\t\x12\x0c\n\x04seed\x18\x02 \x01(\x03\x12\x0c\n\x04\x63ode\x18\x03 \x01(\x05\x12\x0f\n\x07seconds\x18\x04 \x01(\x01\x12\x11\n\x04\x63ost\x18\x05 \x01(\x01H\x00\x88\x01\x01\x12\x0e\n\x06reason\x18\x06 \x01(\tB\x07\n\x05_cost\"X\n\rRequestsTimed\x12\r\n\x05sweep\x18\x01 \x01(\t\x12\x10\n\x08protocol\x18\x02 \x01(\t\x12\x15\n\rcheckpoint_id\x18\x03 \x01(\x04\x12\x0f\n\x07seconds\x18\x04 \x03(\x01\"}\n\tSelection\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\r\n\x05sweep\x18\x02 \x01(\t\x12\x0e\n\x06\x63hosen\x18\x03 \x01(\t\x12\x0f\n\x07options\x18\x04 \x03(\t\x12\r\n\x05noise\x18\x05 \x01(\x01\x12\x12\n\nfrozen_set\x18\x06 \x01(\t\x12\x0f\n\x07read_id\x18\x07 \x01(\x04\"\x84\x01\n\x06Rating\x12\r\n\x05sweep\x18\x01 \x01(\t\x12\x11\n\tcandidate\x18\x02 \x01(\t\x12\x0e\n\x06run_id\x18\x03 \x01(\t\x12\x18\n\x0b\x65\x64itability\x18\x04 \x01(\rH\x00\x88\x01\x01\x12\x13\n\x06\x61uthor\x18\x05 \x01(\tH\x01\x88\x01\x01\x42\x0e\n\x0c_editabilityB\t\n\x07_author\"\x9f\x01\n\x08Shipment\x12\r\n\x05sweep\x18\x01 \x01(\t\x12\x11\n\tcandidate\x18\x02 \x01(\t\x12\x0e\n\x06run_id\x18\x03 \x01(\t\x12\x15\n\rcheckpoint_id\x18\x04 \x01(\x04\x12\x0c\n\x04\x61xis\x18\x05 \x01(\t\x12\r\n\x05owner\x18\x06 \x01(\t\x12\x0c\n\x04note\x18\x07 \x01(\t\x12\x10\n\x08override\x18\x08 \x01(\x08\x12\r\n\x05\x66lags\x18\t \x03(\tb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -24,5 +24,19 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['_ROUND']._serialized_start=43
   _globals['_ROUND']._serialized_end=113
   _globals['_ENTRY']._serialized_start=115
-  _globals['_ENTRY']._serialized_end=138
+  _globals['_ENTRY']._serialized_end=176
+  _globals['_SWEEPSTARTED']._serialized_start=178
+  _globals['_SWEEPSTARTED']._serialized_end=246
+  _globals['_SEEDLAUNCHED']._serialized_start=248
+  _globals['_SEEDLAUNCHED']._serialized_end=291
+  _globals['_SEEDEXITED']._serialized_start=293
+  _globals['_SEEDEXITED']._serialized_end=409
+  _globals['_REQUESTSTIMED']._serialized_start=411
+  _globals['_REQUESTSTIMED']._serialized_end=499
+  _globals['_SELECTION']._serialized_start=501
+  _globals['_SELECTION']._serialized_end=626
+  _globals['_RATING']._serialized_start=629
+  _globals['_RATING']._serialized_end=761
+  _globals['_SHIPMENT']._serialized_start=764
+  _globals['_SHIPMENT']._serialized_end=923
 # @@protoc_insertion_point(module_scope)

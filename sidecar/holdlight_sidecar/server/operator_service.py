@@ -13,6 +13,7 @@ from holdlight.v1 import operator_pb2 as operator
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.journal import Journal
 from holdlight_sidecar.log.writer import WriteFailed
+from holdlight_sidecar.runs.operating import check_events
 from holdlight_sidecar.runs.status import acknowledgement, find_run, status
 from holdlight_sidecar.server.access import Access
 from holdlight_sidecar.server.changes import EVERYTHING, Changes
@@ -64,6 +65,17 @@ class OperatorService:
         await self.access.require("operator", context)
         try:
             return operator.AcknowledgeReply(run=await asyncio.to_thread(self._acknowledge, request))
+        except InputError as error:
+            await context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
+        except WriteFailed:
+            await context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, "the sidecar cannot write to its log")
+
+    async def Append(self, request: operator.AppendRequest, context: Context) -> operator.AppendReply:
+        await self.access.require("operator", context)
+        try:
+            check_events(self.journal.state, request.events)
+            stored = await asyncio.to_thread(self.journal.append, *request.events)
+            return operator.AppendReply(stored=bool(stored))
         except InputError as error:
             await context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
         except WriteFailed:
