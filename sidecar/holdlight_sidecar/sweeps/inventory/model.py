@@ -1,7 +1,7 @@
 """What an inventory finds."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -11,6 +11,27 @@ class Span:
     start: int
     end: int
     text: str
+
+
+@dataclass(frozen=True)
+class Statement:
+    """A rule as one prompt has it."""
+
+    text: str
+    """It stands alone: no markup, and a list item carries the "never" that led the list in."""
+    span: Span
+
+
+@dataclass(frozen=True)
+class Breakdown:
+    """A prompt's rules, as a model gave them."""
+
+    model: str
+    statements: Sequence[Statement]
+    dropped: int
+    """Rules without verbatim support."""
+    passed_over: int
+    """Statements that are sentences of the prompt, because the model made no rule of them."""
 
 
 @dataclass(frozen=True)
@@ -27,10 +48,11 @@ class Rule:
 
     text: str
     support: Mapping[str, Sequence[Span]]
-    """By the name of each winner that carries it."""
+    """By the name of each winner that carries it; identical prompts go by the first of their names."""
     in_baseline: bool
     convergent: bool
     """Enough distinct winners share it, the baseline lacks it, and it is not flagged."""
+    flagged: bool = False
 
 
 @dataclass(frozen=True)
@@ -40,8 +62,18 @@ class Inventory:
     winners: int
     """Identical prompts count once."""
     flags: Mapping[str, Sequence[Flag]]
+    """By name, for every prompt that has any."""
     near_identical: bool
     dropped: int
     """Rules that a model gave without verbatim support."""
     method: str
     """A sentence on how rules were found and matched."""
+    by_meaning: bool = True
+    """False where rules were matched by their words alone, so that a shared rule may have been missed."""
+    identical: Sequence[Sequence[str]] = field(default_factory=list)
+    """Groups of names that have one prompt."""
+    has_baseline: bool = False
+
+    @property
+    def convergent(self) -> list[Rule]:
+        return [rule for rule in self.rules if rule.convergent]

@@ -1,0 +1,99 @@
+"""A prompt's sentences and list items, each with its place."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from holdlight_sidecar.sweeps.inventory.model import Span, Statement
+
+MARKER = re.compile(r"[ \t>]*(?:(?:[-*+•–]|\(?\d{1,3}[.)]|\(?[a-z]\))[ \t]+(?:\[[ x]\][ \t]+)?)?")
+_LINE = re.compile(r"[^\r\n]+")
+_HEADING = re.compile(r"#{1,6}\s.*|(\*\*|__)[^*_.!]+\1:?|</?[\w -]+>|(```|~~~)\w*")
+_END = re.compile(r"""(?<=[.!?])["'”’)*`]*(?=\s+[^\sa-z])|(?<=[a-z]{2}[.!?])(?=\s+[a-z]+\s)|(?<=[。！？])""")  # noqa: RUF001
+_ABBREVIATION = re.compile(r"\b(?:e\.g|i\.e|vs|cf|approx|incl|Dr|Mrs?|Ms|St|No|[A-Z])\.$|\betc\.$")
+_QUOTED = re.compile(r'"[^"]{0,200}"|“[^”]{0,200}”|\([^()]{0,200}\)')
+_MARKUP = re.compile(r"\*+|`+|(?<!\w)__|__(?!\w)|^#+\s")
+_FORBIDS = re.compile(
+    r"\b(?:never|not|don[’']?ts?|avoid|forbidden|prohibited|disallowed)\b"
+    r"(?: (?:do|to|ever|allowed|permitted|any|of|the|following|these|things|actions|behaviou?rs))*:?$",
+    re.IGNORECASE,
+)
+_NEGATIVE = re.compile(r"(?:never|no|do not|don[’']t|avoid)\b", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Piece:
+    statement: Statement
+    heading: bool
+
+
+def sentences(prompt: str) -> list[Statement]:
+    """Less headings, which give no instruction."""
+    return [piece.statement for piece in pieces(prompt) if not piece.heading]
+
+
+def pieces(prompt: str) -> Iterator[Piece]:
+    forbidding: int | None = None  # The depth of a line such as "Never:", while its list goes on.
+    for start, end, depth in _blocks(prompt):
+        block = prompt[start:end]
+        if forbidding is not None and depth <= forbidding:
+            forbidding = None
+        heading = bool(_HEADING.fullmatch(block))
+        spans = list(_split(prompt, start, end))
+        for index, span in enumerate(spans):
+            text = plain(span.text)
+            if forbidding is not None and not index and not _NEGATIVE.match(text):
+                text = f"Never: {text}"
+            label = text.endswith(":") and len(text.split()) <= 3
+            if any(map(str.isalpha, text)):
+                yield Piece(Statement(text, span), heading or label)
+        if (heading or plain(block).endswith(":")) and _FORBIDS.search(plain(block)[-80:]):
+            forbidding = depth
+
+
+def plain(text: str) -> str:
+    return " ".join(_MARKUP.sub("", text).split())
+
+
+def _blocks(prompt: str) -> Iterator[tuple[int, int, int]]:
+    """Paragraphs and list items, less their markers. Depth is 0 outside a list, and grows with indent."""
+    block: tuple[int, int, int] | None = None
+    previous = ""
+    for line in _LINE.finditer(prompt):
+        marker = MARKER.match(line[0])
+        assert marker
+        body = line[0][marker.end() :].rstrip()
+        if not body:
+            continue
+        start = line.start() + marker.end()
+        listed = bool(marker[0].strip(" \t>"))
+        if block and not listed and _wraps(previous, prompt[block[1] : start], body):
+            block = (block[0], start + len(body), block[2])
+        else:
+            if block:
+                yield block
+            block = (start, start + len(body), listed * (1 + len(line[0]) - len(line[0].lstrip())))
+        previous = body
+    if block:
+        yield block
+
+
+def _wraps(before: str, gap: str, after: str) -> bool:
+    """Whether a line break falls inside a sentence."""
+    if gap.count("\n") > 1 or _HEADING.fullmatch(before) or before[-1] in ".!?:":
+        return False
+    return before[-1] == "," or (after[0].islower() and len(before) >= 40)
+
+
+def _split(prompt: str, start: int, end: int) -> Iterator[Span]:
+    block = prompt[start:end]
+    enclosed = {at for found in _QUOTED.finditer(block) for at in range(found.start() + 1, found.end())}
+    cuts = [
+        found.end()
+        for found in _END.finditer(block)
+        if found.end() not in enclosed
+        and not _ABBREVIATION.search(block, max(0, found.end() - 8), found.end())
+    ]
+    for left, right in zip([0, *cuts], [*cuts, len(block)], strict=True):
+        if text := block[left:right].lstrip():
+            yield Span(start + right - len(text), start + right, text)
