@@ -5,7 +5,8 @@
 
 Each trainer runs in a process of its own and is timed from outside, from one step's report to the next,
 so the first step is warm-up. TRL gets its fastest settings (no gradient checkpointing, float32 on a CPU)
-and the same huge pages. They draw different samples, so compare the reward curves over several seeds.
+and the same huge pages and attention kernels.
+They draw different samples, so compare the reward curves over several seeds.
 """
 
 import argparse
@@ -64,6 +65,7 @@ def trl_config(work: Workload, folder: Path, device: str, **options: object) -> 
 
 
 def run_trl(job: dict) -> None:
+    import torch
     from datasets import Dataset
     from transformers import TrainerCallback
     from trl import GRPOTrainer
@@ -73,6 +75,7 @@ def run_trl(job: dict) -> None:
             if "reward" in logs:
                 print(json.dumps({"event": "step", "reward": logs["reward"]}), flush=True)
 
+    torch.backends.cuda.enable_cudnn_sdp(False)
     config = trl_config(
         WORKLOADS[job["workload"]],
         Path(job["out"]),

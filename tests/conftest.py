@@ -9,6 +9,15 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--gpu", action="store_true", help="run the trainer and the engines on the first GPU")
+
+
+@pytest.fixture(scope="session")
+def device(request):
+    return "cuda" if request.config.getoption("--gpu") else "cpu"
+
+
 @pytest.fixture(scope="session")
 def shared_data():
     """Real public files that live beside the checkout."""

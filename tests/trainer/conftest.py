@@ -30,7 +30,7 @@ def learner(tmp_path_factory):
 
 
 @pytest.fixture
-def task(tmp_path, learner):
+def task(tmp_path, learner, device):
     """Settings under which the tiny model learns, within a few steps, to write digits."""
     rows = [{"prompt": [{"role": "user", "content": "count " + "x" * size}]} for size in range(7)]
     (tmp_path / "train.jsonl").write_text("".join(f"{json.dumps(row)}\n" for row in rows))
@@ -45,7 +45,7 @@ def task(tmp_path, learner):
         "group_size": 6,
         "max_new_tokens": 6,
         "learning_rate": 1e-2,
-        "device": "cpu",
+        "device": device,
         "dtype": "float32",
     }
 

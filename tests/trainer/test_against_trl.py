@@ -44,7 +44,7 @@ def test_loss_and_gradients_match(task, tmp_path, ours, theirs):
         num_generations=6,
         max_completion_length=60,
         num_iterations=2,
-        use_cpu=True,
+        use_cpu=task["device"] == "cpu",
         bf16=False,
         gradient_checkpointing=False,
         report_to="none",

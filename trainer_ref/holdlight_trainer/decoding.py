@@ -11,6 +11,11 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import DynamicCache, GenerationConfig
 from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 
+from holdlight_trainer.stretch import Stretch, can_stretch
+
+# Tokens between two recordings of a step on a GPU, when finished rows leave the batch.
+STRETCH_TOKENS = 128
+
 Tokens = tuple[int, ...]
 Item = TypeVar("Item", bound=Hashable)
 
@@ -21,44 +26,67 @@ class Decoder:
     def __init__(self, model: Any, stop_tokens: Collection[int], temperature: float) -> None:
         self._model = model
         self._stop_tokens = sorted(stop_tokens)
+        self._stops = torch.tensor(self._stop_tokens, device=model.device)
         self._temperature = temperature
         self._accepted = inspect.signature(model.forward).parameters
+        cache = DynamicCache(config=model.config)
         # A recurrent state is updated in place, so gradients cannot flow back through a shared one.
         self._can_share = (
             "past_key_values" in self._accepted
             and not model._is_stateful
-            and {type(layer) for layer in DynamicCache(config=model.config).layers}
-            <= {DynamicLayer, DynamicSlidingWindowLayer}
+            and {type(layer) for layer in cache.layers} <= {DynamicLayer, DynamicSlidingWindowLayer}
         )
+        self.in_stretches = model.device.type == "cuda" and self._can_share and can_stretch(model, cache)
 
     @torch.no_grad()
     def sample(self, prompts: Sequence[Tokens], max_new_tokens: int) -> list[Tokens]:
-        """One completion for each prompt, with its stop token if it reached one.
-
-        Rows that have the same tokens so far are one branch, and the model sees each live branch once.
-        """
+        """One completion for each prompt, with its stop token if it reached one."""
         if not self._can_share:
             return self._generate(prompts, max_new_tokens)
         distinct, branch = self._distinct(prompts)
         ids, mask = self._pad(distinct, "left")
         logits, cache = self._forward(ids, mask, keep=1)
-        stops = torch.tensor(self._stop_tokens, device=ids.device)
-        live = torch.arange(len(prompts), device=ids.device)
         completions = ids.new_zeros(len(prompts), max_new_tokens)
-        for position in range(max_new_tokens):
-            completions[live, position] = tokens = self._draw(logits[:, 0], branch)
-            going = ~torch.isin(tokens, stops)
-            live = live[going]
-            if len(live) == 0 or position == max_new_tokens - 1:
-                break
+        completions[:, 0] = self._draw(logits[:, 0], branch)
+        complete = self._complete_in_stretches if self.in_stretches else self._complete_by_branch
+        complete(completions, branch, cache, mask)
+        return [self._until_stop(row) for row in completions.tolist()]
+
+    def _complete_by_branch(self, completions: Tensor, branch: Tensor, cache: Any, mask: Tensor) -> None:
+        """Rows that have the same tokens so far are one branch, and the model sees each live branch once."""
+        live, tokens = torch.arange(len(branch), device=mask.device), completions[:, 0]
+        for position in range(1, completions.shape[1]):
+            going = ~torch.isin(tokens, self._stops)
+            if len(live := live[going]) == 0:
+                return
             paths = torch.stack([branch, tokens], dim=1)[going]
             forks, branch = torch.unique(paths, dim=0, return_inverse=True)
             parents, ids = forks[:, 0], forks[:, 1:]
-            if not parents.equal(torch.arange(len(mask), device=ids.device)):
+            if not parents.equal(torch.arange(len(mask), device=mask.device)):
                 cache.reorder_cache(parents)
             mask = torch.cat([mask[parents], torch.ones_like(ids)], dim=1)
             logits, cache = self._forward(ids, mask, keep=1, cache=cache)
-        return [self._until_stop(row) for row in completions.tolist()]
+            completions[live, position] = tokens = self._draw(logits[:, 0], branch)
+
+    def _complete_in_stretches(self, completions: Tensor, branch: Tensor, cache: Any, mask: Tensor) -> None:
+        live, tokens = torch.arange(len(branch), device=mask.device), completions[:, 0]
+        going = ~torch.isin(tokens, self._stops)
+        for start in range(1, completions.shape[1], STRETCH_TOKENS):
+            if not going.any():
+                return
+            live, tokens, parents, going = live[going], tokens[going], branch[going], going[going]
+            branch, end = torch.arange(len(live), device=mask.device), start + STRETCH_TOKENS
+            positions = range(start, min(end, completions.shape[1]))
+            cache.reorder_cache(parents)
+            stretch = Stretch(self._model, cache, mask[parents], len(positions))
+            for position in positions:
+                completions[live, position] = tokens = self._draw(stretch.logits_after(tokens), branch)
+                going &= ~torch.isin(tokens, self._stops)
+                if not going.any():
+                    return
+                if position == start and mask.is_cuda:
+                    stretch.record()
+            mask = stretch.mask
 
     def log_probs(self, prompts: Sequence[Tokens], completions: Sequence[Tokens]) -> tuple[Tensor, Tensor]:
         """The log-probability of each completion token, zero past its end, and the mask of real tokens."""

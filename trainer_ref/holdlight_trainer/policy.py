@@ -23,6 +23,10 @@ class Policy:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self.device = _device(settings.device)
+        # cuDNN plans its attention anew for every shape, and no two steps have the same.
+        torch.backends.cuda.enable_cudnn_sdp(False)
+        if self.device.index:
+            torch.cuda.set_device(self.device)
         self.bfloat16 = settings.dtype == "bfloat16" or (settings.dtype == "auto" and _has_bf16(self.device))
         # Trained weights stay in float32: a small update rounds to nothing in bfloat16.
         frozen_dtype = torch.bfloat16 if self.bfloat16 else torch.float32
