@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Protocol, Self
 
 from holdlight_sidecar.child import Child, ChildDied, ChildError, ChildTimeout
 from holdlight_sidecar.errors import InputError
@@ -30,6 +30,15 @@ class Grade:
     """None if the completion is unscorable."""
     fault: str | None = None
     """Why it is unscorable. Never quotes a case or a completion."""
+
+
+class Graders(Protocol):
+    identity: str
+
+    def grade(self, items: Sequence[tuple[Case, str]]) -> list[Grade]:
+        """A grade for each (case, completion), in order. One thread calls this at a time."""
+
+    def close(self) -> None: ...
 
 
 class GraderPool:
@@ -55,7 +64,6 @@ class GraderPool:
         self._concurrent: bool = described[0][1]
 
     def grade(self, items: Sequence[tuple[Case, str]]) -> list[Grade]:
-        """A grade for each (case, completion), in order. One thread calls this at a time."""
         grades: dict[int, Grade] = {}
         size = max(1, min(_BATCH, -(-len(items) // len(self._children))))
         batches = deque(batched(range(len(items)), size))
@@ -146,5 +154,5 @@ def suggest_grader(cases: Sequence[Case]) -> str:
         return "math"
     raise InputError(
         "the frozen set's answers do not show how to grade them; give --grader exact, numeric, math, "
-        "choice, regex:PATTERN or module:function"
+        "choice, judge, regex:PATTERN or module:function"
     )

@@ -7,13 +7,14 @@ from pathlib import Path
 
 import structlog
 
+from holdlight_sidecar.endpoint.target import Target
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.frozen.case import Prompt
 from holdlight_sidecar.reads.engine_process import EngineProcess
-from holdlight_sidecar.reads.engines.interface import EngineSpec
+from holdlight_sidecar.reads.engines.interface import EngineSpec, ReadingEngine
 from holdlight_sidecar.reads.placement import choose_engine
 from holdlight_sidecar.reads.settings import ReadSettings
-from holdlight_sidecar.reads.starting_model import StartingModel
+from holdlight_sidecar.reads.starting_model import ServedModel, StartingModel
 from holdlight_sidecar.reads.weights import starting_weights
 
 logger = structlog.get_logger()
@@ -23,7 +24,7 @@ logger = structlog.get_logger()
 class OpenedEngine:
     name: str
     start: StartingModel
-    engine: EngineProcess
+    engine: ReadingEngine
     """It starts on first use."""
 
 
@@ -31,13 +32,35 @@ class OpenedEngine:
 def open_engine(settings: ReadSettings, prompts: Sequence[Prompt], output: Path) -> Iterator[OpenedEngine]:
     if not settings.model:
         raise InputError("give --model")
+    target = settings.endpoint_target()
+    opened = (
+        _on_endpoint(target, settings, prompts, output)
+        if target
+        else _from_weights(settings.model, settings, prompts, output)
+    )
+    try:
+        yield opened
+    finally:
+        opened.engine.stop()
+
+
+def _on_endpoint(
+    target: Target, settings: ReadSettings, prompts: Sequence[Prompt], output: Path
+) -> OpenedEngine:
+    from holdlight_sidecar.reads.endpoint_engine import EndpointEngine  # aiohttp is slow to import
+
+    logger.info("sampling on an endpoint", url=target.shown, model=target.model)
+    engine = EndpointEngine(target, settings, prompts, output)
+    return OpenedEngine("endpoint", ServedModel(target.model, target.shown), engine)
+
+
+def _from_weights(
+    model: str, settings: ReadSettings, prompts: Sequence[Prompt], output: Path
+) -> OpenedEngine:
     name, advice = choose_engine(settings)
-    logger.info(f"starting the {name} engine", model=settings.model, gpu=settings.gpu or "none")
+    logger.info(f"starting the {name} engine", model=model, gpu=settings.gpu or "none")
     if advice:
         logger.info(advice)
-    start = StartingModel(settings.model, with_code=settings.trust_remote_code)
-    engine = EngineProcess(EngineSpec(name, start.folder, starting_weights(start), settings), prompts, output)
-    try:
-        yield OpenedEngine(name, start, engine)
-    finally:
-        engine.stop()
+    start = StartingModel(model, with_code=settings.trust_remote_code)
+    spec = EngineSpec(name, start.folder, starting_weights(start), settings)
+    return OpenedEngine(name, start, EngineProcess(spec, prompts, output))

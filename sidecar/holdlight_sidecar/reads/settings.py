@@ -1,35 +1,21 @@
 """How the frozen set is sampled, and on what."""
 
-import json
-from contextlib import suppress
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
+from holdlight_sidecar.endpoint.target import ENDPOINT_KEY, BaseUrl, Options, RequestOptions, Target
 
-def _pairs(value: Any) -> Any:
-    """KEY=VALUE flags as a table. A value that reads as JSON keeps its type."""
-    if not isinstance(value, list):
-        return value
-    table = {}
-    for pair in value:
-        key, equals, text = str(pair).partition("=")
-        if not equals:
-            raise ValueError(f"{pair!r} is not KEY=VALUE")
-        parsed: Any = text
-        with suppress(ValueError):
-            parsed = json.loads({"True": "true", "False": "false"}.get(text, text))
-        table[key.replace("-", "_")] = parsed
-    return table
-
-
-Options = Annotated[dict[str, Any], BeforeValidator(_pairs)]
+_OWN_ENGINE = ("engine", "gpu", "gpu_memory_share", "dtype", "vllm_option")
 
 
 class ReadSettings(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
 
-    model: str | None = Field(default=None, description="the starting model: a Hugging Face name or a folder")
+    model: str | None = Field(
+        default=None,
+        description="the starting model: a Hugging Face name, a folder, or its name at --endpoint",
+    )
     engine: Literal["auto", "vllm", "transformers"] = Field(
         default="auto", description="vllm or transformers; auto takes vLLM where it is installed"
     )
@@ -50,6 +36,21 @@ class ReadSettings(BaseModel):
         default=1800, gt=0, description="seconds without progress before the engine is restarted"
     )
 
+    endpoint: BaseUrl = Field(
+        default=None,
+        description=f"sample on this OpenAI-compatible API (http://HOST:PORT/v1); its key is {ENDPOINT_KEY}",
+    )
+    endpoint_concurrency: int = Field(default=16, ge=1, le=512, description="requests in flight")
+    endpoint_rpm: float | None = Field(default=None, gt=0, description="most requests a minute")
+    endpoint_retries: int = Field(
+        default=6, ge=0, le=100, description="further tries of a failed request, the judge's too"
+    )
+    endpoint_timeout: float = Field(default=600, gt=0, description="seconds for one request, the judge's too")
+    endpoint_option: RequestOptions = Field(
+        default_factory=dict, description="KEY=VALUE to add to each request, or KEY=null to drop; repeatable"
+    )
+    plain_http_key: bool = Field(default=False, description="send a key over http:// to another machine")
+
     max_tokens: int = Field(default=1024, ge=1, le=2**20, description="most tokens in a completion")
     temperature: float = Field(default=0.0, ge=0, description="0 is greedy")
     top_p: float = Field(default=1.0, gt=0, le=1, description="nucleus sampling")
@@ -64,3 +65,34 @@ class ReadSettings(BaseModel):
     template_option: Options = Field(
         default_factory=dict, description="KEY=VALUE for the chat template, like enable_thinking=false"
     )
+
+    @model_validator(mode="after")
+    def _one_engine(self) -> Self:
+        if self.endpoint and not self.model:
+            raise ValueError("--endpoint needs --model, the name that the server knows the model by")
+        if self.endpoint and (flag := self._first_changed(*_OWN_ENGINE)):
+            raise ValueError(f"{flag} is for an engine that Holdlight starts; leave it out with --endpoint")
+        return self
+
+    def _first_changed(self, *names: str) -> str | None:
+        """The flag of the first of these settings that is not at its default."""
+        for name in names:
+            if getattr(self, name) != type(self).model_fields[name].get_default(call_default_factory=True):
+                return "--" + name.replace("_", "-")
+        return None
+
+    def endpoint_target(self) -> Target | None:
+        if not (self.endpoint and self.model):
+            return None
+        return Target(
+            role="endpoint",
+            url=self.endpoint,
+            model=self.model,
+            key_variable=ENDPOINT_KEY,
+            concurrency=self.endpoint_concurrency,
+            rpm=self.endpoint_rpm,
+            retries=self.endpoint_retries,
+            timeout=self.endpoint_timeout,
+            options=self.endpoint_option,
+            plain_http_key=self.plain_http_key,
+        )

@@ -1,5 +1,6 @@
 """The model that the sidecar was started with."""
 
+import hashlib
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path, PurePath
@@ -9,6 +10,9 @@ from holdlight_sidecar.reads.failure import BadCheckpoint, ReadFailed
 from holdlight_sidecar.reads.tensors import digest, read_json, read_tensors
 
 _HUB_FILES = ["*.json", "model*.safetensors", "*.jinja", "*.txt", "*.model", "*.tiktoken"]
+NO_WEIGHTS_ON_ENDPOINT = (
+    "the checkpoint is weights, which an endpoint cannot load; announce prompts, or serve without --endpoint"
+)
 
 
 class StartingModel:
@@ -42,7 +46,23 @@ class StartingModel:
         if folder:
             with suppress(BadCheckpoint, OSError):
                 return folder.resolve() == self.folder or digest(read_tensors(folder).values()) == self.digest
-        return PurePath(declared).name.lower() == PurePath(self.name).name.lower()
+        return _same_name(declared, self.name)
+
+
+class ServedModel(StartingModel):
+    """A model behind an endpoint. It is known by its place and name, and has no files here."""
+
+    def __init__(self, name: str, url: str) -> None:
+        self.name, self.config, self.tensors = name, {}, {}
+        self.digest = hashlib.sha256(f"{url} {name}".encode()).hexdigest()[:32]
+        self._recognised = {"": True}
+
+    def _is(self, declared: str) -> bool:
+        return _same_name(declared, self.name)
+
+
+def _same_name(one: str, other: str) -> bool:
+    return PurePath(one).name.lower() == PurePath(other).name.lower()
 
 
 def _download(name: str, with_code: bool) -> Path:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from holdlight_sidecar.reads.failure import BadCheckpoint, ReadFailed
-from holdlight_sidecar.reads.starting_model import StartingModel
+from holdlight_sidecar.reads.starting_model import NO_WEIGHTS_ON_ENDPOINT, ServedModel, StartingModel
 from holdlight_sidecar.reads.tensors import Tensor, digest, read_json, read_tensors
 
 HEAD = "lm_head.weight"
@@ -49,6 +49,8 @@ def starting_weights(start: StartingModel) -> Weights:
 
 
 def checkpoint_weights(start: StartingModel, folder: Path) -> Weights:
+    if isinstance(start, ServedModel):
+        raise BadCheckpoint(NO_WEIGHTS_ON_ENDPOINT)
     base, stored = starting_weights(start), read_tensors(folder)
     if (folder / "adapter_model.safetensors").exists():
         rank = _check_adapter(start, read_json(folder / "adapter_config.json"), stored)

@@ -1,7 +1,7 @@
 """The frozen set, graders and engine that the settings describe."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,9 +9,9 @@ import structlog
 
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.frozen.case import Case
-from holdlight_sidecar.frozen.grading import GraderPool, suggest_grader
+from holdlight_sidecar.frozen.grading import GraderPool, Graders, suggest_grader
 from holdlight_sidecar.frozen.load import FrozenSet, load_frozen
-from holdlight_sidecar.reads.engine_process import EngineProcess
+from holdlight_sidecar.reads.engines.interface import ReadingEngine
 from holdlight_sidecar.reads.opening import open_engine
 from holdlight_sidecar.reads.protocol import in_log_order
 from holdlight_sidecar.reads.starting_model import StartingModel
@@ -25,11 +25,20 @@ class Reading:
     frozen: FrozenSet
     cases: list[Case]
     """In the order that the engine numbers them."""
-    graders: GraderPool
+    graders: Graders
     start: StartingModel
     engine_name: str
-    engine: EngineProcess
+    engine: ReadingEngine
     """It starts on first use."""
+
+
+def start_graders(settings: Settings, cases: Sequence[Case], output: Path) -> Graders:
+    if target := settings.judge_target():
+        from holdlight_sidecar.frozen.judge.grader import ModelJudge  # aiohttp is slow to import
+
+        return ModelJudge(target, settings, (settings.score_low, settings.score_high), output)
+    grader = settings.grader or suggest_grader(cases)
+    return GraderPool(grader, workers=settings.grader_workers, timeout=settings.grader_timeout)
 
 
 @contextmanager
@@ -37,8 +46,7 @@ def prepare_reading(settings: Settings, engine_output: Path) -> Iterator[Reading
     if not (settings.model and settings.frozen):
         raise InputError("give --model and --frozen")
     frozen = load_frozen(settings.frozen, settings)
-    grader = settings.grader or suggest_grader(frozen.cases)
-    with GraderPool(grader, workers=settings.grader_workers, timeout=settings.grader_timeout) as graders:
+    with closing(start_graders(settings, frozen.cases, engine_output)) as graders:
         logger.info(
             "frozen set", cases=len(frozen.cases), fingerprint=frozen.fingerprint, grader=graders.identity
         )

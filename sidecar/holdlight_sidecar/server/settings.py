@@ -13,12 +13,16 @@ from pydantic import AfterValidator, ConfigDict, Field, SecretStr, ValidationErr
 
 from holdlight.channel import DEFAULT_ADDRESS, is_loopback, split_address
 from holdlight_sidecar.config import CONFIG_FILE, DEFAULT_DATA, PREFIX, read_config
+from holdlight_sidecar.endpoint.target import ENDPOINT_KEY, JUDGE_KEY, Target
 from holdlight_sidecar.errors import InputError
+from holdlight_sidecar.frozen.judge.options import JUDGE, JudgeOptions
 from holdlight_sidecar.frozen.options import FrozenOptions
 from holdlight_sidecar.reads.settings import ReadSettings
 
-# Read by the client, which may share a shell with the sidecar.
-CLIENT_VARIABLES = {"address", "token", "operator_token", "ca_file", "seed", "sweep"}
+# Read by the client or by other commands, which may share a shell with the sidecar.
+CLIENT_VARIABLES = {"address", "token", "operator_token", "ca_file", "seed", "sweep", "embedding_model"}
+# Never settings, so that no flag, file or dump of the settings can hold one.
+KEYS = (ENDPOINT_KEY, JUDGE_KEY)
 
 
 def _address(text: str) -> str:
@@ -43,13 +47,13 @@ def _url(secret: SecretStr | None) -> SecretStr | None:
     raise ValueError("not a URL; write it as https://HOST/PATH, in ASCII with no spaces")
 
 
-class Settings(FrozenOptions, ReadSettings):
+class Settings(JudgeOptions, FrozenOptions, ReadSettings):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
 
     frozen: str | None = Field(default=None, description="the frozen set: a file or a Hugging Face dataset")
     grader: str | None = Field(
         default=None,
-        description="exact, numeric, math, choice, regex:PATTERN or module:function (default: inferred)",
+        description="exact, numeric, math, choice, judge, regex:PATTERN or module:function; else inferred",
     )
     grader_workers: int = Field(default=2, ge=1, le=256, description="grader processes")
     grader_timeout: float = Field(default=10, gt=0, description="seconds to grade one completion")
@@ -69,6 +73,9 @@ class Settings(FrozenOptions, ReadSettings):
     )
     checkpoint_root: list[Path] = Field(
         default_factory=list, description="take checkpoints only from here; by default any file of this user"
+    )
+    receive_gb: float = Field(
+        default=300, ge=0, description="the largest checkpoint to take over gRPC or from a URL"
     )
     listen: Annotated[str, AfterValidator(_address)] = Field(
         default=DEFAULT_ADDRESS, description="gRPC address; port 0 takes a free one"
@@ -96,6 +103,33 @@ class Settings(FrozenOptions, ReadSettings):
             raise ValueError("give both --tls-cert and --tls-key; only loopback may go without TLS")
         return self
 
+    @model_validator(mode="after")
+    def _judge_is_whole(self) -> Self:
+        if self.grader != JUDGE:
+            if flag := self._first_changed(*JudgeOptions.model_fields):
+                raise ValueError(f"{flag} needs --grader {JUDGE}")
+        elif not (self.judge_model and (self.judge_endpoint or self.endpoint)):
+            raise ValueError(f"--grader {JUDGE} needs --judge-model, and --judge-endpoint or --endpoint")
+        elif self.judge_samples > 1 and not self.judge_temperature:
+            raise ValueError(f"--judge-samples {self.judge_samples} needs a --judge-temperature above 0")
+        return self
+
+    def judge_target(self) -> Target | None:
+        if not (self.judge_model and (url := self.judge_endpoint or self.endpoint)):
+            return None
+        return Target(
+            role=JUDGE,
+            url=url,
+            model=self.judge_model,
+            key_variable=JUDGE_KEY if self.judge_endpoint else ENDPOINT_KEY,
+            concurrency=self.judge_concurrency,
+            rpm=self.judge_rpm,
+            retries=self.endpoint_retries,
+            timeout=self.endpoint_timeout,
+            options=self.judge_option,
+            plain_http_key=self.plain_http_key,
+        )
+
 
 def load_settings(
     flags: Mapping[str, Any], environment: Mapping[str, str], config: Path | None = None
@@ -104,7 +138,7 @@ def load_settings(
     places = {key: f"{config or CONFIG_FILE}: {key}" for key in values}
     for variable, text in environment.items():
         key = variable.removeprefix(PREFIX).lower()
-        if variable.startswith(PREFIX) and key not in CLIENT_VARIABLES:
+        if variable.startswith(PREFIX) and key not in CLIENT_VARIABLES and variable not in KEYS:
             values[key], places[key] = _from_variable(key, text), variable
     for key, value in flags.items():
         values[key], places[key] = value, "--" + key.replace("_", "-")

@@ -38,7 +38,7 @@ class Worker:
             self._identity, self._is_async = grader.identity, grader.is_async
         else:
             raise InputError(
-                f"no grader {spec!r}; choose exact, numeric, math, choice, regex:PATTERN, "
+                f"no grader {spec!r}; choose exact, numeric, math, choice, judge, regex:PATTERN, "
                 "module:function or path.py:function"
             )
 

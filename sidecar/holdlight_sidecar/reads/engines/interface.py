@@ -1,7 +1,7 @@
 """What every engine does. tests/reads/test_engines.py holds each to it."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, Protocol
 
@@ -9,6 +9,10 @@ from holdlight_sidecar.reads.settings import ReadSettings
 from holdlight_sidecar.reads.weights import Weights
 
 FinishReason = Literal["stop", "length"]
+_FAULTS = {
+    "prompt_too_long": "the prompt does not fit in the model's context",
+    "content_filter": "the endpoint's content filter withheld the completion",
+}
 
 
 @dataclass(frozen=True)
@@ -49,10 +53,17 @@ class Draw:
 class Sample:
     draw: Draw
     completion: str | None
-    """None where the prompt does not fit in the model's context."""
+    """None where there is none to be had, and `fault` says why."""
     finish_reason: str
     prompt_tokens: int
+    """This and `tokens` are zero where an endpoint does not report them."""
     tokens: int
+    seconds: float | None = field(default=None, compare=False)
+    """The request's own time, from an engine whose calls also wait for rate limits, retries or workers."""
+
+    @property
+    def fault(self) -> str | None:
+        return _FAULTS.get(self.finish_reason)
 
 
 @dataclass(frozen=True)
@@ -65,7 +76,37 @@ class Description:
     too_long: int
 
 
+class ReadingEngine(Protocol):
+    """An engine as reads use it, wherever it runs. One thread calls it; any may `stop` it.
+
+    Its methods raise `ChildError`, or InputError where the settings are at fault.
+    """
+
+    output: Path
+
+    @property
+    def up(self) -> bool: ...
+
+    @property
+    def starts(self) -> int: ...
+
+    def describe(self) -> Description:
+        """Starts it, if it is not running."""
+
+    def load(self, weights: Weights) -> None: ...
+
+    def sample(self, draws: Sequence[Draw], policy_prompt: str) -> Iterator[list[Sample]]:
+        """One sample for each draw, in any order, from the weights loaded last."""
+
+    def discard(self) -> None:
+        """After a failure: the next use starts afresh."""
+
+    def stop(self) -> None: ...
+
+
 class Engine(Protocol):
+    """What turns tokens into tokens, inside an engine's process."""
+
     version: str
 
     def load(self, weights: Weights) -> None:

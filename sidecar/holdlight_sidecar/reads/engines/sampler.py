@@ -12,7 +12,7 @@ import transformers
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.frozen.case import Prompt
 from holdlight_sidecar.reads.engines.interface import Description, Draw, Engine, EngineSpec, Request, Sample
-from holdlight_sidecar.reads.engines.prompts import render
+from holdlight_sidecar.reads.engines.prompts import render, until_stop
 from holdlight_sidecar.reads.weights import Weights
 
 # Each report is graded and logged while the engine goes on, and shows that it is alive.
@@ -72,10 +72,7 @@ class Sampler:
         yield ready
 
     def _text(self, tokens: Sequence[int]) -> str:
-        text: str = self._tokenizer.decode(tokens, skip_special_tokens=True)
-        for stop in self._settings.stop:
-            text = text.partition(stop)[0]
-        return text
+        return until_stop(self._tokenizer.decode(tokens, skip_special_tokens=True), self._settings)
 
     def _start_engine(self) -> Engine:
         if self._spec.name == "vllm":
