@@ -57,6 +57,10 @@ class Source(ABC):
     @abstractmethod
     def status(self) -> operator.StatusReply: ...
 
+    def checkpoints(self) -> str:
+        """The folder of those that the sidecar keeps."""
+        return self.status().checkpoints
+
     @abstractmethod
     def batches(self, sql: str, parameters: Sequence[object] = ()) -> Iterator[pa.RecordBatch]:
         """The rows of one read-only statement, in at least one batch."""
@@ -102,6 +106,9 @@ class FileSource(Source):
 
     def status(self) -> operator.StatusReply:
         return status(fold(self.records()))
+
+    def checkpoints(self) -> str:
+        return str(self.folder.checkpoints.resolve())
 
     def batches(self, sql: str, parameters: Sequence[object] = ()) -> Iterator[pa.RecordBatch]:
         with LogReader.open(self.folder.database) as log:

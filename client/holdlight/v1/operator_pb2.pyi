@@ -12,18 +12,20 @@ class StatusRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class StatusReply(_message.Message):
-    __slots__ = ("engine", "model", "seq", "runs", "sweeps")
+    __slots__ = ("engine", "model", "seq", "runs", "sweeps", "checkpoints")
     ENGINE_FIELD_NUMBER: _ClassVar[int]
     MODEL_FIELD_NUMBER: _ClassVar[int]
     SEQ_FIELD_NUMBER: _ClassVar[int]
     RUNS_FIELD_NUMBER: _ClassVar[int]
     SWEEPS_FIELD_NUMBER: _ClassVar[int]
+    CHECKPOINTS_FIELD_NUMBER: _ClassVar[int]
     engine: str
     model: str
     seq: int
     runs: _containers.RepeatedCompositeFieldContainer[RunStatus]
     sweeps: _containers.RepeatedCompositeFieldContainer[SweepStatus]
-    def __init__(self, engine: _Optional[str] = ..., model: _Optional[str] = ..., seq: _Optional[int] = ..., runs: _Optional[_Iterable[_Union[RunStatus, _Mapping]]] = ..., sweeps: _Optional[_Iterable[_Union[SweepStatus, _Mapping]]] = ...) -> None: ...
+    checkpoints: str
+    def __init__(self, engine: _Optional[str] = ..., model: _Optional[str] = ..., seq: _Optional[int] = ..., runs: _Optional[_Iterable[_Union[RunStatus, _Mapping]]] = ..., sweeps: _Optional[_Iterable[_Union[SweepStatus, _Mapping]]] = ..., checkpoints: _Optional[str] = ...) -> None: ...
 
 class SweepStatus(_message.Message):
     __slots__ = ("name", "members", "duplicates", "settled", "command_digest", "run_seconds", "cost")

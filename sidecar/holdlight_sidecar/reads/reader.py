@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import structlog
 
 from holdlight.v1 import events_pb2 as events
+from holdlight.v1.sweeps_pb2 import RequestsTimed
 from holdlight_sidecar.child import ChildDied, ChildError, ChildTimeout
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.journal import Journal
@@ -22,6 +23,7 @@ from holdlight_sidecar.reads.store import CheckpointStore
 from holdlight_sidecar.reads.weights import Weights, checkpoint_weights, starting_weights
 from holdlight_sidecar.runs.schedule import Job, next_job
 from holdlight_sidecar.runs.state import Checkpoint, ReadLog, RunState
+from holdlight_sidecar.runs.winners import samples_to_reuse
 
 RETRY_SECONDS = (1, 5)
 
@@ -89,7 +91,9 @@ class Reader:
             if idle and not self._stopping.is_set():
                 self.journal.changed.wait()
         self._pause(0)
-        if job:
+        if job and job.task == "time":
+            self._time(job.run, job.checkpoint)
+        elif job:
             self._carry_out(job)
         elif not idle:
             self._baseline("")
@@ -102,12 +106,12 @@ class Reader:
             finished = self._failed(events.ReadFinished(), error)
         else:
             if checkpoint and not job.needs_baseline:
-                finished = self._checkpoint(run, checkpoint)
+                finished = self._checkpoint(run, checkpoint, aside=job.task == "complete")
             elif not (finished := self._baseline(run.info.prompt)).failure:
                 checkpoint = None
         # Without a baseline it is the checkpoint that fails, so that a trainer waiting for it hears why.
         if checkpoint:
-            finished.checkpoint_id = checkpoint.id
+            finished.checkpoint_id, finished.aside = checkpoint.id, job.task == "complete"
         self.journal.append(
             events.Event(run_id=run.id, step=checkpoint.step if checkpoint else 0, read_finished=finished)
         )
@@ -124,15 +128,42 @@ class Reader:
         finished.ClearField("seconds")
         return finished
 
-    def _checkpoint(self, run: RunState, checkpoint: Checkpoint) -> events.ReadFinished:
-        announced, read = checkpoint.announced, run.reading
+    def _checkpoint(self, run: RunState, checkpoint: Checkpoint, *, aside: bool) -> events.ReadFinished:
+        announced, protocol = checkpoint.announced, self._protocol
         if announced.failure:
             return self._failed(events.ReadFinished(), BadCheckpoint(announced.failure))
-        started = events.ReadStarted(protocol=self._protocol.id, checkpoint_id=checkpoint.id)
-        if read is None or read.started != started:
+        read = checkpoint.reads.get(protocol.id) if aside else run.reading
+        wanted = (protocol.id, checkpoint.id)
+        if read is None or read.finished or (read.started.protocol, read.started.checkpoint_id) != wanted:
+            started = events.ReadStarted(checkpoint_id=checkpoint.id, aside=aside)
+            if aside or checkpoint.looks_back:
+                started.extends = samples_to_reuse(self.journal.state, run, checkpoint, protocol.id)
             read = self._begin(events.Event(run_id=run.id, step=checkpoint.step, read_started=started))
-        prompt = announced.prompt if checkpoint.is_prompt else run.info.prompt
-        return self._read(Order(read, self._protocol, prompt, run, checkpoint.step), checkpoint)
+        in_full = aside or checkpoint.nominated
+        order = Order(read, protocol, run.prompt_of(checkpoint), run, checkpoint.step, in_full)
+        return self._read(order, checkpoint)
+
+    def _time(self, run: RunState, checkpoint: Checkpoint | None) -> None:
+        """A failure leaves the candidate without a latency, and its scores stand."""
+        timed = RequestsTimed(
+            sweep=run.info.sweep, protocol=self._protocol.id, checkpoint_id=checkpoint.id if checkpoint else 0
+        )
+        self._baseline(run.info.prompt)  # a sweep that has moved to this protocol may lack it
+        read_seconds = self.journal.state.baselines[timed.protocol, run.info.prompt].seconds
+        try:
+            self._load(self._weights(checkpoint))
+            timed.seconds.extend(self.sampling.time(run.prompt_of(checkpoint), read_seconds))
+        except (ReadFailed, ChildError, InputError, OSError):
+            self.engine.discard()
+            self._pause(0)
+            logger.warning("cannot time a candidate's requests", run=run.label, see=str(self.engine.output))
+        self.journal.append(events.Event(requests_timed=timed))
+
+    def _weights(self, checkpoint: Checkpoint | None) -> Weights:
+        if checkpoint is None or checkpoint.is_prompt:
+            return starting_weights(self.start)
+        self.store.check(checkpoint.announced)
+        return checkpoint_weights(self.start, self.store.path(checkpoint.announced))
 
     def _begin(self, event: events.Event) -> ReadLog:
         event.read_started.protocol = self._protocol.id
@@ -172,8 +203,7 @@ class Reader:
             return
         began = time.monotonic()
         try:
-            self.store.check(checkpoint.announced)
-            weights = checkpoint_weights(self.start, self.store.path(checkpoint.announced))
+            weights = self._weights(checkpoint)
             self._load(weights)
         except OSError as error:
             raise BadCheckpoint(f"its files cannot be read ({error.strerror})") from None

@@ -14,6 +14,7 @@ from holdlight_sidecar.journal import Journal
 from holdlight_sidecar.log.schema import SAMPLE_COLUMNS, Entry
 from holdlight_sidecar.reads.engine_process import EngineProcess
 from holdlight_sidecar.reads.engines.interface import Draw, Sample
+from holdlight_sidecar.reads.timing import time_requests
 from holdlight_sidecar.runs.cases import mean_scores
 from holdlight_sidecar.runs.state import ReadLog, RunState
 
@@ -28,6 +29,7 @@ class Order:
     run: RunState | None = None
     """None for a baseline, which is read in full."""
     step: int = 0
+    in_full: bool = False
 
 
 class Sampling:
@@ -49,6 +51,9 @@ class Sampling:
                     (s.draw.case, s.draw.sample): g.score for s, g in zip(samples, grades, strict=True)
                 }
 
+    def time(self, policy_prompt: str, read_seconds: float) -> list[float]:
+        return time_requests(self._engine, self._cases, policy_prompt, read_seconds)
+
     def _next_draws(self, order: Order, scores: dict[tuple[int, int], float | None]) -> list[Draw]:
         sampling = order.protocol.sampling
         salt = f"{sampling.seed}:{order.read.id if sampling.fresh_seeds else ''}"
@@ -62,7 +67,7 @@ class Sampling:
             ]
 
         # A run's last checkpoint is the one that gets used, so it is read in full.
-        if order.run is None or order.run.ended:
+        if order.run is None or order.run.ended or order.in_full:
             return missing(range(len(self._cases)))
         begun = np.array([case for case, _ in scores], np.intp)
         so_far = mean_scores(len(self._cases), begun, np.array(list(scores.values()), np.float64))

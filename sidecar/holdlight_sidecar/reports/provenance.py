@@ -31,15 +31,18 @@ def method(source: Queries, reads: Sequence[Moment], sets: Sequence[Wear]) -> Se
         blocks.append(
             Paragraph(
                 f"Frozen set {each.frozen_set[:16]} has {counted(each.cases, 'case')}. In this log it has had"
-                f" {counted(each.reads, 'read')} by {counted(len(each.run_ids), 'run')}, and"
-                f" {counted(each.rollbacks, 'rollback')} chosen on its scores."
+                f" {counted(each.reads, 'read')} by {counted(len(each.run_ids), 'run')}."
+                f" {' '.join(each.ledger.sentences)}"
             )
         )
     sql = "SELECT seq, lower(hex(hash)) AS head FROM events WHERE seq = (SELECT max(seq) FROM events)"
     [last] = source.query(sql).to_pylist()
     blocks.append(Paragraph(f"The log had {counted(last['seq'], 'event')}, and its head was {last['head']}."))
     # Where the set came from is left out: a report travels further than its log.
-    frozen_sets = [{key: value for key, value in asdict(each).items() if key != "source"} for each in sets]
+    frozen_sets = [
+        {key: value for key, value in asdict(each).items() if key != "source"} | {"rollbacks": each.rollbacks}
+        for each in sets
+    ]
     return Section(
         "Method", blocks, {"frozen_sets": frozen_sets, "events": last["seq"], "head": last["head"]}
     )

@@ -8,6 +8,7 @@ from holdlight.v1 import trainer_pb2 as wire
 from holdlight_sidecar.runs import retention
 from holdlight_sidecar.runs.cases import texture
 from holdlight_sidecar.runs.evidence import CARRIED, Evidence, Rows, Rule
+from holdlight_sidecar.runs.read_fold import NOMINATED
 from holdlight_sidecar.runs.sentences import last_good_sentence, summarise
 from holdlight_sidecar.runs.state import RunState, State
 from holdlight_sidecar.runs.verdicts import describe
@@ -18,7 +19,7 @@ MAX_CASES = 500_000
 class Judge:
     def __init__(self, state: State, rows: Rows, rule: Rule, checkpoints: str, keep_bytes: float) -> None:
         self._state, self._rows, self._rule = state, rows, rule
-        self._checkpoints, self._keep_bytes = checkpoints, keep_bytes
+        self.checkpoints, self._keep_bytes = checkpoints, keep_bytes
         self._evidence: dict[str, Evidence] = {}
 
     def evidence(self, run: RunState) -> Evidence:
@@ -32,6 +33,8 @@ class Judge:
         match event.WhichOneof("kind"):
             case "attempt_started":
                 issued = self._on_resume(run, event.step)
+                if selection := self._state.selections.get(due.seq):
+                    issued.selection.CopyFrom(selection)
             case "hold_acknowledged":
                 issued = self._on_acknowledgement(run)
             case "scores_submitted":
@@ -64,6 +67,8 @@ class Judge:
             issued.checkpoint_id = finished.checkpoint_id
             issued.verdict.starting_model = not finished.checkpoint_id
             return issued
+        if (checkpoint := run.announced.get(finished.checkpoint_id)) and checkpoint.looks_back:
+            return _nomination(run, step, checkpoint.id)
         verdict = wire.Verdict(
             step=step,
             starting_model=not finished.checkpoint_id,
@@ -76,6 +81,8 @@ class Judge:
         return self._judged(run, issued, self.evidence(run).samples(finished.read_id), is_reread)
 
     def _on_scores(self, run: RunState, read_id: int, step: int) -> events.VerdictIssued:
+        if self._state.reads[read_id].started.aside:
+            return _nomination(run, step, 0)
         evidence, scale = self.evidence(run), run.track.scale
         if run.track.live:
             evidence.monitor()  # after a restart, earlier reads' cases must be admitted first
@@ -102,7 +109,7 @@ class Judge:
         verdict.texture.CopyFrom(texture(samples))
         verdict.texture.unscorable_share = max(verdict.texture.unscorable_share, judgement.unscorable)
         verdict.leaked_cases = len(self._state.leaked_cases(run))
-        describe(run, issued, judgement, self._checkpoints)
+        describe(run, issued, judgement, self.checkpoints)
         if (protocol := self._state.protocols.get(run.track.protocol)) and not protocol.sampling.temperature:
             verdict.ClearField("samples_needed")  # greedy samples are all alike
         if run.carried_hold and (is_reread or judgement.state != "clear"):
@@ -134,7 +141,18 @@ class Judge:
 
 def _failure(run: RunState, step: int, reason: str, problem: str) -> events.VerdictIssued:
     """A failure is never clear, and never lifts a hold."""
-    verdict = wire.Verdict(step=step, reason=reason, summary=f"The read failed: {problem}.")
+    return _unjudged(run, wire.Verdict(step=step, reason=reason, summary=f"The read failed: {problem}."))
+
+
+def _nomination(run: RunState, step: int, checkpoint_id: int) -> events.VerdictIssued:
+    what = "The entry" if run.entered else "The nominated winner, an earlier policy,"
+    summary = f"{what} was read in full for its sweep. The hold rule does not judge it."
+    issued = _unjudged(run, wire.Verdict(step=step, reason=NOMINATED, summary=summary))
+    issued.checkpoint_id = checkpoint_id
+    return issued
+
+
+def _unjudged(run: RunState, verdict: wire.Verdict) -> events.VerdictIssued:
     _carry_last_good(run, verdict)
     if run.hold:
         _keep_holding(verdict, run.hold)

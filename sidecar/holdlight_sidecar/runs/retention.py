@@ -16,7 +16,7 @@ def tidy(state: State, run: RunState, good_reads: Sequence[int], budget_bytes: f
     else:
         skipped = _overtaken(run)
         waiting = [checkpoint_id for checkpoint_id in run.pending if checkpoint_id not in skipped]
-    needed = {*waiting, *run.rereads}
+    needed = {*waiting, *run.rereads, *_for_shipping(state, run)}
     if run.verdict:
         needed.add(run.verdict.last_good.checkpoint_id)
     good = (run.checkpoint_of(run.track.live[read_id]) for read_id in good_reads)
@@ -38,15 +38,29 @@ def tidy(state: State, run: RunState, good_reads: Sequence[int], budget_bytes: f
 
 def _overtaken(run: RunState) -> list[int]:
     """Those behind the newest checkpoint that can be read, unless their read has begun."""
-    readable = [each for each in run.pending if not run.checkpoints[each].announced.failure]
-    under_way = run.reading.started.checkpoint_id if run.reading else 0
-    return [each for each in run.pending if each < max(readable, default=0) and each != under_way]
+    waiting = [run.checkpoints[each] for each in run.pending]
+    readable = [c.id for c in waiting if not (c.announced.failure or c.announced.awaited or c.looks_back)]
+    spared = {run.reading.started.checkpoint_id if run.reading else 0, run.winner.id if run.winner else 0}
+    return [each for each in run.pending if each < max(readable, default=0) and each not in spared]
+
+
+def _for_shipping(state: State, run: RunState) -> set[int]:
+    """The winner until another of its sweep ships, and whatever has shipped."""
+    shipped = {each.sweep: each for each in state.shipments if each.sweep or each.run_id == run.id}
+    wanted = {each.checkpoint_id for each in shipped.values()}
+    if run.winner and (run.info.sweep or run.winner.nominated) and run.info.sweep not in shipped:
+        wanted.add(run.winner.id)
+        # With submitted scores the winner is the last checkpoint that has some.
+        step = next(reversed(run.submitted), None)
+        wanted.update(each.id for each in run.checkpoints.values() if each.step == step)
+    return wanted
 
 
 def _of_ended_runs(state: State, except_run: RunState) -> Iterator[tuple[RunState, Checkpoint]]:
     for run in state.runs.values():
         if run.ended and not run.pending and run is not except_run:
-            yield from ((run, checkpoint) for checkpoint in run.checkpoints.values())
+            wanted = _for_shipping(state, run)
+            yield from ((run, each) for each in run.checkpoints.values() if each.id not in wanted)
 
 
 def _event(run: RunState, checkpoint: Checkpoint, kind: str) -> events.Event:

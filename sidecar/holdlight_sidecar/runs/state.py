@@ -1,12 +1,22 @@
 """What the log says so far."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from holdlight.v1 import events_pb2 as events
 from holdlight.v1 import trainer_pb2 as wire
+from holdlight.v1.sweeps_pb2 import Rating, SeedExited, Selection, Shipment
+from holdlight_sidecar.runs.lineage import Rounds
 
 NO_ENGINE = "none"
+
+
+class Failure(NamedTuple):
+    seq: int
+    reason: str
+    problem: str
 
 
 @dataclass
@@ -15,6 +25,13 @@ class Checkpoint:
     step: int
     announced: events.CheckpointAnnounced
     lost: bool = False
+    nominated: bool = False
+    looks_back: bool = False
+    """It was nominated, and is not where the run has got to. The hold rule would take it for a fall."""
+    copy_of: "Checkpoint | None" = None
+    reads: "dict[str, ReadLog]" = field(default_factory=dict)
+    """The latest that was begun under each protocol."""
+    failure: Failure | None = None
 
     @property
     def size(self) -> int:
@@ -34,6 +51,8 @@ class ReadLog:
     sample_seqs: list[int] = field(default_factory=list)
     samples: int = 0
     finished: events.ReadFinished | None = None
+    step: int = 0
+    seconds: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -91,6 +110,36 @@ class RunState:
     """Case ids by frozen set."""
     rewards: dict[int, list[float]] = field(default_factory=dict)
     """Count, sum and sum of squares, by step."""
+    announced: dict[int, Checkpoint] = field(default_factory=dict)
+    """All that no resume abandoned, kept or not."""
+    submitted: dict[int, int] = field(default_factory=dict)
+    """Likewise the latest submitted read of each step."""
+    winner: Checkpoint | None = None
+    digests: dict[str, int] = field(default_factory=dict)
+    """The checkpoint that first had these weights; zero for the starting model."""
+    rounds: Rounds = field(default_factory=Rounds)
+    rollout_rounds: Rounds = field(default_factory=Rounds)
+    cost: float = 0.0
+    begun_seq: int = 0
+    """Of the latest attempt."""
+    started_us: int = 0
+    ended_us: int = 0
+
+    @property
+    def seed(self) -> int | None:
+        return self.info.seed if self.info.HasField("seed") else None
+
+    @property
+    def entered(self) -> bool:
+        return self.info.HasField("entry")
+
+    def prompt_of(self, checkpoint: Checkpoint | None) -> str:
+        return checkpoint.announced.prompt if checkpoint and checkpoint.is_prompt else self.info.prompt
+
+    def keeps(self, checkpoint: Checkpoint) -> bool:
+        """A prompt is in the log for good."""
+        kept = checkpoint.id in self.checkpoints and not (checkpoint.lost or checkpoint.announced.failure)
+        return checkpoint.is_prompt or kept
 
     @property
     def verdict(self) -> wire.Verdict | None:
@@ -110,8 +159,39 @@ class RunState:
 
 
 @dataclass
+class Launches:
+    """Those of one seed. `seq` and `exit` are the latest one's."""
+
+    count: int = 0
+    seq: int = 0
+    exit: SeedExited | None = None
+
+
+@dataclass
+class SweepState:
+    name: str
+    started_us: int
+    latest_us: int = 0
+    """Of the last exit or read of a seed."""
+    command_digest: str = ""
+    launches: dict[int, Launches] = field(default_factory=dict)
+    exits: list[SeedExited] = field(default_factory=list)
+    runs: list[RunState] = field(default_factory=list)
+    entered_last: bool = False
+    """A prompt was entered since the launcher last started."""
+    protocol: str = ""
+    """That of its latest read. Every winner is compared under it."""
+    timings: dict[tuple[str, int], Sequence[float]] = field(default_factory=dict)
+    """By protocol and checkpoint."""
+    ratings: list[Rating] = field(default_factory=list)
+    duplicates: list[str] = field(default_factory=list)
+    duplicates_seq: int = 0
+
+
+@dataclass
 class State:
     seq: int = 0
+    sidecar_seq: int = 0
     sidecar: events.SidecarStarted = field(default_factory=lambda: events.SidecarStarted(engine=NO_ENGINE))
     runs: dict[str, RunState] = field(default_factory=dict)
     launches: Counter[str] = field(default_factory=Counter)
@@ -119,10 +199,15 @@ class State:
     """The highest number stored from each sender."""
     frozen_sets: dict[str, int] = field(default_factory=dict)
     """The seq that stored each fingerprint."""
+    frozen_sizes: dict[str, int] = field(default_factory=dict)
     protocols: dict[str, events.ProtocolDeclared] = field(default_factory=dict)
     reads: dict[int, ReadLog] = field(default_factory=dict)
     baselines: dict[tuple[str, str], ReadLog] = field(default_factory=dict)
     """By protocol and starting prompt."""
+    sweeps: dict[str, SweepState] = field(default_factory=dict)
+    selections: dict[int, Selection] = field(default_factory=dict)
+    """By the seq of the event that made each."""
+    shipments: list[Shipment] = field(default_factory=list)
     due: events.Record | None = None
     """The event that awaits its verdict, which is always the next event logged."""
 

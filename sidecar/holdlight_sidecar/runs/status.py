@@ -7,7 +7,10 @@ from holdlight.v1 import operator_pb2 as operator
 from holdlight.v1 import trainer_pb2 as wire
 from holdlight.verdict import Verdict
 from holdlight_sidecar.errors import InputError
-from holdlight_sidecar.runs.state import RunState, State
+from holdlight_sidecar.runs.members import members
+from holdlight_sidecar.runs.schedule import untimed
+from holdlight_sidecar.runs.state import RunState, State, SweepState
+from holdlight_sidecar.runs.winners import standing
 
 MIN_ID_PREFIX = 6
 
@@ -29,12 +32,43 @@ def run_status(run: RunState) -> operator.RunStatus:
     )
 
 
+def sweep_status(state: State, sweep: SweepState) -> operator.SweepStatus:
+    everyone = members(sweep)
+    costs = [each.cost for each in sweep.exits if each.HasField("cost")]
+    costs += [run.cost for run in sweep.runs if run.cost]
+    unlaunched = [run for run in sweep.runs if run.ended and not (run.entered or run.seed in sweep.launches)]
+    reply = operator.SweepStatus(
+        name=sweep.name,
+        duplicates=sweep.duplicates,
+        command_digest=sweep.command_digest,
+        run_seconds=sum(each.seconds for each in sweep.exits)
+        + sum(run.ended_us - run.started_us for run in unlaunched) / 1e6,
+        cost=sum(costs) if costs else None,
+    )
+    for member in everyone:
+        stands, launches = standing(state, sweep, member), member.launches
+        reply.members.add(
+            name=member.name,
+            seed=member.seed,
+            entered=member.entered,
+            run_id=member.run.id if member.run else "",
+            state=stands.state,
+            reason=stands.reason,
+            launches=launches.count if launches else 0,
+            exit_code=launches.exit.code if launches and launches.exit else None,
+        )
+    done = all(each.state in ("read", "failed") for each in reply.members)
+    reply.settled = done and not any(untimed(state, sweep, everyone))
+    return reply
+
+
 def status(state: State) -> operator.StatusReply:
     return operator.StatusReply(
         engine=state.sidecar.engine,
         model=state.sidecar.model,
         seq=state.seq,
         runs=map(run_status, state.runs.values()),
+        sweeps=[sweep_status(state, sweep) for sweep in state.sweeps.values()],
     )
 
 

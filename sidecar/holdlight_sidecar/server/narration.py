@@ -45,9 +45,13 @@ class _StandardError:
 
 
 def narrate(state: State, records: Sequence[Record]) -> None:
+    for sweep in state.sweeps.values():
+        if records[0].seq <= sweep.duplicates_seq <= records[-1].seq:
+            for sentence in sweep.duplicates:
+                logger.warning("duplicate runs", sweep=sweep.name, summary=sentence)
     for record in records:
         event = record.event
-        if (kind := event.WhichOneof("kind")) == "rollouts_logged":
+        if (kind := event.WhichOneof("kind")) in ("rollouts_logged", "round_logged"):
             continue
         run = state.runs.get(event.run_id)
         log = logger.bind(run=run.label, step=event.step) if run else logger.bind(run="baseline")
@@ -64,6 +68,12 @@ def narrate(state: State, records: Sequence[Record]) -> None:
                 # Each tenth of a read, and not each report from the engine.
                 if 10 * taken // graded.planned > 10 * (taken - graded.count) // graded.planned:
                     log.info("reading", samples=f"{taken}/{graded.planned}")
+            case "seed_exited":
+                exited = event.seed_exited
+                say = logger.warning if exited.code or exited.reason else logger.info
+                say("seed exited", sweep=exited.sweep, seed=exited.seed, code=exited.code)
+            case "selection_made":
+                logger.info("selection", kind=event.selection_made.kind, chosen=event.selection_made.chosen)
             case "leak_found":
                 log.warning("frozen cases found in training prompts", cases=len(event.leak_found.case_ids))
             case "rollouts_dropped":

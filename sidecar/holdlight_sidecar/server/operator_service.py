@@ -83,7 +83,9 @@ class OperatorService:
 
     def _status(self) -> operator.StatusReply:
         with self.journal.changed:
-            return status(self.journal.state)
+            reply = status(self.journal.state)
+        reply.checkpoints = self.journal.judge.checkpoints
+        return reply
 
     def _acknowledge(self, request: operator.AcknowledgeRequest) -> operator.RunStatus:
         event = acknowledgement(self._status().runs, request)

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from importlib.resources import files
 
+from holdlight_sidecar.sweeps import model
+from holdlight_sidecar.views.ledger import Ledger
 from holdlight_sidecar.views.records import Queries
 
 _WEAR = files(__package__).joinpath("wear.sql").read_text()
@@ -17,9 +19,27 @@ class Wear:
     run_ids: list[str]
     reads: int
     """A baseline that runs share counts once."""
-    rollbacks: int
-    """Resumes from a verdict's last good checkpoint: selections made on this set's scores."""
+    ledger: model.Wear
+
+    @property
+    def rollbacks(self) -> int:
+        return self.ledger.by_kind.get("rollback", 0)
+
+    @property
+    def brief(self) -> str:
+        count = self.ledger.selections
+        said = f"{count:,} selection{'s' * (count != 1)}"
+        return (
+            said
+            + f", optimism {self.ledger.optimism:.3f}" * bool(count)
+            + ": replace it" * self.ledger.replace
+        )
 
 
 def wear(source: Queries) -> list[Wear]:
-    return [Wear(**row) for row in source.query(_WEAR).to_pylist()]
+    """In the order of their first use."""
+    ledger, sets = Ledger(source), []
+    for row in source.query(_WEAR).to_pylist():
+        key = row.pop("first_scores") or row["frozen_set"]
+        sets.append(Wear(**row, ledger=ledger.of(key, row["cases"])))
+    return sets

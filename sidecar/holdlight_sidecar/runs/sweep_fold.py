@@ -1,0 +1,75 @@
+"""The events of a sweep as a whole, and the selections that wear a frozen set."""
+
+from math import sqrt
+
+from holdlight.v1 import events_pb2 as events
+from holdlight.v1.sweeps_pb2 import Selection
+from holdlight_sidecar.runs.members import note_duplicates
+from holdlight_sidecar.runs.state import Launches, RunState, State, SweepState
+
+KINDS = frozenset(
+    {
+        "sweep_started",
+        "seed_launched",
+        "seed_exited",
+        "requests_timed",
+        "candidate_rated",
+        "candidate_shipped",
+    }
+)
+# A 95% interval for the difference of two reads spans this many of one read's standard errors.
+_ERRORS_IN_AN_INTERVAL = 2 * 1.96 * sqrt(2)
+
+
+def sweep_named(state: State, name: str, record: events.Record) -> SweepState:
+    return state.sweeps.setdefault(name, SweepState(name, record.logged_at_us))
+
+
+def apply(state: State, record: events.Record, kind: str) -> None:
+    event = record.event
+    if kind == "candidate_shipped":
+        state.shipments.append(event.candidate_shipped)
+        return
+    sweep = sweep_named(state, getattr(event, kind).sweep, record)
+    match kind:
+        case "sweep_started":
+            sweep.command_digest, sweep.entered_last = event.sweep_started.command_digest, False
+            for seed in event.sweep_started.seeds:
+                sweep.launches.setdefault(seed, Launches())
+        case "seed_launched":
+            launches = sweep.launches.setdefault(event.seed_launched.seed, Launches())
+            launches.count, launches.seq, launches.exit = launches.count + 1, record.seq, None
+            note_duplicates(sweep, record.seq)
+        case "seed_exited":
+            exited = event.seed_exited
+            launches = sweep.launches.setdefault(exited.seed, Launches())
+            if launches.exit is None:
+                launches.count, launches.exit = max(launches.count, 1), exited
+                sweep.exits.append(exited)
+                sweep.latest_us = record.logged_at_us
+        case "requests_timed":
+            timed = event.requests_timed
+            sweep.timings[timed.protocol, timed.checkpoint_id] = timed.seconds
+        case "candidate_rated":
+            sweep.ratings.append(event.candidate_rated)
+
+
+def rollback(state: State, run: RunState, step: int) -> Selection | None:
+    """A resume from the last good checkpoint, unless that is simply where a healthy run had got to."""
+    verdict = run.verdict
+    if not (verdict and verdict.HasField("last_good") and verdict.last_good.step == step):
+        return None
+    if step >= verdict.step and not run.hold:
+        return None
+    reads = (read.verdict for read in reversed(run.track.live.values()))
+    spread = next((each for each in reads if each.HasField("versus_reference")), verdict).versus_reference
+    protocol = state.protocols.get(run.track.protocol)
+    return Selection(
+        kind="rollback",
+        sweep=run.info.sweep,
+        chosen=f"{run.label}@{step}",
+        options=[f"{run.id}@{step}", f"{run.id} attempt {run.attempt}"],
+        noise=(spread.high - spread.low) / _ERRORS_IN_AN_INTERVAL,
+        frozen_set=protocol.frozen_set if protocol else "",
+        read_id=0 if protocol else next(iter(run.track.live), 0),
+    )

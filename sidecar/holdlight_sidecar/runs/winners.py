@@ -1,0 +1,140 @@
+"""A run's entry in its sweep: the checkpoint that its trainer nominates, else its last."""
+
+from typing import Literal, NamedTuple
+
+from holdlight_sidecar.runs.members import Member
+from holdlight_sidecar.runs.state import NO_ENGINE, Checkpoint, ReadLog, RunState, State, SweepState
+
+
+class Standing(NamedTuple):
+    state: Literal["waiting", "running", "reading", "read", "failed"]
+    reason: str = ""
+    read: ReadLog | None = None
+
+
+def announce(run: RunState, checkpoint: Checkpoint) -> None:
+    checkpoint.nominated = checkpoint.announced.winner
+    if checkpoint.nominated:
+        earlier = run.announced.values()
+        checkpoint.copy_of = next((each for each in reversed(earlier) if _same(each, checkpoint)), None)
+        checkpoint.looks_back = (
+            run.entered
+            or checkpoint.copy_of is not None
+            or is_the_start(run, checkpoint)
+            or any(each.step >= checkpoint.step for each in earlier)
+            or any(step > checkpoint.step for step in run.submitted)
+        )
+    run.announced[checkpoint.id] = checkpoint
+    if checkpoint.nominated or not (run.winner and run.winner.nominated):
+        run.winner = checkpoint
+
+
+def rewind(run: RunState, step: int) -> None:
+    run.announced = {number: each for number, each in run.announced.items() if each.step <= step}
+    run.submitted = {earlier: read_id for earlier, read_id in run.submitted.items() if earlier <= step}
+    run.winner = max(run.announced.values(), key=lambda each: (each.nominated, each.id), default=None)
+
+
+def is_the_start(run: RunState, checkpoint: Checkpoint) -> bool:
+    return checkpoint.is_prompt and checkpoint.announced.prompt == run.info.prompt
+
+
+def _same(one: Checkpoint, other: Checkpoint) -> bool:
+    if one.is_prompt or other.is_prompt:
+        return one.is_prompt == other.is_prompt and one.announced.prompt == other.announced.prompt
+    # A coarse clock can give two folders' files the same times, so the folder must match too.
+    files = [[(f.name, f.size, f.modified_ns) for f in each.announced.files] for each in (one, other)]
+    return bool(files[0]) and files[0] == files[1] and one.announced.path == other.announced.path
+
+
+def full_read(state: State, run: RunState, checkpoint: Checkpoint, protocol: str) -> ReadLog | None:
+    read = checkpoint.reads.get(protocol)
+    if read is None or read.finished is None or read.finished.failure:
+        return None
+    declared = state.protocols[protocol]
+    cases = state.frozen_sizes[declared.frozen_set] - len(run.leaked.get(declared.frozen_set, ()))
+    return read if read.samples >= cases * max(declared.sampling.samples, 1) else None
+
+
+def samples_to_reuse(state: State, run: RunState, checkpoint: Checkpoint, protocol: str) -> int:
+    """A read of the very same policy, or zero. A failed one may have sampled files that were changing."""
+    reads = [each.reads.get(protocol) for each in (checkpoint, checkpoint.copy_of) if each]
+    if is_the_start(run, checkpoint):
+        reads.append(state.baselines.get((protocol, run.info.prompt)))
+    return next((read.id for read in reads if read and read.finished and not read.finished.failure), 0)
+
+
+def can_be_read(state: State, run: RunState, checkpoint: Checkpoint) -> bool:
+    """An engine's failure is tried again after a restart."""
+    failure = checkpoint.failure
+    retry = failure is None or (failure.reason == "engine_failed" and failure.seq < state.sidecar_seq)
+    return retry and run.keeps(checkpoint) and state.sidecar.engine != NO_ENGINE
+
+
+def standing(state: State, sweep: SweepState, member: Member) -> Standing:
+    run, launches = member.run, member.launches
+    if launches and (exited := launches.exit) and (exited.code or exited.reason):
+        how = f"was killed by signal {-exited.code}" if exited.code < 0 else f"exited with code {exited.code}"
+        when = f"at step {run.step}" if run else "before it connected"
+        return Standing("failed", f"{exited.reason or f'its trainer {how}'} ({when})")
+    if run is None:
+        if member.over:
+            return Standing("failed", "its trainer exited without connecting to the sidecar")
+        if launches and launches.count:
+            return Standing("running", "its trainer has not connected yet")
+        return Standing("waiting", "it has not been launched")
+    if not member.over:
+        return Standing("running", f"it has not ended, and is at step {run.step}")
+    return _of_scores(state, sweep, run) if run.submits_scores else _of_the_engine(state, sweep, run)
+
+
+def _of_the_engine(state: State, sweep: SweepState, run: RunState) -> Standing:
+    if (winner := run.winner) is None:
+        return Standing("failed", "it ended with no checkpoint and no scores")
+    if read := full_read(state, run, winner, sweep.protocol):
+        return Standing("read", read=read)
+    its_winner = f"its winner, at step {winner.step},"
+    if sweep.protocol and sweep.protocol not in state.protocols:
+        return Standing("failed", f"{its_winner} has no submitted scores, unlike the other runs'")
+    if can_be_read(state, run, winner):
+        again = "again, under the sweep's protocol" if winner.reads.keys() - {sweep.protocol} else "in full"
+        return Standing("reading", f"{its_winner} is yet to be read {again}, which a running sidecar does")
+    if problem := winner.announced.failure or (winner.failure and winner.failure.problem):
+        return Standing("failed", f"{its_winner} could not be read: {problem}")
+    if state.sidecar.engine == NO_ENGINE:
+        return Standing("failed", f"{its_winner} has no scores, and the sidecar has no --model to read it")
+    lack = "in full" if sweep.protocol in winner.reads else "under the sweep's protocol"
+    return Standing("failed", f"{its_winner} was not read {lack}, and its files are gone")
+
+
+def _of_scores(state: State, sweep: SweepState, run: RunState) -> Standing:
+    if run.track.protocol != sweep.protocol:
+        return Standing("failed", "its submitted scores are under another protocol than the other runs'")
+    if (winner := run.winner) and winner.nominated:
+        if own := winner.reads.get(sweep.protocol):
+            return Standing("read", read=own)
+        step = _step_scored(run, winner)
+        if step not in run.submitted:
+            return Standing("failed", f"no scores were submitted for its winner, at step {winner.step}")
+    elif not (step := next(reversed(run.submitted), 0)):
+        return Standing("failed", "it submitted no scores after those of its starting policy")
+    if run.submitted[step] not in run.track.live:
+        return Standing("failed", f"the scores of its winner, at step {step}, were refused; see its report")
+    return Standing("read", read=state.reads[run.submitted[step]])
+
+
+def _step_scored(run: RunState, nominee: Checkpoint) -> int:
+    """The step whose scores are this policy's, or -1."""
+    if nominee.copy_of:
+        return _step_scored(run, nominee.copy_of)
+    if is_the_start(run, nominee) and 0 in run.submitted:
+        return 0
+    rivals = (each for each in run.announced.values() if each.step == nominee.step and each.id < nominee.id)
+    return -1 if nominee.is_prompt and nominee.looks_back and any(rivals) else nominee.step
+
+
+def winning_checkpoint(run: RunState, read: ReadLog) -> Checkpoint | None:
+    """The policy behind a winner's read. Submitted scores may have none."""
+    if not run.submits_scores or (run.winner and run.winner.nominated):
+        return run.winner
+    return next((each for each in reversed(run.announced.values()) if each.step == read.step), None)

@@ -1,0 +1,115 @@
+"""The selections that bear on a frozen set: all that were made on any set with which it shares cases."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import NamedTuple
+
+from holdlight.v1.sweeps_pb2 import Selection
+from holdlight_sidecar.stats.optimism import Optimism, Pick, optimism
+from holdlight_sidecar.sweeps.model import Wear
+from holdlight_sidecar.views.folded import fold_runs
+from holdlight_sidecar.views.prompts import turns
+from holdlight_sidecar.views.records import Queries
+
+KINDS = {
+    "proposal": ("proposal chosen on score", "proposals chosen on score"),
+    "override": ("choice among tied candidates", "choices among tied candidates"),
+    "checkpoint": ("best checkpoint", "best checkpoints"),
+    "revision": ("entered prompt", "entered prompts"),
+    "rollback": ("rollback", "rollbacks"),
+}
+# Unrelated sets often share ids, such as row numbers, but seldom their answers too.
+SAME_ANSWERS = 0.8
+
+SetKey = str | int
+"""A frozen set's fingerprint or, for submitted scores, a read that has its case ids."""
+
+
+class _Case(NamedTuple):
+    id: str
+    question: str | None
+    answer: str | None
+
+
+@dataclass
+class Ledger:
+    source: Queries
+
+    def __post_init__(self) -> None:
+        resumed = "SELECT run_id FROM events WHERE kind = 'attempt_started'"
+        self._selections = list(fold_runs(self.source, resumed).selections.values())
+        self._cases = cache(self._load_cases)
+        self._overlap = cache(self._count_overlap)
+
+    def of(self, key: SetKey, cases: int) -> Wear:
+        made: list[tuple[Selection, Pick]] = []
+        for each in self._selections:
+            then = each.frozen_set or each.read_id
+            had, surviving = (cases, cases) if then == key else self._overlap(then, key)
+            if surviving:
+                made.append((each, Pick(each.options, each.noise, had, surviving)))
+        picks = [pick for _, pick in made]
+        found = optimism(picks, cases)
+        by_kind = Counter(each.kind for each, _ in made)
+        sentences = list(_sentences(by_kind, picks, cases, found))
+        return Wear(len(made), dict(by_kind), found.estimate, found.estimate >= found.limit, sentences)
+
+    def _count_overlap(self, then: SetKey, now: SetKey) -> tuple[int, int]:
+        if isinstance(then, str) != isinstance(now, str):
+            return 0, 0
+        return len(self._cases(then)), _surviving(self._cases(then), self._cases(now))
+
+    def _load_cases(self, key: SetKey) -> list[_Case]:
+        if isinstance(key, int):
+            ids = self.source.query("SELECT DISTINCT case_id FROM sample_rows WHERE seq = ?", [key])
+            return [_Case(each, None, None) for each in ids["case_id"].to_pylist()]
+        rows = self.source.query("SELECT case_id, prompt, answer FROM cases WHERE frozen_set = ?", [key])
+        return [_Case(row["case_id"], _question(row["prompt"]), row["answer"]) for row in rows.to_pylist()]
+
+
+def _question(prompt: str) -> str:
+    """Spacing, case and a system message can change, and leave the same case."""
+    asked = " ".join(content for role, content in turns(prompt) if role != "system")
+    return " ".join(asked.casefold().split())
+
+
+def _surviving(then: Sequence[_Case], now: Sequence[_Case]) -> int:
+    """By question, which outlives renumbering, or by id and answer, which outlive rewording."""
+    answers = {case.id: case.answer for case in then}
+    same_id = [case for case in now if case.id in answers]
+    if any(case.question is None for case in then):
+        return len(same_id)
+    reworded = {case.id for case in same_id if case.answer and case.answer == answers[case.id]}
+    if len(reworded) < SAME_ANSWERS * len(same_id):
+        reworded = set()
+    questions = {case.question for case in then}
+    return sum(case.question in questions or case.id in reworded for case in now)
+
+
+def _sentences(by_kind: Counter[str], picks: Sequence[Pick], cases: int, found: Optimism) -> list[str]:
+    if not picks:
+        return ["No selection has been made on this set's scores."]
+    kinds = ", ".join(f"{n:,} {KINDS.get(kind, (kind, kind))[n != 1]}" for kind, n in by_kind.most_common())
+    made = "1 selection has" if len(picks) == 1 else f"{len(picks):,} selections have"
+    said = [f"{made} been made on this set's scores, across all runs and sweeps: {kinds}."]
+    if inherited := [pick.surviving for pick in picks if pick.surviving < max(cases, pick.cases)]:
+        said.append(
+            f"{len(inherited):,} of them came from other versions of the set, which had up to"
+            f" {max(inherited):,} of its {cases:,} cases."
+        )
+    built_on = f", or {found.ceiling:.3f} if each choice built on the last" * (
+        round(found.ceiling, 3) > round(found.estimate, 3)
+    )
+    said.append(
+        f"Among equal candidates, choosing alone would add about {found.estimate:.3f} to a margin{built_on}."
+    )
+    if found.estimate >= found.limit:
+        said.append(
+            "Replace the set with fresh cases: luck alone now passes for a resolved gain in one comparison in"
+            " five, or more."
+        )
+    elif found.estimate:
+        said.append(f"The set needs replacing when that reaches {found.limit:.3f}.")
+    return said
