@@ -6,6 +6,7 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
+from holdlight_sidecar.cli.without_pandas import WithoutPandas
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.text import printable
 
@@ -33,6 +34,8 @@ COMMANDS = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if argv is None:  # The process is ours.
+        sys.meta_path.insert(0, WithoutPandas())
     words = list(sys.argv[1:] if argv is None else argv)
     parser = argparse.ArgumentParser(prog="holdlight", description="Is the gain still there?")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")

@@ -11,14 +11,6 @@ from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.tui.app import Watch
 
 
-class _WithoutPandas:
-    """Arrow and DuckDB load pandas wherever it is installed. It is of no use here, and slow to load."""
-
-    def find_spec(self, name: str, *_: object, **__: object) -> None:
-        if name == "pandas":
-            raise ModuleNotFoundError(name=name)
-
-
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_source_arguments(parser)
     parser.add_argument("--run", metavar="NAME", help="open this run, as soon as it exists")
@@ -35,7 +27,6 @@ def run(args: argparse.Namespace) -> int:
         raise InputError(f"{data}: not a folder; give --data the folder that `holdlight serve` used")
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise InputError("watch needs a terminal; `holdlight status` and `holdlight report` print instead")
-    sys.meta_path.insert(0, _WithoutPandas())
     app = Watch(data, address, args.run)
     asyncio.run(_show(app))
     return app.return_code or 0

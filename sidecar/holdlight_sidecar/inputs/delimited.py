@@ -3,8 +3,12 @@
 import csv
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.csv
 
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.inputs.chunk import Chunk, column_key
@@ -21,12 +25,17 @@ def read_delimited(path: Path, known: Collection[str]) -> Iterator[Chunk]:
     head = list(islice(lines, _HEADER_WITHIN_LINES))
     skipped, delimiter = _find_header(head, known)
     layout = f"text separated by {_DELIMITERS[delimiter]}, header on line {skipped + 1}"
-    reader = csv.reader(chain(head[skipped:], lines), delimiter=delimiter, skipinitialspace=True, strict=True)
-    line = skipped + 1
+    strict = partial(csv.reader, delimiter=delimiter, skipinitialspace=True, strict=True)
+    chunk = partial(Chunk, unit="line", layout=layout, decimal_comma=delimiter == ";")
+    lines, line = chain(head[skipped:], lines), skipped + 1
     try:
-        header = next(reader, [])
+        header = next(reader := strict(lines), [])
         names = _column_names(header, f"{path}, line {line}")
-        line = skipped + reader.line_num + 1
+        line += reader.line_num
+        while plain := _plain_columns(block := list(islice(lines, _CHUNK_ROWS)), names, delimiter):
+            yield chunk(plain, range(line, line + len(block)))
+            line += len(block)
+        reader, skipped = strict(chain(block, lines)), line - 1
         while True:
             rows, numbers = [], []
             for row in reader:
@@ -40,13 +49,32 @@ def read_delimited(path: Path, known: Collection[str]) -> Iterator[Chunk]:
                     break
             if not rows:
                 return
-            columns = dict(zip(names, zip(*rows, strict=True), strict=True))
-            yield Chunk(columns, numbers, "line", layout, decimal_comma=delimiter == ";")
+            yield chunk(dict(zip(names, zip(*rows, strict=True), strict=True)), numbers)
     except csv.Error as error:
         raise InputError(
             f"{path}, line {line}: unbalanced quotes ({error}); "
             'enclose the cell in quotes and double each quote inside it ("")'
         ) from None
+
+
+def _plain_columns(lines: Sequence[str], names: Sequence[str], delimiter: str) -> dict[str, pa.Array] | None:
+    """Arrow is several times faster, and agrees with the strict reader on rows that need no mending."""
+    text = "\n" + "".join(lines)
+    if not names or any(mark in text for mark in ('"', f"{delimiter} ", "\n ", "\n\ufeff")):
+        return None
+    try:
+        table = pyarrow.csv.read_csv(
+            pa.py_buffer(text.encode()),
+            pyarrow.csv.ReadOptions(column_names=names, use_threads=False),
+            pyarrow.csv.ParseOptions(delimiter=delimiter),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+        )
+    except pa.ArrowInvalid:
+        return None
+    firsts = {cell.strip() for cell in table[0].unique().to_pylist()}
+    if len(table) != len(lines) or not lines or firsts & {"", names[0]}:
+        return None
+    return {name: table[name].combine_chunks() for name in names}
 
 
 def _find_header(head: Sequence[str], known: Collection[str]) -> tuple[int, str]:
