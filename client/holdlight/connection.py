@@ -1,9 +1,10 @@
 """The stream to the sidecar: connect, resend, listen, and start again when it breaks."""
 
 import logging
+import os
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from itertools import chain
 
 import grpc
@@ -11,7 +12,9 @@ from google.protobuf.message import DecodeError
 
 from holdlight.channel import authorization, open_channel
 from holdlight.outbox import Outbox
+from holdlight.porter import Parcel
 from holdlight.spool import Spool
+from holdlight.staging import unstage
 from holdlight.v1 import trainer_pb2 as wire
 
 # The sidecar speaks at least every two seconds.
@@ -35,15 +38,35 @@ def _stream(channel: grpc.Channel, hello: wire.Hello, payloads: Iterable[bytes])
         yield download
 
 
+def _finisher(address: str, spool: Spool, awaited: Collection[str]) -> Callable[[], None]:
+    """What is left to do for a spool whose uploads are durable. Files go in the background."""
+    uploads = (wire.Upload.FromString(spool.load(number)) for number in spool.numbers())
+    checkpoints = [upload.checkpoint for upload in uploads if upload.checkpoint.files]
+    wanted = [each for each in checkpoints if each.ticket in awaited]
+    run_id = spool.hello().run_id
+
+    def finish() -> None:
+        for each in wanted:
+            skipped = each is not wanted[-1] and not os.path.isdir(each.staged_path or each.path)
+            parcel = Parcel(address, run_id, each, skipped=skipped)
+            while not parcel.send():
+                time.sleep(ADOPT_EVERY_SECONDS)
+        for each in checkpoints:
+            unstage(each.staged_path)
+        spool.remove()
+
+    return threading.Thread(target=finish, name="holdlight-adopted", daemon=True).start if wanted else finish
+
+
 def deliver_abandoned(address: str, channel: grpc.Channel) -> None:
     """Send what processes that have gone left in the spool."""
     for spool in Spool.abandoned(address):
-        finish = spool.release
+        finish: Callable[[], None] = spool.release
         try:
             numbers = spool.numbers()
-            downloads = _stream(channel, spool.hello(), map(spool.load, numbers))
-            if max(each.durable_through for each in downloads) >= max(numbers, default=0):
-                finish = spool.remove
+            *_, last = _stream(channel, spool.hello(), map(spool.load, numbers))
+            if last.durable_through >= max(numbers, default=0):
+                finish = _finisher(address, spool, last.awaited)
         except grpc.RpcError as error:
             if error.code() not in _BAD_SPOOL:
                 raise
@@ -93,7 +116,7 @@ class Connection:
             for download in _stream(channel, self._outbox.hello, self._payloads(over)):
                 self._heard_at = time.monotonic()
                 with self._outbox.changed:
-                    self._outbox.acknowledge(download.durable_through)
+                    self._outbox.acknowledge(download.durable_through, download.awaited)
                     if download.HasField("verdict"):
                         self._on_verdict(download.verdict)
                     self._failure = None

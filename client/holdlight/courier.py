@@ -9,11 +9,13 @@ from collections.abc import Callable, Iterable
 
 from holdlight.connection import Connection
 from holdlight.outbox import Outbox
+from holdlight.porter import STALL_SECONDS, Porter
 from holdlight.v1 import trainer_pb2 as wire
 from holdlight.verdict import Verdict
 
 # Rollouts waiting to be encoded. Only a stalled disk or a loop that does nothing else gets this far ahead.
 MAX_WAITING_ROLLOUTS = 1_000_000
+CLOSE_SECONDS = 5.0
 
 log = logging.getLogger("holdlight")
 
@@ -33,6 +35,7 @@ class Courier:
         self._posted = self._posted_rollouts = self._refused_rollouts = 0
         self._encoded = self._encoded_rollouts = self._reported_refusals = 0
         self._resume_job = self._resume_number = 0
+        self._porter = Porter(address, self.outbox)
         self.connection = Connection(address, self.outbox, self._accept)
         threading.Thread(target=self._encode, name="holdlight-encode", daemon=True).start()
 
@@ -57,24 +60,49 @@ class Courier:
         with self.outbox.changed:
             return self.outbox.changed.wait_for(done, timeout)
 
-    def flush(self, timeout: float | None, *, give_up_when_down: bool = False) -> bool:
+    def flush(self, timeout: float | None, *, closing: bool = False) -> bool:
+        """When `closing`, it waits neither for checkpoints' files nor for a sidecar that is down."""
         posted = self._posted
         deadline = None if timeout is None else time.monotonic() + timeout
         if not self.wait_for(lambda: self._encoded >= posted, timeout):
             return False
         last = self.outbox.last_number
         self.wait_for(
-            lambda: self.outbox.durable_through >= last or (give_up_when_down and self.connection.down),
+            lambda: (
+                self.outbox.durable_through >= last or self.connection.down
+                if closing
+                else self.outbox.settled(last)
+            ),
             None if deadline is None else deadline - time.monotonic(),
         )
-        return self.outbox.durable_through >= last
+        return self.wait_for(lambda: self.outbox.settled(last), 0)
 
-    def close(self, timeout: float) -> None:
-        self.flush(timeout, give_up_when_down=True)
-        self._jobs.put(None)
-        self.wait_for(lambda: self._encoded >= self._posted, timeout=30)
-        self.connection.close()
-        self.outbox.close()
+    def close(self, timeout: float | None) -> None:
+        try:
+            began = time.monotonic()
+            self.flush(CLOSE_SECONDS if timeout is None else timeout, closing=True)
+            if timeout is None:
+                self._see_files_off(began)
+        finally:  # Ctrl-C ends the wait, and must not cost the spool
+            self._jobs.put(None)
+            self.wait_for(lambda: self._encoded >= self._posted, timeout=30)
+            self._porter.close()
+            self.connection.close()
+            if self._porter.needed and not self.wait_for(lambda: not self.outbox.holds_files, 0):
+                log.warning("holdlight: a checkpoint is still unsent; the next client started here sends it")
+            self.outbox.close()
+
+    def _see_files_off(self, moved_at: float) -> None:
+        """Wait while a checkpoint is on its way. Without a shared disk, wait out a sidecar's restart too."""
+        said = False
+        while not self.wait_for(lambda: not self.outbox.holds_files, 0.1):
+            moved_at = max(moved_at, self.outbox.advanced_at, self._porter.moved_at)
+            patience = STALL_SECONDS if self._porter.needed else 0 if self.connection.down else CLOSE_SECONDS
+            if time.monotonic() - moved_at > patience:
+                return
+            if not said and self._porter.needed:
+                log.warning("holdlight: waiting for the last checkpoint to reach the sidecar")
+                said = True
 
     def _encode(self) -> None:
         while True:

@@ -1,10 +1,12 @@
 """Numbered uploads that await their acknowledgement: in memory while that is quick, else on disk."""
 
 import threading
+import time
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from holdlight.spool import Spool, spooled_bytes
-from holdlight.staging import unstage
+from holdlight.staging import superseded, unstage
 from holdlight.v1 import trainer_pb2 as wire
 
 MEMORY_BYTES = 64 * 2**20
@@ -16,7 +18,14 @@ class _Entry:
     payload: bytes | None  # None once it is on disk
     size: int
     rollouts: int
-    staged_path: str
+
+
+@dataclass
+class _Files:
+    """A checkpoint's files, from the call until the sidecar has them."""
+
+    checkpoint: wire.Checkpoint
+    skipped: bool = False
 
 
 class Outbox:
@@ -27,9 +36,11 @@ class Outbox:
         self.changed = threading.Condition()
         self.last_number = 0
         self.durable_through = 0
+        self.advanced_at = 0.0
         self.dropped = 0
         self._address = address
         self._entries: dict[int, _Entry] = {}
+        self._files: dict[int, _Files] = {}
         self._spool: Spool | None = None
         self._spool_room = 0
         self._memory = 0
@@ -39,13 +50,22 @@ class Outbox:
     def empty(self) -> bool:
         return not self._entries
 
+    @property
+    def holds_files(self) -> bool:
+        """Whether a checkpoint would be lost with this machine."""
+        return any(each.checkpoint.files for each in self._files.values())
+
+    def settled(self, number: int) -> bool:
+        """Whether all up to `number` is durable, checkpoints' files included."""
+        return self.durable_through >= number and min(self._files, default=number + 1) > number
+
     def add(self, upload: wire.Upload) -> None:
         with self.changed:
             upload.number = self.last_number = self.last_number + 1
             payload = upload.SerializeToString()
-            self._entries[upload.number] = _Entry(
-                payload, len(payload), len(upload.rollouts.prompts), upload.checkpoint.staged_path
-            )
+            self._entries[upload.number] = _Entry(payload, len(payload), len(upload.rollouts.prompts))
+            if upload.checkpoint.ticket:
+                self._files[upload.number] = _Files(upload.checkpoint)
             self._memory += len(payload)
             self.changed.notify_all()
             if self._memory > MEMORY_BYTES:
@@ -66,21 +86,42 @@ class Outbox:
                         return candidate, payload
             return None
 
-    def acknowledge(self, through: int) -> None:
+    def acknowledge(self, through: int, awaited: Collection[str]) -> None:
         with self.changed:
             for number in range(self.durable_through + 1, min(through, self.last_number) + 1):
-                if entry := self._remove(number):
-                    unstage(entry.staged_path)
-                self.durable_through = number
+                files = self._files.get(number)
+                if not (files and files.checkpoint.files and files.checkpoint.ticket in awaited):
+                    self._remove(number)
+                elif entry := self._entries.get(number):
+                    # If this process is killed, the next client sends the rest.
+                    self._save(number, entry)
+                self.durable_through, self.advanced_at = number, time.monotonic()
+            for number, files in list(self._files.items()):
+                if number <= self.durable_through and files.checkpoint.ticket not in awaited:
+                    self.delivered(files.checkpoint.ticket)
+            # The first is on its way. To give it up for each newer one would starve a slow link.
+            self._thin([each for each in self._awaited() if not each.skipped][1:])
+            self.changed.notify_all()
+
+    def next_to_send(self) -> tuple[wire.Checkpoint, bool] | None:
+        """The oldest checkpoint whose files the sidecar awaits, and whether it has been given up."""
+        with self.changed:
+            return next(((each.checkpoint, each.skipped) for each in self._awaited()), None)
+
+    def delivered(self, ticket: str) -> None:
+        with self.changed:
+            for number in [
+                number for number, each in self._files.items() if each.checkpoint.ticket == ticket
+            ]:
+                self._remove(number)
+                unstage(self._files.pop(number).checkpoint.staged_path)
             self.changed.notify_all()
 
     def spill(self) -> None:
         """Move everything to disk. Rollouts that do not fit are dropped and counted; nothing else is."""
         with self.changed:
-            # Only the newest would be read, and links to the others would fill the trainer's disk.
-            for entry in [entry for entry in self._entries.values() if entry.staged_path][:-1]:
-                unstage(entry.staged_path)
-                entry.staged_path = ""
+            unsent = (each for number, each in self._files.items() if number > self.durable_through)
+            self._thin([each for each in unsent if each.checkpoint.files and not each.skipped])
             lost = 0
             for number, entry in list(self._entries.items()) if self._memory else ():
                 if entry.payload is not None and not self._save(number, entry) and entry.rollouts:
@@ -97,6 +138,16 @@ class Outbox:
             if self._spool:
                 self._spool.remove() if self.empty else self._spool.release()
             self._spool, self._closed = None, True
+
+    def _awaited(self) -> list[_Files]:
+        acknowledged = (each for number, each in self._files.items() if number <= self.durable_through)
+        return [each for each in acknowledged if each.checkpoint.files]
+
+    def _thin(self, backlog: list[_Files]) -> None:
+        """Only the newest would be read, and links to the others would fill the trainer's disk."""
+        for place in superseded([each.checkpoint.winner for each in backlog]):
+            backlog[place].skipped = True
+            unstage(backlog[place].checkpoint.staged_path)
 
     def _save(self, number: int, entry: _Entry) -> bool:
         if self._closed or entry.payload is None:
@@ -123,11 +174,10 @@ class Outbox:
             self.report_dropped(entry.rollouts, "spool_lost")
             return None
 
-    def _remove(self, number: int) -> _Entry | None:
+    def _remove(self, number: int) -> None:
         entry = self._entries.pop(number, None)
         if entry and entry.payload is not None:
             self._memory -= entry.size
         elif entry and self._spool:
             self._spool.forget(number)
             self._spool_room += entry.size
-        return entry

@@ -14,7 +14,7 @@ from holdlight.courier import Courier, new_outbox
 from holdlight.encode import encodable, rollout_uploads
 from holdlight.fetch import FetchError, fetch_checkpoint
 from holdlight.ranks import Ranks, group_is_yet_to_form
-from holdlight.staging import stage, stage_model
+from holdlight.staging import secure
 from holdlight.sweep import fingerprint, place_in_sweep
 from holdlight.v1 import trainer_pb2 as wire
 from holdlight.v1.sweeps_pb2 import Round
@@ -104,7 +104,7 @@ class Run:
     def checkpoint(
         self, step: int, source: Any = None, *, prompt: str | None = None, winner: bool = False
     ) -> None:
-        """Announce a saved folder, a live model (saved during the call) or a system prompt, on rank 0.
+        """Announce a saved folder or its URL, a live model (saved during the call) or a prompt, on rank 0.
 
         `winner` nominates it as the run's entry in its sweep, in place of the last checkpoint.
         """
@@ -114,12 +114,10 @@ class Run:
         self._announced = True
         if not self._ranks.leads:
             return
-        if prompt is not None:
-            checkpoint = wire.Checkpoint(step=step, prompt=encodable(prompt))
-        elif isinstance(source, str | os.PathLike):
-            checkpoint = stage(step, Path(source).expanduser().absolute())
+        if prompt is None:
+            checkpoint = secure(step, source)
         else:
-            checkpoint = stage_model(step, source)
+            checkpoint = wire.Checkpoint(step=step, prompt=encodable(prompt))
         checkpoint.winner = winner
         self._post([wire.Upload(checkpoint=checkpoint)])
 
@@ -175,7 +173,7 @@ class Run:
         return self._courier.verdict if answered() else None
 
     def flush(self, timeout: float | None = 30) -> bool:
-        """Block until everything so far is durable in the sidecar's log. Returns whether it is."""
+        """Block until the sidecar has everything so far on its disk. Returns whether it has."""
         return not self._forked and self._courier.flush(timeout) and not self._courier.outbox.dropped
 
     def rollback(self, folder: str | os.PathLike[str], timeout: float = 3600) -> int:
@@ -193,8 +191,11 @@ class Run:
         self._ranks.publish(hold=False)
         return sent.last_good.step
 
-    def close(self, timeout: float = 5) -> None:
-        """End the run. What the sidecar has not taken by `timeout` stays in the spool. Also runs at exit."""
+    def close(self, timeout: float | None = None) -> None:
+        """End the run. What the sidecar has not taken by `timeout` stays in the spool. Also runs at exit.
+
+        Without one it waits five seconds, and then for as long as a checkpoint is on its way.
+        """
         if self._closed or self._forked or self._joined is None:
             return
         if self._owner and self._ranks.leads:

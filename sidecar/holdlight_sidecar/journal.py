@@ -20,7 +20,7 @@ from holdlight_sidecar.runs.state import State
 MAX_COMMIT_SUBMISSIONS = 64
 MAX_COMMIT_BYTES = 16 * 2**20
 REOPEN_SECONDS = 1.0
-_UNTIDY_KINDS = frozenset({"checkpoint_announced", "verdict_issued", "run_ended"})
+_UNTIDY_KINDS = frozenset({"checkpoint_announced", "checkpoint_arrived", "verdict_issued", "run_ended"})
 
 logger = structlog.get_logger()
 Observer = Callable[[State, Record], None]
@@ -49,6 +49,8 @@ class Journal:
         self.listeners: list[Callable[[Sequence[Record]], None]] = []
         self.epoch = 0
         """Rises when a commit fails, so that no later upload of a stream is stored ahead of a lost one."""
+        self.acknowledged: dict[str, int] = {}
+        """`state.durable`, but moved only once a commit is wholly folded, so that it needs no lock."""
         self._observers = list(observers)
         self._waiting: queue.SimpleQueue[_Submission | None] = queue.SimpleQueue()
         self._closing = False
@@ -169,6 +171,8 @@ class Journal:
                 fold.apply(self.state, record)
                 for observe in self._observers:
                     observe(self.state, record)
+            for sender in {record.event.sender for record in records} - {""}:
+                self.acknowledged[sender] = self.state.durable[sender]
             self.changed.notify_all()
         for listener in self.listeners:
             listener(records)

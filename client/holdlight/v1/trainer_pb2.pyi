@@ -99,20 +99,26 @@ class RewardPart(_message.Message):
     def __init__(self, name: _Optional[str] = ..., values: _Optional[_Iterable[float]] = ...) -> None: ...
 
 class Checkpoint(_message.Message):
-    __slots__ = ("step", "path", "staged_path", "files", "prompt", "winner")
+    __slots__ = ("step", "path", "staged_path", "files", "prompt", "winner", "ticket", "failure", "called_at_us")
     STEP_FIELD_NUMBER: _ClassVar[int]
     PATH_FIELD_NUMBER: _ClassVar[int]
     STAGED_PATH_FIELD_NUMBER: _ClassVar[int]
     FILES_FIELD_NUMBER: _ClassVar[int]
     PROMPT_FIELD_NUMBER: _ClassVar[int]
     WINNER_FIELD_NUMBER: _ClassVar[int]
+    TICKET_FIELD_NUMBER: _ClassVar[int]
+    FAILURE_FIELD_NUMBER: _ClassVar[int]
+    CALLED_AT_US_FIELD_NUMBER: _ClassVar[int]
     step: int
     path: str
     staged_path: str
     files: _containers.RepeatedCompositeFieldContainer[FileIdentity]
     prompt: str
     winner: bool
-    def __init__(self, step: _Optional[int] = ..., path: _Optional[str] = ..., staged_path: _Optional[str] = ..., files: _Optional[_Iterable[_Union[FileIdentity, _Mapping]]] = ..., prompt: _Optional[str] = ..., winner: bool = ...) -> None: ...
+    ticket: str
+    failure: str
+    called_at_us: int
+    def __init__(self, step: _Optional[int] = ..., path: _Optional[str] = ..., staged_path: _Optional[str] = ..., files: _Optional[_Iterable[_Union[FileIdentity, _Mapping]]] = ..., prompt: _Optional[str] = ..., winner: bool = ..., ticket: _Optional[str] = ..., failure: _Optional[str] = ..., called_at_us: _Optional[int] = ...) -> None: ...
 
 class FileIdentity(_message.Message):
     __slots__ = ("name", "inode", "size", "modified_ns")
@@ -159,14 +165,16 @@ class Dropped(_message.Message):
     def __init__(self, rollouts: _Optional[int] = ..., reason: _Optional[str] = ...) -> None: ...
 
 class Download(_message.Message):
-    __slots__ = ("durable_through", "verdict", "notice")
+    __slots__ = ("durable_through", "verdict", "notice", "awaited")
     DURABLE_THROUGH_FIELD_NUMBER: _ClassVar[int]
     VERDICT_FIELD_NUMBER: _ClassVar[int]
     NOTICE_FIELD_NUMBER: _ClassVar[int]
+    AWAITED_FIELD_NUMBER: _ClassVar[int]
     durable_through: int
     verdict: Verdict
     notice: str
-    def __init__(self, durable_through: _Optional[int] = ..., verdict: _Optional[_Union[Verdict, _Mapping]] = ..., notice: _Optional[str] = ...) -> None: ...
+    awaited: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, durable_through: _Optional[int] = ..., verdict: _Optional[_Union[Verdict, _Mapping]] = ..., notice: _Optional[str] = ..., awaited: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Verdict(_message.Message):
     __slots__ = ("state", "reason", "summary", "step", "attempt", "starting_model", "score", "reference", "versus_reference", "versus_baseline", "gain", "since_step", "last_good", "reward", "texture", "resolvable", "cases_needed", "samples_needed", "leaked_cases", "identical_weights", "rule_version", "fall")
@@ -291,9 +299,57 @@ class FetchRequest(_message.Message):
     def __init__(self, run_id: _Optional[str] = ..., checkpoint_id: _Optional[int] = ...) -> None: ...
 
 class FileChunk(_message.Message):
-    __slots__ = ("name", "data")
+    __slots__ = ("name", "data", "offset", "sha256")
     NAME_FIELD_NUMBER: _ClassVar[int]
     DATA_FIELD_NUMBER: _ClassVar[int]
+    OFFSET_FIELD_NUMBER: _ClassVar[int]
+    SHA256_FIELD_NUMBER: _ClassVar[int]
     name: str
     data: bytes
-    def __init__(self, name: _Optional[str] = ..., data: _Optional[bytes] = ...) -> None: ...
+    offset: int
+    sha256: bytes
+    def __init__(self, name: _Optional[str] = ..., data: _Optional[bytes] = ..., offset: _Optional[int] = ..., sha256: _Optional[bytes] = ...) -> None: ...
+
+class Piece(_message.Message):
+    __slots__ = ("manifest", "chunk")
+    MANIFEST_FIELD_NUMBER: _ClassVar[int]
+    CHUNK_FIELD_NUMBER: _ClassVar[int]
+    manifest: Manifest
+    chunk: FileChunk
+    def __init__(self, manifest: _Optional[_Union[Manifest, _Mapping]] = ..., chunk: _Optional[_Union[FileChunk, _Mapping]] = ...) -> None: ...
+
+class Manifest(_message.Message):
+    __slots__ = ("run_id", "ticket", "sizes", "failure", "skipped")
+    class SizesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+    RUN_ID_FIELD_NUMBER: _ClassVar[int]
+    TICKET_FIELD_NUMBER: _ClassVar[int]
+    SIZES_FIELD_NUMBER: _ClassVar[int]
+    FAILURE_FIELD_NUMBER: _ClassVar[int]
+    SKIPPED_FIELD_NUMBER: _ClassVar[int]
+    run_id: str
+    ticket: str
+    sizes: _containers.ScalarMap[str, int]
+    failure: str
+    skipped: bool
+    def __init__(self, run_id: _Optional[str] = ..., ticket: _Optional[str] = ..., sizes: _Optional[_Mapping[str, int]] = ..., failure: _Optional[str] = ..., skipped: bool = ...) -> None: ...
+
+class Receipt(_message.Message):
+    __slots__ = ("done", "held")
+    class HeldEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+    DONE_FIELD_NUMBER: _ClassVar[int]
+    HELD_FIELD_NUMBER: _ClassVar[int]
+    done: bool
+    held: _containers.ScalarMap[str, int]
+    def __init__(self, done: bool = ..., held: _Optional[_Mapping[str, int]] = ...) -> None: ...

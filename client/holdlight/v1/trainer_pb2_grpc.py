@@ -24,6 +24,11 @@ class TrainerServiceStub(object):
                 request_serializer=holdlight_dot_v1_dot_trainer__pb2.FetchRequest.SerializeToString,
                 response_deserializer=holdlight_dot_v1_dot_trainer__pb2.FileChunk.FromString,
                 )
+        self.Send = channel.stream_unary(
+                '/holdlight.v1.TrainerService/Send',
+                request_serializer=holdlight_dot_v1_dot_trainer__pb2.Piece.SerializeToString,
+                response_deserializer=holdlight_dot_v1_dot_trainer__pb2.Receipt.FromString,
+                )
 
 
 class TrainerServiceServicer(object):
@@ -44,6 +49,14 @@ class TrainerServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Send(self, request_iterator, context):
+        """The files of a checkpoint whose ticket is awaited: the manifest, then chunks. The manifest alone asks how
+        much has arrived.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_TrainerServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -56,6 +69,11 @@ def add_TrainerServiceServicer_to_server(servicer, server):
                     servicer.Fetch,
                     request_deserializer=holdlight_dot_v1_dot_trainer__pb2.FetchRequest.FromString,
                     response_serializer=holdlight_dot_v1_dot_trainer__pb2.FileChunk.SerializeToString,
+            ),
+            'Send': grpc.stream_unary_rpc_method_handler(
+                    servicer.Send,
+                    request_deserializer=holdlight_dot_v1_dot_trainer__pb2.Piece.FromString,
+                    response_serializer=holdlight_dot_v1_dot_trainer__pb2.Receipt.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -98,5 +116,22 @@ class TrainerService(object):
         return grpc.experimental.unary_stream(request, target, '/holdlight.v1.TrainerService/Fetch',
             holdlight_dot_v1_dot_trainer__pb2.FetchRequest.SerializeToString,
             holdlight_dot_v1_dot_trainer__pb2.FileChunk.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Send(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_unary(request_iterator, target, '/holdlight.v1.TrainerService/Send',
+            holdlight_dot_v1_dot_trainer__pb2.Piece.SerializeToString,
+            holdlight_dot_v1_dot_trainer__pb2.Receipt.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)

@@ -17,6 +17,7 @@ from holdlight.connection import deliver_abandoned
 from holdlight.v1 import operator_pb2_grpc, trainer_pb2_grpc
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.server.access import Access
+from holdlight_sidecar.server.arrivals import Arrivals
 from holdlight_sidecar.server.assembly import Sidecar, assemble
 from holdlight_sidecar.server.changes import Changes
 from holdlight_sidecar.server.metrics.collector import Collector, expose
@@ -51,7 +52,7 @@ def serve(settings: Settings) -> None:
 
 
 async def _serve(settings: Settings, sidecar: Sidecar, access: Access, metrics_address: str) -> None:
-    server = await _grpc_server(sidecar, access)
+    server = await _grpc_server(settings, sidecar, access)
     address = f"{settings.listen.rpartition(':')[0]}:{_bind(server, settings)}"
     # Commands given --data cannot know a name that the certificate is good for.
     local = f"127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}" if settings.tls_cert else address
@@ -85,11 +86,12 @@ def _collect_spooled(address: str) -> None:
         deliver_abandoned(address, channel)
 
 
-async def _grpc_server(sidecar: Sidecar, access: Access) -> grpc.aio.Server:
+async def _grpc_server(settings: Settings, sidecar: Sidecar, access: Access) -> grpc.aio.Server:
     server = grpc.aio.server(options=_OPTIONS, maximum_concurrent_rpcs=MAX_CALLS)
     changes = Changes()
     sidecar.journal.listeners.append(changes.announce)
-    trainers = TrainerService(sidecar.journal, sidecar.ingest, access, changes)
+    arrivals = Arrivals(sidecar.journal, sidecar.ingest.store, settings.receive_gb * 1e9)
+    trainers = TrainerService(sidecar.journal, sidecar.ingest, access, changes, arrivals)
     trainer_pb2_grpc.add_TrainerServiceServicer_to_server(trainers, server)
     operator_pb2_grpc.add_OperatorServiceServicer_to_server(
         OperatorService(sidecar.journal, access, changes), server

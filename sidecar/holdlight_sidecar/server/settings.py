@@ -71,8 +71,9 @@ class Settings(JudgeOptions, FrozenOptions, ReadSettings):
     rollout_text_share: float = Field(
         default=1.0, ge=0, le=1, description="share of rollouts whose text is logged; rewards always are"
     )
-    checkpoint_root: list[Path] = Field(
-        default_factory=list, description="take checkpoints only from here; by default any file of this user"
+    checkpoint_root: list[str] = Field(
+        default_factory=list,
+        description="take checkpoints only from this folder or URL; by default any file of this user, no URL",
     )
     receive_gb: float = Field(
         default=300, ge=0, description="the largest checkpoint to take over gRPC or from a URL"

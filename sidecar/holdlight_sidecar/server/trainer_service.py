@@ -9,14 +9,16 @@ from typing import Any
 
 import grpc
 
-from holdlight.staging import unstage
+from holdlight.staging import is_url, unstage
 from holdlight.v1 import trainer_pb2 as wire
 from holdlight.v1.events_pb2 import Record
 from holdlight_sidecar.journal import Journal
 from holdlight_sidecar.log.writer import WriteFailed
 from holdlight_sidecar.reads.failure import BadCheckpoint
-from holdlight_sidecar.runs.state import RunState
+from holdlight_sidecar.reads.incoming import Damaged
+from holdlight_sidecar.runs.state import Checkpoint, RunState
 from holdlight_sidecar.server.access import Access
+from holdlight_sidecar.server.arrivals import LOOK_SECONDS, Arrivals, awaited, is_awaited
 from holdlight_sidecar.server.changes import Changes, next_change
 from holdlight_sidecar.server.ingest import Ingest, Rejected, check_hello, run_started
 
@@ -36,6 +38,7 @@ class TrainerService:
     ingest: Ingest
     access: Access
     changes: Changes
+    arrivals: Arrivals
 
     async def Stream(
         self, uploads: AsyncIterator[wire.Upload], context: Context
@@ -60,6 +63,8 @@ class TrainerService:
         await self.access.require("trainer", context)
         run = self.journal.state.runs.get(request.run_id)
         checkpoint = run.checkpoints.get(request.checkpoint_id) if run else None
+        while run and checkpoint and is_awaited(run, checkpoint):
+            await asyncio.sleep(LOOK_SECONDS)
         if checkpoint is None or not checkpoint.announced.folder:
             await context.abort(grpc.StatusCode.NOT_FOUND, "it keeps no weights of this run under that id")
         try:
@@ -70,6 +75,50 @@ class TrainerService:
             self.ingest.store.check(checkpoint.announced)
         except (OSError, BadCheckpoint) as error:
             await context.abort(grpc.StatusCode.DATA_LOSS, str(error))
+
+    async def Send(self, pieces: AsyncIterator[wire.Piece], context: Context) -> wire.Receipt:
+        await self.access.require("trainer", context)
+        manifest = (await anext(pieces, wire.Piece())).manifest
+        if not (manifest.run_id and manifest.ticket):
+            await context.abort(grpc.StatusCode.INVALID_ARGUMENT, "open with a manifest: run_id and ticket")
+        run = self.journal.state.runs.get(manifest.run_id)
+        sent = [each for each in awaited(run) if not is_url(each.announced.path)] if run else []
+        checkpoint = next((each for each in sent if each.announced.awaited == manifest.ticket), None)
+        try:
+            if run and checkpoint:
+                return await self._take_files(run, checkpoint, manifest, pieces)
+        except Damaged as error:
+            await context.abort(grpc.StatusCode.DATA_LOSS, str(error))
+        except WriteFailed:
+            await context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, "the sidecar cannot write to its log")
+        return wire.Receipt(done=True)
+
+    async def _take_files(
+        self,
+        run: RunState,
+        checkpoint: Checkpoint,
+        manifest: wire.Manifest,
+        pieces: AsyncIterator[wire.Piece],
+    ) -> wire.Receipt:
+        if manifest.skipped:
+            await asyncio.to_thread(self.arrivals.skip, run, checkpoint)
+            return wire.Receipt(done=True)
+        problem: Exception | None = None
+        try:
+            if manifest.failure:
+                raise BadCheckpoint(manifest.failure)
+            with self.arrivals.receiving(checkpoint, manifest.sizes) as incoming:
+                async for piece in pieces:
+                    if not is_awaited(run, checkpoint):
+                        return wire.Receipt(done=True)
+                    self.arrivals.heard_from(run)
+                    await asyncio.to_thread(incoming.write_checked, piece.chunk)
+                if not incoming.verified:
+                    return wire.Receipt(held=incoming.held)
+        except (BadCheckpoint, OSError) as error:
+            problem = error
+        await asyncio.to_thread(self.arrivals.conclude, run, checkpoint, problem)
+        return wire.Receipt(done=True)
 
     async def _converse(
         self, run: RunState, sender: str, uploads: AsyncIterator[wire.Upload], epoch: int
@@ -84,7 +133,8 @@ class TrainerService:
                     if self.journal.epoch != epoch:
                         raise WriteFailed
                     # In this order: a verdict must not be older than a resume that is acknowledged beside it.
-                    durable = self.journal.state.durable.get(sender, 0)
+                    durable = self.journal.acknowledged.get(sender, 0)
+                    tickets = [each.announced.awaited for each in awaited(run)]
                     fresh = run.verdicts[told:]
                     told += len(fresh)
                     current = [verdict for verdict in fresh if verdict.attempt == run.attempt]
@@ -93,6 +143,7 @@ class TrainerService:
                         notice = downloads[0].notice = run.notice
                     for download in downloads:
                         download.durable_through = durable
+                        download.awaited.extend(tickets)
                         yield download
                     if finished:
                         receiving.result()
@@ -108,7 +159,7 @@ class TrainerService:
         async for upload in uploads:
             if not upload.number:
                 raise Rejected("each upload after the hello needs a number, from 1")
-            if upload.number > self.journal.state.durable.get(sender, 0):
+            if upload.number > self.journal.acknowledged.get(sender, 0):
                 in_flight.append(await asyncio.to_thread(self._submit, run, sender, upload, epoch))
             while in_flight and (
                 in_flight[0][0].done()
@@ -126,8 +177,9 @@ class TrainerService:
         entries = self.ingest.entries(run, sender, upload)
         stored = self.journal.submit(entries, epoch)
         if upload.HasField("checkpoint") and stored.exception() is None:
-            if stored.result():
+            announced = entries[0].event.checkpoint_announced
+            if not stored.result():
+                self.ingest.store.remove(announced.folder)
+            elif not announced.awaited:
                 unstage(upload.checkpoint.staged_path)
-            else:
-                self.ingest.store.remove(entries[0].event.checkpoint_announced.folder)
         return stored, sum(entry.rows.nbytes for entry in entries if entry.rows)
