@@ -23,8 +23,13 @@ from holdlight_sidecar.text import printable
 
 SHOWN_ROWS = 100
 SHOWN_CHARACTERS = 400
-VIEWS = ("runs", "verdicts", "rewards", "rollouts", "samples", "read_samples", "cases", "leaks", "events")
-_VIEWS_OF_NO_RUN = ("read_samples", "cases")
+_SWEEP_VIEWS = ("launches", "rounds", "latencies", "selections", "ratings", "shipments")
+VIEWS = (
+    *("runs", "verdicts", "rewards", "rollouts", "samples", "read_samples", "cases", "leaks"),
+    *_SWEEP_VIEWS,
+    "events",
+)
+_VIEWS_OF_NO_RUN = ("read_samples", "cases", "launches", "selections", "ratings", "shipments")
 # A join loses the log's order. Rollouts are too many to sort in the writer's memory.
 _ORDERS = {
     "runs": "started_at, run",
@@ -32,6 +37,7 @@ _ORDERS = {
     "rewards": "run, attempt, step",
     "leaks": "run, step, case_id",
     "cases": "frozen_set, position",
+    **dict.fromkeys(_SWEEP_VIEWS, "seq"),
 }
 
 
@@ -106,7 +112,9 @@ def _kept_open(source: Source) -> Iterator[Query]:
 
 def _sql(args: argparse.Namespace, source: Source) -> None:
     if args.statement is None:
-        columns = {view: source.query(f"FROM {view} LIMIT 0").column_names for view in VIEWS}
+        # A log has the views of the last sidecar that wrote it.
+        present = source.query("SELECT table_name FROM information_schema.tables")["table_name"].to_pylist()
+        columns = {v: source.query(f"FROM {v} LIMIT 0").column_names for v in VIEWS if v in present}
         if args.json:
             print_json(columns)
         else:

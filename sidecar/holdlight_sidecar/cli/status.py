@@ -1,10 +1,11 @@
 """`holdlight status`"""
 
 import argparse
+from collections import Counter
 from dataclasses import asdict
 from typing import Any
 
-from holdlight.v1.operator_pb2 import RunStatus
+from holdlight.v1.operator_pb2 import RunStatus, SweepStatus
 from holdlight.verdict import Verdict
 from holdlight_sidecar.cli.output import console, print_json, print_table
 from holdlight_sidecar.cli.source import add_source_arguments, open_source
@@ -23,20 +24,48 @@ def run(args: argparse.Namespace) -> None:
         address = source.address if isinstance(source, LiveSource) else None
     runs = list(map(_describe, status.runs))
     if args.json:
-        print_json({"engine": status.engine, "model": status.model or None, "address": address, "runs": runs})
+        about = {"engine": status.engine, "model": status.model or None, "address": address}
+        print_json(about | {"runs": runs, "sweeps": list(map(_describe_sweep, status.sweeps))})
         return
     sidecar = f"running at {address}" if address else "not running"
     console.print(printable(f"Sidecar {sidecar}; engine: {status.engine} {status.model}".rstrip()))
     if not runs:
         console.print("No runs yet.")
-        return
-    print_table(
-        ["run", "state", "step", "read at", "score", "gain", "rollouts", "reads", ""], map(_row, runs)
-    )
+    else:
+        header = ["run", "state", "step", "read at", "score", "gain", "rollouts", "reads", ""]
+        print_table(header, map(_row, runs))
     for each in runs:
         console.print(printable(f"\n{each['label']}: {each['verdict']['summary']}"))
         if each["state"] == "hold" and (path := each["verdict"]["last_good_path"]):
             console.print(printable(f"It is kept in {path}"))
+    for sweep in status.sweeps:
+        console.print(printable("\n".join(["", *_sweep_lines(sweep)])))
+
+
+def _sweep_lines(sweep: SweepStatus) -> list[str]:
+    counts = ", ".join(f"{count} {state}" for state, count in Counter(m.state for m in sweep.members).items())
+    failed = [f"{each.name} failed: {each.reason}." for each in sweep.members if each.state == "failed"]
+    return [f"Sweep {sweep.name}: {counts or 'no seeds'}.", *failed, *sweep.duplicates]
+
+
+def _describe_sweep(sweep: SweepStatus) -> dict[str, Any]:
+    members = [
+        {
+            "name": each.name,
+            "seed": each.seed if each.HasField("seed") else None,
+            "entered": each.entered,
+            "run_id": each.run_id or None,
+            "state": each.state,
+            "reason": each.reason or None,
+        }
+        for each in sweep.members
+    ]
+    return {
+        "sweep": sweep.name,
+        "members": members,
+        "duplicates": list(sweep.duplicates),
+        "settled": sweep.settled,
+    }
 
 
 def _describe(status: RunStatus) -> dict[str, Any]:

@@ -80,3 +80,61 @@ JOIN (SELECT seq, detail ->> 'fingerprint' AS frozen_set FROM events WHERE kind 
 CREATE OR REPLACE VIEW leaks AS
 SELECT run, step, unnest(detail ->> '$.case_ids[*]') AS case_id, detail ->> 'frozen_set' AS frozen_set, run_id
 FROM events JOIN runs USING (run_id) WHERE kind = 'leak_found';
+
+CREATE OR REPLACE VIEW launches AS
+SELECT
+    sweep, seed, launched.logged_at AS launched_at,
+    (exited.detail ->> 'code')::INTEGER AS code,
+    nullif(exited.detail ->> 'reason', '') AS reason,
+    (exited.detail ->> 'seconds')::DOUBLE AS seconds,
+    (exited.detail ->> 'cost')::DOUBLE AS cost,
+    launched.seq
+FROM (
+    SELECT
+        detail ->> 'sweep' AS sweep, (detail ->> 'seed')::BIGINT AS seed, kind, logged_at, seq,
+        lead(seq) OVER (PARTITION BY sweep, seed ORDER BY seq) AS next_seq
+    FROM events WHERE kind IN ('seed_launched', 'seed_exited')
+) AS launched
+LEFT JOIN (FROM events WHERE kind = 'seed_exited') AS exited ON exited.seq = next_seq
+WHERE launched.kind = 'seed_launched';
+
+-- One row for each call, abandoned attempts' too. A round's fingerprint is the sum of its rows, modulo 2^64.
+CREATE OR REPLACE VIEW rounds AS
+SELECT
+    run, step, (detail ->> 'sampled')::UBIGINT AS sampled, (detail ->> 'proposed')::UBIGINT AS proposed,
+    (detail ->> 'cost')::DOUBLE AS cost, run_id, seq
+FROM events JOIN runs USING (run_id) WHERE kind = 'round_logged';
+
+CREATE OR REPLACE VIEW latencies AS
+SELECT
+    timed.detail ->> 'sweep' AS sweep, run, announced.step,
+    unnest((timed.detail -> 'seconds')::DOUBLE[]) AS seconds,
+    timed.detail ->> 'protocol' AS protocol, announced.run_id, timed.seq
+FROM (FROM events WHERE kind = 'requests_timed') AS timed
+LEFT JOIN (FROM events WHERE kind = 'checkpoint_announced') AS announced
+    ON announced.seq = (timed.detail ->> 'checkpoint_id')::BIGINT
+LEFT JOIN runs ON runs.run_id = announced.run_id;
+
+CREATE OR REPLACE VIEW selections AS
+SELECT
+    made ->> 'kind' AS kind, nullif(made ->> 'sweep', '') AS sweep, made ->> 'chosen' AS chosen,
+    json_array_length(made, 'options') AS options, (made ->> 'noise')::DOUBLE AS noise,
+    nullif(made ->> 'frozen_set', '') AS frozen_set, logged_at, seq
+FROM (
+    SELECT if(kind = 'selection_made', detail::JSON, detail -> 'selection') AS made, logged_at, seq
+    FROM events WHERE kind IN ('selection_made', 'verdict_issued')
+)
+WHERE made IS NOT NULL;
+
+CREATE OR REPLACE VIEW ratings AS
+SELECT
+    detail ->> 'sweep' AS sweep, detail ->> 'candidate' AS candidate,
+    (detail ->> 'editability')::INTEGER AS editability, detail ->> 'author' AS author, logged_at, seq
+FROM events WHERE kind = 'candidate_rated';
+
+CREATE OR REPLACE VIEW shipments AS
+SELECT
+    nullif(detail ->> 'sweep', '') AS sweep, detail ->> 'candidate' AS candidate, detail ->> 'axis' AS axis,
+    detail ->> 'owner' AS owner, detail ->> 'note' AS note, (detail ->> 'override')::BOOLEAN AS override,
+    detail ->> '$.flags[*]' AS flags, logged_at, seq
+FROM events WHERE kind = 'candidate_shipped';

@@ -14,8 +14,7 @@ from holdlight_sidecar.child import ChildDied, ChildError, ChildTimeout
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.journal import Journal
 from holdlight_sidecar.log.writer import WriteFailed
-from holdlight_sidecar.reads.engine_process import EngineProcess
-from holdlight_sidecar.reads.engines.interface import Description
+from holdlight_sidecar.reads.engines.interface import Description, ReadingEngine
 from holdlight_sidecar.reads.failure import BadCheckpoint, ReadFailed
 from holdlight_sidecar.reads.sampling import Order, Sampling
 from holdlight_sidecar.reads.starting_model import StartingModel
@@ -39,7 +38,7 @@ class Reader:
     journal: Journal
     start: StartingModel
     store: CheckpointStore
-    engine: EngineProcess
+    engine: ReadingEngine
     sampling: Sampling
     declare: Callable[[Description], events.ProtocolDeclared]
 

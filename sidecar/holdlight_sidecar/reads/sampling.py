@@ -9,16 +9,13 @@ import pyarrow as pa
 
 from holdlight.v1 import events_pb2 as events
 from holdlight_sidecar.frozen.case import Case
-from holdlight_sidecar.frozen.grading import Grade, GraderPool
+from holdlight_sidecar.frozen.grading import Grade, Graders
 from holdlight_sidecar.journal import Journal
 from holdlight_sidecar.log.schema import SAMPLE_COLUMNS, Entry
-from holdlight_sidecar.reads.engine_process import EngineProcess
-from holdlight_sidecar.reads.engines.interface import Draw, Sample
+from holdlight_sidecar.reads.engines.interface import Draw, ReadingEngine, Sample
 from holdlight_sidecar.reads.timing import time_requests
 from holdlight_sidecar.runs.cases import mean_scores
 from holdlight_sidecar.runs.state import ReadLog, RunState
-
-_TOO_LONG = Grade(None, "the prompt does not fit in the model's context")
 
 
 @dataclass(frozen=True)
@@ -34,7 +31,7 @@ class Order:
 
 class Sampling:
     def __init__(
-        self, journal: Journal, cases: Sequence[Case], engine: EngineProcess, graders: GraderPool
+        self, journal: Journal, cases: Sequence[Case], engine: ReadingEngine, graders: Graders
     ) -> None:
         self._journal, self._cases, self._engine, self._graders = journal, cases, engine, graders
         self._index = {case.id: index for index, case in enumerate(cases)}
@@ -80,7 +77,9 @@ class Sampling:
     def _grade(self, order: Order, samples: Sequence[Sample]) -> list[Grade]:
         items = [(self._cases[s.draw.case], s.completion) for s in samples if s.completion is not None]
         graded = iter(self._graders.grade(items))
-        grades = [_TOO_LONG if sample.completion is None else next(graded) for sample in samples]
+        grades = [
+            Grade(None, sample.fault) if sample.completion is None else next(graded) for sample in samples
+        ]
         low, high = order.protocol.scale.low, order.protocol.scale.high
         outside = f"outside the range {low:g} to {high:g}; set --score-low and --score-high"
         return [

@@ -36,9 +36,10 @@ def apply(state: State, record: events.Record) -> None:
             _log_rollouts(state, state.runs[event.run_id], event)
         case "sidecar_started":
             state.sidecar, state.sidecar_seq = event.sidecar_started, seq
+            state.model = state.sidecar.model or state.model
         case "frozen_set_stored":
-            state.frozen_sets[event.frozen_set_stored.fingerprint] = seq
-            state.frozen_sizes[event.frozen_set_stored.fingerprint] = event.frozen_set_stored.cases
+            state.frozen_set = stored = event.frozen_set_stored.fingerprint
+            state.frozen_sets[stored], state.frozen_sizes[stored] = seq, event.frozen_set_stored.cases
         case "protocol_declared":
             state.protocols[event.protocol_declared.id] = event.protocol_declared
         case "run_started":

@@ -92,10 +92,11 @@ def note_duplicates(sweep: SweepState, seq: int) -> None:
     if (said := list(map(duplicates_sentence, groups))) == sweep.duplicates:
         return
     for run in sweep.runs:
+        run.duplicate = False
         if run.notice in sweep.duplicates:
             run.notice = ""
     runs = {each.name: each.run for each in seeds if each.run}
     for names, sentence in zip(groups, said, strict=True):
         for name in names:
-            runs[name].notice = sentence
+            runs[name].duplicate, runs[name].notice = True, sentence
     sweep.duplicates, sweep.duplicates_seq = said, seq

@@ -21,6 +21,7 @@ def unqueue(run: RunState, checkpoint_id: int) -> None:
 def start(state: State, record: events.Record) -> None:
     started = record.event.read_started
     state.reads[record.seq] = read = ReadLog(record.seq, started, step=record.event.step)
+    state.frozen_set = state.protocols[started.protocol].frozen_set
     if started.extends:
         earlier = state.reads[started.extends]
         read.sample_seqs = list(earlier.sample_seqs)

@@ -119,6 +119,7 @@ class RunState:
     """The checkpoint that first had these weights; zero for the starting model."""
     rounds: Rounds = field(default_factory=Rounds)
     rollout_rounds: Rounds = field(default_factory=Rounds)
+    duplicate: bool = False
     cost: float = 0.0
     begun_seq: int = 0
     """Of the latest attempt."""
@@ -192,6 +193,8 @@ class SweepState:
 class State:
     seq: int = 0
     sidecar_seq: int = 0
+    model: str = ""
+    """That of the last sidecar that had one."""
     sidecar: events.SidecarStarted = field(default_factory=lambda: events.SidecarStarted(engine=NO_ENGINE))
     runs: dict[str, RunState] = field(default_factory=dict)
     launches: Counter[str] = field(default_factory=Counter)
@@ -199,6 +202,8 @@ class State:
     """The highest number stored from each sender."""
     frozen_sets: dict[str, int] = field(default_factory=dict)
     """The seq that stored each fingerprint."""
+    frozen_set: str = ""
+    """The one that was stored or read last."""
     frozen_sizes: dict[str, int] = field(default_factory=dict)
     protocols: dict[str, events.ProtocolDeclared] = field(default_factory=dict)
     reads: dict[int, ReadLog] = field(default_factory=dict)
@@ -210,6 +215,11 @@ class State:
     shipments: list[Shipment] = field(default_factory=list)
     due: events.Record | None = None
     """The event that awaits its verdict, which is always the next event logged."""
+
+    def set_key(self, run: RunState) -> str | int:
+        """Its frozen set's fingerprint or, for submitted scores, a read that has the case ids."""
+        protocol = self.protocols.get(run.track.protocol)
+        return protocol.frozen_set if protocol else next(iter(run.track.live), 0)
 
     def leaked_cases(self, run: RunState) -> set[str]:
         protocol = self.protocols.get(run.track.protocol)

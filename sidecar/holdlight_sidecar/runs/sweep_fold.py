@@ -63,13 +63,13 @@ def rollback(state: State, run: RunState, step: int) -> Selection | None:
         return None
     reads = (read.verdict for read in reversed(run.track.live.values()))
     spread = next((each for each in reads if each.HasField("versus_reference")), verdict).versus_reference
-    protocol = state.protocols.get(run.track.protocol)
+    key = state.set_key(run)
     return Selection(
         kind="rollback",
         sweep=run.info.sweep,
         chosen=f"{run.label}@{step}",
         options=[f"{run.id}@{step}", f"{run.id} attempt {run.attempt}"],
         noise=(spread.high - spread.low) / _ERRORS_IN_AN_INTERVAL,
-        frozen_set=protocol.frozen_set if protocol else "",
-        read_id=0 if protocol else next(iter(run.track.live), 0),
+        frozen_set=key if isinstance(key, str) else "",
+        read_id=key if isinstance(key, int) else 0,
     )

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from holdlight.v1 import trainer_pb2 as wire
 from holdlight_sidecar.errors import InputError
-from holdlight_sidecar.runs.members import BASELINE, Member, members
+from holdlight_sidecar.runs.members import BASELINE, members
 from holdlight_sidecar.runs.state import Checkpoint, ReadLog, RunState, State, SweepState
 from holdlight_sidecar.runs.status import sweep_status
 from holdlight_sidecar.runs.winners import standing, winning_checkpoint
@@ -64,15 +64,28 @@ class LoggedSweep:
         first_scale = self.first_run.track.scale if self.first_run and self._read else wire.Scale(high=1)
         self.scale = self.protocol.scale if self.protocol else first_scale
 
-    def member(self, wanted: str) -> Member:
-        """By its name as a candidate, its run's label or id, or its seed."""
-        for each in self.members.values():
-            aliases = [each.run.label, each.run.id] if each.run else []
-            aliases += [] if each.seed is None else [f"seed-{each.seed}", str(each.seed)]
-            if wanted == each.name or (wanted in aliases and wanted not in self.members):
+    def name_for(self, wanted: str) -> str:
+        """From its name as a candidate, its run's label or id, or its seed."""
+        if wanted in (BASELINE, *self.members):
+            return wanted
+        found = [
+            name
+            for name, each in self.members.items()
+            if (each.run and wanted in (each.run.label, each.run.id))
+            or (each.seed is not None and wanted in (f"seed-{each.seed}", str(each.seed)))
+        ]
+        if len(found) != 1:
+            names = ", ".join([BASELINE, *self.members])
+            raise InputError(f"{self.logged.name} has no candidate called {wanted!r}; it has: {names}")
+        return found[0]
+
+    def candidate(self, wanted: str) -> Candidate:
+        name, sweep = self.name_for(wanted), self.sweep
+        for each in filter(None, [sweep.baseline, *sweep.candidates]):
+            if each.name == name:
                 return each
-        names = ", ".join([BASELINE, *self.members])
-        raise InputError(f"{self.logged.name} has no candidate called {wanted!r}; it has: {names}")
+        why = next((each.reason for each in sweep.missing if each.name == name), "it has not been read")
+        raise InputError(f"{name} is not a candidate of {sweep.name}: {why}")
 
     def checkpoint_of(self, name: str) -> Checkpoint | None:
         return winning_checkpoint(*self._read[name]) if name in self._read else None

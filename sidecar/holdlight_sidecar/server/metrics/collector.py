@@ -14,8 +14,9 @@ from prometheus_client.core import InfoMetricFamily, Metric
 from holdlight.channel import split_address
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.server.assembly import Sidecar
-from holdlight_sidecar.server.metrics.runs import run_metrics
+from holdlight_sidecar.server.metrics.runs import run_metrics, shown_runs
 from holdlight_sidecar.server.metrics.tally import Tally
+from holdlight_sidecar.server.metrics.wear import WearMetrics
 from holdlight_sidecar.server.webhook import Webhook
 
 
@@ -25,10 +26,15 @@ class Collector:
     tally: Tally
     webhook: Webhook | None
 
+    def __post_init__(self) -> None:
+        self._wear = WearMetrics(self.sidecar.journal)
+
     def collect(self) -> Iterator[Metric]:
         with self.sidecar.journal.changed:
             folded = list(self._from_the_log())
+            shown = {each.run.id for each in shown_runs(self.sidecar.journal.state, self.tally, time.time())}
         yield from folded
+        yield from self._wear.collect(shown)
         yield from self._disk()
         yield from self._health()
 

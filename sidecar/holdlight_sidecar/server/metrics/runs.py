@@ -40,7 +40,7 @@ class Family:
 
 
 def run_metrics(state: State, tally: Tally, now: float) -> Iterator[Metric]:
-    shown = _shown_runs(state, tally, now)
+    shown = shown_runs(state, tally, now)
     for family in FAMILIES:
         kind = CounterMetricFamily if family.name.endswith("_total") else GaugeMetricFamily
         metric = kind(f"holdlight_{family.name}", family.help, labels=["run", *family.labels])
@@ -52,7 +52,7 @@ def run_metrics(state: State, tally: Tally, now: float) -> Iterator[Metric]:
         yield metric
 
 
-def _shown_runs(state: State, tally: Tally, now: float) -> list[Shown]:
+def shown_runs(state: State, tally: Tally, now: float) -> list[Shown]:
     def is_current(run: RunState) -> bool:
         lifetime = ENDED_SECONDS if run.ended and not run.hold else SILENT_SECONDS
         return now - tally.runs[run.id].last_event_at < lifetime
@@ -122,6 +122,7 @@ FAMILIES = [
     ),
     Family("acknowledgements_total", "Holds acknowledged", lambda s: s.tally.acknowledgements),
     Family("selections_total", "Choices made on frozen scores: rollbacks", lambda s: s.tally.selections),
+    Family("duplicate", "1 if another seed's round 1 was identical", lambda s: s.run.duplicate),
     *_with_interval("score", "Frozen score of the latest read", "score", "value"),
     *_with_interval("difference", "Latest read minus the reference", "versus_reference", "delta"),
     *_with_interval("baseline_difference", "Latest read minus the baseline", "versus_baseline", "delta"),

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from prometheus_client import Histogram
 
 from holdlight.v1.events_pb2 import Record
-from holdlight_sidecar.runs.state import RunState, State
+from holdlight_sidecar.runs.state import State
 from holdlight_sidecar.server.transitions import transition
 
 READ_BUCKETS = (1, 2.5, 5, 10, 20, 40, 60, 120, 300, 600, 1200, 1800, 3600)
@@ -76,14 +76,6 @@ class Tally:
             case "hold_acknowledged":
                 tally.acknowledgements += 1
             case "attempt_started":
-                tally.selections += _is_rollback(state.runs[event.run_id], event.step)
+                tally.selections += record.seq in state.selections
             case "upload_rejected":
                 tally.rejected_uploads += 1
-
-
-def _is_rollback(run: RunState, step: int) -> bool:
-    """A resume from the last good checkpoint, unless that is simply where a healthy run had got to."""
-    verdict = run.verdict
-    if not (verdict and verdict.HasField("last_good") and verdict.last_good.step == step):
-        return False
-    return step < verdict.step or bool(run.hold)
