@@ -1,20 +1,30 @@
 """`holdlight report`"""
 
 import argparse
+from collections.abc import Sequence
+from pathlib import Path
 
 from holdlight.v1.operator_pb2 import RunStatus
 from holdlight_sidecar.cli.destination import add_destination_arguments, chosen_format, open_destination
 from holdlight_sidecar.cli.output import console, progress_console
+from holdlight_sidecar.cli.preferences import add_preference_arguments, preference_flags, preferences
 from holdlight_sidecar.cli.source import add_source_arguments, open_source
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.reports.document import Document
 from holdlight_sidecar.reports.formats import html, json_format, markdown, terminal
+from holdlight_sidecar.reports.next_step import Origin
 from holdlight_sidecar.reports.run import run_report
 from holdlight_sidecar.reports.sweep import sweep_report
+from holdlight_sidecar.reports.sweep_runs import logged_runs
 from holdlight_sidecar.runs.status import find_run
 from holdlight_sidecar.source import Source
+from holdlight_sidecar.sweeps.analysis import analyse
+from holdlight_sidecar.sweeps.outcome import inventory_of
+from holdlight_sidecar.sweeps.preferences import DEFAULTS, Preferences
+from holdlight_sidecar.sweeps.table import load_table_sweep
 from holdlight_sidecar.text import printable
 from holdlight_sidecar.views.overview import Overview, overview
+from holdlight_sidecar.views.sweep import load_sweep
 
 FORMATS = {"text": terminal, "markdown": markdown, "json": json_format, "html": html}
 DEFAULT_CASES, MAX_CASES = 20, 10_000
@@ -26,6 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "run", nargs="?", metavar="RUN", help="a name, NAME#N or id (default: the latest run, or its sweep)"
     )
     subject.add_argument("--sweep", metavar="NAME", help="report on this sweep's runs")
+    subject.add_argument("--scores", type=Path, metavar="TABLE", help="report on a score table's runs")
     add_source_arguments(parser)
     add_destination_arguments(parser, FORMATS)
     parser.add_argument("--json", action="store_const", dest="format", const="json", help="--format json")
@@ -38,16 +49,34 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help=f"quote N changed frozen cases of a run (N defaults to {DEFAULT_CASES}); by default none",
     )
+    table = parser.add_argument_group("with --scores")
+    table.add_argument(
+        "--baseline",
+        metavar="RUN[@STEP]",
+        help="default: the run named baseline, else the first step if the runs share one",
+    )
+    table.add_argument("--prompts", type=Path, metavar="FILE", help="a table of each run's prompt")
+    table.add_argument(
+        "--runs", nargs="+", action="extend", metavar="PATTERN", help="only these: names, methods or globs"
+    )
+    table.add_argument("--lower-is-better", action="store_true", help="the scores are losses or errors")
+    add_preference_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> None:
     kind = chosen_format(args, FORMATS, printed="text")
     if not 0 <= args.cases <= MAX_CASES:
         raise InputError(f"--cases takes up to {MAX_CASES:,}; `holdlight log export samples` gives them all")
-    with open_source(args) as source, progress_console.status("Reading the log"):
-        document = _document(source, args)
+    if args.scores is not None:
+        document = _from_table(args)
+    else:
+        _refuse(
+            args, ["baseline", "prompts", "runs", "lower_is_better"], "is for a table; add --scores TABLE"
+        )
+        with open_source(args) as source, progress_console.status("Reading the log"):
+            document = _from_log(source, args)
     if kind == "text" and not args.output:
-        console.print(terminal.renderable(document), soft_wrap=False)
+        terminal.show(document, console)
         return
     with open_destination(args) as file:
         file.write(FORMATS[kind].render(document).encode())
@@ -55,22 +84,63 @@ def run(args: argparse.Namespace) -> None:
         progress_console.print(printable(f"Wrote {args.output}"))
 
 
-def _document(source: Source, args: argparse.Namespace) -> Document:
-    seen = overview(source)
-    if not seen.runs:
-        raise InputError("the log has no runs yet; connect a trainer, or choose another --data folder")
-    latest, sweeps = list(seen.runs.values())[-1], seen.sweeps()
-    if args.run is not None:
-        return run_report(source, seen.runs[_run_id(seen, args.run)], args.cases)
-    if args.sweep is None and not latest.info.sweep:
-        return run_report(source, latest, args.cases)
-    name = latest.info.sweep if args.sweep is None else args.sweep
-    if name not in sweeps:
-        known = ", ".join(list(sweeps)[-10:]) or "none"
-        raise InputError(f"no sweep is called {name!r}; the latest sweeps are: {known}")
+def print_sweep(source: Source, name: str, where: Sequence[str] = (), chosen: Preferences = DEFAULTS) -> None:
+    """`where` are the flags that reach `source`, for the commands to paste."""
+    with progress_console.status("Reading the log"):
+        document = sweep_document(source, name, where, chosen)
+    terminal.show(document, console)
+
+
+def sweep_document(
+    source: Source, name: str, where: Sequence[str] = (), chosen: Preferences = DEFAULTS
+) -> Document:
+    analysis = analyse(load_sweep(source, name), chosen)
+    runs = logged_runs(source, overview(source).sweeps().get(name, []))
+    return sweep_report(analysis, inventory_of(analysis), Origin(where, preference_flags(chosen)), runs)
+
+
+def _from_table(args: argparse.Namespace) -> Document:
+    _refuse(args, ["data", "connect", "cases"], "is for a log, and --scores reads none; leave one out")
+    chosen, prompts = preferences(args), args.prompts and args.prompts.expanduser()
+    with progress_console.status("Reading the table"):
+        sweep = load_table_sweep(
+            args.scores.expanduser(),
+            baseline=args.baseline,
+            prompts=prompts,
+            runs=args.runs or (),
+            lower_is_better=args.lower_is_better,
+        )
+        analysis = analyse(sweep, chosen)
+        inventory = inventory_of(analysis)
+    where = _flags(args, ["scores", "prompts"]) + ["--lower-is-better"] * args.lower_is_better
+    where += ["--runs", *args.runs] if args.runs else []
+    return sweep_report(analysis, inventory, Origin(where, table=True, prompts=prompts and str(prompts)))
+
+
+def _from_log(source: Source, args: argparse.Namespace) -> Document:
+    chosen, name = preferences(args), args.sweep
+    if name is None:
+        seen = overview(source)
+        if not seen.runs:
+            raise InputError("the log has no runs yet; connect a trainer, or choose another --data folder")
+        if args.run is not None:
+            return run_report(source, seen.runs[_run_id(seen, args.run)], args.cases)
+        latest = list(seen.runs.values())[-1]
+        if not (name := latest.info.sweep):
+            return run_report(source, latest, args.cases)
     if args.cases:
-        raise InputError(f"--cases is for one run; name one, such as {sweeps[name][0].label}")
-    return sweep_report(source, name, sweeps[name])
+        raise InputError("--cases is for one run; name one, as `holdlight status` lists them")
+    return sweep_document(source, name, _flags(args, ["data", "connect"]), chosen)
+
+
+def _flags(args: argparse.Namespace, names: Sequence[str]) -> list[str]:
+    return [word for name in names if getattr(args, name) for word in (f"--{name}", str(getattr(args, name)))]
+
+
+def _refuse(args: argparse.Namespace, names: Sequence[str], why: str) -> None:
+    for name in names:
+        if getattr(args, name):
+            raise InputError(f"--{name.replace('_', '-')} {why}")
 
 
 def _run_id(seen: Overview, wanted: str) -> str:

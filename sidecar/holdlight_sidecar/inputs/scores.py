@@ -63,6 +63,30 @@ class ScoreTable:
             raise InputError(f"{self.path}: has no run {name!r}; choose from {', '.join(list(codes)[:30])}")
         return self._unpack(name, codes[name])
 
+    def samples(self, name: str, step: int) -> dict[str, list[float]]:
+        """One read's scores by case id, not averaged."""
+        rows = self._rows(self._run_codes()[name])
+        steps, _, read = self._axis("step", rows["step"].to_numpy())
+        wanted = read == [each or 0 for each in steps].index(step)
+        ids, found = list(self._books["case_id"]), defaultdict(list)
+        cases, scores = (rows[role].to_numpy()[wanted].tolist() for role in ("case_id", "score"))
+        for case, score in zip(cases, scores, strict=True):
+            found[ids[case]].append(score)
+        return dict(found)
+
+    def steps(self, name: str) -> list[int]:
+        codes = self._rows(self._run_codes()[name])["step"].to_numpy()
+        return [step or 0 for step in self._axis("step", codes)[0]]
+
+    def clusters(self) -> dict[str, str]:
+        """By case id."""
+        ids, names = list(self._books["case_id"]), list(self._books["cluster"])
+        return {ids[case]: names[cluster] for case, cluster in self._groups["cluster"].items()}
+
+    def _rows(self, code: int) -> pa.Table:
+        pieces = [pa.ipc.open_stream(piece).read_all() for piece in self._pieces[code]]
+        return pa.concat_tables(pieces, promote_options="default")
+
     def _run_codes(self) -> dict[str, int]:
         return {
             name or DEFAULT_RUN: code for name, code in self._books["run"].items() if code in self._pieces
@@ -113,8 +137,7 @@ class ScoreTable:
                 raise columns.error(row, f"this case has another {role} above; give each case one {role}")
 
     def _unpack(self, name: str, code: int) -> RunScores:
-        pieces = [pa.ipc.open_stream(piece).read_all() for piece in self._pieces[code]]
-        rows = pa.concat_tables(pieces, promote_options="default")
+        rows = self._rows(code)
         steps, _, read = self._axis("step", rows["step"].to_numpy())
         case_ids, case_codes, case = self._axis("case_id", rows["case_id"].to_numpy())
         shape = len(steps), len(case_ids)

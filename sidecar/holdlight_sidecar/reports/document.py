@@ -1,5 +1,6 @@
 """A report before it has a format. Every string is plain text: each format does its own escaping."""
 
+import shlex
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -15,6 +16,19 @@ class Paragraph:
     text: str
     state: State | None = None
     """Makes it a headline in that state's colour."""
+    lead: str = ""
+    """Opening words, in bold."""
+
+
+@dataclass(frozen=True)
+class Command:
+    """To paste into a shell, so no format wraps it or adds to it."""
+
+    words: Sequence[str]
+
+    @property
+    def text(self) -> str:
+        return shlex.join(self.words)
 
 
 @dataclass(frozen=True)
@@ -95,7 +109,7 @@ class IntervalPlot:
         return min(ends), max(ends)
 
 
-Block = Paragraph | Table | StepPlot | IntervalPlot
+Block = Paragraph | Command | Table | StepPlot | IntervalPlot
 
 
 @dataclass(frozen=True)
@@ -111,3 +125,8 @@ class Document:
     title: str
     subtitle: str
     sections: Sequence[Section]
+
+    @property
+    def shown(self) -> list[Section]:
+        """For people, who have no use for a section of facts alone."""
+        return [section for section in self.sections if section.blocks]

@@ -1,163 +1,114 @@
-"""The report on a sweep: its seeds side by side, in the order of their numbers and never ranked."""
+"""The report on a sweep: the answer first, then the evidence."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import asdict, replace
 
-from holdlight_sidecar.reports import evidence
-from holdlight_sidecar.reports.document import (
-    Block,
-    Column,
-    Document,
-    Interval,
-    IntervalPlot,
-    Panel,
-    Paragraph,
-    Row,
-    Section,
-    StepPlot,
-    Table,
-)
-from holdlight_sidecar.reports.evidence import counted
-from holdlight_sidecar.reports.provenance import method
-from holdlight_sidecar.views.overview import RunSummary
-from holdlight_sidecar.views.records import Queries
-from holdlight_sidecar.views.timeline import Moment, Timeline
-from holdlight_sidecar.views.wear import Wear, wear
+from holdlight_sidecar.reports import uncertainty
+from holdlight_sidecar.reports.candidates import candidates, difference_row
+from holdlight_sidecar.reports.document import Block, Command, Document, Paragraph, Section
+from holdlight_sidecar.reports.inventory import inventory_sections
+from holdlight_sidecar.reports.next_step import Origin, next_step
+from holdlight_sidecar.reports.sweep_runs import Runs
+from holdlight_sidecar.sweeps.analysis import Analysis
+from holdlight_sidecar.sweeps.conclusion import conclusion
+from holdlight_sidecar.sweeps.inventory.model import Inventory
+from holdlight_sidecar.sweeps.outcome import name_outcome
+from holdlight_sidecar.sweeps.phrases import counted, duration
 
 
-@dataclass(frozen=True)
-class Member:
-    run: RunSummary
-    name: str
-    history: Timeline
-    sets: Sequence[Wear]
-
-    @cached_property
-    def reads(self) -> list[Moment]:
-        return [read for read in evidence.comparable_reads(self.history) if read.abandoned_at is None]
-
-    @property
-    def result(self) -> Moment | None:
-        """Its last read, never its best. A baseline alone is no result."""
-        return self.reads[-1] if len(self.reads) > 1 and self.reads[-1].score is not None else None
-
-    @property
-    def yardstick(self) -> tuple[str, ...]:
-        """Equal for members whose scores can be set side by side."""
-        last = self.reads[-1]
-        return last.protocol, *([] if last.frozen_set else (each.frozen_set for each in self.sets))
-
-    @property
-    def problem(self) -> str:
-        if self.run.state == "hold":
-            return "on hold"
-        if self.history.moments and evidence.failed(self.history.moments[-1]):
-            return "last read failed"
-        return "" if self.result else "no result"
-
-
-def sweep_report(source: Queries, name: str, runs: Sequence[RunSummary]) -> Document:
-    sets = [each for each in wear(source) if each.reads and any(run.id in each.run_ids for run in runs)]
-    seeds = [run.seed for run in runs]
-    members = [
-        Member(
-            run,
-            f"seed {run.seed}" if run.seed is not None and seeds.count(run.seed) == 1 else run.label,
-            history,
-            [each for each in sets if run.id in each.run_ids],
-        )
-        for run, history in (evidence.with_history(source, each) for each in runs)
-    ]
+def sweep_report(
+    analysis: Analysis, inventory: Inventory | None, origin: Origin, runs: Runs | None = None
+) -> Document:
+    """`runs` is what the log adds, where the sweep came from one."""
+    sweep = analysis.sweep
     sections = [
-        _outcome(name, members),
-        _seeds(members),
-        _curves(members),
-        method(source, [each.reads[-1] for each in members if each.reads], sets),
+        _outcome(analysis, inventory, origin, runs),
+        uncertainty.methods(analysis),
+        candidates(analysis),
+        uncertainty.uncertainty(analysis),
+        _lineage(analysis),
+        *_rules(analysis, inventory),
+        uncertainty.ablations(analysis),
+        *(runs.sections if runs else ()),
     ]
-    about = f"{counted(len(runs), 'run')} · {sum(run.ended for run in runs)} ended"
-    if latest := max(run.verdict_at_us or 0 for run in runs):
-        about += f" · last verdict {evidence.utc(latest)}"
-    return Document(f"Sweep {name}", about, list(filter(None, sections)))
+    about = [runs.about if runs else counted(len(sweep.candidates) + len(sweep.missing), "run")]
+    about.append(counted(len(analysis.field.cases.clusters), "case"))
+    about += [f"took {duration(sweep.seconds / 3600)}"] if sweep.seconds else []
+    about += [f"cost {sweep.cost:,.2f}"] if sweep.cost else []
+    return Document(f"Sweep {sweep.name}", " · ".join(about), sections)
 
 
-def _comparable(members: Sequence[Member]) -> bool:
-    return len({each.yardstick for each in members if each.result}) == 1
+def _outcome(analysis: Analysis, inventory: Inventory | None, origin: Origin, runs: Runs | None) -> Section:
+    sweep, seeds = analysis.sweep, analysis.reproduction
+    outcome = name_outcome(analysis, lambda: inventory)
+    steps = next_step(analysis, outcome, origin)
+    blocks: list[Block] = [Paragraph(outcome.meaning, lead=f"{outcome.title}.")]
+    blocks += [Paragraph(text, lead=lead) for lead, text in conclusion(analysis)]
+    winners = {read.candidate.run_id: read.score for read in analysis.field.winners}
+    span = runs.range_so_far(winners) if runs else analysis.range
+    if span is None and winners:
+        blocks.append(
+            Paragraph("Other runs were scored on other cases or in another way: all share no range.")
+        )
+    elif span and span != analysis.range:
+        unfinished = "Counting the last reads of runs with no winner, the range is {:.3f} to {:.3f}."
+        blocks.append(Paragraph(unfinished.format(*span)))
+    blocks += [*_warnings(analysis, runs), *steps]
+    facts = {
+        "kind": "sweep",
+        "sweep": sweep.name,
+        "outcome": outcome.name,
+        "range": span,
+        "baseline": analysis.field.baseline and analysis.field.baseline.name,
+        "reproduces": analysis.reproduces,
+        "evidence": seeds and seeds.evidence,
+        "mean_gain": difference_row(seeds and seeds.mean_gain, analysis),
+        "distinct_seeds": len(seeds.searches) if seeds else 0,
+        "highest": analysis.highest,
+        "tied": analysis.tied,
+        "proposal": analysis.proposal,
+        "axis": analysis.axis,
+        "next": [each.text for each in steps if isinstance(each, Command)],
+        "missing": list(map(asdict, analysis.field.missing)),
+        "lower_is_better": sweep.lower_is_better,
+        "tokens_estimated": not analysis.tokens_counted,
+        "shipped": sweep.shipped and asdict(sweep.shipped),
+        "wear": sweep.wear and asdict(sweep.wear),
+        "seconds": sweep.seconds,
+        "run_seconds": sweep.run_seconds,
+        "cost": sweep.cost,
+    }
+    return Section("Outcome", blocks, facts)
 
 
-def _outcome(name: str, members: Sequence[Member]) -> Section:
-    results = [each.result for each in members if each.result]
-    scores = [result.verdict.score.value for result in results]
-    span = [min(scores), max(scores)] if _comparable(members) else None
-    if not results:
-        sentences = ["No run has a scored checkpoint beyond its baseline."]
-    else:
-        shown = sum(result.verdict.gain == "shown" for result in results)
-        better = " (lower is better)" * results[0].scale.lower_is_better
-        sentences = [
-            f"{len(results)} of {counted(len(members), 'run')} gave a result.",
-            f"Their last reads score from {span[0]:.3f} to {span[1]:.3f}{better}."
-            if span
-            else "They were scored on different cases or under different protocols, so they share no range.",
-            f"A gain over the baseline is shown for {shown} of them.",
-        ]
-    if open_runs := sum(not each.run.ended for each in members):
-        sentences.append(f"With {counted(open_runs, 'run')} still open, this may change.")
-    blocks = [Paragraph(" ".join(sentences))]
-    for each in members:
-        if each.problem:
-            blocks.append(
-                Paragraph(f"{each.name}, {each.problem}: {each.run.verdict.summary}", each.run.state)
-            )
-    return Section("Outcome", blocks, {"kind": "sweep", "sweep": name, "range": span})
+def _warnings(analysis: Analysis, runs: Runs | None) -> list[Paragraph]:
+    sweep = analysis.sweep
+    warnings = [Paragraph(each.reason, lead=f"{each.name}, {each.state}:") for each in analysis.field.missing]
+    warnings += runs.problems if runs else []
+    if sweep.lineage and sweep.lineage.duplicates:
+        warnings.append(Paragraph(" ".join(sweep.lineage.sentences), lead="Duplicates:"))
+    if sweep.wear and (sweep.wear.selections or sweep.wear.replace):
+        warnings.append(Paragraph(" ".join(sweep.wear.sentences), lead="Wear:"))
+    if shipped := sweep.shipped:
+        how = (
+            "chosen by score among tied candidates, an override"
+            if shipped.override
+            else f"axis: {shipped.axis}"
+        )
+        owned = f"{shipped.candidate} ({how}), owned by {shipped.owner}. {shipped.note}"
+        warnings.append(Paragraph(owned, lead="Shipped:"))
+    return warnings
 
 
-def _seeds(members: Sequence[Member]) -> Section:
-    rows: list[Row] = [
-        evidence.identity(each.run) | evidence.measurements(each.result) | {"problem": each.problem or None}
-        for each in members
-    ]
-    caution = (
-        "Each run is shown at its last read, never its best. The order is no ranking, and an interval covers"
-        " the choice of cases, not the luck of the seed."
-    )
-    blocks: list[Block] = [Table("seeds", rows, _COLUMNS), Paragraph(caution)]
-    gains = [
-        Interval(each.name, gain["delta"], gain["low"], gain["high"])
-        for each, row in zip(members, rows, strict=True)
-        if (gain := row["versus_baseline"])
-    ]
-    if gains and _comparable(members):
-        blocks.append(IntervalPlot("Last read minus the baseline, paired by case", gains))
-    return Section("Seeds", blocks)
+def _lineage(analysis: Analysis) -> Section:
+    lineage = analysis.sweep.lineage
+    sentences = lineage.sentences if lineage and not lineage.duplicates else ()
+    blocks = [Paragraph(" ".join(sentences))] if sentences else []
+    return Section("Lineage", blocks, {"lineage": lineage and asdict(lineage)})
 
 
-def _curves(members: Sequence[Member]) -> Section | None:
-    if not _comparable(members):
-        return None
-    drawn = [each for each in members if each.result]
-    scores = [replace(evidence.score_line(each.name, each.reads), band=()) for each in drawn]
-    rewards = [evidence.reward_line(each.name, each.history) for each in drawn]
-    panels = [Panel(evidence.score_title(drawn[0].reads), scores), Panel("Training reward", rewards)]
-    return Section("Course", [StepPlot("Each run, step by step", panels)])
-
-
-def _note(row: Row) -> str:
-    notes = ["" if row["ended"] else "still open"]
-    if row["step"] is None:
-        notes.append("no result")
-    elif row["trained_to"] > row["step"]:
-        notes.append(f"trained on to {row['trained_to']}")
-    return ", ".join(filter(None, notes))
-
-
-_COLUMNS = [
-    evidence.number("Seed", "seed", ""),
-    evidence.text("Run", "run"),
-    evidence.STATE,
-    evidence.number("Step", "step", ""),
-    evidence.number("Score", "score"),
-    evidence.difference_column("Against the baseline", "versus_baseline"),
-    evidence.words("Gain", "gain"),
-    Column("Note", _note),
-]
+def _rules(analysis: Analysis, inventory: Inventory | None) -> Sequence[Section]:
+    if inventory is None:
+        return []
+    flags = {each.name: each.flags for each in analysis.everyone if each.flags}
+    return inventory_sections(replace(inventory, flags=flags), None, analysis.sweep.lineage)

@@ -36,6 +36,8 @@ class Candidate:
     ablation_of: str = ""
     """The candidate that it copies, less `removed`."""
     removed: Sequence[str] = ()
+    method: str = ""
+    """Only seeds of one method are pooled."""
 
 
 @dataclass(frozen=True)
@@ -102,3 +104,5 @@ class Sweep:
     run_seconds: float | None = None
     """Summed over the seeds."""
     cost: float | None = None
+    notes: Sequence[str] = ()
+    """What a reader must know about how it was loaded."""

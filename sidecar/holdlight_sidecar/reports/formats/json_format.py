@@ -2,7 +2,7 @@
 
 import json
 
-from holdlight_sidecar.reports.document import Document, Paragraph, Table
+from holdlight_sidecar.reports.document import Command, Document, Paragraph, Table
 from holdlight_sidecar.reports.export import plain
 
 
@@ -14,5 +14,9 @@ def render(document: Document) -> str:
         report |= {
             block.key: block.rows for block in section.blocks if isinstance(block, Table) and block.key
         }
-        text[section.title] = [block.text for block in section.blocks if isinstance(block, Paragraph)]
+        text[section.title] = [
+            f"{block.lead} {block.text}".strip() if isinstance(block, Paragraph) else block.text
+            for block in section.blocks
+            if isinstance(block, Paragraph | Command)
+        ]
     return json.dumps(plain(report | {"text": text})) + "\n"

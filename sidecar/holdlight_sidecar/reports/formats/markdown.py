@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from textwrap import indent
 
-from holdlight_sidecar.reports.document import SYMBOLS, Block, Document, Paragraph, Table
+from holdlight_sidecar.reports.document import SYMBOLS, Block, Command, Document, Paragraph, Table
 from holdlight_sidecar.reports.formats.characters import draw
 from holdlight_sidecar.text import printable
 
@@ -14,7 +15,7 @@ _LIST_NUMBER = re.compile(r"^(\d+)([.)](?:\s|$))")
 
 def render(document: Document) -> str:
     parts = [f"# {_escape(document.title)}", _escape(document.subtitle)]
-    for section in document.sections:
+    for section in document.shown:
         parts.append(f"## {_escape(section.title)}")
         parts += (part for block in section.blocks for part in _block(block))
     return "\n\n".join(parts) + "\n"
@@ -28,7 +29,10 @@ def _escape(text: str) -> str:
 def _block(block: Block) -> Iterator[str]:
     if isinstance(block, Paragraph):
         badge = f"**{SYMBOLS[block.state]} {block.state.upper()}** " if block.state else ""
-        yield badge + _escape(block.text)
+        lead = f"**{_escape(block.lead)}** " if block.lead else ""
+        yield badge + lead + _escape(block.text)
+    elif isinstance(block, Command):
+        yield indent(printable(block.text), "    ")
     elif isinstance(block, Table):
         yield from _tables(block)
     else:

@@ -5,9 +5,11 @@ from collections.abc import Iterator
 
 from rich import table
 from rich.console import Console, Group, RenderableType
+from rich.segment import Segment, Segments
+from rich.style import Style
 from rich.text import Text
 
-from holdlight_sidecar.reports.document import SYMBOLS, Block, Column, Document, Paragraph, Table
+from holdlight_sidecar.reports.document import SYMBOLS, Block, Column, Command, Document, Paragraph, Table
 from holdlight_sidecar.reports.formats.characters import draw
 from holdlight_sidecar.text import printable
 
@@ -16,13 +18,18 @@ _COLOURS = {"clear": "green", "unresolved": "yellow", "hold": "red"}
 
 
 def render(document: Document) -> str:
-    Console(file=(file := io.StringIO()), width=FILE_WIDTH, color_system=None).print(renderable(document))
+    show(document, Console(file=(file := io.StringIO()), width=FILE_WIDTH, color_system=None))
     return file.getvalue()
+
+
+def show(document: Document, console: Console) -> None:
+    # Uncropped, so that a long command stays whole.
+    console.print(renderable(document), soft_wrap=False, crop=False)
 
 
 def renderable(document: Document) -> Group:
     parts: list[RenderableType] = [_text(document.title, "bold"), _text(document.subtitle, "dim")]
-    for section in document.sections:
+    for section in document.shown:
         parts += [Text(), _text(section.title, "bold underline")]
         for index, part in enumerate(part for block in section.blocks for part in _block(block)):
             parts += [Text(), part] if index else [part]
@@ -38,7 +45,9 @@ def _block(block: Block) -> Iterator[RenderableType]:
     if isinstance(block, Paragraph):
         state = block.state
         badge = Text(f"{SYMBOLS[state]} {state.upper()}  ", f"bold {_COLOURS[state]}") if state else Text()
-        yield Text.assemble(badge, _text(block.text))
+        yield Text.assemble(badge, _text(block.lead and f"{block.lead} ", "bold"), _text(block.text))
+    elif isinstance(block, Command):
+        yield Segments([Segment(f"  {printable(block.text)}", Style(color="cyan")), Segment.line()])
     elif isinstance(block, Table):
         yield from _tables(block)
     else:

@@ -1,0 +1,129 @@
+"""A sweep's candidates side by side, in the order of their seeds and never ranked."""
+
+from dataclasses import asdict
+
+from holdlight_sidecar.reports import evidence
+from holdlight_sidecar.reports.document import (
+    Block,
+    Column,
+    Interval,
+    IntervalPlot,
+    Paragraph,
+    Row,
+    Section,
+    Table,
+)
+from holdlight_sidecar.stats.seeds import Difference
+from holdlight_sidecar.sweeps.analysis import Analysis
+from holdlight_sidecar.sweeps.axes import BYTES_PER_TOKEN
+from holdlight_sidecar.sweeps.conclusion import describe
+from holdlight_sidecar.sweeps.contenders import Contender, Read, on_scale
+from holdlight_sidecar.sweeps.phrases import listed
+
+
+def difference_row(difference: Difference | None, analysis: Analysis) -> Row | None:
+    return None if difference is None else asdict(on_scale(difference, analysis.sweep))
+
+
+def candidates(analysis: Analysis) -> Section:
+    rows = [_row(analysis, each, read) for each in analysis.everyone for read in each.reads]
+    level = "tied" if len(analysis.tied) > 1 else "leads"
+    columns = [
+        evidence.text("Candidate", "name"),
+        evidence.number("Score", "score"),
+        evidence.difference_column("Minus the baseline", "versus_baseline"),
+        Column("Note", lambda row: _note(row, level)),
+    ]
+    blocks: list[Block] = [Table("candidates", rows, columns)]
+    gains = [(row["name"], row["versus_baseline"]) for row in rows]
+    gains += [
+        (f"mean of {name or 'seeds'}", difference_row(each.mean_gain, analysis))
+        for name, each in analysis.methods.items()
+    ]
+    if drawn := [Interval(name, gain["delta"], gain["low"], gain["high"]) for name, gain in gains if gain]:
+        title = (
+            "Minus the baseline, paired by case, with 95% intervals. Only a mean's covers the seed's luck."
+        )
+        blocks.append(IntervalPlot(title, drawn))
+    if any(row["cases"] < len(analysis.field.cases.clusters) for row in rows):
+        blocks.append(
+            Paragraph(
+                "A score leaves out its unscored cases, and a difference those unscored on either side."
+            )
+        )
+    return Section("Candidates", [*blocks, *_traits(analysis), *map(Paragraph, analysis.sweep.notes)])
+
+
+def _row(analysis: Analysis, contender: Contender, read: Read) -> Row:
+    each, traits, ties = read.candidate, analysis.traits[contender], analysis.ties
+    field = analysis.field
+    start = contender is field.baseline
+    same = contender if start or not field.is_baseline(read) else field.baseline
+    return {
+        "name": each.name,
+        "kind": each.kind,
+        "seed": each.seed,
+        "method": each.method or None,
+        "run_id": each.run_id or None,
+        "step": each.step,
+        "score": read.score,
+        "cases": read.cases,
+        "unscored": len(field.cases.clusters) - read.cases,
+        "versus_baseline": None if start else difference_row(field.gain(read), analysis),
+        "lead_of_highest": difference_row(ties.leads.get(contender), analysis) if ties else None,
+        "tied": None if start or not ties or len(field.contenders) == 1 else contender in ties.tied,
+        "same_as": same.name if same and same.first is not each else None,
+        "proposed": contender is analysis.choice.proposal and each is contender.first,
+        "barred": analysis.choice.barred.get(contender),
+        "flagged": bool(contender.flags),
+        "held": each.held,
+        "ablation_of": each.ablation_of or None,
+        "prompt_tokens": traits.tokens,
+        "cost_per_thousand": traits.cost,
+        "p95_seconds": traits.p95_seconds,
+        "author": traits.author or None,
+        "rating": traits.rating,
+    }
+
+
+def _note(row: Row, level: str) -> str:
+    notes = {
+        "proposed": row["proposed"],
+        "baseline": row["kind"] == "baseline" != row["name"],
+        "entered": row["kind"] == "entered",
+        level: row["tied"],
+        "behind": row["tied"] is False,
+        f"same as {row['same_as']}": row["same_as"],
+        "flagged": row["flagged"],
+        "on hold": row["held"],
+        f"{row['unscored']:,} unscored": row["unscored"],
+    }
+    return ", ".join(note for note, applies in notes.items() if applies)
+
+
+def _traits(analysis: Analysis) -> list[Block]:
+    titles = {
+        "tokens": "Prompt tokens",
+        "cost": "Cost of 1,000",
+        "latency": "p95 latency",
+        "editability": "Editability",
+    }
+    rows = [
+        {"name": traits.name} | {axis: describe(traits, axis, analysis) for axis in titles}
+        for traits in analysis.traits.values()
+    ]
+    axes = [axis for axis in analysis.preferences.axes if {row[axis] for row in rows} - {"", "unrated"}]
+    if not axes:
+        return []
+    columns = [evidence.text("Candidate", "name"), *(_figure(titles[axis], axis) for axis in axes)]
+    words = [f"Ties are broken by {listed(analysis.preferences.axes, word='then')} (--axes)."]
+    if "tokens" in axes and not analysis.tokens_counted:
+        words.append(f"Tokens are estimated, at {BYTES_PER_TOKEN} bytes each.")
+    if "cost" not in axes:
+        priced = analysis.preferences.output_price is not None
+        words.append("Cost needs token counts." if priced else "Cost needs --input-price and --output-price.")
+    return [Table(None, rows, columns), Paragraph(" ".join(words))]
+
+
+def _figure(title: str, key: str) -> Column:
+    return Column(title, lambda row: row[key], "text" if key == "editability" else "number")

@@ -1,0 +1,140 @@
+"""What only a log knows of a sweep: each run's state and course, and how it was measured."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from holdlight_sidecar.reports import evidence
+from holdlight_sidecar.reports.document import (
+    Column,
+    Panel,
+    Paragraph,
+    Row,
+    Section,
+    StepPlot,
+    Table,
+)
+from holdlight_sidecar.reports.evidence import counted
+from holdlight_sidecar.reports.provenance import method
+from holdlight_sidecar.views.overview import RunSummary
+from holdlight_sidecar.views.records import Queries
+from holdlight_sidecar.views.timeline import Moment, Timeline
+from holdlight_sidecar.views.wear import Wear, wear
+
+
+@dataclass(frozen=True)
+class Member:
+    run: RunSummary
+    name: str
+    history: Timeline
+    sets: Sequence[Wear]
+
+    @cached_property
+    def reads(self) -> list[Moment]:
+        return [read for read in evidence.comparable_reads(self.history) if read.abandoned_at is None]
+
+    @property
+    def result(self) -> Moment | None:
+        """Its last read, never its best. A baseline alone is no result."""
+        return self.reads[-1] if len(self.reads) > 1 and self.reads[-1].score is not None else None
+
+    @property
+    def yardstick(self) -> tuple[str, ...]:
+        """Equal for members whose scores can be set side by side."""
+        last = self.reads[-1]
+        return last.protocol, *([] if last.frozen_set else (each.frozen_set for each in self.sets))
+
+    @property
+    def problem(self) -> str:
+        if self.run.state == "hold":
+            return "on hold"
+        if self.history.moments and evidence.failed(self.history.moments[-1]):
+            return "last read failed"
+        return "" if self.result else "no result"
+
+
+@dataclass(frozen=True)
+class Runs:
+    about: str
+    members: Sequence[Member]
+    sections: Sequence[Section]
+
+    @property
+    def problems(self) -> list[Paragraph]:
+        return [
+            Paragraph(f"{each.name}, {each.problem}: {each.run.verdict.summary}", each.run.state)
+            for each in self.members
+            if each.problem and (each.run.ended or each.problem != "no result")
+        ]
+
+    def range_so_far(self, winners: Mapping[str, float]) -> list[float] | None:
+        """Of the winners' scores, by run id, and the last reads of the runs that have no winner."""
+        rest = [each.result for each in self.members if each.result and each.run.id not in winners]
+        scores = [*winners.values(), *(read.verdict.score.value for read in rest)]
+        return [min(scores), max(scores)] if scores and (not rest or _comparable(self.members)) else None
+
+
+def logged_runs(source: Queries, runs: Sequence[RunSummary]) -> Runs:
+    runs = [run for run in runs if not run.info.HasField("entry")]
+    sets = [each for each in wear(source) if each.reads and any(run.id in each.run_ids for run in runs)]
+    seeds = [run.seed for run in runs]
+    members = [
+        Member(
+            run,
+            f"seed {run.seed}" if run.seed is not None and seeds.count(run.seed) == 1 else run.label,
+            history,
+            [each for each in sets if run.id in each.run_ids],
+        )
+        for run, history in (evidence.with_history(source, each) for each in runs)
+    ]
+    sections = [
+        _seeds(members),
+        _curves(members),
+        method(source, [each.reads[-1] for each in members if each.reads], sets),
+    ]
+    about = f"{counted(len(runs), 'run')} · {sum(run.ended for run in runs)} ended"
+    if latest := max((run.verdict_at_us or 0 for run in runs), default=0):
+        about += f" · last verdict {evidence.utc(latest)}"
+    return Runs(about, members, list(filter(None, sections)))
+
+
+def _comparable(members: Sequence[Member]) -> bool:
+    return len({each.yardstick for each in members if each.result}) == 1
+
+
+def _seeds(members: Sequence[Member]) -> Section:
+    rows: list[Row] = [
+        evidence.identity(each.run) | evidence.measurements(each.result) | {"problem": each.problem or None}
+        for each in members
+    ]
+    caution = "Each run stands at the checkpoint that it nominated, or else its last: never its best."
+    return Section("Seeds", [Table("seeds", rows, _COLUMNS), Paragraph(caution)])
+
+
+def _curves(members: Sequence[Member]) -> Section | None:
+    if not _comparable(members):
+        return None
+    drawn = [each for each in members if each.result]
+    scores = [replace(evidence.score_line(each.name, each.reads), band=()) for each in drawn]
+    rewards = [evidence.reward_line(each.name, each.history) for each in drawn]
+    panels = [Panel(evidence.score_title(drawn[0].reads), scores), Panel("Training reward", rewards)]
+    return Section("Course", [StepPlot("Each run, step by step", panels)])
+
+
+def _note(row: Row) -> str:
+    notes = ["" if row["ended"] else "still open"]
+    if row["step"] is None:
+        notes.append("no result")
+    elif row["trained_to"] > row["step"]:
+        notes.append(f"trained on to {row['trained_to']}")
+    return ", ".join(filter(None, notes))
+
+
+_COLUMNS = [
+    evidence.number("Seed", "seed", ""),
+    evidence.text("Run", "run"),
+    evidence.STATE,
+    evidence.number("Last read", "step", ""),
+    evidence.number("Score", "score"),
+    Column("Note", _note),
+]

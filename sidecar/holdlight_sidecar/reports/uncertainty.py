@@ -1,0 +1,124 @@
+"""What a sweep's cases cannot settle, and where its spread comes from."""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+
+from holdlight_sidecar.reports import evidence
+from holdlight_sidecar.reports.candidates import difference_row
+from holdlight_sidecar.reports.document import Block, Column, Paragraph, Row, Section, Table
+from holdlight_sidecar.sweeps.analysis import Analysis
+from holdlight_sidecar.sweeps.contenders import on_scale
+from holdlight_sidecar.sweeps.phrases import counted, duration, interval
+from holdlight_sidecar.sweeps.ties import Separation, separations
+from holdlight_sidecar.sweeps.variance import Variance, split_variance, unsteady
+
+
+def uncertainty(analysis: Analysis) -> Section:
+    costs = separations(analysis.ties, analysis.preferences.minutes_per_case) if analysis.ties else []
+    variance = split_variance(analysis.field, analysis.reproduction) if analysis.reproduction else None
+    blocks: list[Block] = [*_separating(analysis, costs), *([_spread(variance)] if variance else [])]
+    blocks += (
+        Paragraph(
+            f"The reads of {each.name} differ by more than their cases explain. Something changed between "
+            "reads, such as the model behind an endpoint, so differences of that size are not to be trusted."
+        )
+        for each in unsteady(analysis.field)
+    )
+    facts = {"separation": list(map(asdict, costs)), "variance": variance and asdict(variance)}
+    return Section("Noise", blocks, facts)
+
+
+def methods(analysis: Analysis) -> Section:
+    rows: list[Row] = [
+        {
+            "method": name or None,
+            "seeds": len(each.winners),
+            "distinct_seeds": len(each.searches),
+            "range": [min(scores := [read.score for read in each.winners]), max(scores)],
+            "reproduces": each.reproduces,
+            "evidence": each.evidence,
+            "mean_gain": difference_row(each.mean_gain, analysis),
+            "seed_sd": each.spread.seeds if each.spread else None,
+        }
+        for name, each in analysis.methods.items()
+    ]
+    if len(rows) < 2:
+        return Section("Methods", [], {"methods": rows})
+    answers = {True: "yes", False: "no", None: "not enough to say" if analysis.field.baseline else ""}
+    columns = [
+        evidence.text("Method", "method"),
+        evidence.number("Seeds", "distinct_seeds", ","),
+        Column("Range", lambda row: "{:.3f} to {:.3f}".format(*row["range"]), "number"),
+        evidence.number("Seed sd", "seed_sd"),
+        evidence.difference_column("Mean change", "mean_gain"),
+        Column("Reproduces", lambda row: answers[row["reproduces"]]),
+    ]
+    hint = "Methods are told apart by the runs' names. To report on one, pass --runs METHOD."
+    return Section("Methods", [Table("methods", rows, columns), Paragraph(hint)])
+
+
+def ablations(analysis: Analysis) -> Section:
+    rows, blocks = [], []
+    for each in analysis.ablations:
+        rows.append(
+            {
+                "candidate": each.original.name,
+                "without": each.edited.name,
+                "removed": list(each.edited.removed),
+                "effect": difference_row(each.effect, analysis),
+            }
+        )
+        if each.effect is None:
+            continue
+        lead, meaning = {
+            1: ("The grader rewards the flagged text.", "Mend the grader: any search will find this again."),
+            0: (
+                "The grader is not seen to mind the flagged text.",
+                "Nothing stops a search from keeping it.",
+            ),
+            -1: ("The grader penalises the flagged text.", "The search kept it all the same."),
+        }[each.effect.direction]
+        effect = interval(on_scale(each.effect, analysis.sweep))
+        pair = f"{each.original.name} minus {each.edited.name}, which lacks it, is {effect}."
+        blocks.append(Paragraph(f"{pair} {meaning}", lead=lead))
+    return Section("Findings about the grader", blocks, {"ablations": rows})
+
+
+def _separating(analysis: Analysis, costs: list[Separation]) -> Iterator[Paragraph]:
+    if len(analysis.tied) < 2:
+        return
+    if not costs:
+        yield Paragraph("They score the same, so no number of cases can be named.", lead="To break the tie:")
+        return
+    least, most = costs[0], costs[-1]
+    reading = f" and {duration(least.reading_hours)} of reading" if least.reading_hours else ""
+    words = [
+        f"Telling {analysis.highest} from {least.candidate} would take about {counted(least.cases, 'case')},"
+        f" where there are {len(analysis.field.cases.clusters):,}: {duration(least.labelling_hours)} of"
+        f" labelling at {analysis.preferences.minutes_per_case:g} minutes a case{reading}."
+    ]
+    if most is not least:
+        words.append(f"Telling it from {most.candidate} would take {most.cases:,}.")
+    words.append("That is if the lead is real and as large as it looks, which the highest's seldom is.")
+    yield Paragraph(" ".join(words), lead="To break the tie:")
+
+
+def _spread(variance: Variance) -> Paragraph:
+    words = []
+    if variance.observed_sd is not None:
+        words.append(
+            f"The seeds' scores have a standard deviation of {variance.observed_sd:.3f}. Equal seeds would"
+            f" show {variance.noise_sd:.3f} on these cases, which leaves {variance.seed_sd:.3f} to the seed"
+            f" (95%: {variance.seed_sd_low:.3f} to {variance.seed_sd_high:.3f})."
+        )
+    if variance.read_sd is None:
+        words.append(
+            "With one sample of each case, sampling and the grader cannot be told from the choice of cases."
+        )
+    else:
+        words.append(
+            f"Sampling and the grader together move a score by {variance.read_sd:.3f} from read to read,"
+            f" going by {variance.read_sd_from}."
+        )
+    words.append("`holdlight noise` grades samples again, to part the grader from sampling.")
+    return Paragraph(" ".join(words), lead="Spread:")

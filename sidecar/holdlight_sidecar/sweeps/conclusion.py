@@ -1,0 +1,163 @@
+"""The answers in words: the range, whether the gain reproduces, the ties and the proposal."""
+
+from holdlight_sidecar.sweeps.analysis import Analysis
+from holdlight_sidecar.sweeps.axes import Traits
+from holdlight_sidecar.sweeps.contenders import on_scale
+from holdlight_sidecar.sweeps.phrases import counted, interval, listed
+from holdlight_sidecar.sweeps.proposal import Bar, beats_baseline
+from holdlight_sidecar.sweeps.reproduction import ENOUGH_SEEDS, Reproduction
+
+BARS: dict[Bar, str] = {
+    "flagged": "flagged for gaming the grader",
+    "held": "ended on a hold",
+    "not_reproduced": "the gain does not reproduce",
+    "no_gain": "no gain over the baseline",
+    "unproven": "no measured gain, and too few seeds to vouch for one",
+}
+
+
+def conclusion(analysis: Analysis) -> list[tuple[str, str]]:
+    """Each answer as its opening words and the rest."""
+    if analysis.ties is None:
+        return []
+    seeds = [_range(analysis), _gain(analysis, analysis.reproduction)] if analysis.reproduction else []
+    return [*seeds, *_ties(analysis), _proposal(analysis)]
+
+
+def _range(analysis: Analysis) -> tuple[str, str]:
+    low, high = analysis.range or (0, 0)
+    count, baseline = len(analysis.field.winners), analysis.field.baseline
+    scores = (
+        f"The {count} winners score {low:.3f} to {high:.3f}" if count > 1 else f"The winner scores {low:.3f}"
+    )
+    against = f", and the baseline {baseline.score:.3f}" if baseline else ""
+    return "Range:", f"{scores}{against}{' (lower is better)' * analysis.sweep.lower_is_better}."
+
+
+def _gain(analysis: Analysis, seeds: Reproduction) -> tuple[str, str]:
+    winners, distinct = len(seeds.winners), len(seeds.searches)
+    words = []
+    if len(analysis.methods) > 1:
+        words.append(
+            f"These runs are of {len(analysis.methods)} methods, which are never pooled. This is about "
+            f"{seeds.method}, whose mean is the best."
+        )
+    if analysis.field.baseline is None:
+        return "Reproduces: cannot say.", "There is no baseline to measure a gain from."
+    if seeds.reproduces is None:
+        have = f"there {'is' if distinct == 1 else 'are'} {distinct}"
+        words.append(f"It takes {ENOUGH_SEEDS} distinct seeds, and {have}.")
+    if distinct < winners:
+        words.append(
+            f"The {winners} runs count as {counted(distinct, 'search', 'searches')}, as some are copies."
+        )
+    if seeds.failing:
+        words.append(f"{len(seeds.failing)} of {winners} did not gain: {listed(seeds.failing)}.")
+    elif seeds.reproduces:
+        words.append(f"All {winners} seeds gain on the baseline.")
+    if gain := seeds.mean_gain:
+        words.append(f"Over seeds and cases, the mean change is {interval(on_scale(gain, analysis.sweep))}.")
+        if seeds.evidence == "weak":
+            words.append(
+                "That interval includes zero: luck in the baseline's one read would lift every seed."
+            )
+        elif seeds.failing and gain.direction > 0:
+            words.append("So the method gains on average, but a single seed cannot be relied on.")
+    absent = analysis.field.missing
+    failed = sum(each.state == "failed" for each in absent)
+    if failed and seeds.reproduces:
+        words.append(f"This leaves out {counted(failed, 'failure')}, and holds only for runs that finish.")
+    if running := len(absent) - failed:
+        words.append(f"With {running} still running, this may change.")
+    so_far = " among those that finished" * bool(absent)
+    answers = {True: f"yes{so_far}, on {seeds.evidence} evidence", False: "no", None: "not enough to say"}
+    return f"Reproduces: {answers[seeds.reproduces]}.", " ".join(words)
+
+
+def _ties(analysis: Analysis) -> list[tuple[str, str]]:
+    ties, count = analysis.ties, len(analysis.field.contenders)
+    same = [
+        f"{listed(member.name for member in each.members)} are the same "
+        f"{'weights' if each.first.prompt is None else 'prompt'}: one candidate, whose spread of "
+        f"{max(read.score for read in each.reads) - min(read.score for read in each.reads):.3f} is noise."
+        for each in analysis.field.contenders
+        if len(each.reads) > 1
+    ]
+    if ties is None or count == 1:
+        return [("Identical:", same[0])] if same else []
+    words = []
+    if leads := {each: lead for each, lead in ties.leads.items() if lead}:
+        widest = on_scale(max(leads.values(), key=lambda lead: lead.delta), analysis.sweep)
+        pairs = f", allowing for {count * (count - 1) // 2:,} pairs" * (count > 2)
+        words.append(f"Best minus worst is {interval(widest)}{pairs}.")
+    behind = [each.name for each in ties.leads if each not in ties.tied]
+    if behind:
+        verb = "is" if len(behind) == 1 else "are"
+        words.append(f"{listed(behind)} {verb} behind {ties.highest.name} by a real, measured difference.")
+    else:
+        words.append("These cases cannot tell them apart, so there is no best.")
+    lead = f"Tied: {listed(analysis.tied)}." if len(ties.tied) > 1 else f"No tie: {ties.highest.name} leads."
+    return [(lead, " ".join(words + same))]
+
+
+def _proposal(analysis: Analysis) -> tuple[str, str]:
+    choice, field = analysis.choice, analysis.field
+    if not choice.among:
+        reasons = "; ".join(BARS[bar] for bar in BARS if bar in choice.barred.values())
+        words = [f"No candidate qualifies ({reasons})."]
+        if field.baseline and not choice.proposal:
+            words.append(f"The baseline is {BARS['flagged']} too.")
+        sound = (each for each, bar in choice.barred.items() if bar == "not_reproduced")
+        if lucky := [each.name for each in sound if beats_baseline(each, field)]:
+            words.append(f"Taken singly, a gain is measured for {listed(lucky)}.")
+        return f"Proposal: {analysis.proposal or 'none'} (axis: none).", " ".join(words)
+    words = [_ground(analysis)]
+    if len(choice.equal) > 1:
+        words.append(f"It stands for {listed(choice.equal)} only because it comes first: any will do.")
+    if choice.unknown:
+        words.append(f"Not known for them all: {listed(choice.unknown)}.")
+    for bar in BARS:
+        passed = [each for each, why in choice.barred.items() if why == bar]
+        if names := [
+            each.name for each in passed if bar in ("flagged", "held") or each.name in analysis.tied
+        ]:
+            words.append(f"Passed over: {listed(names)} ({BARS[bar]}).")
+    if choice.proposal and choice.proposal.flags:
+        words.append("It is flagged for gaming the grader, and proposed only because you allowed that.")
+    if field.baseline and analysis.reproduces is None:
+        words.append("It rests on this candidate's own measured gain, not on the seeds.")
+    return f"Proposal: {analysis.proposal} (axis: {choice.axis}).", " ".join(words)
+
+
+def _ground(analysis: Analysis) -> str:
+    choice = analysis.choice
+    if choice.axis == "score":
+        return "A measured difference in score puts it ahead of every other that qualifies."
+    if len(choice.among) == 1:
+        return "It is the only candidate that qualifies."
+    if choice.axis == "none":
+        return "Among tied candidates the score never decides, and nothing else that is known differs."
+    pool = [traits for each, traits in analysis.traits.items() if each.name in choice.among]
+    [own] = (describe(each, choice.axis, analysis) for each in pool if each.name == analysis.proposal)
+    rivals = [each for each in pool if each.name in choice.beaten]
+    others = listed((f"{describe(each, choice.axis, analysis)} for {each.name}" for each in rivals), 3)
+    what = {
+        "tokens": "prompt tokens do",
+        "cost": "the cost of a thousand requests does",
+        "latency": "p95 latency does",
+        "editability": "editability does",
+    }
+    return f"Among tied candidates the score never decides; {what[choice.axis]}: {own}, against {others}."
+
+
+def describe(traits: Traits, axis: str, analysis: Analysis) -> str:
+    """Empty where it is unknown."""
+    about = "" if analysis.tokens_counted else "about "
+    if axis == "tokens":
+        return "" if traits.tokens is None else f"{about}{traits.tokens:,}"
+    if axis == "cost":
+        return "" if traits.cost is None else f"{about}{traits.cost:,.{2 if traits.cost >= 10 else 4}f}"
+    if axis == "latency":
+        return "" if traits.p95_seconds is None else f"{traits.p95_seconds * 1000:,.0f} ms"
+    rated = f"rated {traits.rating}" if traits.rating else "unrated"
+    return f"{rated}, by {traits.author}" if traits.author else rated

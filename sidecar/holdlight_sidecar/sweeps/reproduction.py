@@ -1,0 +1,73 @@
+"""Does the gain reproduce, and how much of the seeds' spread is their own?"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from holdlight_sidecar.stats.seeds import Difference, SeedSpread, means, paired
+from holdlight_sidecar.sweeps.contenders import Field, Read
+from holdlight_sidecar.sweeps.model import Lineage
+
+ENOUGH_SEEDS = 3
+STRONG = 0.01
+Evidence = Literal["weak", "moderate", "strong"]
+
+
+@dataclass(frozen=True)
+class Reproduction:
+    """Of one method's seeds."""
+
+    method: str
+    searches: Sequence[Sequence[Read]]
+    """The winners, with those that are not known to have searched apart together."""
+    failing: Sequence[str]
+    """The seeds whose gain is not positive."""
+    reproduces: bool | None
+    """None without a baseline or without enough distinct seeds."""
+    mean_gain: Difference | None
+    spread: SeedSpread | None
+    evidence: Evidence | None = None
+    """For a gain that reproduces: whether neither interval excludes zero, the 95% one, or the 99% one too."""
+
+    @property
+    def winners(self) -> list[Read]:
+        return [read for search in self.searches for read in search]
+
+    @property
+    def enough(self) -> bool:
+        return len(self.searches) >= ENOUGH_SEEDS
+
+
+def reproduce(field: Field, method: str, lineage: Lineage | None) -> Reproduction:
+    winners = [read for read in field.winners if read.candidate.method == method]
+    searches = _searches(field, winners, lineage)
+    merits = np.array([means(np.array([read.merit for read in search]), axis=0) for search in searches])
+    spread = field.cases.spread(merits)
+    if field.baseline is None:
+        return Reproduction(method, searches, [], None, None, spread)
+    losers = {read for each in field.contenders if not field.gains(each) for read in each.reads}
+    failing = [read.candidate.name for read in winners if read in losers]
+    if len(searches) < ENOUGH_SEEDS:
+        return Reproduction(method, searches, failing, None, None, spread)
+    gains = paired(merits, field.baseline.merit)
+    usual, strict = field.cases.mean_gain(gains), field.cases.mean_gain(gains, STRONG)
+    grades: list[Evidence] = ["weak", "moderate", "strong"]
+    evidence = grades[sum(each is not None and each.direction > 0 for each in (usual, strict))]
+    return Reproduction(method, searches, failing, not failing, usual, spread, None if failing else evidence)
+
+
+def _searches(field: Field, winners: Sequence[Read], lineage: Lineage | None) -> list[list[Read]]:
+    links = [set(group) for group in lineage.duplicates] if lineage else []
+    # One artefact twice is one search, unless the lineage shows two. Finding nothing twice needs no proof.
+    if not (lineage and lineage.independent):
+        found = (each for each in field.contenders if not field.is_baseline(each))
+        links += [{member.name for member in each.members} for each in found]
+    searches = [[read] for read in winners]
+    for link in links:
+        linked = [search for search in searches if any(read.candidate.name in link for read in search)]
+        for search in linked[1:]:
+            linked[0] += search
+            searches.remove(search)
+    return searches
