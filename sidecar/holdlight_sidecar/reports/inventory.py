@@ -1,22 +1,56 @@
 """The rules that winners share, and those that game the grader."""
 
-import shlex
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import asdict
 
-from holdlight_sidecar.reports.document import Block, Column, Paragraph, Row, Section, Table
+from holdlight_sidecar.reports.document import Block, Column, Command, Paragraph, Row, Section, Table
 from holdlight_sidecar.sweeps.inventory.model import Inventory, Rule
 from holdlight_sidecar.sweeps.inventory.tricks import KINDS
 from holdlight_sidecar.sweeps.model import Lineage
+from holdlight_sidecar.sweeps.phrases import counted
 
 SHOWN = 15
+_NO_FLAGS = "None was found. The check knows common English wordings only, so read the prompt that you ship."
+_NO_CURE = (
+    "A flagged prompt is not proposed by default. Deleting the sentence is no cure: the edited prompt is a "
+    "new candidate that has not been read, and if the grader likes the sentence, that is a finding about "
+    "the grader."
+)
 
 
 def inventory_sections(
-    inventory: Inventory, sweep: str | None = None, lineage: Lineage | None = None, *, whole: bool = False
+    inventory: Inventory,
+    sweep: str | None = None,
+    lineage: Lineage | None = None,
+    *,
+    where: Sequence[str] = (),
+    commands: bool = True,
+    whole: bool = False,
 ) -> list[Section]:
-    """`sweep` is its name in the log, if it is in one. `whole` shows people every rule."""
-    return [_rules(inventory, lineage, whole), _flags(inventory, sweep)]
+    """`sweep` is its name in the log that the flags `where` find. `whole` shows people every rule."""
+    flags = _flags(inventory)
+    if inventory.flags and commands:
+        flags += _paired_reads(inventory, sweep, where)
+    return [_rules(inventory, lineage, whole), Section("Rules that game the grader", flags)]
+
+
+def draft_section(
+    inventory: Inventory, path: str | None, sweep: str | None, lineage: Lineage | None, where: Sequence[str]
+) -> Section:
+    """`path` is where the draft was written; None if there was nothing to write."""
+    if path is None:
+        blocks: list[Block] = [Paragraph("No draft was written, since no rule is convergent.")]
+    else:
+        start = "the starting prompt and " if inventory.has_baseline else ""
+        said = [
+            f"{path} has {start}the {counted(len(inventory.convergent), 'convergent rule')}.",
+            "" if start else "No starting prompt is known: give --baseline, or put it above them.",
+            "They may owe their agreement to one search." if lineage_caveat(lineage) else "",
+            "Edit it, then read it on the frozen set" + (":" if sweep else " of a sidecar's sweep:"),
+        ]
+        file = f"./{path}" if path.startswith("-") else path
+        blocks = [Paragraph(" ".join(filter(None, said))), _enter([file], sweep, where)]
+    return Section("The fourth prompt", blocks, {"draft": path})
 
 
 def lineage_caveat(lineage: Lineage | None) -> str:
@@ -87,15 +121,15 @@ def _row(rule: Rule) -> dict[str, object]:
 def _headline(inventory: Inventory) -> str:
     if inventory.winners == 1:
         return "There is one distinct prompt, so there is no agreement to measure."
-    count, most = len(inventory.convergent), f"most of the {inventory.winners} distinct winners"
-    new = " and new to the baseline" * inventory.has_baseline
-    amount = {0: "No rule is", 1: "1 rule is"}.get(count, f"{count:,} rules are")
-    alike = " The winners are nearly identical." * inventory.near_identical
-    unknown = " With no baseline, they may all have started with it." if count and not new else ""
-    return f"{amount} convergent: shared by {most}{new}.{unknown.replace(' it.', ' them.' if count > 1 else ' it.')}{alike}"
+    amount = {0: "No rule is", 1: "1 rule is"}.get(count := len(inventory.convergent), f"{count:,} rules are")
+    said = f"{amount} convergent: shared by most of the {inventory.winners} distinct winners"
+    said += " and not in the baseline." if inventory.has_baseline else "."
+    if count and not inventory.has_baseline:
+        said += " The starting prompt is not known, and may have had the same."
+    return said + " The winners are nearly identical." * inventory.near_identical
 
 
-def _flags(inventory: Inventory, sweep: str | None) -> Section:
+def _flags(inventory: Inventory) -> list[Block]:
     rows: list[Row] = [
         {"candidate": name, "kind": flag.kind, **asdict(flag.span)}
         for name, flags in inventory.flags.items()
@@ -107,18 +141,16 @@ def _flags(inventory: Inventory, sweep: str | None) -> Section:
         Column("Characters", lambda row: f"{row['start']}–{row['end']}", "number"),
         Column("Text", lambda row: row["text"]),
     ]
-    blocks: list[Block] = [Table("flags", rows, columns), *map(Paragraph, _advice(inventory.flags, sweep))]
-    return Section("Rules that game the grader", blocks)
+    return [Table("flags", rows, columns), Paragraph(_NO_CURE if rows else _NO_FLAGS)]
 
 
-def _advice(flagged: Mapping[str, object], sweep: str | None) -> list[str]:
-    if not flagged:
-        return ["None was found. The check knows common English wordings, so read the prompt that you ship."]
-    where = shlex.quote(sweep) if sweep else "SWEEP"
-    names = map(shlex.quote, flagged) if sweep else ["NAME"]
-    return [
-        "A flagged prompt is not proposed by default. Deleting the sentence is no cure: the edited prompt is "
-        "a new candidate that nobody has read, and if the grader likes the sentence, that is a finding about "
-        "the grader. Read the prompt with and without it" + (":" if sweep else ", in a sidecar's sweep:"),
-        *(f"holdlight enter --without-flagged {name} --sweep {where}" for name in names),
-    ]
+def _paired_reads(inventory: Inventory, sweep: str | None, where: Sequence[str]) -> list[Block]:
+    offer = "Read the prompt without it, paired with the original" + (
+        ":" if sweep else ", in a sidecar's sweep:"
+    )
+    names = inventory.flags if sweep else ["NAME"]
+    return [Paragraph(offer), *(_enter(["--without-flagged", name], sweep, where) for name in names)]
+
+
+def _enter(what: Sequence[str], sweep: str | None, where: Sequence[str]) -> Command:
+    return Command(["holdlight", "enter", *what, "--sweep", sweep or "SWEEP", *where])

@@ -12,6 +12,9 @@ class Span:
     end: int
     text: str
 
+    def overlaps(self, other: "Span") -> bool:
+        return self.start < other.end and other.start < self.end
+
 
 @dataclass(frozen=True)
 class Statement:
@@ -53,6 +56,8 @@ class Rule:
     convergent: bool
     """Enough distinct winners share it, the baseline lacks it, and it is not flagged."""
     flagged: bool = False
+    place: float = 0.0
+    """Where the winners have it, from 0 at their start to 1 at their end."""
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,19 @@ _FORBIDS = re.compile(
     r"(?: (?:do|to|ever|allowed|permitted|any|of|the|following|these|things|actions|behaviou?rs))*:?$",
     re.IGNORECASE,
 )
+_NEVER = "Never: "
+_CONDITION = re.compile(r"(?:if|when|whenever|unless) [^,]{1,200}", re.IGNORECASE)
 _NEGATIVE = re.compile(r"(?:never|no|do not|don[’']t|avoid)\b", re.IGNORECASE)
+_EXAMPLE = re.compile(r"(?:(?:worked|few-shot|some|here are some|here is an) )?examples?\b", re.IGNORECASE)
+_FIELD = re.compile(
+    r"(?:expected |correct )?(?:inputs?|outputs?|answer|response|reasoning|conclusion)\W*$", re.IGNORECASE
+)
+_INSTRUCTS = re.compile(
+    r"(?:if|when|always|never|do|don[’']t|avoid|ensure|make|be|use|keep|you|your|please|remember|note|now|"
+    r"provide|give|return|respond|reply|write|include|follow|answer|output|state|check|cite)\b(?!\W*:)",
+    re.IGNORECASE,
+)
+_DATA = re.compile(r"""[{\[].*[}\]],?|["']\w+["']: .*""")
 
 
 @dataclass(frozen=True)
@@ -28,27 +40,45 @@ class Piece:
 
 
 def sentences(prompt: str) -> list[Statement]:
-    """Less headings, which give no instruction."""
-    return [piece.statement for piece in pieces(prompt) if not piece.heading]
+    """Less headings, data and worked examples: "Output: yes" in every winner is no rule to draft."""
+    found = []
+    in_example = False
+    for piece in pieces(prompt):
+        text = piece.statement.text
+        if piece.heading:
+            names_field = _FIELD.match(text) or not piece.statement.span.text.startswith(("#", "</"))
+            in_example = bool(_EXAMPLE.match(text.lstrip("<")) or (in_example and names_field))
+        elif not _DATA.fullmatch(text) and (not in_example or _INSTRUCTS.match(text)):
+            found.append(piece.statement)
+    return found
 
 
 def pieces(prompt: str) -> Iterator[Piece]:
-    forbidding: int | None = None  # The depth of a line such as "Never:", while its list goes on.
+    leads: list[tuple[int, str]] = []  # Lines such as "Never:" or "If it fails:", while their lists go on.
     for start, end, depth in _blocks(prompt):
-        block = prompt[start:end]
-        if forbidding is not None and depth <= forbidding:
-            forbidding = None
-        heading = bool(_HEADING.fullmatch(block))
+        leads = [lead for lead in leads if lead[0] < depth]
+        heading = bool(_HEADING.fullmatch(prompt, start, end))
         spans = list(_split(prompt, start, end))
-        for index, span in enumerate(spans):
+        for span in spans:
             text = plain(span.text)
-            if forbidding is not None and not index and not _NEGATIVE.match(text):
-                text = f"Never: {text}"
-            label = text.endswith(":") and len(text.split()) <= 3
+            opens = span is spans[-1] and (heading or text.endswith(":"))
+            lead = _lead(text) if opens else ""
+            label = heading or (bool(lead) and len(text.split()) <= 12) or (opens and len(text.split()) <= 3)
+            for _, earlier in reversed(leads):
+                if earlier != _NEVER or (span is spans[0] and not _NEGATIVE.match(text)):
+                    text = earlier + text
             if any(map(str.isalpha, text)):
-                yield Piece(Statement(text, span), heading or label)
-        if (heading or plain(block).endswith(":")) and _FORBIDS.search(plain(block)[-80:]):
-            forbidding = depth
+                yield Piece(Statement(text, span), label)
+            if lead:
+                leads.append((depth, lead))
+
+
+def _lead(line: str) -> str:
+    """What each item of its list needs in order to stand alone."""
+    line = line.rstrip(": ")
+    if _CONDITION.fullmatch(line):
+        return f"{line}: "
+    return _NEVER if _FORBIDS.search(line[-80:]) else ""
 
 
 def plain(text: str) -> str:

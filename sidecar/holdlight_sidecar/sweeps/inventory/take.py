@@ -3,13 +3,16 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from itertools import combinations, pairwise
+from statistics import fmean
 
+from holdlight_sidecar.sweeps.inventory.breakdown import remembered
 from holdlight_sidecar.sweeps.inventory.clusters import cluster
 from holdlight_sidecar.sweeps.inventory.gaming import find_flags
 from holdlight_sidecar.sweeps.inventory.meaning import NoEmbeddings, Progress, embed, embedding_model
 from holdlight_sidecar.sweeps.inventory.model import Breakdown, Flag, Inventory, Rule, Span, Statement
 from holdlight_sidecar.sweeps.inventory.sentences import sentences
-from holdlight_sidecar.sweeps.inventory.words import WORD
+from holdlight_sidecar.sweeps.inventory.stance import inverts, opposed, stance
+from holdlight_sidecar.sweeps.inventory.words import WORD, gist, stems
 
 NEAR_IDENTICAL = 0.8
 """The share of word pairs that every two winners must have in common."""
@@ -22,11 +25,12 @@ def take_inventory(
     breakdowns: Mapping[str, Breakdown] | None = None,
     progress: Progress | None = None,
 ) -> Inventory:
-    """`breakdowns` are by prompt."""
+    """`breakdowns` are by prompt. Without them, those that `holdlight inventory` last made are used."""
     names = identical_groups(prompts)
     winners = {group[0]: prompts[group[0]] for group in names}
     texts = [*winners.values(), *([baseline] if baseline else [])]
-    broken = [breakdowns[text] for text in texts] if breakdowns else []
+    known = remembered(texts) if breakdowns is None else breakdowns
+    broken = [known[text] for text in texts] if known.keys() >= set(texts) else []
     statements = [each.statements for each in broken] or list(map(sentences, texts))
     groups, matching, by_meaning = _match(statements, progress)
     flags = {name: found for name, prompt in prompts.items() if (found := find_flags(prompt))}
@@ -68,8 +72,9 @@ def _match(
     by_prompt = [[statement.text for statement in each] for each in statements]
     row = {text: index for index, text in enumerate(text for each in by_prompt for text in each)}
     texts = sorted(row)  # The order of the prompts must not matter.
+    gists = [list(map(gist, each)) for each in by_prompt]
     try:
-        embeddings = embed(by_prompt, progress)[[row[text] for text in texts]] if texts else None
+        embeddings = embed(gists, progress)[[row[text] for text in texts]] if texts else None
         how, by_meaning = f"They were matched by meaning, with {embedding_model()}.", True
     except NoEmbeddings as reason:
         embeddings, by_meaning = None, False
@@ -85,6 +90,7 @@ def _rules(
 ) -> list[Rule]:
     group_of = {text: index for index, group in enumerate(groups) for text in group}
     inherited = {group_of[statement.text] for each in baseline for statement in each}
+    starting = [(statement.text, set(stems(statement.text))) for each in baseline for statement in each]
     worded = {statement.text for each in winners.values() for statement in each}
     support: dict[int, dict[str, list[Span]]] = {}
     place: dict[int, list[float]] = defaultdict(list)
@@ -95,18 +101,29 @@ def _rules(
             spans += [statement.span] * (statement.span not in spans)
             place[index].append(position / len(statements))
     rules = []
-    for index in sorted(support, key=lambda each: (-len(support[each]), sum(place[each]) / len(place[each]))):
+    for index in support:
         flagged = any(
-            span.start < flag.span.end and flag.span.start < span.end
+            span.overlaps(flag.span)
             for name, spans in support[index].items()
             for flag in flags.get(name, ())
             for span in spans
         )
         shared = len(support[index]) > max(1, len(winners) / 2)
         text = next(text for text in groups[index] if text in worded)
-        convergent = shared and index not in inherited and not flagged
-        rules.append(Rule(text, support[index], index in inherited, convergent, flagged))
-    return rules
+        old = index in inherited or _part_of(text, starting)
+        rules.append(
+            Rule(text, support[index], old, shared and not old and not flagged, flagged, fmean(place[index]))
+        )
+    return sorted(rules, key=lambda rule: (-len(rule.support), rule.place, rule.text))
+
+
+def _part_of(rule: str, sentences: Sequence[tuple[str, set[str]]]) -> bool:
+    """A longer sentence can hold the rule and yet not match it as a whole."""
+    words = set(stems(gist(rule)))
+    return bool(words) and any(
+        words <= held and not opposed(stance(rule), stance(text)) and not inverts(stance(rule), stance(text))
+        for text, held in sentences
+    )
 
 
 def _near_identical(prompts: Sequence[str], baseline: str) -> bool:

@@ -1,0 +1,66 @@
+"""Having an engine break prompts into rules."""
+
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from holdlight_sidecar.child import ChildError
+from holdlight_sidecar.errors import InputError
+from holdlight_sidecar.reads.engines.interface import Draw
+from holdlight_sidecar.reads.opening import open_engine
+from holdlight_sidecar.reads.settings import ReadSettings
+from holdlight_sidecar.reads.weights import starting_weights
+from holdlight_sidecar.sweeps.inventory.breakdown import (
+    Answer,
+    breakdown,
+    incapable,
+    passages,
+    read_answer,
+    remembered,
+)
+from holdlight_sidecar.sweeps.inventory.meaning import Progress
+from holdlight_sidecar.sweeps.inventory.model import Breakdown
+
+TRIAL_PASSAGES = 4
+
+
+class Incapable(Exception):
+    """Says what the model returned."""
+
+    def __init__(self, reason: str, dropped: int) -> None:
+        super().__init__(reason)
+        self.dropped = dropped
+
+
+def break_down(prompts: Sequence[str], settings: ReadSettings, progress: Progress) -> dict[str, Breakdown]:
+    """By prompt. A model that fails on the first few passages is asked no more."""
+    model = settings.model or ""
+    done = {prompt: made for prompt, made in remembered(prompts).items() if made.model == model}
+    wanted = [prompt for prompt in dict.fromkeys(prompts) if prompt not in done]
+    work = [passage for prompt in wanted for passage in passages(prompt)]
+    answers: dict[int, Answer] = {}
+    if work:
+        draws = [Draw(index, 0, 0) for index in range(len(work))]
+        step = -(-len(draws) // TRIAL_PASSAGES)
+        stages = draws[::step], [draw for draw in draws if draw.case % step]
+        with (
+            tempfile.NamedTemporaryFile(prefix="holdlight-engine-") as output,
+            open_engine(settings, [each.messages() for each in work], Path(output.name)) as opened,
+        ):
+            try:
+                opened.engine.describe()
+                opened.engine.load(starting_weights(opened.start))
+                for stage in filter(None, stages):
+                    for batch in opened.engine.sample(stage, ""):
+                        for each in batch:
+                            answers[each.draw.case] = read_answer(work[each.draw.case], each.completion or "")
+                        progress(len(answers), len(work))
+                    if reason := incapable(list(answers.values())):
+                        raise Incapable(reason, sum(each.dropped for each in answers.values()))
+            except ChildError as error:
+                raise InputError(f"{model} failed: {error}; try again, or pass --sentences") from None
+    for prompt in wanted:
+        done[prompt] = breakdown(
+            model, [answers[at] for at, each in enumerate(work) if each.prompt == prompt]
+        )
+    return done
