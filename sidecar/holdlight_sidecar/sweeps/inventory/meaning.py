@@ -30,7 +30,8 @@ def embedding_model() -> str:
 
 def embed(groups: Sequence[Sequence[str]], progress: Progress | None = None) -> Vectors:
     """A row for each text. Each group is cached on its own, so one new prompt costs only its new rules."""
-    model = embedding_model()
+    if (model := embedding_model()) == "none":
+        raise NoEmbeddings(f"{VARIABLE} is none")
     known: dict[str, Vectors] = {}
     unsaved = {}
     for texts in filter(None, groups):
@@ -58,8 +59,6 @@ def embed(groups: Sequence[Sequence[str]], progress: Progress | None = None) -> 
 
 @cache
 def _encoder(model: str) -> Encoder:
-    if model == "none":
-        raise NoEmbeddings(f"{VARIABLE} is none")
     local = Path(model).expanduser()
     try:
         return Encoder(local if local.is_dir() else _download(model))
