@@ -2,15 +2,16 @@
 
 import json
 import random
+from collections.abc import Iterable
 from pathlib import Path
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
-def write_sums(path: Path, cases: int, worked_examples: int = 0, system: str = "Be brief.") -> Path:
+def write_sums(path: Path, cases: int, worked_examples: int = 0) -> Path:
     """Distinct sums. Each worked example adds 13 tokens to the system prompt that they share."""
     pairs = random.Random(cases).sample([(a, b) for a in range(2, 60) for b in range(2, 30)], cases)
-    system += "".join(f"\n{60 + n} + {10 + n} = {70 + 2 * n}" for n in range(worked_examples))
+    system = "Be brief." + "".join(f"\n{60 + n} + {10 + n} = {70 + 2 * n}" for n in range(worked_examples))
     rows = (
         {
             "prompt": [
@@ -21,6 +22,10 @@ def write_sums(path: Path, cases: int, worked_examples: int = 0, system: str = "
         }
         for a, b in pairs
     )
+    return write_rows(path, rows)
+
+
+def write_rows(path: Path, rows: Iterable[dict]) -> Path:
     path.write_text("".join(f"{json.dumps(row)}\n" for row in rows))
     return path
 

@@ -1,0 +1,185 @@
+"""From `run.checkpoint` to the verdict, beside a bare warm vLLM, lm-evaluation-harness and `generate`.
+
+    python benchmarks/reads.py [--workloads short long-prefix] [--checkpoints 3] [--only limit peers budget]
+
+All score the same checkpoints on the same cases, in float32 on the CPU.
+Holdlight and the bare vLLM take turns.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+from statistics import mean, median
+
+import holdlight
+import read_peers
+import workloads
+from harness import NO_TELEMETRY, ROOT, heading, progress, row, serve
+from holdlight_sidecar.reads.placement import engine_environment
+from holdlight_sidecar.reads.settings import ReadSettings
+
+LM_EVAL_PYTHON = ROOT / ".venv-lm-eval" / "bin" / "python"
+TARGETS = {"lm-evaluation-harness": 2.5, "transformers": 2.0}
+LIMIT_TARGET, BUDGET_TARGET = 1.10, 2.5
+Read = Callable[[Path], tuple[float, float]]
+
+
+@dataclass(frozen=True)
+class Workload:
+    worked_examples: int
+    max_tokens: int
+
+
+WORKLOADS = {
+    "short": Workload(0, 32),
+    "long-prefix": Workload(22, 8),
+}
+
+
+def vllm_environment() -> dict[str, str]:
+    return os.environ | NO_TELEMETRY | engine_environment(ReadSettings())
+
+
+@contextmanager
+def with_holdlight(frozen: Path, max_tokens: int, *flags: object) -> Iterator[Read]:
+    settings = ["--model", workloads.MODEL, "--frozen", frozen, "--grader", "numeric", "--dtype", "float32"]
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        serve(Path(folder), *settings, "--engine", "vllm", "--max-tokens", max_tokens, *flags) as sidecar,
+        holdlight.connect(sidecar.address, run="benchmark") as run,
+    ):
+        run.wait(0)
+        steps = count(1)
+
+        def read(checkpoint: Path) -> tuple[float, float]:
+            step, began = next(steps), time.perf_counter()
+            run.checkpoint(step, checkpoint)
+            verdict = run.wait(step)
+            if verdict is None or verdict.score is None:
+                raise SystemExit(f"the read failed: {verdict}")
+            return time.perf_counter() - began, verdict.score
+
+        yield read
+
+
+@contextmanager
+def with_warm_peer(name: str, frozen: Path, max_tokens: int) -> Iterator[Read]:
+    command = [sys.executable, read_peers.__file__, name, workloads.MODEL, str(frozen), str(max_tokens)]
+    environment = vllm_environment() if name == "vllm" else os.environ | NO_TELEMETRY
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen(command, env=environment, text=True, **pipes) as peer:
+        prefix = read_peers.ANSWER
+        answers = (json.loads(line.removeprefix(prefix)) for line in peer.stdout if line.startswith(prefix))
+        next(answers)
+
+        def read(checkpoint: Path) -> tuple[float, float]:
+            print(checkpoint, file=peer.stdin, flush=True)
+            return tuple(next(answers))
+
+        yield read
+
+
+def with_lm_eval(frozen: Path, max_tokens: int, checkpoint: Path) -> tuple[float, float]:
+    folder = frozen.with_suffix("")
+    command = [LM_EVAL_PYTHON, "-m", "lm_eval"]
+    command += read_peers.lm_eval_arguments(frozen, checkpoint, max_tokens, folder)
+    environment = vllm_environment() | {"HF_DATASETS_CACHE": str(folder / "cache")}
+    began = time.perf_counter()
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    spent = time.perf_counter() - began
+    if done.returncode:
+        raise SystemExit(done.stderr[-3000:])
+    [results] = folder.rglob("results_*.json")
+    return spent, json.loads(results.read_text())["results"]["frozen"]["exact_match,last"]
+
+
+def shown(spent: float, score: float) -> str:
+    return f"{spent:.2f} s, score {score:.3f}"
+
+
+def one_workload(name: str, folder: Path, checkpoints: list[Path], with_peers: bool) -> dict[str, float]:
+    work = WORKLOADS[name]
+    frozen = workloads.write_sums(folder / f"{name}.jsonl", 128, work.worked_examples)
+    progress(f"{name}: Holdlight and a bare vLLM")
+    with (
+        with_holdlight(frozen, work.max_tokens) as ours,
+        with_warm_peer("vllm", frozen, work.max_tokens) as bare,
+    ):
+        bare(checkpoints[0])  # Holdlight has warmed up on the baseline.
+        turns = [(ours(checkpoint), bare(checkpoint)) for checkpoint in checkpoints]
+    holdlight_read, limit = (
+        (median(spent for spent, _ in reads), reads[-1][1]) for reads in zip(*turns, strict=True)
+    )
+    ratio, mine = holdlight_read[0] / limit[0], shown(*holdlight_read)
+    row(name, mine, f"bare vLLM {shown(*limit)}", f"{ratio:.2f}× its time", "1.10×", ratio <= LIMIT_TARGET)
+    if not with_peers:
+        return {}
+    progress(f"{name}: the peers")
+    peers = {"lm-evaluation-harness": with_lm_eval(frozen, work.max_tokens, checkpoints[-1])}
+    with with_warm_peer("transformers", frozen, work.max_tokens) as generate:
+        peers["transformers"] = generate(checkpoints[-1])
+    for peer, read in peers.items():
+        row(name, mine, f"{peer} {shown(*read)}", f"{read[0] / holdlight_read[0]:.1f}× faster")
+    return {"Holdlight": holdlight_read[0]} | {peer: spent for peer, (spent, _) in peers.items()}
+
+
+def on_a_budget(folder: Path, checkpoints: list[Path], reads: int) -> None:
+    frozen = workloads.write_sums(folder / "large.jsonl", 1000)
+    progress("1,000 cases in full")
+    with with_holdlight(frozen, 14) as read:
+        full, _ = read(checkpoints[0])
+    progress("1,000 cases at --budget 0.25")
+    with with_holdlight(frozen, 14, "--budget", 0.25) as read:
+        budgeted = mean(read(checkpoints[turn % len(checkpoints)])[0] for turn in range(reads))
+    what, ratio = f"1,000 cases at `--budget 0.25`, mean of the first {reads} reads", full / budgeted
+    row(
+        what,
+        f"{budgeted:.2f} s",
+        f"in full {full:.2f} s",
+        f"{ratio:.1f}× faster",
+        "2.5×",
+        ratio >= BUDGET_TARGET,
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
+    parser.add_argument("--checkpoints", type=int, default=3)
+    parser.add_argument(
+        "--only", nargs="+", choices=["limit", "peers", "budget"], default=["peers", "budget"]
+    )
+    args = parser.parse_args()
+    heading("Checkpoint announced to verdict received")
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        checkpoints = workloads.save_nearby_checkpoints(workloads.MODEL, folder, args.checkpoints)
+        os.sync()
+        if {"limit", "peers"} & set(args.only):
+            times = [one_workload(each, folder, checkpoints, "peers" in args.only) for each in args.workloads]
+        for peer, target in TARGETS.items() if "peers" in args.only else ():
+            ours, theirs = (sum(each[who] for each in times) for who in ("Holdlight", peer))
+            ratio = theirs / ours
+            row(
+                "all workloads",
+                f"{ours:.1f} s",
+                f"{peer} {theirs:.1f} s",
+                f"{ratio:.1f}× faster",
+                f"{target}×",
+                ratio >= target,
+            )
+        if "budget" in args.only:
+            on_a_budget(folder, checkpoints, reads=6)
+
+
+if __name__ == "__main__":
+    main()
