@@ -1,0 +1,138 @@
+"""`holdlight sweep`: run a trainer once for each seed, and end with the report."""
+
+import argparse
+import math
+import os
+import re
+import shlex
+import signal
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from holdlight.v1.operator_pb2 import SweepStatus
+from holdlight_sidecar.cli.flags import given
+from holdlight_sidecar.cli.preferences import add_preference_arguments, preferences
+from holdlight_sidecar.cli.report import print_sweep, sweep_document
+from holdlight_sidecar.cli.settings import add_settings_arguments, read_settings
+from holdlight_sidecar.cli.sweep_progress import SweepProgress
+from holdlight_sidecar.errors import InputError
+from holdlight_sidecar.launch.outputs import Outputs
+from holdlight_sidecar.launch.plan import Plan, default_name, parse_pairs, parse_seeds, share_gpus
+from holdlight_sidecar.launch.sidecar import Reached, reach_sidecar
+from holdlight_sidecar.launch.sweep import Launcher
+from holdlight_sidecar.reports.formats import json_format
+from holdlight_sidecar.server.selecting import record_proposal
+from holdlight_sidecar.server.settings import Settings
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "holdlight sweep --seeds 7,13,29 [options] -- COMMAND"
+    add = parser.add_argument
+    add("--seeds", required=True, help="at least three, for a report that can say whether a gain reproduces")
+    add("--name", help="the sweep's name; the same one resumes it (default: after the command's script)")
+    add("--jobs", type=int, metavar="N", help="seeds at a time (default: all, or as many as have GPUs)")
+    add("--env", action="append", default=[], metavar="NAME=VALUE", help="set a variable; repeatable")
+    add(
+        "--env-from",
+        action="append",
+        default=[],
+        metavar="NAME=VARIABLE",
+        help="set one from another, for a secret: OPENAI_API_KEY=KEY_{seed}; repeatable",
+    )
+    add("--trainer-gpus", metavar="0,1,2", help="GPUs to share out among the seeds that are running")
+    add("--gpus-per-seed", type=int, default=1, metavar="N", help="of those, for each seed (default: 1)")
+    add("--cost-per-hour", type=float, metavar="PRICE", help="of one running seed, for the total")
+    add("--accept-changes", action="store_true", help="keep finished seeds although the command has changed")
+    add(
+        "--logs", type=Path, metavar="DIR", help="for the seeds' output (default: sweeps/ in the data folder)"
+    )
+    add("--connect", metavar="ADDR", help="a running sidecar's address")
+    add("--json", action="store_true", help="print the report as one JSON object")
+    add(
+        "trainer",
+        nargs=argparse.REMAINDER,
+        metavar="COMMAND",
+        help="run with no shell; {seed} and {job}, from 0, are filled in, here and in --env and --env-from",
+    )
+    add_preference_arguments(parser)
+    add_settings_arguments(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    settings, progress = read_settings(args), SweepProgress()
+    plan = _plan(args, settings)
+    preferences(args)  # refused now, and not after the last seed
+    _on_signals(lambda number: sys.exit(128 + number))
+    with reach_sidecar(settings, args.connect, progress.hear_sidecar) as sidecar:
+        if not sidecar.own and (
+            unused := sorted(given(args, Settings).keys() - {"data", "model", "log_json"})
+        ):
+            raise InputError(
+                f"--{unused[0].replace('_', '-')}: the sidecar at {sidecar.source.address} is running with"
+                " settings of its own; leave this out, or give another --data folder"
+            )
+        where = ["--data", str(settings.data)] if sidecar.folder else ["--connect", sidecar.source.address]
+        logs = args.logs or (sidecar.folder.path / "sweeps" if sidecar.folder else Path("holdlight-sweeps"))
+        outputs = Outputs(logs / plan.name, plan.secrets())
+        with outputs.claim(), progress.showing(outputs):
+            launcher = Launcher(plan, sidecar, outputs, args.cost_per_hour)
+            finished = launcher.begin(args.accept_changes)
+            progress.say(f"Sweep {plan.name}. The seeds' output is in {outputs.folder}")
+            progress.say(f"To look closer: {shlex.join(['holdlight', 'watch', *where])}", "dim")
+            if finished:
+                progress.say(f"Finished before, and not run again: seeds {', '.join(map(str, finished))}")
+            _on_signals(launcher.interrupt)
+            sweep = launcher.run(progress.show)
+            _on_signals(lambda number: sys.exit(128 + number))
+        progress.conclude(sweep)
+        if launcher.interrupted_by:
+            progress.say("Interrupted. The same command resumes the sweep.")
+            return 128 + launcher.interrupted_by
+        if any(each.state == "read" for each in sweep.members) or args.json:
+            _report(args, settings, sidecar, sweep, where)
+    return int(any(each.state != "read" for each in sweep.members if not each.entered))
+
+
+def _plan(args: argparse.Namespace, settings: Settings) -> Plan:
+    seeds, command = parse_seeds(args.seeds), args.trainer[args.trainer[:1] == ["--"] :]
+    if not command:
+        raise InputError(
+            "give the trainer's command, as in: --seeds 7,13,29 -- python train.py --seed {seed}"
+        )
+    name = args.name or default_name(command)
+    if not re.fullmatch(r"\w[\w.-]{0,99}", name):
+        raise InputError(f"--name {name}: it names a folder too, so use up to 100 letters, digits, . _ and -")
+    if args.cost_per_hour is not None and not 0 <= args.cost_per_hour < math.inf:
+        raise InputError(f"--cost-per-hour {args.cost_per_hour:g}: give a price from 0 up")
+    gpus = share_gpus(args.trainer_gpus, args.gpus_per_seed) if args.trainer_gpus else []
+    jobs = len(gpus or seeds) if args.jobs is None else args.jobs
+    if jobs < 1 or (gpus and jobs > len(gpus)):
+        raise InputError(f"--jobs {jobs}: give at least 1, and no more than --trainer-gpus has GPUs for")
+    shared = set(",".join(gpus).split(",")) & set(settings.gpu.split(",")) if settings.gpu else set()
+    if shared and not settings.gpu_memory_share:
+        raise InputError(
+            f"--trainer-gpus: GPU {min(shared)} is the sidecar's; leave it out, or give --gpu-memory-share"
+        )
+    values, copies = parse_pairs("--env", args.env), parse_pairs("--env-from", args.env_from)
+    plan = Plan(name, seeds, command, min(jobs, len(seeds)), dict(os.environ), values, copies, gpus)
+    plan.require_runnable()
+    return plan
+
+
+def _on_signals(handle: Callable[[int], object]) -> None:
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        # Under nohup a hang-up is to be ignored.
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, lambda caught, _: handle(caught))
+
+
+def _report(
+    args: argparse.Namespace, settings: Settings, sidecar: Reached, sweep: SweepStatus, where: list[str]
+) -> None:
+    chosen = preferences(args)
+    record_proposal(settings.data, None if sidecar.folder else sidecar.source.address, sweep.name, chosen)
+    if args.json:
+        print(json_format.render(sweep_document(sidecar.source, sweep.name, where, chosen)).rstrip())
+    else:
+        print_sweep(sidecar.source, sweep.name, where, chosen)

@@ -1,0 +1,120 @@
+"""A sweep's progress on stderr: a live table on a terminal, and elsewhere a line for each change."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import timedelta
+
+from rich.live import Live
+from rich.table import Table
+from rich.text import Text
+
+from holdlight.v1.operator_pb2 import MemberStatus, RunStatus, SweepStatus
+from holdlight.verdict import STATE_NAMES
+from holdlight_sidecar.cli.output import progress_console
+from holdlight_sidecar.launch.events import Event
+from holdlight_sidecar.launch.outputs import Outputs
+from holdlight_sidecar.launch.sweep import Moment
+from holdlight_sidecar.text import printable
+
+HEARTBEAT_SECONDS = 60
+_DOING = {"reading": "its winner is being read", "read": "done", "waiting": "not launched"}
+
+
+class SweepProgress:
+    def __init__(self) -> None:
+        self._began = self._beat_at = time.monotonic()
+        self._said: dict[object, str] = {}
+        self._live = Live(console=progress_console, transient=True, auto_refresh=False)
+
+    def say(self, text: str, style: str = "") -> None:
+        line = Text.assemble((f"{_clock(time.monotonic() - self._began)}  ", "dim"), (printable(text), style))
+        # A terminal that has gone must not end the seeds.
+        with suppress(OSError):
+            progress_console.print(line, soft_wrap=True)
+
+    def hear_sidecar(self, event: Event) -> None:
+        if event["event"].startswith("starting the") or event["event"] == "engine ready":
+            self.say(f"sidecar: {event['event']}", "dim")
+        elif event.get("level") in ("warning", "error") and event["event"] != "hold":
+            details = (f"{k}={v}" for k, v in event.items() if k not in ("event", "level", "timestamp"))
+            self.say(" ".join([f"sidecar: {event['event']}", *details]), "yellow")
+
+    @contextmanager
+    def showing(self, outputs: Outputs) -> Iterator[None]:
+        self._outputs = outputs
+        self._live.start()
+        try:
+            yield
+        finally:
+            with suppress(OSError):
+                self._live.stop()
+
+    def show(self, moment: Moment) -> None:
+        if self._is_new("outage", moment.outage and "out") and moment.outage:
+            self.say(
+                f"The sidecar is away ({moment.outage}). Running seeds go on, and keep their events.",
+                "yellow",
+            )
+        for sentence in moment.sweep.duplicates:
+            if self._is_new(sentence, "said"):
+                self.say(sentence, "bold red")
+        runs = {run.id: run for run in moment.status.runs}
+        table = Table("seed", "state", "time", "step", "latest read", box=None, pad_edge=False)
+        beat = not progress_console.is_terminal and time.monotonic() - self._beat_at > HEARTBEAT_SECONDS
+        self._beat_at = time.monotonic() if beat else self._beat_at
+        for member in (each for each in moment.sweep.members if not each.entered):
+            seed, run = member.seed, runs.get(member.run_id, RunStatus())
+            doing, read = _doing(member, moment), _latest_read(run)
+            if doing != "queued" and self._is_new(seed, doing):
+                self._announce(member, doing)
+            elif beat and seed in moment.running:
+                self.say(f"seed {seed}: {doing}, at step {run.step}")
+            held = STATE_NAMES[run.verdict.state] == "hold"
+            if read and self._is_new((seed, "read"), read) and (held or not progress_console.is_terminal):
+                self.say(f"seed {seed}: {read}" + f". {run.verdict.summary}" * held, "bold red" * held)
+            age = _clock(moment.running[seed]) if seed in moment.running else ""
+            table.add_row(*map(Text, [str(seed), doing, age, str(run.step or ""), read]))
+        if moment.sweep.HasField("cost"):
+            table.caption = f"cost so far: {moment.sweep.cost:,.2f}"
+        with suppress(OSError):
+            self._live.update(table, refresh=True)
+
+    def conclude(self, sweep: SweepStatus) -> None:
+        seeds = [each for each in sweep.members if not each.entered]
+        cost = f", cost {sweep.cost:,.2f}" if sweep.HasField("cost") else ""
+        self.say(
+            f"{sum(each.state == 'read' for each in seeds)} of {len(seeds)} seeds done."
+            f" Trainer time {_clock(sweep.run_seconds)}{cost}."
+        )
+
+    def _announce(self, member: MemberStatus, doing: str) -> None:
+        if doing != "failed":
+            self.say(f"seed {member.seed}: {doing}")
+            return
+        tail = "".join(f"\n    {line}" for line in self._outputs.tail(member.seed))
+        self.say(f"seed {member.seed} failed: {member.reason}", "bold red")
+        self.say(f"{self._outputs.file(member.seed)} " + (f"ends:{tail}" if tail else "is empty"))
+
+    def _is_new(self, key: object, value: str) -> bool:
+        before, self._said[key] = self._said.get(key), value
+        return before != value
+
+
+def _doing(member: MemberStatus, moment: Moment) -> str:
+    if member.seed in moment.queued:
+        return "queued"
+    if member.seed in moment.running:
+        return "running" if member.run_id else "started"
+    return _DOING.get(member.state, member.state)
+
+
+def _latest_read(run: RunStatus) -> str:
+    if not (run.reads or run.failed_reads):
+        return ""
+    score = f"{run.verdict.score.value:.3f}" if run.verdict.HasField("score") else "no score"
+    return f"{score} at step {run.verdict.step}, {STATE_NAMES[run.verdict.state]}"
+
+
+def _clock(seconds: float) -> str:
+    return str(timedelta(seconds=round(seconds)))
