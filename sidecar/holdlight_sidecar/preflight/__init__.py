@@ -1,0 +1,1 @@
+"""The checks that `holdlight check` makes before a long run."""

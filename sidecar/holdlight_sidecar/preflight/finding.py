@@ -1,0 +1,27 @@
+"""What one check found."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+Status = Literal["ok", "warning", "failed", "skipped"]
+_LISTED = 5
+
+
+@dataclass(frozen=True)
+class Finding:
+    check: str
+    status: Status
+    summary: str
+    cure: str = ""
+    figures: Mapping[str, object] = field(default_factory=dict)
+    shown: Mapping[str, str] = field(default_factory=dict)
+    """Texts to quote, by their titles."""
+    estimate: bool = False
+    """The figures come from a sample of the cases, or rest on an assumption that the summary states."""
+
+
+def some_of(case_ids: Sequence[str]) -> str:
+    return ", ".join(case_ids[:_LISTED]) + f" and {len(case_ids) - _LISTED:,} more" * (
+        len(case_ids) > _LISTED
+    )

@@ -1,0 +1,126 @@
+"""What a trial read shows: the starting score, truncation, the set's resolution and the time it takes."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from statistics import fmean, pvariance
+
+import numpy as np
+
+from holdlight_sidecar.frozen.case import Case
+from holdlight_sidecar.preflight.finding import Finding
+from holdlight_sidecar.preflight.trial import Trial
+from holdlight_sidecar.server.settings import Settings
+from holdlight_sidecar.stats import power
+from holdlight_sidecar.stats.hold.paired import Paired, mean_interval
+from holdlight_sidecar.stats.hold.settling import resolvable
+
+SOME, MOST = 0.05, 0.5
+# The share of right-or-wrong cases that differ between neighbouring checkpoints of an RL run.
+FLIPPING = 0.2
+SLOW_READ_SECONDS = 3600
+
+
+def check_score(trial: Trial, settings: Settings) -> Finding:
+    low, span = settings.score_low, settings.score_high - settings.score_low
+    faults = Counter(
+        grade.fault or "the grader gave no score" if grade.score is None else _outside(settings)
+        for grade in trial.grades
+        if grade.score is None or not low <= grade.score <= low + span
+    )
+    unscorable = faults.total() / len(trial.grades)
+    figures: dict[str, object] = {"unscorable_share": unscorable}
+    summary, cure = "", ""
+    if shares := _case_shares(trial, settings):
+        score, least, most = (low + span * each for each in mean_interval(np.array(shares), None))
+        figures |= {"score": score, "low": least, "high": most}
+        summary = f"The starting model scores {score:.3g} ({least:.3g} to {most:.3g}; {trial.basis}). "
+    if faults:
+        summary += f"{unscorable:.0%} of its completions are unscorable: {faults.most_common(1)[0][0]}."
+        cure = "Unscorable cases are left out of every comparison: mend the grader, or those cases."
+    elif set(shares) == {float(settings.lower_is_better)}:
+        summary += "No fall can show from the worst score, and the grader may not find the model's answers."
+        cure = "Ask for the grader's format with --system-prompt, raise --max-tokens, or use easier cases."
+    elif set(shares) == {float(not settings.lower_is_better)}:
+        summary += "No gain can show from the best score."
+        cure = "Use harder cases."
+    shown = {"a completion": next((s.completion for s in trial.samples if s.completion), "")} if cure else {}
+    status = "failed" if unscorable > SOME else "warning" if cure else "ok"
+    return Finding("score", status, summary.strip(), cure, figures, shown, trial.partial)
+
+
+def check_truncation(trial: Trial, settings: Settings) -> Finding:
+    written = [each for each in trial.samples if each.completion is not None]
+    cut = sum(each.finish_reason == "length" for each in written) / max(len(written), 1)
+    longest = max((each.tokens for each in written if each.finish_reason != "length"), default=0)
+    summary = f"{cut:.0%} of completions are cut off at {settings.max_tokens:,} tokens ({trial.basis})."
+    summary += f" The longest that ended by itself has {longest:,}." * bool(longest)
+    cures = []
+    if cut > SOME:
+        cures.append("Raise --max-tokens to the trainer's own limit at least, or the score measures length.")
+    if too_long := trial.engine.too_long:
+        summary += f" {too_long:,} of {trial.all_cases:,} prompts do not fit in the model's context."
+        cures.append("Shorten or remove the cases that do not fit.")
+    failed = cut > MOST or too_long > SOME * trial.all_cases
+    figures = {"truncated_share": cut, "longest_tokens": longest, "prompts_too_long": too_long}
+    status = "failed" if failed else "warning" if cures else "ok"
+    return Finding("truncation", status, summary, " ".join(cures), figures, estimate=trial.partial)
+
+
+def check_resolution(cases: Sequence[Case], trial: Trial | None, settings: Settings) -> Finding:
+    """By the formula of a verdict's `resolvable`, with a spread that has to be assumed before training."""
+    span, tolerance = settings.score_high - settings.score_low, settings.tolerance
+    shares = _case_shares(trial, settings) if trial else []
+    given = {grade.score for grade in trial.grades} if trial else set()
+    if len(shares) > 1 and given - {settings.score_low, settings.score_high, None}:
+        variance = min(2 * pvariance(shares), FLIPPING / settings.samples)
+        assumed = "scores differ between checkpoints about as much as between cases"
+    else:
+        variance, assumed = FLIPPING / settings.samples, f"{FLIPPING:.0%} of answers flip between checkpoints"
+    independent = len({case.cluster or (case.id,) for case in cases})
+    units = max(independent * settings.budget, 1)
+    error = math.sqrt(variance / units)
+    drop = resolvable(Paired(0.0, error, error, units, len(cases), units / 2, 1.0), tolerance)
+    counted = "cases" if independent == len(cases) else "clusters"
+    needed = power.cases_needed(math.sqrt(max(variance, tolerance * (1 - tolerance))), tolerance)
+    needed = math.ceil(needed / settings.budget)
+    summary = (
+        f"One read of {units:,.0f} {counted} resolves a drop of about {drop * span:.2g}, if {assumed}."
+        f" The tolerance is {tolerance * span:.2g}."
+    )
+    cure = (
+        f"Smaller drops show only over several reads, and verdicts will often be unresolved. Use about"
+        f" {needed:,} {counted}, or more --samples at a temperature, or raise --tolerance."
+    )
+    figures = {"resolvable": drop * span, "tolerance": tolerance * span, "cases_needed": needed}
+    if independent >= needed:
+        return Finding("resolution", "ok", summary, figures=figures, estimate=True)
+    return Finding("resolution", "warning", summary, cure, figures, estimate=True)
+
+
+def check_time(trial: Trial, settings: Settings) -> Finding:
+    seconds = trial.seconds * trial.all_cases / trial.cases
+    tokens = sum(each.tokens for each in trial.samples) * trial.all_cases / trial.cases
+    took = f"{seconds:.2g} s" if seconds < 99 else f"{seconds / 60:,.0f} minutes"
+    summary = f"A full read takes about {took} and writes {tokens:,.0f} tokens ({trial.basis})."
+    summary += " Checkpoints that come faster than reads are skipped."
+    figures = {"read_seconds": seconds, "completion_tokens": round(tokens)}
+    if seconds <= SLOW_READ_SECONDS:
+        return Finding("time", "ok", summary, figures=figures, estimate=trial.partial)
+    faster = "Raise --endpoint-concurrency" if settings.endpoint else "Give the engine GPUs with --gpu"
+    cure = f"{faster}, or read a share of the cases with --budget."
+    return Finding("time", "warning", summary, cure, figures, estimate=trial.partial)
+
+
+def _case_shares(trial: Trial, settings: Settings) -> list[float]:
+    """Each scorable case's mean, as a share of the range."""
+    low, high = settings.score_low, settings.score_high
+    by_case: dict[int, list[float]] = {}
+    for sample, grade in zip(trial.samples, trial.grades, strict=True):
+        if grade.score is not None and low <= grade.score <= high:
+            by_case.setdefault(sample.draw.case, []).append((grade.score - low) / (high - low))
+    return list(map(fmean, by_case.values()))
+
+
+def _outside(settings: Settings) -> str:
+    return f"a score is outside --score-low {settings.score_low:g} and --score-high {settings.score_high:g}"
