@@ -22,5 +22,5 @@ def gathered(arrived: SimpleQueue[list[T] | None], seconds: float = 0) -> Iterat
             while more is not None:
                 batch += more
                 more = arrived.get(timeout=max(0, due - time.monotonic()))
-        if batch:
+        if batch or more is not None:
             yield batch

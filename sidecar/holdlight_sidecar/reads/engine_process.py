@@ -2,11 +2,14 @@
 
 import threading
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
+from queue import SimpleQueue
 
 from holdlight_sidecar.child import Child, ChildDied
 from holdlight_sidecar.frozen.case import Prompt
+from holdlight_sidecar.gathering import gathered
 from holdlight_sidecar.reads.engines.interface import Description, Draw, EngineSpec, Sample
 from holdlight_sidecar.reads.placement import engine_environment, require_idle_gpus
 from holdlight_sidecar.reads.weights import Weights
@@ -29,6 +32,7 @@ class EngineProcess:
         self._child: Child | None = None
         self._description: Description | None = None
         self._loaded: Weights | None = None
+        self._wanted = spec.start
         self._stopped = False
         self._spawning = threading.Lock()
 
@@ -45,6 +49,7 @@ class EngineProcess:
             self._spec = replace(self._spec, adapter_rank=weights.adapter_rank)
             self.discard()
         child, _ = self._running()
+        self._wanted = weights
         if weights != self._loaded:
             self._loaded = None
             child.call("load", weights, timeout=self._timeout)
@@ -52,9 +57,9 @@ class EngineProcess:
 
     def sample(self, draws: Sequence[Draw], policy_prompt: str) -> Iterator[list[Sample]]:
         """Never restarts the engine, which would then sample the starting model."""
-        if self._child is None or self._loaded is None:
+        if self._child is None or self._loaded != self._wanted:
             raise ChildDied("no weights are loaded")
-        return self._child.stream("sample", draws, policy_prompt, timeout=self._timeout)
+        return _ahead(self._child, self._child.stream("sample", draws, policy_prompt, timeout=self._timeout))
 
     def discard(self) -> None:
         self._description = self._loaded = None
@@ -66,6 +71,9 @@ class EngineProcess:
             self._stopped = True
         self.discard()
 
+    def _environment(self) -> dict[str, str]:
+        return engine_environment(self._spec.settings)
+
     def _running(self) -> tuple[Child, Description]:
         if self._child and self._description and self._child.alive:
             return self._child, self._description
@@ -74,9 +82,23 @@ class EngineProcess:
         with self._spawning:
             if self._stopped:
                 raise ChildDied("the sidecar is stopping")
-            environment = engine_environment(self._spec.settings)
+            environment = self._environment()
             self._child = Child(self._sampler, self._spec, self._prompts, env=environment, output=self.output)
             self.starts += 1
         description: Description = self._child.call("describe", timeout=max(self._timeout, START_SECONDS))
         self._description, self._loaded = description, self._spec.start
         return self._child, description
+
+
+def _ahead(child: Child, batches: Iterator[list[Sample]]) -> Iterator[list[Sample]]:
+    """A slow grader never stalls the engine, and gets all that has come since its last batch."""
+    arrived: SimpleQueue[list[Sample] | None] = SimpleQueue()
+    with ThreadPoolExecutor(1, thread_name_prefix="engine") as thread:
+        work = thread.submit(lambda: list(map(arrived.put, batches)))
+        work.add_done_callback(lambda _: arrived.put(None))
+        try:
+            yield from gathered(arrived)
+        finally:
+            if not work.done():
+                child.kill()
+    work.result()

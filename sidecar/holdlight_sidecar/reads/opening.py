@@ -13,6 +13,7 @@ from holdlight_sidecar.frozen.case import Prompt
 from holdlight_sidecar.reads.engine_process import EngineProcess
 from holdlight_sidecar.reads.engines.interface import EngineSpec, ReadingEngine
 from holdlight_sidecar.reads.placement import choose_engine
+from holdlight_sidecar.reads.pool.engine import RAY, PoolEngine
 from holdlight_sidecar.reads.settings import ReadSettings
 from holdlight_sidecar.reads.starting_model import ServedModel, StartingModel
 from holdlight_sidecar.reads.weights import starting_weights
@@ -57,6 +58,12 @@ def _on_endpoint(
 def _from_weights(
     model: str, settings: ReadSettings, prompts: Sequence[Prompt], output: Path
 ) -> OpenedEngine:
+    if settings.ray:
+        logger.info(
+            "starting engines on Ray", model=model, address=settings.ray, workers=settings.ray_workers
+        )
+        start = StartingModel(model, with_code=settings.trust_remote_code)
+        return OpenedEngine(RAY, start, PoolEngine(start, settings, prompts, output))
     name, advice = choose_engine(settings)
     logger.info(f"starting the {name} engine", model=model, gpu=settings.gpu or "none")
     if advice:

@@ -1,12 +1,39 @@
 """How the frozen set is sampled, and on what."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PositiveFloat,
+    model_validator,
+)
 
+from holdlight.channel import split_address
 from holdlight_sidecar.endpoint.target import ENDPOINT_KEY, BaseUrl, Options, RequestOptions, Target
 
-_OWN_ENGINE = ("engine", "gpu", "gpu_memory_share", "dtype", "vllm_option")
+_THE_JUDGES_TOO = ("endpoint_retries", "endpoint_timeout")
+_OWN_ENGINE = ("engine", "gpu", "gpu_memory_share", "dtype", "vllm_option", "ray")
+
+
+def _ray_address(text: str | None) -> str | None:
+    if text and text != "auto":
+        split_address(text)
+        if "/" in text:
+            raise ValueError("write it as the head's HOST:PORT, and run the sidecar on one of the nodes")
+    return text or None
+
+
+def _amounts(value: Any) -> Any:
+    """Unlike an option's, a resource's name keeps its hyphens."""
+    if isinstance(value, list):
+        value = {name: amount for name, _, amount in (str(pair).partition("=") for pair in value)}
+    if isinstance(value, dict) and value.keys() & {"CPU", "GPU"}:
+        raise ValueError("give those as --ray-cpus and --ray-gpus")
+    return value
 
 
 class ReadSettings(BaseModel):
@@ -51,6 +78,23 @@ class ReadSettings(BaseModel):
     )
     plain_http_key: bool = Field(default=False, description="send a key over http:// to another machine")
 
+    ray: Annotated[str | None, AfterValidator(_ray_address)] = Field(
+        default=None, description="run the engines on this Ray cluster: the head's HOST:PORT, or auto"
+    )
+    ray_workers: int = Field(default=1, ge=1, le=1024, description="engines to share each read among")
+    ray_gpus: int | None = Field(
+        default=None, ge=0, description="GPUs for each, tensor parallel; 1 if the cluster has any, else 0"
+    )
+    ray_cpus: int = Field(default=1, ge=0, description="CPUs for each")
+    ray_resource: Annotated[dict[str, PositiveFloat], BeforeValidator(_amounts)] = Field(
+        default_factory=dict, description="NAME=AMOUNT of a custom resource for each; repeatable"
+    )
+    ray_shard: int | None = Field(
+        default=None, ge=1, description="most samples that a worker takes at once; 256 on GPUs, else 32"
+    )
+    ray_wait: float = Field(default=120, gt=0, description="seconds to wait for room for a first worker")
+    ray_copy_weights: bool = Field(default=False, description="send weights even to nodes that can see them")
+
     max_tokens: int = Field(default=1024, ge=1, le=2**20, description="most tokens in a completion")
     temperature: float = Field(default=0.0, ge=0, description="0 is greedy")
     top_p: float = Field(default=1.0, gt=0, le=1, description="nucleus sampling")
@@ -72,6 +116,13 @@ class ReadSettings(BaseModel):
             raise ValueError("--endpoint needs --model, the name that the server knows the model by")
         if self.endpoint and (flag := self._first_changed(*_OWN_ENGINE)):
             raise ValueError(f"{flag} is for an engine that Holdlight starts; leave it out with --endpoint")
+        if self.ray and self.gpu:
+            raise ValueError("Ray chooses the GPUs, so leave --gpu out; --ray-gpus says how many")
+        for kind in ("ray", "endpoint"):
+            its_own = (name for name in ReadSettings.model_fields if name.startswith(f"{kind}_"))
+            flag = self._first_changed(*(name for name in its_own if name not in _THE_JUDGES_TOO))
+            if flag and not getattr(self, kind):
+                raise ValueError(f"{flag} needs --{kind}")
         return self
 
     def _first_changed(self, *names: str) -> str | None:

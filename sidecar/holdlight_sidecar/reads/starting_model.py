@@ -9,7 +9,7 @@ from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.reads.failure import BadCheckpoint, ReadFailed
 from holdlight_sidecar.reads.tensors import digest, read_json, read_tensors
 
-_HUB_FILES = ["*.json", "model*.safetensors", "*.jinja", "*.txt", "*.model", "*.tiktoken"]
+DESCRIBING_FILES = ["*.json", "*.jinja", "*.txt", "*.model", "*.tiktoken"]
 NO_WEIGHTS_ON_ENDPOINT = (
     "the checkpoint is weights, which an endpoint cannot load; announce prompts, or serve without --endpoint"
 )
@@ -68,7 +68,7 @@ def _same_name(one: str, other: str) -> bool:
 def _download(name: str, with_code: bool) -> Path:
     from huggingface_hub import snapshot_download
 
-    wanted = [*_HUB_FILES, *["*.py"] * with_code]
+    wanted = [*DESCRIBING_FILES, "model*.safetensors", *["*.py"] * with_code]
     try:
         return Path(snapshot_download(name, allow_patterns=wanted, ignore_patterns="*/*")).resolve()
     except Exception as error:
