@@ -74,6 +74,32 @@ def test_a_sweep_shows_every_seed_at_its_last_read_in_seed_order(report):
     assert "seed 31, last read failed" in report("--sweep", "three")
 
 
+def test_a_logged_sweep_ends_in_a_proposal(report, sweep):
+    for seed, level in [(1, 0.6), (2, 0.605), (3, 0.61)]:
+        with holdlight.connect(sweep.address, run=f"level-{seed}", seed=seed, sweep="level") as run:
+            read(run, 0, 0.4)
+            read(run, 10, level)
+    facts = json.loads(report("--sweep", "level", "--json"))
+    assert (facts["reproduces"], len(facts["tied"]), facts["axis"]) == (True, 3, "none")
+    assert facts["next"] == [
+        f"holdlight ship level-1 --sweep level --data {sweep.data} --owner NAME --note WHY"
+    ]
+
+
+def test_seeds_with_the_same_rollouts_are_called_out(report):
+    facts = json.loads(report("--sweep", "three", "--json"))
+    assert (facts["outcome"], facts["reproduces"], facts["proposal"]) == ("one_search", None, "baseline")
+    assert [each["seed"] for each in facts["missing"]] == [31]
+
+
+def test_open_runs_count_in_the_range_but_are_no_winners(report, sweep):
+    run = play(sweep, "going", RISES[:2], seed=1, sweep="open", end=False)
+    facts = json.loads(report("--sweep", "open", "--json"))
+    run.close()
+    assert (facts["outcome"], facts["proposal"]) == ("running", None)
+    assert facts["range"] == pytest.approx([RISES[1]] * 2)
+
+
 def test_seeds_scored_on_different_cases_share_no_range(report, sweep):
     play(sweep, "usual", RISES[:2], seed=1, sweep="mixed")
     with holdlight.connect(sweep.address, run="other", seed=2, sweep="mixed") as run:
@@ -173,7 +199,8 @@ def test_the_page_in_chromium(program, report, hostile, tmp_path):
         assert page.locator("rect.shade").is_visible()
 
         visit("sweep", 375)
-        assert page.locator("tbody td:first-child").all_inner_texts() == ["7", "13", "29", "31"]
+        seeds = page.locator("section", has=page.get_by_role("heading", name="Seeds"))
+        assert seeds.locator("tbody td:first-child").all_inner_texts() == ["7", "13", "29", "31"]
 
         visit("hostile", 375)
         assert page.title() == "Run " + HOSTILE.replace("\x1b", r"\x1b")

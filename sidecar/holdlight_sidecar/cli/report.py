@@ -24,7 +24,7 @@ from holdlight_sidecar.sweeps.preferences import DEFAULTS, Preferences
 from holdlight_sidecar.sweeps.table import load_table_sweep
 from holdlight_sidecar.text import printable
 from holdlight_sidecar.views.overview import Overview, overview
-from holdlight_sidecar.views.sweep import load_sweep
+from holdlight_sidecar.views.sweep import load_sweep, sweep_names
 
 FORMATS = {"text": terminal, "markdown": markdown, "json": json_format, "html": html}
 DEFAULT_CASES, MAX_CASES = 20, 10_000
@@ -121,6 +121,8 @@ def _from_log(source: Source, args: argparse.Namespace) -> Document:
     chosen, name = preferences(args), args.sweep
     if name is None:
         seen = overview(source)
+        if not seen.runs and args.run is None and (unconnected := sweep_names(source)):
+            return sweep_document(source, unconnected[-1], _flags(args, ["data", "connect"]), chosen)
         if not seen.runs:
             raise InputError("the log has no runs yet; connect a trainer, or choose another --data folder")
         if args.run is not None:

@@ -98,6 +98,11 @@ def _row(path: Path, place: str, record: Mapping[str, Any], decimal_comma: bool 
             raise ValueError("is negative; write a number from 0 up")
         return None if isnan(value) else value
 
+    def tokens(cell: object) -> float | None:
+        if decimal_comma and re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", str(cell).strip()):
+            raise ValueError(f"{cell!r} could have a thousands separator; write it without one")
+        return amount(cell)
+
     def amounts(cell: object) -> list[float]:
         text = "" if is_blank(cell) else str(cell).strip("[]")
         items = cell if isinstance(cell, list) else re.split(r"[;\s]+" if decimal_comma else r"[,;\s]+", text)
@@ -108,7 +113,7 @@ def _row(path: Path, place: str, record: Mapping[str, Any], decimal_comma: bool 
             raise ValueError(f"is {value:g}; give a whole number from 1 (hard to edit) to 5")
         return None if value is None else int(value)
 
-    parsers = dict.fromkeys(["prompt_tokens", "completion_tokens"], amount) | {
+    parsers = dict.fromkeys(["prompt_tokens", "completion_tokens"], tokens) | {
         "run": cells.label,
         "seed": cells.step,
         "step": cells.step,

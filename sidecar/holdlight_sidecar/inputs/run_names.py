@@ -26,6 +26,6 @@ def methods(names: Sequence[str]) -> dict[str, str]:
     sizes = Counter(method for method, _ in parts.values())
     seeds = [seed for _, seed in parts.values() if seed is not None]
     # Names that all differ, as they do with a time in them, are one method unless a seed comes twice.
-    if len(sizes) == 1 or (max(sizes.values()) == 1 and len(set(seeds)) == len(seeds)):
+    if len(sizes) <= 1 or (max(sizes.values()) == 1 and len(set(seeds)) == len(seeds)):
         return dict.fromkeys(names, "")
     return {name: method or "other runs" for name, (method, _) in parts.items()}

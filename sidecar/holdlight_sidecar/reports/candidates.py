@@ -30,6 +30,7 @@ def candidates(analysis: Analysis) -> Section:
     level = "tied" if len(analysis.tied) > 1 else "leads"
     columns = [
         evidence.text("Candidate", "name"),
+        *[evidence.number("Step", "step", "")] * any(row["step"] for row in rows),
         evidence.number("Score", "score"),
         evidence.difference_column("Minus the baseline", "versus_baseline"),
         Column("Note", lambda row: _note(row, level)),
@@ -66,6 +67,7 @@ def _row(analysis: Analysis, contender: Contender, read: Read) -> Row:
         "method": each.method or None,
         "run_id": each.run_id or None,
         "step": each.step,
+        "path": each.path or None,
         "score": read.score,
         "cases": read.cases,
         "unscored": len(field.cases.clusters) - read.cases,
@@ -113,7 +115,7 @@ def _traits(analysis: Analysis) -> list[Block]:
         for traits in analysis.traits.values()
     ]
     axes = [axis for axis in analysis.preferences.axes if {row[axis] for row in rows} - {"", "unrated"}]
-    if not axes:
+    if not axes or len(rows) == 1:
         return []
     columns = [evidence.text("Candidate", "name"), *(_figure(titles[axis], axis) for axis in axes)]
     words = [f"Ties are broken by {listed(analysis.preferences.axes, word='then')} (--axes)."]

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from holdlight.v1 import trainer_pb2 as wire
 from holdlight_sidecar.reports.document import Column, Line, Row
+from holdlight_sidecar.sweeps.phrases import counted as counted
 from holdlight_sidecar.views.overview import RunSummary
 from holdlight_sidecar.views.records import Queries
 from holdlight_sidecar.views.timeline import Moment, Timeline, timeline
@@ -107,10 +108,6 @@ def with_interval(difference: Row | None) -> str:
 
 def difference_column(title: str, key: str) -> Column:
     return Column(title, lambda row: with_interval(row[key]), "number")
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def utc(microseconds: int) -> str:

@@ -42,9 +42,12 @@ def _advice(analysis: Analysis, outcome: Outcome, origin: Origin) -> Advice:
     if outcome.step in ("wait", "inspect"):
         yield "Follow the runs." if outcome.step == "wait" else "See why the runs gave nothing."
         yield from [] if origin.table else [["watch" if outcome.step == "wait" else "status", *origin.where]]
+    elif outcome.step == "baseline" and not origin.table:
+        yield "See why the starting point has no usable read."
+        yield ["status", *origin.where]
     elif outcome.step == "baseline":
         yield "Score the starting point on the same cases, add it to the table, and name its run."
-        yield from [["report", *origin.where, "--baseline", "RUN"]] if origin.table else []
+        yield ["report", *origin.where, "--baseline", "RUN"]
     elif outcome.step in ("more_seeds", "reseed"):
         yield from _seeds(analysis, outcome, origin)
     elif outcome.step == "objective":
@@ -109,7 +112,7 @@ def _ship(analysis: Analysis, outcome: Outcome, origin: Origin) -> Advice:
     yield ["ship", proposal, *_sweep(analysis, origin), *origin.choosing, "--owner", "NAME", "--note", "WHY"]
     if len(analysis.choice.equal) > 1 and analysis.choice.proposal and analysis.choice.proposal.first.prompt:
         yield "To choose by how easy each is to edit, rate them first, from 1 to 5."
-        yield ["rate", proposal, "4", *_sweep(analysis, origin)]
+        yield ["rate", proposal, *_sweep(analysis, origin), "--editability", "4"]
 
 
 def _ablations(analysis: Analysis, origin: Origin) -> Advice:

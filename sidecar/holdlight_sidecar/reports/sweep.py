@@ -15,6 +15,8 @@ from holdlight_sidecar.sweeps.inventory.model import Inventory
 from holdlight_sidecar.sweeps.outcome import name_outcome
 from holdlight_sidecar.sweeps.phrases import counted, duration
 
+_BY_WORDS = " Rules were matched by their words alone, so a shared one may have been missed."
+
 
 def sweep_report(
     analysis: Analysis, inventory: Inventory | None, origin: Origin, runs: Runs | None = None
@@ -41,8 +43,9 @@ def sweep_report(
 def _outcome(analysis: Analysis, inventory: Inventory | None, origin: Origin, runs: Runs | None) -> Section:
     sweep, seeds = analysis.sweep, analysis.reproduction
     outcome = name_outcome(analysis, lambda: inventory)
+    by_words = outcome.name == "no_shared_rule" and inventory is not None and not inventory.by_meaning
     steps = next_step(analysis, outcome, origin)
-    blocks: list[Block] = [Paragraph(outcome.meaning, lead=f"{outcome.title}.")]
+    blocks: list[Block] = [Paragraph(outcome.meaning + _BY_WORDS * by_words, lead=f"{outcome.title}.")]
     blocks += [Paragraph(text, lead=lead) for lead, text in conclusion(analysis)]
     winners = {read.candidate.run_id: read.score for read in analysis.field.winners}
     span = runs.range_so_far(winners) if runs else analysis.range
@@ -62,7 +65,7 @@ def _outcome(analysis: Analysis, inventory: Inventory | None, origin: Origin, ru
         "baseline": analysis.field.baseline and analysis.field.baseline.name,
         "reproduces": analysis.reproduces,
         "evidence": seeds and seeds.evidence,
-        "mean_gain": difference_row(seeds and seeds.mean_gain, analysis),
+        "mean_gain": difference_row(seeds.mean_gain if seeds else None, analysis),
         "distinct_seeds": len(seeds.searches) if seeds else 0,
         "highest": analysis.highest,
         "tied": analysis.tied,
@@ -87,8 +90,12 @@ def _warnings(analysis: Analysis, runs: Runs | None) -> list[Paragraph]:
     warnings += runs.problems if runs else []
     if sweep.lineage and sweep.lineage.duplicates:
         warnings.append(Paragraph(" ".join(sweep.lineage.sentences), lead="Duplicates:"))
-    if sweep.wear and (sweep.wear.selections or sweep.wear.replace):
-        warnings.append(Paragraph(" ".join(sweep.wear.sentences), lead="Wear:"))
+    if (wear := sweep.wear) and wear.selections:
+        worn = (
+            f"The frozen set has served {counted(wear.selections, 'selection')}, which may have put"
+            f" {wear.optimism:.3f} into these margins.{' It needs replacing.' * wear.replace}"
+        )
+        warnings.append(Paragraph(worn, lead="Wear:"))
     if shipped := sweep.shipped:
         how = (
             "chosen by score among tied candidates, an override"
@@ -111,4 +118,4 @@ def _rules(analysis: Analysis, inventory: Inventory | None) -> Sequence[Section]
     if inventory is None:
         return []
     flags = {each.name: each.flags for each in analysis.everyone if each.flags}
-    return inventory_sections(replace(inventory, flags=flags), None, analysis.sweep.lineage)
+    return inventory_sections(replace(inventory, flags=flags), None, analysis.sweep.lineage, commands=False)

@@ -53,7 +53,10 @@ def methods(analysis: Analysis) -> Section:
         evidence.difference_column("Mean change", "mean_gain"),
         Column("Reproduces", lambda row: answers[row["reproduces"]]),
     ]
-    hint = "Methods are told apart by the runs' names. To report on one, pass --runs METHOD."
+    hint = (
+        "Methods are told apart by the runs' names, and a case id is taken to mean the same case in each."
+        " To report on one, pass --runs METHOD."
+    )
     return Section("Methods", [Table("methods", rows, columns), Paragraph(hint)])
 
 

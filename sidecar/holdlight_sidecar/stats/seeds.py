@@ -92,7 +92,7 @@ class Cases:
         present = ~np.isnan(values)
         if present.all():
             return values, self
-        kept = present.any(axis=0)
+        kept = present.sum(axis=0) > 0
         values, present = values[:, kept], present[:, kept]
         centres = means(values, axis=1)[:, None]
         weights = present.shape[1] / present.sum(axis=1, keepdims=True)

@@ -10,7 +10,7 @@ from holdlight_sidecar.sweeps.reproduction import ENOUGH_SEEDS, Reproduction
 BARS: dict[Bar, str] = {
     "flagged": "flagged for gaming the grader",
     "held": "ended on a hold",
-    "not_reproduced": "the gain does not reproduce",
+    "not_reproduced": "not every seed gains",
     "no_gain": "no gain over the baseline",
     "unproven": "no measured gain, and too few seeds to vouch for one",
 }
@@ -48,9 +48,8 @@ def _gain(analysis: Analysis, seeds: Reproduction) -> tuple[str, str]:
         have = f"there {'is' if distinct == 1 else 'are'} {distinct}"
         words.append(f"It takes {ENOUGH_SEEDS} distinct seeds, and {have}.")
     if distinct < winners:
-        words.append(
-            f"The {winners} runs count as {counted(distinct, 'search', 'searches')}, as some are copies."
-        )
+        searches = counted(distinct, "search", "searches")
+        words.append(f"The {winners} runs count as {searches}, as some began or ended identically.")
     if seeds.failing:
         words.append(f"{len(seeds.failing)} of {winners} did not gain: {listed(seeds.failing)}.")
     elif seeds.reproduces:
@@ -102,6 +101,8 @@ def _ties(analysis: Analysis) -> list[tuple[str, str]]:
 
 def _proposal(analysis: Analysis) -> tuple[str, str]:
     choice, field = analysis.choice, analysis.field
+    so_far = " so far" * any(each.state == "running" for each in field.missing)
+    lead = f"Proposal{so_far}: {analysis.proposal or 'none'} (axis: {choice.axis})."
     if not choice.among:
         reasons = "; ".join(BARS[bar] for bar in BARS if bar in choice.barred.values())
         words = [f"No candidate qualifies ({reasons})."]
@@ -110,7 +111,7 @@ def _proposal(analysis: Analysis) -> tuple[str, str]:
         sound = (each for each, bar in choice.barred.items() if bar == "not_reproduced")
         if lucky := [each.name for each in sound if beats_baseline(each, field)]:
             words.append(f"Taken singly, a gain is measured for {listed(lucky)}.")
-        return f"Proposal: {analysis.proposal or 'none'} (axis: none).", " ".join(words)
+        return lead, " ".join(words)
     words = [_ground(analysis)]
     if len(choice.equal) > 1:
         words.append(f"It stands for {listed(choice.equal)} only because it comes first: any will do.")
@@ -126,7 +127,7 @@ def _proposal(analysis: Analysis) -> tuple[str, str]:
         words.append("It is flagged for gaming the grader, and proposed only because you allowed that.")
     if field.baseline and analysis.reproduces is None:
         words.append("It rests on this candidate's own measured gain, not on the seeds.")
-    return f"Proposal: {analysis.proposal} (axis: {choice.axis}).", " ".join(words)
+    return lead, " ".join(words)
 
 
 def _ground(analysis: Analysis) -> str:

@@ -81,12 +81,18 @@ _ALL = [
 OUTCOMES = {each.name: each for each in _ALL}
 
 
-def inventory_of(analysis: Analysis) -> Inventory | None:
-    """Of one winner from each distinct search, so that copies cannot outvote the rest. None for weights."""
+def winning_prompts(analysis: Analysis) -> tuple[dict[str, str], str | None]:
+    """One from each distinct search, so that copies cannot outvote the rest; and the starting prompt."""
     seeds, baseline = analysis.reproduction, analysis.field.baseline
     firsts = [search[0].candidate for search in seeds.searches] if seeds else []
     prompts = {each.name: each.prompt for each in firsts if each.prompt is not None}
-    return take_inventory(prompts, baseline.first.prompt if baseline else None) if prompts else None
+    return prompts, baseline.first.prompt if baseline else None
+
+
+def inventory_of(analysis: Analysis) -> Inventory | None:
+    """None for weights."""
+    prompts, start = winning_prompts(analysis)
+    return take_inventory(prompts, start) if prompts else None
 
 
 def name_outcome(analysis: Analysis, inventory: Callable[[], Inventory | None]) -> Outcome:

@@ -21,6 +21,8 @@ def interval(difference: Difference) -> str:
 
 
 def duration(hours: float) -> str:
+    if hours < 1.5 / 60:
+        return counted(max(round(hours * 3600), 1), "second")
     if hours < 1.5:
-        return counted(max(round(hours * 60), 1), "minute")
+        return counted(round(hours * 60), "minute")
     return counted(round(hours), "hour")

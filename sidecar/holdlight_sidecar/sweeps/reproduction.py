@@ -12,6 +12,7 @@ from holdlight_sidecar.sweeps.model import Lineage
 
 ENOUGH_SEEDS = 3
 STRONG = 0.01
+_TELLING_CASES = 20
 Evidence = Literal["weak", "moderate", "strong"]
 
 
@@ -64,6 +65,7 @@ def _searches(field: Field, winners: Sequence[Read], lineage: Lineage | None) ->
     if not (lineage and lineage.independent):
         found = (each for each in field.contenders if not field.is_baseline(each))
         links += [{member.name for member in each.members} for each in found]
+        links += _same_scores(winners)
     searches = [[read] for read in winners]
     for link in links:
         linked = [search for search in searches if any(read.candidate.name in link for read in search)]
@@ -71,3 +73,14 @@ def _searches(field: Field, winners: Sequence[Read], lineage: Lineage | None) ->
             linked[0] += search
             searches.remove(search)
     return searches
+
+
+def _same_scores(winners: Sequence[Read]) -> list[set[str]]:
+    """Unidentified winners that agree on every case, where enough cases vary to rule out chance."""
+    groups: dict[bytes, set[str]] = {}
+    for read in winners:
+        scored = read.merit[~np.isnan(read.merit)]
+        telling = np.count_nonzero(scored != np.sort(scored)[len(scored) // 2]) >= _TELLING_CASES
+        if telling and read.candidate.prompt is None and not read.candidate.weights_digest:
+            groups.setdefault(read.merit.tobytes(), set()).add(read.candidate.name)
+    return list(groups.values())

@@ -37,7 +37,12 @@ def load_table_sweep(
     table = load_scores(path)
     names, notes = _picked(table, runs), []
     named = [name for name in names if _BASELINE_NAME.fullmatch(name)]
-    if baseline is None and len(named) == 1 < len(names):
+    named = named or [name for name in table.names if "/" not in name and _BASELINE_NAME.fullmatch(name)]
+    if baseline is None and len(named) > 1:
+        raise InputError(
+            f"{path}: {listed(named)} each look like a baseline; pick --runs, or name a --baseline"
+        )
+    if baseline is None and named and names != named:
         baseline = named[0]
         notes.append(f"The run named {baseline} serves as the baseline.")
     start = _named_baseline(table, baseline) if baseline is not None else None

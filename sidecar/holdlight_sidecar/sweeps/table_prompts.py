@@ -24,7 +24,7 @@ def with_prompts(sweep: Sweep, path: Path) -> Sweep:
         # A seed's row that names no step is its winner's.
         own = [row for row in rows if row not in matched.values()]
         found = [row for name in (start.name, run, "baseline") for row in _match(own, name, step, path)]
-        found += [row for row in own if row.step == step and run == "baseline"]
+        found += [row for row in own if row.step == step and row.run in matched]
         matched |= {start.name: found[0]} if found else {}
     everyone = [*filter(None, [start]), *sweep.candidates]
     lacking = [each.name for each in everyone if each.name not in matched]

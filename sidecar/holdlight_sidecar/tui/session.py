@@ -8,9 +8,10 @@ from typing import Any, Generic, TypeVar
 
 from holdlight.v1.events_pb2 import Record
 from holdlight_sidecar.errors import InputError
+from holdlight_sidecar.source import Source
 from holdlight_sidecar.tui.link import Link, Presence
 from holdlight_sidecar.views.overview import Overview, RunSummary
-from holdlight_sidecar.views.records import Queries, head
+from holdlight_sidecar.views.records import head
 from holdlight_sidecar.views.timeline import Moment, Timeline, timeline
 
 KEPT_TIMELINES = 24
@@ -134,7 +135,7 @@ class Session:
             self.changed()
         self.silent = self._awaiting_pulse = False
 
-    async def ask(self, question: Callable[[Queries], Value]) -> Value | None:
+    async def ask(self, question: Callable[[Source], Value]) -> Value | None:
         try:
             value = await asyncio.to_thread(self.link.ask, question)
         except InputError as error:
@@ -171,7 +172,7 @@ class Question(Generic[Value]):
         self._busy = False
         self._answer: tuple[Hashable, Value] | None = None
 
-    def answer(self, subject: Hashable, version: Hashable, ask: Callable[[Queries], Value]) -> Value | None:
+    def answer(self, subject: Hashable, version: Hashable, ask: Callable[[Source], Value]) -> Value | None:
         """The last answer about `subject`, even while one for a newer `version` is on its way."""
         session = self._session
         asked = (session.attachments, subject, version)
@@ -180,7 +181,7 @@ class Question(Generic[Value]):
             session.spawn(self._ask(subject, ask))
         return self._answer[1] if self._answer and self._answer[0] == subject else None
 
-    async def _ask(self, subject: Hashable, ask: Callable[[Queries], Value]) -> None:
+    async def _ask(self, subject: Hashable, ask: Callable[[Source], Value]) -> None:
         value = await self._session.ask(ask)
         self._busy = False
         if value is not None:

@@ -1,4 +1,4 @@
-"""A sweep's seeds side by side, never ranked, and the wear of each frozen set."""
+"""A sweep's seeds side by side, never ranked, its report's conclusion, and the wear of each frozen set."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,6 +9,7 @@ from pathlib import PurePath
 from rich.text import Text
 from textual.app import ComposeResult
 
+from holdlight_sidecar.source import Source
 from holdlight_sidecar.tui import look
 from holdlight_sidecar.tui.chart import Chart, Picture
 from holdlight_sidecar.tui.page import Label, Page
@@ -22,7 +23,7 @@ from holdlight_sidecar.views.wear import Wear, wear
 NARROWEST_CHART = 26
 MOST_CHARTS = 6
 LISTED_SETS = 3
-# Counting wear reads every verdict, so it is not done again for each new one.
+# Wear and the conclusion read much of the log, so they are not worked out again for each new verdict.
 WEAR_SECONDS = 10
 
 
@@ -35,11 +36,12 @@ class SweepsPage(Page):
         self.table = Table[RunSummary](lambda run: run.id)
         self._charts, self._wear_label = Chart(), Label("wear")
         self._wear = Question[list[Wear]](session)
+        self._conclusion_label, self._conclusion = Label("conclusion"), Question[Text](session)
         self._wear_seq = 0
         self._drawn: Sequence[object] = []
 
     def compose(self) -> ComposeResult:
-        yield from (self.table, self._charts, self._wear_label)
+        yield from (self.table, self._conclusion_label, self._charts, self._wear_label)
 
     def on_mount(self) -> None:
         self.set_interval(WEAR_SECONDS, self._recount)
@@ -56,7 +58,11 @@ class SweepsPage(Page):
         self.table.styles.height = max(len(members), 1) + 1
         if run := self.table.current:
             self.session.choose(run.id)
-            self._draw(sweeps[run.info.sweep], run)
+            name = run.info.sweep
+            self._draw(sweeps[name], run)
+            version = self._wear_seq, sum(each.ended for each in sweeps[name])
+            concluded = self._conclusion.answer(name, version, partial(_conclude, name))
+            self._conclusion_label.say(concluded or Text())
         sets = self._wear.answer("wear", self._wear_seq, wear) or []
         sets = sorted(sets, key=lambda each: self.session.run_id in each.run_ids)[::-1]
         self._wear_label.say(Text("\n").join(map(_worn, sets[:LISTED_SETS])))
@@ -129,12 +135,26 @@ def _side_by_side(shown: list[tuple[Text, Series]], width: int, height: int) -> 
     return [Text.assemble(*lines) for lines in zip_longest(*charts, fillvalue=Text(" " * each))]
 
 
+def _conclude(name: str, source: Source) -> Text:
+    # Imported here, to keep the statistics out of the first paint.
+    from holdlight_sidecar.sweeps.analysis import analyse
+    from holdlight_sidecar.sweeps.conclusion import conclusion
+    from holdlight_sidecar.sweeps.outcome import inventory_of, name_outcome
+    from holdlight_sidecar.views.sweep import load_sweep
+
+    analysis = analyse(load_sweep(source, name))
+    outcome = name_outcome(analysis, lambda: inventory_of(analysis))
+    answers = [f"{lead} {text}" if lead.endswith(":") else lead for lead, text in conclusion(analysis)]
+    absent = [f"{each.name} failed." for each in analysis.field.missing if each.state == "failed"]
+    return Text.assemble(look.line(f"{outcome.title}.", "bold"), " ", look.line(" ".join(answers + absent)))
+
+
 def _worn(each: Wear) -> Text:
     name = PurePath(each.source).name if each.source else "submitted scores"
     return look.joined(
         Text.assemble(
             ("wear of ", look.MUTED), look.line(name, look.INK), (f" ({each.cases:,} cases)", look.MUTED)
         ),
+        Text(each.brief, look.DOUBT if each.ledger.selections else look.INK),
         f"{look.count(each.reads, 'read')} by {look.count(len(each.run_ids), 'run')}",
-        Text(look.count(each.rollbacks, "rollback"), look.DOUBT if each.rollbacks else look.INK),
     )
