@@ -62,7 +62,7 @@ def test_loss_and_gradients_match(task, tmp_path, ours, theirs):
     assert rollouts.scores.total.isnan().any()
     peer._generate_single_turn = lambda *_, **__: ([list(ids) for ids in rollouts.tokens], None, None)
     peer_batch = peer._generate_and_score_completions([{"prompt": prompt} for prompt in rollouts.prompts])
-    torch.testing.assert_close(group_advantages(rollouts.scores.total, 6), peer_batch["advantages"])
+    torch.testing.assert_close(group_advantages(rollouts.scores.total, 6), peer_batch["advantages"].cpu())
 
     batches = grpo.micro_batches(rollouts)
     for _update in ("on the policy that sampled", "on one that has moved"):

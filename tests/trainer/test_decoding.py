@@ -14,7 +14,7 @@ SHAPE = {"vocab_size": 12, "hidden_size": 16, "num_hidden_layers": 2, "initializ
 HEADS = {"intermediate_size": 32, "num_attention_heads": 2, "num_key_value_heads": 1}
 FAMILIES = {
     "llama": HEADS,
-    "qwen3": HEADS | {"head_dim": 8},
+    "qwen3": HEADS | {"head_dim": 8, "num_attention_heads": 6, "num_key_value_heads": 2},
     "mixtral": HEADS | {"num_local_experts": 3},
     "gpt2": {"n_head": 2},  # Learned positions.
     "bloom": {"n_head": 2},  # ALiBi, and no position_ids.
