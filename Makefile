@@ -2,7 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 STUBS := client
 
-.PHONY: demo test test-fast lint stubs check-stubs
+BENCHMARKS ?= logging_cost restart reads time_lost trainer_step compare commands watch
+
+.PHONY: bench demo test test-fast lint stubs check-stubs
 
 demo: .venv/demo-installed
 	$(BIN)/holdlight demo $(ARGS)
@@ -12,6 +14,9 @@ test: .venv/dev-installed
 
 test-fast: .venv/dev-installed
 	$(BIN)/pytest -m "not slow" $(ARGS)
+
+bench: .venv/dev-installed .venv-peers/installed .venv-lm-eval/installed
+	@for name in $(BENCHMARKS); do $(BIN)/python benchmarks/$$name.py $(ARGS) || exit; done
 
 lint: .venv/dev-installed
 	$(BIN)/ruff check .
@@ -38,4 +43,17 @@ $(BIN)/python:
 .venv-protoc/installed:
 	$(PYTHON) -m venv .venv-protoc
 	.venv-protoc/bin/pip install -q grpcio-tools==1.62.3 grpcio==1.62.3 "protobuf==4.25.*" "setuptools<81"
+	touch $@
+
+.venv-peers/installed:
+	$(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/pip install -q trackio==0.47.1 wandb==0.32.0 mlflow-skinny==3.19.0 pandas sqlalchemy alembic psutil
+	touch $@
+
+# It must run on the project's own vLLM, and add nothing to what the project's tests import.
+SITE := -c "import sysconfig; print(sysconfig.get_path('purelib'))"
+.venv-lm-eval/installed: | .venv/dev-installed
+	$(PYTHON) -m venv .venv-lm-eval
+	$(BIN)/python $(SITE) > "$$(.venv-lm-eval/bin/python $(SITE))/project.pth"
+	.venv-lm-eval/bin/pip install -q lm-eval==0.4.13
 	touch $@

@@ -13,6 +13,7 @@ from functools import partial
 import numpy as np
 from scipy import special, stats
 
+from harness import heading, row
 from holdlight_sidecar.stats.bootstrap import seeded_tail
 from holdlight_sidecar.stats.compare import RESAMPLES, compare
 from holdlight_sidecar.stats.interval import Design
@@ -66,8 +67,7 @@ def fastest(work, seconds=1.0):
 
 
 def speed(sizes):
-    print("| Scores | Cases | compare | scipy | Times faster | Peak memory | Ends differ by (of width) |")
-    print("| --- | --- | --- | --- | --- | --- | --- |")
+    heading("`compare`, 20,000 resamples")
     kinds = {
         "right or wrong": sampled,
         "mean of 8 samples": partial(sampled, samples=8),
@@ -86,10 +86,14 @@ def speed(sizes):
             tracemalloc.stop()
             low, high = peer.confidence_interval
             gap = max(abs(result.ci_low - low), abs(result.ci_high - high)) / (high - low)
-            print(
-                f"| {name} | {cases:,} | {ours * 1e3:.1f} ms | {theirs * 1e3:,.0f} ms | {theirs / ours:.0f} "
-                f"| {peak:.1f} MB | {gap:.1%} ({result.method}) |",
-                flush=True,
+            target = 20 if cases >= 1000 and scores is not judged else 1
+            row(
+                f"{name}, {cases:,} cases",
+                f"{ours * 1e3:.1f} ms, {peak:.0f} MB",
+                f"scipy {theirs * 1e3:,.0f} ms; ends within {gap:.0%} of the width",
+                f"{theirs / ours:.0f}× faster",
+                f"{target}×, 300 MB",
+                theirs / ours >= target and peak < 300,
             )
 
 
@@ -144,7 +148,7 @@ def coverage(trials):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("what", choices=["speed", "coverage"])
+    parser.add_argument("what", nargs="?", choices=["speed", "coverage"], default="speed")
     parser.add_argument("--cases", type=int, nargs="+", default=[86, 1000, 10_000, 100_000])
     parser.add_argument("--trials", type=int, default=4000)
     args = parser.parse_args()
