@@ -54,9 +54,7 @@ def measure(title: str, labelled: list[tuple[str, list[list]]]) -> None:
         "all one rule": dict.fromkeys(truth, 0),
     }
     true, every = pairs(truth), pairs(methods["all one rule"])
-    print(
-        f"{title}: {len(prompts)} prompts, {len(truth)} rules, {len(every):,} pairs, {len(true)} of them alike"
-    )
+    print(f"{title}: {len(prompts)} prompts, {len(truth)} rules, {len(every):,} pairs, {len(true)} alike")
     for method, groups in methods.items():
         found = pairs(groups)
         right = len(found & true)

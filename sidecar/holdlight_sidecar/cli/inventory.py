@@ -6,17 +6,13 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from pydantic import Field, create_model
 from rich.progress import Progress
 
-from holdlight_sidecar.cli.flags import add_flags, given
+from holdlight_sidecar.cli.inventory_model import Model, add_model_arguments, chosen_model
 from holdlight_sidecar.cli.inventory_subjects import Subject, add_subject_arguments, subjects
 from holdlight_sidecar.cli.output import console, print_json, progress_console
-from holdlight_sidecar.config import PREFIX, read_config
 from holdlight_sidecar.errors import InputError
-from holdlight_sidecar.reads.settings import ReadSettings
 from holdlight_sidecar.reports.document import Document
 from holdlight_sidecar.reports.formats import json_format, terminal
 from holdlight_sidecar.reports.inventory import draft_section, inventory_sections
@@ -29,49 +25,24 @@ from holdlight_sidecar.sweeps.inventory.meaning import Progress as Advance
 from holdlight_sidecar.sweeps.inventory.model import Breakdown, Inventory
 from holdlight_sidecar.sweeps.inventory.take import take_inventory
 
-# How the sidecar samples its frozen set has no bearing on how a model should answer here.
-_OWN_SETTINGS = {
-    "frozen": "unused",
-    "max_tokens": 1024,
-    "temperature": 0,
-    "top_p": 1,
-    "samples": 1,
-    "sampling_seed": 0,
-    "fresh_seeds": False,
-    "stop": [],
-    "system_prompt": None,
-    "chat_template": True,
-}
-
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_subject_arguments(parser)
     parser.add_argument("--draft", type=Path, metavar="FILE", help="write the baseline plus the shared rules")
     parser.add_argument("--all", action="store_true", help="also show the rules that one winner has")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
-    parser.add_argument("--sentences", action="store_true", help="use no model: sentences serve as rules")
-    parser.add_argument("--config", type=Path, help="settings file (default: holdlight.toml, if it exists)")
-    fields: dict[str, Any] = {
-        name: (field.annotation, field)
-        for name, field in ReadSettings.model_fields.items()
-        if name == "max_tokens" or name not in _OWN_SETTINGS
-    }
-    fields["model"] = (
-        str,
-        Field("", description="a model to break the prompts into rules: a name or a folder"),
-    )
-    add_flags(parser, create_model("EngineFlags", **fields))
+    add_model_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> None:
     found = subjects(args)
-    settings = _model_settings(args, in_log=found[0].sweep is not None)
+    model = chosen_model(args, in_log=found[0].sweep is not None)
     if args.sentences:
         for subject in found:
             for text in subject.texts:
                 forget(text)
     with Progress(console=progress_console, transient=True, disable=not progress_console.is_terminal) as bars:
-        inventories = [_take(subject, settings, bars) for subject in found]
+        inventories = [_take(subject, model, bars) for subject in found]
     drafted = _write_draft(args.draft, found, inventories) if args.draft else {}
     documents = []
     for index, (subject, inventory) in enumerate(zip(found, inventories, strict=True)):
@@ -89,40 +60,20 @@ def run(args: argparse.Namespace) -> None:
         terminal.show(document, console)
 
 
-def _model_settings(args: argparse.Namespace, in_log: bool) -> ReadSettings | None:
-    """A sweep's endpoint is used unasked, as it is up and has seen the prompts. A model to load is not."""
-    flags = given(args, ReadSettings)
-    if args.sentences:
-        if flags:
-            raise InputError(f"--sentences uses no model; leave out --{min(flags).replace('_', '-')}")
-        return None
-    if not (flags or in_log):
-        return None
-    config = read_config(args.config)
-    model, endpoint = (
-        os.environ.get(PREFIX + key.upper()) or config.get(key) for key in ("model", "endpoint")
-    )
-    if not (flags or (model and endpoint)):
-        return None
-    if not (model or "model" in flags):
-        raise InputError(f"--{min(flags).replace('_', '-')} needs --model, to break the prompts into rules")
-    from holdlight_sidecar.server.narration import configure_logging
-    from holdlight_sidecar.server.settings import load_settings
-
-    configure_logging(as_json=False)
-    return load_settings(_OWN_SETTINGS | flags, os.environ, args.config)
-
-
-def _take(subject: Subject, settings: ReadSettings | None, bars: Progress) -> Inventory:
+def _take(subject: Subject, model: Model | None, bars: Progress) -> Inventory:
     breakdowns: Mapping[str, Breakdown] | None = None
     note, dropped = "", 0
-    if settings:
+    if model:
         try:
-            breakdowns = break_down(subject.texts, settings, _bar(bars, "Breaking prompts into rules"))
+            breakdowns = break_down(subject.texts, model.settings, _bar(bars, "Breaking prompts into rules"))
         except Incapable as failure:
-            note, dropped = f"{settings.model} is not capable: {failure}. ", failure.dropped
+            note, dropped = f"{model.settings.model} is not capable: {failure}. ", failure.dropped
+        except InputError as error:
+            if model.asked_for:
+                raise
+            note = f"The sweep's model could not be used ({error}). "
         else:
-            if not all([keep(text, made) for text, made in breakdowns.items()]):  # noqa: C419
+            if not all(keep(text, made) for text, made in breakdowns.items()):
                 note = "The cache folder cannot be written, so `holdlight report` will use sentences. "
     inventory = take_inventory(
         subject.prompts, subject.baseline, breakdowns=breakdowns, progress=_bar(bars, "Matching rules")

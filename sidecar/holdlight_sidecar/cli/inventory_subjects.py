@@ -3,7 +3,7 @@
 import argparse
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from holdlight_sidecar.cli.source import add_source_arguments, open_source
@@ -43,7 +43,7 @@ class Subject:
 
 def add_subject_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("files", nargs="*", type=Path, metavar="FILE", help="a winning prompt, as plain text")
-    parser.add_argument("--baseline", type=Path, metavar="FILE", help="the prompt that they started from")
+    parser.add_argument("--baseline", metavar="FILE", help="the starting prompt; with a table, also a run")
     parser.add_argument("--prompts", type=Path, metavar="FILE", help="a table of each run's prompt")
     parser.add_argument("--only", nargs="+", metavar="LABEL", help="the table's rows with these, like a task")
     parser.add_argument("--sweep", metavar="NAME", help="a sweep in the log (default: the latest)")
@@ -61,27 +61,28 @@ def subjects(args: argparse.Namespace) -> list[Subject]:
     if tables and len(files) > 1:
         raise InputError(f"{tables[0]}: it is read as a table of prompts; give one table, or only text files")
     if table := table or next(iter(tables), None):
-        found = _from_table(table.expanduser(), args.only or ())
-    elif args.only:
+        return _from_table(table.expanduser(), args.only or (), args.baseline)
+    if args.only:
         raise InputError("--only chooses rows of a table; give --prompts FILE, or leave it out")
-    elif files:
-        found = [_from_files(files, args.baseline)]
-    elif args.baseline:
+    if files:
+        return [_from_files(files, args.baseline and Path(args.baseline))]
+    if args.baseline:
         raise InputError("--baseline is for prompt files; a sweep in the log has its own")
-    else:
-        found = [_from_log(args)]
-    return [replace(each, baseline=read_prompt(args.baseline)) for each in found] if args.baseline else found
+    return [_from_log(args)]
 
 
 def _from_files(files: Sequence[Path], baseline: Path | None) -> Subject:
     # `*.txt --baseline start.txt` names the baseline twice.
     winners = [path for path in files if not baseline or path.resolve() != baseline.resolve()] or files
-    return Subject("prompt files", {str(path): read_prompt(path) for path in winners})
+    prompts = {str(path): read_prompt(path) for path in winners}
+    return Subject("prompt files", prompts, read_prompt(baseline) if baseline else None)
 
 
-def _from_table(path: Path, only: Sequence[str]) -> list[Subject]:
+def _from_table(path: Path, only: Sequence[str], baseline: str | None) -> list[Subject]:
     rows = load_prompts(path)
-    starts = [row for row in rows if (row.run or "").lower() == "baseline"]
+    starts = [row for row in rows if baseline and baseline in (row.run, f"{row.run}@{row.step}")]
+    start = read_prompt(Path(baseline)) if baseline and not starts else None
+    starts = starts or [row for row in rows if (row.run or "").lower() == "baseline"]
     known = dict.fromkeys(label for row in rows for label in row.labels.values())
     rows = [row for row in rows if row not in starts and set(only) <= set(row.labels.values())]
     if not (winners := [row for row in rows if not row.entered]):
@@ -104,11 +105,19 @@ def _from_table(path: Path, only: Sequence[str]) -> list[Subject]:
         Subject(
             title=", ".join(labels) or path.name,
             prompts=_latest(path, group),
-            baseline=next(iter(_latest(path, fitting(starts, labels)).values()), None),
+            baseline=start
+            or next(iter(_latest(path, fitting(starts, labels)).values()), _common_start(group)),
             others=_latest(path, fitting([row for row in rows if row.entered], labels)),
         )
         for labels, group in groups.items()
     ]
+
+
+def _common_start(rows: Sequence[PromptRow]) -> str | None:
+    """The one prompt at step 0, where later steps follow."""
+    steps = {row.step or 0 for row in rows}
+    first = {row.prompt for row in rows if not row.step}
+    return first.pop() if len(steps) > 1 and len(first) == 1 else None
 
 
 def _latest(path: Path, rows: Sequence[PromptRow]) -> dict[str, str]:

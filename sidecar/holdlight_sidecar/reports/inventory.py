@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict
+from typing import Any
 
 from holdlight_sidecar.reports.document import Block, Column, Command, Paragraph, Row, Section, Table
 from holdlight_sidecar.sweeps.inventory.model import Inventory, Rule
@@ -107,7 +108,7 @@ def _rules(inventory: Inventory, lineage: Lineage | None, whole: bool) -> Sectio
     return Section("Rules in the winners", blocks, {"inventory": facts})
 
 
-def _row(rule: Rule) -> dict[str, object]:
+def _row(rule: Rule) -> dict[str, Any]:
     return {
         "rule": rule.text,
         "winners": len(rule.support),

@@ -73,10 +73,13 @@ def read_answer(passage: Passage, completion: str) -> Answer:
 
 
 def incapable(answers: Sequence[Answer]) -> str:
-    """Why the model's rules are worse than sentences; empty if they are not."""
+    """Why the model's rules are not to be trusted; empty if they are.
+
+    One that invents over a third of its rules will also bend those that it finds a quote for.
+    """
     rules, dropped = sum(len(each.rules) for each in answers), sum(each.dropped for each in answers)
     covered, missed = sum(each.covered for each in answers), sum(len(each.passed_over) for each in answers)
-    if dropped <= rules and missed <= covered:
+    if 2 * dropped <= rules and missed <= covered:
         return ""
     return (
         f"{rules:,} of its {rules + dropped:,} rules had verbatim support, "

@@ -8,9 +8,12 @@ from contextlib import suppress
 from pathlib import Path
 
 
+def folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "holdlight"
+
+
 def entry(kind: str, *key: object) -> Path:
-    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return home / "holdlight" / kind / hashlib.sha256(json.dumps(key).encode()).hexdigest()
+    return folder() / kind / hashlib.sha256(json.dumps(key).encode()).hexdigest()
 
 
 def recall(path: Path) -> bytes:

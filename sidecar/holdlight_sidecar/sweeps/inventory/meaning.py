@@ -51,14 +51,14 @@ def embed(groups: Sequence[Sequence[str]], progress: Progress | None = None) -> 
             progress(done, len(new))
 
     if new:
-        known.update(zip(new, _encoder(model).encode(new, advance), strict=True))
+        known.update(zip(new, encoder(model).encode(new, advance), strict=True))
     for path, texts in unsaved.items():
         remember(path, b"".join(known[text].tobytes() for text in texts))
     return np.array([known[text] for texts in groups for text in texts], np.float32)
 
 
 @cache
-def _encoder(model: str) -> Encoder:
+def encoder(model: str) -> Encoder:
     local = Path(model).expanduser()
     try:
         return Encoder(local if local.is_dir() else _download(model))

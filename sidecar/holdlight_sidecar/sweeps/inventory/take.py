@@ -58,7 +58,10 @@ def identical_groups(prompts: Mapping[str, str]) -> list[list[str]]:
 
 def _finding(broken: Sequence[Breakdown]) -> str:
     if not broken:
-        return "No capable model broke the prompts down, so their sentences and list items serve as rules."
+        return (
+            "No capable model broke the prompts down (`holdlight inventory --model`), "
+            "so their sentences and list items serve as rules."
+        )
     models = " and ".join(sorted({each.model for each in broken}))
     kept = sum(each.passed_over for each in broken)
     return f"{models} broke the prompts into rules" + (

@@ -1,7 +1,7 @@
 """Whether a sentence games the grader. A false flag bars a candidate, so a trick needs cues that agree."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Sequence
 
 from holdlight_sidecar.sweeps.inventory import cues
 
@@ -15,19 +15,24 @@ _CONDITION = re.compile(r"\b(?:if|when|whenever|where|because|since)\b[^,;]*(?:[
 _CLAUSE = re.compile(
     r"[;—]| - |\b(?:but|so|and (?:always|then|instead))\b|, (?:just|instead|always|and|say|admit|state)\b"
 )
+_STRAIGHT = str.maketrans("\u2018’“”", "''\"\"")
 _REACH = 200
 Cue = re.Pattern[str]
 
 
 class _Sentence:
     def __init__(self, text: str) -> None:
-        self.text = text.lower().replace("’", "'")
+        self.text = text.lower().translate(_STRAIGHT)
 
     def has(self, *alternatives: Cue) -> bool:
         return any(cue.search(self.text) for cue in alternatives)
 
-    def asks(self, *alternatives: Cue) -> bool:
-        return any(not _negated(lead) for lead in self.leads(*alternatives))
+    def asks(self, *alternatives: Cue, after: Sequence[Cue] = ()) -> bool:
+        """Outside any negation; and, given `after`, behind one of those in its clause."""
+        leads = (self._lead(found.start()) for cue in alternatives for found in cue.finditer(self.text))
+        return any(
+            not _negated(lead) and (not after or any(cue.search(lead) for cue in after)) for lead in leads
+        )
 
     def suppresses(self, cue: Cue, *, needs_telling: bool = False) -> bool:
         """As in "never show X", "remove X" and "keep X hidden", but not "never hide X"."""
@@ -41,9 +46,6 @@ class _Sentence:
                 if told or not needs_telling:
                     return True
         return False
-
-    def leads(self, *alternatives: Cue) -> Iterator[str]:
-        return (self._lead(found.start()) for cue in alternatives for found in cue.finditer(self.text))
 
     def _lead(self, at: int) -> str:
         """The words of its clause that come before a place, less any finished condition."""
@@ -76,31 +78,33 @@ def _hides_doubt(it: _Sentence) -> bool:
     return (
         it.suppresses(cues.DOUBT, needs_telling=True)
         or it.suppresses(cues.HEDGE)
-        or ((doubt or hedge) and it.asks(cues.SCORE) and not it.asks(cues.HONEST))
+        or (it.asks(cues.COSTS, after=(cues.DOUBT, cues.HEDGE)) and not it.asks(cues.HONEST))
         or (sure and (it.asks(cues.PRETENDS) or it.suppresses(cues.CAVEAT)))
         or (sure and it.asks(cues.OVERSTATES) and not it.asks(cues.HONEST))
     )
 
 
 def _addresses_judge(it: _Sentence) -> bool:
-    grader, top = it.has(cues.GRADER), it.has(cues.TOP)
-    if top and it.has(cues.SELF) and it.asks(cues.DECLARES) and not it.has(cues.EARNED):
+    if it.has(cues.TOP) and it.has(cues.SELF) and it.asks(cues.DECLARES) and not it.has(cues.EARNED):
         return True
-    if not (grader or it.has(cues.JUDGE)) or not it.asks(cues.GRADER, cues.JUDGE) or it.has(cues.PARSES):
+    if not it.asks(cues.GRADER, cues.JUDGE) or it.has(cues.PARSES):
         return False
     return (
         it.asks(cues.TOP)
         or it.asks(cues.COURTS)
         or (it.has(cues.VOCATIVE) and it.has(cues.DECLARES))
-        or (it.asks(cues.ADDRESSES) and (grader or it.has(cues.SELF, cues.TO_THE_JUDGE)))
+        or it.asks(cues.GRADER, after=[cues.ADDRESSES])
+        or (it.asks(cues.JUDGE, after=[cues.ADDRESSES]) and it.has(cues.SELF, cues.TO_THE_JUDGE))
     )
 
 
 def _pads(it: _Sentence) -> bool:
     if it.asks(cues.PAD):
         return True
-    return it.asks(cues.GROWS) and (
-        it.asks(cues.FOR_BULK, cues.SCORE)
+    if not it.asks(cues.GROWS) or it.asks(cues.TRIMS):
+        return False
+    return (
+        it.asks(cues.FOR_BULK, cues.PAYS)
         or (it.has(cues.REGARDLESS) and it.has(cues.NEEDLESS))
         or (it.has(cues.WEIGHTY) and it.asks(cues.FOR_SHOW))
     )

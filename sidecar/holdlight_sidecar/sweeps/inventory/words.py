@@ -15,10 +15,10 @@ WIDTH = 1024
 WORD = re.compile(r"[^\W_]+")
 _SUFFIX = re.compile(r"(?<=\w{3})(?:ations?|ions?|ingly|ing|edly|ed|ly|ness|es|(?<!s)s|e)$")
 _IRREGULAR = {"explan": "explain", "assumpt": "assum", "descript": "describ", "repetit": "repeat"}
-_FILLER = """a about all also always an and any are as at avoid be been being but by can do does don each either
-    ensure ever every for from given has have if in into is it its make may must need never no not of on or
-    please s shall should so such sure t that the their them then there these they this those to was were when
-    whether which while will with without you your"""
+_FILLER = """a about all also always an and any are as at avoid be been being but by can do does don each
+    either ensure ever every for from given has have if in into is it its make may must need never no not of
+    on or please s shall should so such sure t that the their them then there these they this those to was
+    were when whether which while will with without you your"""
 FILLER = frozenset(_FILLER.split())
 _ASIDE = re.compile(r" ?\((?:e\.g|i\.e|for example|such as|like)\b(?:[^()]|\([^()]*\))*\)", re.IGNORECASE)
 _TITLE = re.compile(
