@@ -4,6 +4,8 @@ import math
 import operator
 from array import array
 from collections.abc import Mapping, Sized
+from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 Text = str | list[dict[str, Any]]
@@ -28,9 +30,29 @@ def as_list(name: str, column: Any) -> list[Any]:
 
 def copy_texts(name: str, column: Any) -> list[Text]:
     values = as_list(name, column)
-    if set(map(type, values)) <= {str}:
+    kinds = set(map(type, values))
+    if kinds <= {str}:
         return values
+    if kinds == {list}:
+        with suppress(TypeError, ValueError, RuntimeError):  # arrays and tensors refuse to be compared
+            return _copy_plain_chats(values)
     return [_copy_text(name, value) for value in values]
+
+
+def _copy_plain_chats(chats: list[Any]) -> list[Text]:
+    """One copy for each run of equal chats. TypeError unless all messages are dicts of text."""
+    copies: list[Text] = []
+    messages: list[dict[str, Any]] = []
+    copy = None
+    for chat in chats:
+        if copy is None or chat != copy:
+            copy = [*map(dict.copy, chat)]
+            messages += copy
+        copies.append(copy)
+    keys, contents = set().union(*messages), chain.from_iterable(map(dict.values, messages))
+    if not set(map(type, chain(keys, contents))) <= {str, type(None)} or None in keys:
+        raise TypeError
+    return copies
 
 
 def _copy_text(name: str, value: Any) -> Text:
@@ -56,6 +78,8 @@ def copy_numbers(name: str, column: Any) -> "array[float]":
     if getattr(column, "ndim", 1) == 2 and column.shape[1] == 1:
         column = column.reshape(-1)
     values = as_list(name, column)
+    with suppress(TypeError, ValueError, OverflowError):
+        return array("d", values)
     try:
         return array("d", [math.nan if value is None else value for value in values])
     except (TypeError, ValueError, OverflowError) as error:

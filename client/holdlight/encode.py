@@ -1,15 +1,23 @@
 """Turning copied columns into messages, away from the trainer's thread."""
 
 import json
+from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import accumulate
+from operator import add
+from typing import Any
 
 from holdlight.columns import Text
 from holdlight.v1 import trainer_pb2 as wire
 
-BATCH_BYTES = 2 * 2**20
+# Counted in characters, whose number Python knows without encoding them.
+BATCH_CHARACTERS = 2**20
+BATCH_ROWS = 2**15
 # Two texts this long, at four bytes a character, still fit in one message.
 MAX_TEXT_CHARACTERS = 12_000_000
 CUT_MARK = "[cut by holdlight]"
+
+_as_json = json.JSONEncoder(ensure_ascii=False, default=repr).encode
 
 
 def encodable(text: str) -> str:
@@ -17,24 +25,34 @@ def encodable(text: str) -> str:
     return text if text.isascii() else text.encode(errors="backslashreplace").decode()
 
 
-def _flatten(text: Text) -> str:
-    if not isinstance(text, str):
-        text = json.dumps(text, ensure_ascii=False, default=repr)
-    text = encodable(text)
-    return text if len(text) <= MAX_TEXT_CHARACTERS else text[:MAX_TEXT_CHARACTERS] + CUT_MARK
+def _flatten(column: Sequence[Any]) -> Sequence[str]:
+    if not set(map(type, column)) <= {str}:
+        # The rows of a group share one copy of their chat.
+        distinct = dict(zip(map(id, column), column, strict=True))
+        flat = {key: text if isinstance(text, str) else _as_json(text) for key, text in distinct.items()}
+        column = [flat[id(text)] for text in column]
+    if max(map(len, column), default=0) > MAX_TEXT_CHARACTERS:
+        limit = MAX_TEXT_CHARACTERS
+        return [text if len(text) <= limit else text[:limit] + CUT_MARK for text in column]
+    return column
 
 
 def _batches(prompts: Sequence[str], completions: Sequence[str]) -> Iterator[slice]:
-    start = size = 0
-    for row, texts in enumerate(zip(prompts, completions, strict=True)):
-        both = "".join(texts)
-        row_bytes = len(both) if both.isascii() else len(both.encode())
-        if size and size + row_bytes > BATCH_BYTES:
-            yield slice(start, row)
-            start, size = row, 0
-        size += row_bytes + 16
-    if size:
-        yield slice(start, None)
+    before = [0, *accumulate(map(add, map(len, prompts), map(len, completions)))]
+    start = 0
+    while start < len(prompts):
+        fitting = bisect_right(before, before[start] + BATCH_CHARACTERS) - 1
+        end = min(max(fitting, start + 1), start + BATCH_ROWS)
+        yield slice(start, end)
+        start = end
+
+
+def _fill(field: Any, texts: Sequence[str]) -> None:
+    try:
+        field.extend(texts)
+    except ValueError:  # a lone surrogate
+        del field[:]
+        field.extend(map(encodable, texts))
 
 
 def rollout_uploads(
@@ -44,13 +62,13 @@ def rollout_uploads(
     rewards: Sequence[float],
     parts: Mapping[str, Sequence[float]],
 ) -> Iterator[wire.Upload]:
-    prompt_texts, completion_texts = list(map(_flatten, prompts)), list(map(_flatten, completions))
+    prompt_texts, completion_texts = _flatten(prompts), _flatten(completions)
     for rows in _batches(prompt_texts, completion_texts):
         upload = wire.Upload()
         batch = upload.rollouts
         batch.step = step
-        batch.prompts.extend(prompt_texts[rows])
-        batch.completions.extend(completion_texts[rows])
+        _fill(batch.prompts, prompt_texts[rows])
+        _fill(batch.completions, completion_texts[rows])
         batch.rewards.extend(rewards[rows])
         for name, values in parts.items():
             batch.parts.add(name=encodable(name), values=values[rows])

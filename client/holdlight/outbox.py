@@ -34,6 +34,7 @@ class Outbox:
     def __init__(self, address: str, hello: wire.Hello) -> None:
         self.hello = hello
         self.changed = threading.Condition()
+        self.files_wanted = threading.Event()
         self.last_number = 0
         self.durable_through = 0
         self.advanced_at = 0.0
@@ -95,6 +96,7 @@ class Outbox:
                 elif entry := self._entries.get(number):
                     # If this process is killed, the next client sends the rest.
                     self._save(number, entry)
+                    self.files_wanted.set()
                 self.durable_through, self.advanced_at = number, time.monotonic()
             for number, files in list(self._files.items()):
                 if number <= self.durable_through and files.checkpoint.ticket not in awaited:

@@ -107,22 +107,21 @@ class Porter:
         return self._parcel.moved_at if self._parcel else 0.0
 
     def close(self) -> None:
-        with self._outbox.changed:
-            self._closed.set()
-            self._outbox.changed.notify_all()
+        self._closed.set()
+        self._outbox.files_wanted.set()
 
     def _work(self) -> None:
-        outbox = self._outbox
-        while True:
-            with outbox.changed:
-                outbox.changed.wait_for(lambda: self._closed.is_set() or outbox.next_to_send())
-                if self._closed.is_set() or not (entry := outbox.next_to_send()):
-                    return
-            checkpoint, skipped = entry
-            if self._parcel is None:
-                log.info("holdlight: the sidecar cannot see this disk, so checkpoints are sent to it")
-            self._parcel = Parcel(self._address, outbox.hello.run_id, checkpoint, skipped=skipped)
-            while not self._parcel.send():
-                if self._closed.wait(RETRY_SECONDS):
-                    return
-            outbox.delivered(checkpoint.ticket)
+        while not self._closed.is_set():
+            self._outbox.files_wanted.wait()
+            self._outbox.files_wanted.clear()
+            while not self._closed.is_set() and (wanted := self._outbox.next_to_send()):
+                self._deliver(*wanted)
+
+    def _deliver(self, checkpoint: wire.Checkpoint, skipped: bool) -> None:
+        if self._parcel is None:
+            log.info("holdlight: the sidecar cannot see this disk, so checkpoints are sent to it")
+        self._parcel = Parcel(self._address, self._outbox.hello.run_id, checkpoint, skipped=skipped)
+        while not self._parcel.send():
+            if self._closed.wait(RETRY_SECONDS):
+                return
+        self._outbox.delivered(checkpoint.ticket)

@@ -3,6 +3,7 @@
 import hashlib
 import os
 from collections.abc import Iterable
+from itertools import groupby
 
 SEED_VARIABLE, SWEEP_VARIABLE = "HOLDLIGHT_SEED", "HOLDLIGHT_SWEEP"
 
@@ -26,5 +27,8 @@ def place_in_sweep(seed: int | None, sweep: str | None) -> tuple[int | None, str
 
 def fingerprint(texts: Iterable[str]) -> int:
     """A sum, so that it does not depend on order or on how ranks split the texts."""
-    digests = (hashlib.sha256(text.encode(errors="replace")).digest() for text in texts)
-    return sum(int.from_bytes(digest[:8]) for digest in digests) % 2**64
+    total = 0
+    for text, repeats in groupby(texts):
+        digest = hashlib.sha256(text.encode(errors="replace")).digest()
+        total += int.from_bytes(digest[:8]) * len([*repeats])
+    return total % 2**64

@@ -11,13 +11,13 @@ from dataclasses import dataclass, field
 import structlog
 
 from holdlight.v1.events_pb2 import Event, Record
-from holdlight_sidecar.log.schema import Entry, kind_of
+from holdlight_sidecar.log.schema import ROW_GROUP_ROWS, Entry, kind_of
 from holdlight_sidecar.log.writer import LogWriter, WriteFailed
 from holdlight_sidecar.runs import fold
 from holdlight_sidecar.runs.judge import Judge
 from holdlight_sidecar.runs.state import State
 
-MAX_COMMIT_SUBMISSIONS = 64
+MAX_COMMIT_SUBMISSIONS = 512
 MAX_COMMIT_BYTES = 16 * 2**20
 REOPEN_SECONDS = 1.0
 _UNTIDY_KINDS = frozenset({"checkpoint_announced", "checkpoint_arrived", "verdict_issued", "run_ended"})
@@ -53,17 +53,24 @@ class Journal:
         """`state.durable`, but moved only once a commit is wholly folded, so that it needs no lock."""
         self._observers = list(observers)
         self._waiting: queue.SimpleQueue[_Submission | None] = queue.SimpleQueue()
+        self._unstored: dict[Future[list[Record]], int] = {}
         self._closing = False
         self._catch_up()
         self.stopped = ThreadPoolExecutor(1, "journal").submit(self._write)
         """Done once the writer has ended, with its error if it had one."""
         self.stopped.add_done_callback(self._refuse_the_rest)
 
+    @property
+    def backlog_bytes(self) -> int:
+        return sum(list(self._unstored.values()))
+
     def submit(self, entries: Sequence[Entry], epoch: int | None = None) -> Future[list[Record]]:
         """Stores all the entries, or none if the first is a resend. Fails with `WriteFailed`."""
         submission = _Submission(entries, self.epoch if epoch is None else epoch)
         # Past cancelling: whatever is submitted gets stored.
         submission.done.set_running_or_notify_cancel()
+        self._unstored[submission.done] = sum(entry.size for entry in entries)
+        submission.done.add_done_callback(self._unstored.pop)
         self._waiting.put(submission)
         if self.stopped.done():
             self._refuse_the_rest()
@@ -98,6 +105,8 @@ class Journal:
                 self._store(batch)
                 if last:
                     return
+                if self._waiting.empty():
+                    self.log.compact()
             except WriteFailed as error:
                 self.epoch += 1
                 self._refuse(batch, error)
@@ -108,15 +117,17 @@ class Journal:
 
     def _take(self) -> tuple[list[_Submission], bool]:
         """What can share a commit. Stopping at a judged event makes each verdict a function of the log."""
-        batch, size = [], 0
+        batch, size, rows = [], 0, 0
         while (submission := self._waiting.get()) is not None:
             if submission.epoch == self.epoch:
                 batch.append(submission)
             else:
                 submission.done.set_exception(WriteFailed("an earlier write failed"))
             judged = kind_of(submission.entries[-1].event) in fold.JUDGED_KINDS
-            size += sum(entry.rows.nbytes for entry in submission.entries if entry.rows)
-            full = size >= MAX_COMMIT_BYTES or len(batch) == MAX_COMMIT_SUBMISSIONS
+            size += sum(entry.size for entry in submission.entries)
+            rows += sum(len(entry.rows or ()) for entry in submission.entries)
+            # DuckDB compresses a whole row group straight into the file, with no write-ahead copy.
+            full = rows >= ROW_GROUP_ROWS or size >= MAX_COMMIT_BYTES or len(batch) == MAX_COMMIT_SUBMISSIONS
             if judged or full or self._waiting.empty():
                 return batch, False
         return batch, True

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import holdlight
-from holdlight.encode import BATCH_BYTES, CUT_MARK, MAX_TEXT_CHARACTERS, rollout_uploads
+from holdlight.encode import BATCH_CHARACTERS, CUT_MARK, MAX_TEXT_CHARACTERS, rollout_uploads
 
 
 @pytest.fixture
@@ -60,17 +60,31 @@ def test_inputs_are_copied_before_the_call_returns(run, stored):
     assert (stored("prompt"), stored("completion"), stored("reward")) == ([wanted], ["kept"], [1])
 
 
+def test_a_groups_chats_are_copied_whatever_they_hold(run, stored):
+    def chat(content):
+        return [{"role": "user", "content": content}]
+
+    columns = [[chat("a"), chat("a"), chat(None), [], chat("a")], [chat(1), chat(True)]]
+    wanted = [json.dumps(each) for column in columns for each in column] + [
+        json.dumps(chat("array([0, 1])"))
+    ] * 2
+    for column in [*columns, [chat(np.arange(2)), chat(np.arange(2))]]:
+        run.rollouts(0, prompts=column, completions=["c"] * len(column))
+        column[0][0]["content"] = "changed"
+    assert stored("prompt") == wanted
+
+
 def test_awkward_text_poisons_no_batch(run, stored):
     completions = ["fine", "lone \ud83d", "nul \0 '); DROP TABLE events; --", "字" * 3_400_000]
     run.rollouts(0, prompts=["p"] * 4, completions=completions)
     assert stored("completion") == ["fine", "lone \\ud83d", *completions[2:]]
 
 
-def test_batches_split_by_bytes():
+def test_batches_split_by_size():
     completions = ["字" * 10_000] * 200
     uploads = list(rollout_uploads(7, ["p"] * 200, completions, range(200), {"part": range(200)}))
-    assert len(uploads) == 3
-    assert max(upload.ByteSize() for upload in uploads) <= BATCH_BYTES + 2000
+    assert len(uploads) == 2
+    assert max(upload.ByteSize() for upload in uploads) <= 3 * BATCH_CHARACTERS + 2000
     assert [reward for upload in uploads for reward in upload.rollouts.parts[0].values] == list(range(200))
 
 

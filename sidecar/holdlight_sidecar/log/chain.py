@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 GENESIS = bytes(32)
+_STRING, _MAP = pa.string().id, pa.map_(pa.string(), pa.float64()).id
 
 
 def link(
@@ -40,20 +40,23 @@ def hash_rows(rows: pa.Table | None) -> bytes:
 
 def _pieces(column: pa.Array) -> Iterator[bytes | memoryview]:
     """A column's nulls, lengths and values, whatever its layout in memory."""
-    yield column.is_null().to_numpy(zero_copy_only=False).tobytes()
     if column.null_count:
+        yield column.is_null().to_numpy(zero_copy_only=False).tobytes()
         column = column.drop_null()
+    else:
+        yield bytes(len(column))
     if not len(column):
         return
-    if pa.types.is_string(column.type):
-        offsets = np.frombuffer(column.buffers()[1], np.int32, len(column) + 1, 4 * column.offset)
-        yield np.diff(offsets).tobytes()
-        yield memoryview(column.buffers()[2] or b"")[offsets[0] : offsets[-1]]
-    elif pa.types.is_map(column.type):
-        offsets = column.offsets.to_numpy()
-        yield np.diff(offsets).tobytes()
-        for side in (column.keys, column.items):
-            yield from _pieces(side.slice(offsets[0], offsets[-1] - offsets[0]))
-    else:
+    if column.type.id not in (_STRING, _MAP):
         # Adding zero turns -0.0 into 0.0, which DuckDB's compression does not tell apart.
-        yield pc.add(column, pa.scalar(0, column.type)).to_numpy().tobytes()
+        yield (column.to_numpy() + 0).tobytes()
+        return
+    buffers = column.buffers()
+    offsets = np.frombuffer(buffers[1], np.int32, len(column) + 1, 4 * column.offset)
+    start, end = int(offsets[0]), int(offsets[-1])
+    yield (offsets[1:] - offsets[:-1]).tobytes()
+    if column.type.id == _STRING:
+        yield memoryview(buffers[2] or b"")[start:end]
+    elif end > start:
+        for side in (column.keys, column.items):
+            yield from _pieces(side.slice(start, end - start))

@@ -6,15 +6,20 @@ from pathlib import Path
 import duckdb
 
 from holdlight_sidecar.errors import InputError
-from holdlight_sidecar.log.schema import FORMAT_VERSION, STORAGE_VERSION, TABLES_SQL
+from holdlight_sidecar.log.schema import FORMAT_VERSION, ROW_GROUP_ROWS, STORAGE_VERSION, TABLES_SQL
 
 # Viewers of a finished log hold it for one query at a time.
 LOCK_WAIT_SECONDS = 60
+# Each column of each row group leaves part of a block empty, and row groups are small.
+BLOCK_BYTES = 2**15
+_WRITING = f"ROW_GROUP_SIZE {ROW_GROUP_ROWS}, STORAGE_VERSION '{STORAGE_VERSION}'"
 _CONFIG: dict[str, str | bool | int | float | list[str]] = {
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
     "python_enable_replacements": False,
     "memory_limit": "1GB",
+    # Nothing is ever deleted, and merging small row groups would compress their text a second time.
+    "max_vacuum_tasks": 0,
 }
 
 
@@ -27,7 +32,7 @@ def create(path: Path) -> None:
     partial = path.with_suffix(".unfinished.duckdb")
     for leftover in path.parent.glob(f"{partial.name}*"):
         leftover.unlink()
-    with _attach(partial, read_only=False) as database:
+    with _attach(partial, f"{_WRITING}, BLOCK_SIZE {BLOCK_BYTES}") as database:
         database.execute(TABLES_SQL)
         database.execute("INSERT INTO log_format VALUES (?)", [FORMAT_VERSION])
     partial.chmod(0o600)
@@ -37,7 +42,7 @@ def create(path: Path) -> None:
 def open_for_reading(path: Path) -> duckdb.DuckDBPyConnection:
     if not path.is_file():
         raise InputError(f"{path.parent}: no log here; give --data the folder that `holdlight serve` used")
-    database = _attach(path, read_only=True)
+    database = _attach(path, "READ_ONLY")
     try:
         [(version,)] = database.execute("SELECT version FROM log_format").fetchall()
     except (duckdb.Error, ValueError):
@@ -59,16 +64,14 @@ def open_for_writing(path: Path) -> duckdb.DuckDBPyConnection:
         try:
             # Read-only first: a log from a newer format must be refused untouched.
             open_for_reading(path).close()
-            return _attach(path, read_only=False)
+            return _attach(path, _WRITING)
         except LogBusy:
             if time.monotonic() > deadline:
                 raise
             time.sleep(0.1)
 
 
-def _attach(path: Path, *, read_only: bool) -> duckdb.DuckDBPyConnection:
-    # Small row groups keep DuckDB's own checkpoints, which stall acknowledgements, short.
-    options = "READ_ONLY" if read_only else f"ROW_GROUP_SIZE 8192, STORAGE_VERSION '{STORAGE_VERSION}'"
+def _attach(path: Path, options: str) -> duckdb.DuckDBPyConnection:
     database = duckdb.connect(config=_CONFIG | {"temp_directory": f"{path}.tmp"})
     quoted = str(path.absolute()).replace("'", "''")
     try:

@@ -1,15 +1,18 @@
 """The tables of the log, and the rows that events carry."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.resources import files
 
 import pyarrow as pa
 
 from holdlight.v1.events_pb2 import Event
+from holdlight_sidecar.log.chain import hash_rows
 
 FORMAT_VERSION = 1
 # Pinned, so that a DuckDB upgrade never rewrites a log into a form that its readers cannot open.
 STORAGE_VERSION = "v1.4.0"
+# Small row groups keep DuckDB's own checkpoints, which stall acknowledgements, short.
+ROW_GROUP_ROWS = 8192
 TABLES_SQL = files(__package__).joinpath("tables.sql").read_text()
 VIEWS_SQL = files(__package__).joinpath("views.sql").read_text()
 
@@ -61,12 +64,19 @@ ROW_TABLE_OF_KIND = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass
 class Entry:
     """An event on its way into the log, with the rows it carries."""
 
     event: Event
     rows: pa.Table | None = None
+    rows_hash: bytes = field(init=False)
+    size: int = field(init=False)
+
+    def __post_init__(self) -> None:
+        # Here, so that it is not the one writer's work.
+        self.rows_hash = hash_rows(self.rows)
+        self.size = 0 if self.rows is None else self.rows.get_total_buffer_size()
 
 
 def kind_of(event: Event) -> str:

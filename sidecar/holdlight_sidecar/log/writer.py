@@ -3,8 +3,8 @@
 import json
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import duckdb
@@ -17,6 +17,11 @@ from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.log import chain, database
 from holdlight_sidecar.log.reader import LogReader
 from holdlight_sidecar.log.schema import EVENT_COLUMNS, ROW_TABLE_OF_KIND, VIEWS_SQL, Entry, kind_of
+
+# Under DuckDB's own 16 MiB, at which it would do the same inside a commit.
+COMPACT_BYTES = 8 * 2**20
+# Below this, copying pieces together costs less than DuckDB's work for each.
+SMALL_PIECE_ROWS = 256
 
 
 class WriteFailed(Exception):
@@ -35,27 +40,37 @@ class LogWriter(LogReader):
         """Returns once all the entries are durable."""
         seq, previous, now = self._seq, self._hash, time.time_ns() // 1000
         records, events = [], []
-        tables: dict[str, list[pa.Table]] = defaultdict(list)
+        carried: dict[str, dict[int, pa.Table]] = defaultdict(dict)
         for entry in entries:
             seq += 1
             event, kind = entry.event, kind_of(entry.event)
-            body, rows_hash = event.SerializeToString(deterministic=True), chain.hash_rows(entry.rows)
+            body, rows_hash = event.SerializeToString(deterministic=True), entry.rows_hash
             stored = (seq, now, kind, event.run_id, event.step, _detail(event, kind), body, rows_hash)
             previous = chain.link(previous, *stored)
             events.append((*stored, previous))
             records.append(Record(seq=seq, logged_at_us=now, event=event))
             if entry.rows is not None:
-                tables[ROW_TABLE_OF_KIND[kind]].append(_numbered(seq, entry.rows))
-        tables["events"].append(pa.table(list(zip(*events, strict=True)), schema=EVENT_COLUMNS))
+                carried[ROW_TABLE_OF_KIND[kind]][seq] = entry.rows
+        tables = {name: _numbered(rows) for name, rows in carried.items()}
+        tables["events"] = pa.table(list(zip(*events, strict=True)), schema=EVENT_COLUMNS)
         try:
             self._appender.begin()
-            for name, pieces in tables.items():
-                self._appender.from_arrow(pa.concat_tables(pieces)).insert_into(name)
+            for name, table in tables.items():
+                self._appender.from_arrow(table).insert_into(name)
             self._appender.commit()
         except duckdb.Error as error:
             raise WriteFailed(str(error)) from error
         self._seq, self._hash = seq, previous
         return records
+
+    def compact(self) -> None:
+        """Compress the write-ahead log into the file, if it is due. Best done while nothing waits."""
+        with suppress(FileNotFoundError):
+            if self._path.with_name(f"{self._path.name}.wal").stat().st_size >= COMPACT_BYTES:
+                try:
+                    self._appender.execute("CHECKPOINT")
+                except duckdb.Error as error:
+                    raise WriteFailed(str(error)) from error
 
     def reopen(self) -> None:
         self._connection.close()
@@ -89,6 +104,11 @@ def _detail(event: Event, kind: str) -> str:
     return json.dumps(fields, ensure_ascii=False, separators=(",", ":"))
 
 
-def _numbered(seq: int, rows: pa.Table) -> pa.Table:
-    positions = pa.array(np.arange(rows.num_rows, dtype=np.int32))
-    return rows.add_column(0, "position", positions).add_column(0, "seq", pa.repeat(seq, rows.num_rows))
+def _numbered(rows_by_seq: Mapping[int, pa.Table]) -> pa.Table:
+    counts = np.array([rows.num_rows for rows in rows_by_seq.values()])
+    rows = pa.concat_tables(rows_by_seq.values())
+    if counts.mean() < SMALL_PIECE_ROWS:
+        rows = rows.combine_chunks()
+    positions = np.arange(rows.num_rows) - np.repeat(counts.cumsum() - counts, counts)
+    rows = rows.add_column(0, "position", pa.array(positions.astype(np.int32)))
+    return rows.add_column(0, "seq", pa.array(np.repeat(list(rows_by_seq), counts)))

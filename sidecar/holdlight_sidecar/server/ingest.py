@@ -63,11 +63,13 @@ class Ingest:
                 raise Rejected("a step cannot be negative")
             match kind:
                 case "rollouts":
-                    entry = _rollouts(event, upload.rollouts, self.text_share)
+                    # Once: each use of a message's field decodes its text again.
+                    texts = upload.rollouts.prompts[:], upload.rollouts.completions[:]
+                    entry = _rollouts(event, upload.rollouts, texts, self.text_share)
                     if run.info.sweep:
-                        event.rollouts_logged.sampled = fingerprint(upload.rollouts.prompts)
-                        event.rollouts_logged.proposed = fingerprint(upload.rollouts.completions)
-                    return [entry, *self._leaked(run, upload.rollouts)]
+                        logged = event.rollouts_logged
+                        logged.sampled, logged.proposed = map(fingerprint, texts)
+                    return [entry, *self._leaked(run, event.step, texts[0])]
                 case "round":
                     event.round_logged.CopyFrom(upload.round)
                 case "scores":
@@ -95,15 +97,15 @@ class Ingest:
             event.upload_rejected.reason = str(error)
         return [Entry(event)]
 
-    def _leaked(self, run: RunState, batch: wire.Rollouts) -> list[Entry]:
+    def _leaked(self, run: RunState, step: int, prompts: Sequence[str]) -> list[Entry]:
         if not (self.frozen and self._leaks):
             return []
         known = run.leaked.get(self.frozen.fingerprint, set())
-        seen = (self.frozen.cases[index].id for index in self._leaks.find(batch.prompts))
+        seen = (self.frozen.cases[index].id for index in self._leaks.find(prompts))
         if not (fresh := sorted(case_id for case_id in seen if case_id not in known)):
             return []
         leak = events.LeakFound(frozen_set=self.frozen.fingerprint, case_ids=fresh)
-        return [Entry(events.Event(run_id=run.id, step=batch.step, leak_found=leak))]
+        return [Entry(events.Event(run_id=run.id, step=step, leak_found=leak))]
 
 
 def _numbers(values: Sequence[float] | np.ndarray) -> pa.Array:
@@ -111,7 +113,9 @@ def _numbers(values: Sequence[float] | np.ndarray) -> pa.Array:
     return pa.array(np.asarray(values, np.float64), from_pandas=True)
 
 
-def _rollouts(event: events.Event, batch: wire.Rollouts, text_share: float) -> Entry:
+def _rollouts(
+    event: events.Event, batch: wire.Rollouts, texts: tuple[list[str], list[str]], text_share: float
+) -> Entry:
     count = len(batch.prompts)
     lengths = {
         len(batch.completions),
@@ -135,19 +139,19 @@ def _rollouts(event: events.Event, batch: wire.Rollouts, text_share: float) -> E
         )
     )
     parts = pa.MapArray.from_arrays(
-        np.arange(count + 1, dtype=np.int32) * len(names),
+        pa.array(np.arange(count + 1, dtype=np.int32) * len(names)),
         pa.array(names * count, pa.string()),
         _numbers(np.array([part.values[:] for part in batch.parts]).T.ravel()),
     )
     unkept = None
     if text_share < 1:
         # By prompt and step, so that a group is kept whole.
-        keys = (f"{batch.step} {prompt}".encode() for prompt in batch.prompts)
+        keys = (f"{batch.step} {prompt}".encode() for prompt in texts[0])
         unkept = (
             np.array([hashlib.sha1(key).digest()[:4] for key in keys], "S4").view(">u4") >= text_share * 2**32
         )
-    texts = [pa.array(column[:], pa.string(), mask=unkept) for column in (batch.prompts, batch.completions)]
-    return Entry(event, pa.table([*texts, _numbers(rewards), parts], schema=ROLLOUT_COLUMNS))
+    kept = [pa.array(column, pa.string(), mask=unkept) for column in texts]
+    return Entry(event, pa.table([*kept, _numbers(rewards), parts], schema=ROLLOUT_COLUMNS))
 
 
 def _scores(event: events.Event, scores: wire.Scores, scale: wire.Scale) -> Entry:

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import AsyncIterator
 from concurrent.futures import Future
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import grpc
@@ -25,8 +26,12 @@ from holdlight_sidecar.server.ingest import Ingest, Rejected, check_hello, run_s
 HEARTBEAT_SECONDS = 1.5
 MAX_RUNS = 10_000
 # What one stream may have waiting for the disk. Past either, gRPC's flow control slows its sender.
-UPLOADS_IN_FLIGHT = 64
-BYTES_IN_FLIGHT = 8 * 2**20
+UPLOADS_IN_FLIGHT = 1024
+BYTES_IN_FLIGHT = 4 * 2**20
+# While all streams together have less than this waiting, one may have more, so that commits are large.
+SHARED_BYTES_IN_FLIGHT = 32 * 2**20
+# Handing so small a batch to a thread costs more than taking it in.
+SMALL_ROLLOUTS, SMALL_BYTES = 128, 2**17
 CHUNK_BYTES = 2**20
 
 Context = grpc.aio.ServicerContext[Any, Any]
@@ -156,17 +161,26 @@ class TrainerService:
         self, run: RunState, sender: str, uploads: AsyncIterator[wire.Upload], epoch: int
     ) -> None:
         in_flight: deque[tuple[Future[list[Record]], int]] = deque()
+        own_bytes = 0
         async for upload in uploads:
             if not upload.number:
                 raise Rejected("each upload after the hello needs a number, from 1")
             if upload.number > self.journal.acknowledged.get(sender, 0):
-                in_flight.append(await asyncio.to_thread(self._submit, run, sender, upload, epoch))
+                submit = partial(self._submit, run, sender, upload, epoch)
+                small = (
+                    0 < len(upload.rollouts.prompts) <= SMALL_ROLLOUTS and upload.ByteSize() <= SMALL_BYTES
+                )
+                in_flight.append(submit() if small else await asyncio.to_thread(submit))
+                own_bytes += in_flight[-1][1]
             while in_flight and (
                 in_flight[0][0].done()
                 or len(in_flight) >= UPLOADS_IN_FLIGHT
-                or sum(size for _, size in in_flight) >= BYTES_IN_FLIGHT
+                or (own_bytes >= BYTES_IN_FLIGHT and self.journal.backlog_bytes >= SHARED_BYTES_IN_FLIGHT)
             ):
-                await asyncio.wrap_future(in_flight.popleft()[0])
+                stored, size = in_flight.popleft()
+                own_bytes -= size
+                if not stored.done() or stored.exception():
+                    await asyncio.wrap_future(stored)
         for stored, _ in in_flight:
             await asyncio.wrap_future(stored)
 
@@ -182,4 +196,4 @@ class TrainerService:
                 self.ingest.store.remove(announced.folder)
             elif not announced.awaited:
                 unstage(upload.checkpoint.staged_path)
-        return stored, sum(entry.rows.nbytes for entry in entries if entry.rows)
+        return stored, sum(entry.size for entry in entries)
