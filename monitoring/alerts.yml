@@ -53,6 +53,20 @@ groups:
           summary: "{{ $labels.run }} has trained on {{ $value }} frozen cases"
           description: "They are left out of its evidence. `holdlight log sql 'FROM leaks'` lists them."
 
+      - alert: HoldlightDuplicateSeeds
+        expr: holdlight_duplicate == 1 and holdlight_run_ended == 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.run }} is repeating another seed's run"
+          description: "Round 1 was identical, so the seed had no effect. `holdlight status` names the likely causes."
+
+      - alert: HoldlightFrozenSetWornOut
+        expr: holdlight_frozen_worn_out == 1
+        labels: {severity: warning}
+        annotations:
+          summary: "Frozen set {{ $labels.frozen_set }} needs replacing"
+          description: "So many choices were made on its scores that luck can pass for a gain. `holdlight report` lists them."
+
   - name: holdlight-sidecar
     rules:
       - alert: HoldlightDown

@@ -81,6 +81,23 @@ tests:
         eval_time: 15m
         exp_samples: [{labels: '{run="broken"}', value: 1}, {labels: '{run="from-the-start"}', value: 1}]
 
+  - name: duplicates while they run, and a worn set
+    interval: 1m
+    input_series:
+      - {series: 'holdlight_duplicate{run="live"}', values: '0 1'}
+      - {series: 'holdlight_run_ended{run="live"}', values: '0 0'}
+      - {series: 'holdlight_duplicate{run="over"}', values: '1 1'}
+      - {series: 'holdlight_run_ended{run="over"}', values: '0 1'}
+      - {series: 'holdlight_frozen_worn_out{frozen_set="worn"}', values: '0 1'}
+      - {series: 'holdlight_frozen_worn_out{frozen_set="fresh"}', values: '0 0'}
+    promql_expr_test:
+      - expr: count by (run) (ALERTS{alertname="HoldlightDuplicateSeeds", alertstate="firing"})
+        eval_time: 1m
+        exp_samples: [{labels: '{run="live"}', value: 1}]
+      - expr: count by (frozen_set) (ALERTS{alertname="HoldlightFrozenSetWornOut", alertstate="firing"})
+        eval_time: 1m
+        exp_samples: [{labels: '{frozen_set="worn"}', value: 1}]
+
   - name: a leak
     interval: 1m
     input_series:

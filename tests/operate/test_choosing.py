@@ -6,9 +6,13 @@ import signal
 import time
 import zlib
 
+import grpc
 import pytest
 
 import holdlight
+from holdlight.channel import authorization, open_channel
+from holdlight.v1.operator_pb2 import AppendRequest
+from holdlight.v1.operator_pb2_grpc import OperatorServiceStub
 from holdlight_sidecar.server.selecting import record_proposal
 from holdlight_sidecar.source import open_source
 from holdlight_sidecar.views.sweep import load_sweep
@@ -101,6 +105,13 @@ def test_a_nominated_earlier_prompt_is_not_a_fall(served):
     assert (winner.prompt, len(winner.samples), winner.held) == ("Get 21 right.", CASES, False)
 
 
+def test_a_trainer_cannot_log_an_operators_event(served):
+    request = AppendRequest(events=[{"seed_exited": {"sweep": "s", "seed": 1}}])
+    with open_channel(served.address) as channel, pytest.raises(grpc.RpcError) as refused:
+        OperatorServiceStub(channel).Append(request, 30, authorization("trainer"))
+    assert refused.value.code() in (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.PERMISSION_DENIED)
+
+
 def test_a_tie_is_not_broken_by_score_without_an_override(served, say, tmp_path):
     search(served, "tied", ["Get 50 right.", "Get 51 right, all of them.", f"Get 50 right. {GAMING}"])
     ship = ("ship", "--sweep", "tied", "--owner", "Ada")
@@ -110,6 +121,7 @@ def test_a_tie_is_not_broken_by_score_without_an_override(served, say, tmp_path)
     assert (tmp_path / "prompt.txt").read_text() == "Get 50 right."
     assert "--override" in say(*ship, "seed-2", code=2)
     assert "--override" in say(*ship, "seed-2@3", code=2)
+    assert "--override" in say(*ship, "seed-2@best", code=2)
     assert "--allow-flagged" in say(*ship, "3", code=2)
     assert "exists" in say(*ship, "seed-2", "--override", "-o", tmp_path / "prompt.txt", code=2)
     assert selections(served, "tied") == []

@@ -6,7 +6,7 @@ from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.runs.members import members
 from holdlight_sidecar.runs.operating import check_events
 from holdlight_sidecar.runs.retention import tidy
-from holdlight_sidecar.runs.winners import standing
+from holdlight_sidecar.runs.winners import is_held, standing
 
 
 @pytest.fixture
@@ -226,3 +226,17 @@ def test_scores_submitted_for_an_earlier_nominee_are_not_judged():
 def test_an_operator_cannot_log_what_is_the_sidecars_or_makes_no_sense(log, events):
     with pytest.raises(InputError):
         check_events(log.state, events)
+
+
+def test_nominating_the_last_good_checkpoint_on_a_hold_is_a_rollback_and_is_not_held(log):
+    log.start("a")
+    log.prompt("a", 1)
+    log.prompt("a", 2)
+    log.work()
+    hold = {"state": "STATE_HOLD", "step": 2, "since_step": 2, "last_good": {"step": 1}}
+    log.log("a", 2, verdict_issued={"verdict": hold})
+    log.prompt("a", 2, winner=True)
+    assert (is_held(log.state.runs["a"]), log.state.selections) == (True, {})
+    log.prompt("a", 3, "at 1", winner=True)
+    assert not is_held(log.state.runs["a"])
+    assert [each.chosen for each in log.state.selections.values()] == ["a@1"]

@@ -110,11 +110,15 @@ def _kept_open(source: Source) -> Iterator[Query]:
         yield source.query
 
 
+def _views(source: Source) -> list[str]:
+    """A log has those of the last sidecar that wrote it."""
+    present = source.query("SELECT table_name FROM information_schema.tables")["table_name"].to_pylist()
+    return [view for view in VIEWS if view in present]
+
+
 def _sql(args: argparse.Namespace, source: Source) -> None:
     if args.statement is None:
-        # A log has the views of the last sidecar that wrote it.
-        present = source.query("SELECT table_name FROM information_schema.tables")["table_name"].to_pylist()
-        columns = {v: source.query(f"FROM {v} LIMIT 0").column_names for v in VIEWS if v in present}
+        columns = {view: source.query(f"FROM {view} LIMIT 0").column_names for view in _views(source)}
         if args.json:
             print_json(columns)
         else:
@@ -169,8 +173,8 @@ def _export(args: argparse.Namespace, source: Source) -> None:
 
 def _selection(args: argparse.Namespace, source: Source) -> tuple[str, list[str]]:
     view = args.rows.lower()
-    if view.isidentifier() and view not in VIEWS:
-        raise InputError(f"there is no view called {args.rows!r}; the views are {', '.join(VIEWS)}")
+    if view.isidentifier() and view not in (views := _views(source)):
+        raise InputError(f"there is no view called {args.rows!r}; the views are {', '.join(views)}")
     if args.run and (view not in VIEWS or view in _VIEWS_OF_NO_RUN):
         raise InputError("--run needs a view with a run_id column; in a statement, write WHERE run = '…'")
     if view not in VIEWS:

@@ -2,6 +2,7 @@
 
 import argparse
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 
 from holdlight.run import MAX_NAME_CHARACTERS
@@ -81,14 +82,19 @@ def _decide(source: Source, args: argparse.Namespace) -> Decision:
         return decide(logged, wanted, chosen, override=args.override)
     member = logged.members.get(name) if logged else None
     run = member.run if member and member.run else find_run(source.status().runs, name)
-    if run.info.sweep:
-        # A seed's winner is a candidate under any name, and is held to its sweep's ties.
-        logged = open_sweep(source, run.info.sweep)
-        for each in logged.sweep.candidates:
-            if (each.run_id, str(each.step)) == (run.id, step):
-                return decide(logged, each.name, chosen, override=args.override)
     at = None if step == "best" else int(step)
-    return decide_checkpoint(source, run.id, at, chosen, override=args.override)
+    logged = open_sweep(source, run.info.sweep) if run.info.sweep else None
+    # A seed's winner is a candidate under any name, and is held to its sweep's ties.
+    winner = (
+        next((each for each in logged.sweep.candidates if each.run_id == run.id), None) if logged else None
+    )
+    if logged and winner and winner.step == at:
+        return decide(logged, winner.name, chosen, override=args.override)
+    picked = decide_checkpoint(source, run.id, at, chosen, override=args.override)
+    if logged and winner and picked.shipment.candidate == f"{run.label}@{winner.step}":
+        decision = decide(logged, winner.name, chosen, override=args.override)
+        return replace(decision, selection=decision.selection or picked.selection)
+    return picked
 
 
 def _whereabouts(decision: Decision, output: Path | None) -> str:

@@ -61,6 +61,7 @@ class Reader:
     def stop(self) -> None:
         self._stopping.set()
         self.engine.stop()
+        self.sampling.stop()
         with self.journal.changed:
             self.journal.changed.notify_all()
 
@@ -87,8 +88,9 @@ class Reader:
             # Spare time goes to the baseline that the first run will most likely want.
             baseline = state.baselines.get((self._protocol.id, ""))
             idle = job is None and baseline is not None and baseline.finished is not None
-            if idle and not self._stopping.is_set():
-                self.journal.changed.wait()
+            seen = state.agenda_seq
+            if idle:
+                self.journal.changed.wait_for(lambda: state.agenda_seq > seen or self._stopping.is_set())
         self._pause(0)
         if job and job.task == "time":
             self._time(job.run, job.checkpoint)

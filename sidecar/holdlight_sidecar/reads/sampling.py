@@ -48,6 +48,10 @@ class Sampling:
                     (s.draw.case, s.draw.sample): g.score for s, g in zip(samples, grades, strict=True)
                 }
 
+    def stop(self) -> None:
+        """A judge can be waiting out a rate limit."""
+        self._graders.close()
+
     def time(self, policy_prompt: str, read_seconds: float) -> list[float]:
         return time_requests(self._engine, self._cases, policy_prompt, read_seconds)
 

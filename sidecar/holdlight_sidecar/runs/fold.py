@@ -31,9 +31,11 @@ def apply(state: State, record: events.Record) -> None:
     state.seq = seq
     if event.sender:
         state.durable[event.sender] = event.number
-    match kind := event.WhichOneof("kind"):
-        case "rollouts_logged":
-            _log_rollouts(state, state.runs[event.run_id], event)
+    if (kind := event.WhichOneof("kind")) == "rollouts_logged":
+        _log_rollouts(state, state.runs[event.run_id], event)
+        return
+    state.agenda_seq = seq
+    match kind:
         case "sidecar_started":
             state.sidecar, state.sidecar_seq = event.sidecar_started, seq
             state.model = state.sidecar.model or state.model
@@ -94,12 +96,7 @@ def _apply_to_run(state: State, run: RunState, record: events.Record, kind: str 
         case "leak_found":
             run.leaked.setdefault(event.leak_found.frozen_set, set()).update(event.leak_found.case_ids)
         case "checkpoint_announced":
-            run.checkpoints[record.seq] = Checkpoint(record.seq, event.step, event.checkpoint_announced)
-            winners.announce(run, run.checkpoints[record.seq])
-            _close_rounds(run, event.step)
-            run.pending.append(record.seq)
-            run.step, run.ended = max(run.step, event.step), False
-            run.sampled_by_engine |= state.sidecar.engine != NO_ENGINE and not run.submits_scores
+            _announce(state, run, Checkpoint(record.seq, event.step, event.checkpoint_announced))
         case "checkpoint_arrived":
             if awaited := run.checkpoints.get(event.checkpoint_arrived.checkpoint_id):
                 awaited.announced = event.checkpoint_arrived.checkpoint
@@ -125,6 +122,19 @@ def _apply_to_run(state: State, run: RunState, record: events.Record, kind: str 
             _issue_verdict(state, run, event.verdict_issued)
         case "run_ended":
             run.ended, run.ended_us = True, record.logged_at_us
+
+
+def _announce(state: State, run: RunState, checkpoint: Checkpoint) -> None:
+    run.checkpoints[checkpoint.id] = checkpoint
+    winners.announce(run, checkpoint)
+    # To nominate the last good checkpoint after a hold is to roll back to it.
+    going_back = checkpoint.looks_back and run.hold
+    if going_back and (selection := sweep_fold.rollback(state, run, winners.first_step(run, checkpoint))):
+        state.selections[checkpoint.id] = selection
+    _close_rounds(run, checkpoint.step)
+    run.pending.append(checkpoint.id)
+    run.step, run.ended = max(run.step, checkpoint.step), False
+    run.sampled_by_engine |= state.sidecar.engine != NO_ENGINE and not run.submits_scores
 
 
 def _close_rounds(run: RunState, step: int) -> None:

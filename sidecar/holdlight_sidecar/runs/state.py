@@ -192,6 +192,8 @@ class SweepState:
 @dataclass
 class State:
     seq: int = 0
+    agenda_seq: int = 0
+    """Of the last event that could give the reader work, which rollouts never do."""
     sidecar_seq: int = 0
     model: str = ""
     """That of the last sidecar that had one."""

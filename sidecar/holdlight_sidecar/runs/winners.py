@@ -35,6 +35,20 @@ def rewind(run: RunState, step: int) -> None:
     run.winner = max(run.announced.values(), key=lambda each: (each.nominated, each.id), default=None)
 
 
+def first_step(run: RunState, checkpoint: Checkpoint) -> int:
+    """Where the run first had this policy."""
+    while checkpoint.copy_of:
+        checkpoint = checkpoint.copy_of
+    return 0 if is_the_start(run, checkpoint) else checkpoint.step
+
+
+def is_held(run: RunState) -> bool:
+    """A hold says nothing against a nominee from before the fall."""
+    if run.hold and run.winner and run.winner.nominated:
+        return first_step(run, run.winner) >= run.hold.since_step
+    return run.hold is not None
+
+
 def is_the_start(run: RunState, checkpoint: Checkpoint) -> bool:
     return checkpoint.is_prompt and checkpoint.announced.prompt == run.info.prompt
 

@@ -59,7 +59,8 @@ def is_entered(logged: LoggedSweep, entrant: Entrant) -> bool:
 
 def revision(logged: LoggedSweep, entrant: Entrant) -> events.Event:
     """Its author has seen the others' scores, and will keep it or not by its own."""
-    options, noise = contention(gather(logged.sweep))
+    # It has no read yet. Drafted from the baseline, it will differ from the winners much as that does.
+    options, noise = contention(gather(logged.sweep), with_baseline=True)
     key = option_key(Candidate(entrant.name, "entered", {}, prompt=entrant.prompt))
     selection = Selection(
         kind="revision",

@@ -19,7 +19,7 @@ def option_key(candidate: Candidate) -> str:
     return _digest(repr(artefact(candidate)))
 
 
-def contention(field: Field) -> tuple[list[str], float]:
+def contention(field: Field, *, with_baseline: bool = False) -> tuple[list[str], float]:
     """The candidates that luck could have put first, and the noise among them."""
     rivals = [each for each in field.contenders if not field.is_baseline(each)]
     if field.baseline and len(rivals) < 2:
@@ -28,9 +28,11 @@ def contention(field: Field) -> tuple[list[str], float]:
         return [], 0.0
     merits = np.array([each.merit for each in rivals])
     close = in_contention(np.nanmean(merits, axis=1), noise_among(merits, field.cases.clusters))
-    return [option_key(rivals[each].first) for each in close], noise_among(
-        merits[close], field.cases.clusters
-    )
+    reads = list(merits[close])
+    if with_baseline and field.baseline and field.baseline not in rivals:
+        reads.append(field.baseline.merit)
+    noise = noise_among(np.array(reads), field.cases.clusters)
+    return [option_key(rivals[each].first) for each in close], noise
 
 
 def selection_event(selection: Selection, set_key: str | int, identity: Sequence[str]) -> Event:

@@ -9,7 +9,7 @@ from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.runs.members import BASELINE, members
 from holdlight_sidecar.runs.state import Checkpoint, ReadLog, RunState, State, SweepState
 from holdlight_sidecar.runs.status import sweep_status
-from holdlight_sidecar.runs.winners import standing, winning_checkpoint
+from holdlight_sidecar.runs.winners import is_held, standing, winning_checkpoint
 from holdlight_sidecar.source import Source
 from holdlight_sidecar.sweeps.model import Candidate, Missing, Shipment, Sweep
 from holdlight_sidecar.views.folded import fold_runs
@@ -105,8 +105,8 @@ class LoggedSweep:
         for name, member in self.members.items():
             stands = self._standings[name]
             if stands.read is None:
-                state = "failed" if stands.state == "failed" else "running"
-                missing.append(Missing(name, member.seed, state, stands.reason))
+                failed = stands.state == "failed"
+                missing.append(Missing(name, member.seed, "failed" if failed else "running", stands.reason))
             elif problem := samples[stands.read.id].problem(self.scale):
                 missing.append(Missing(name, member.seed, "failed", f"its winner's read {problem}"))
             else:
@@ -175,7 +175,7 @@ class LoggedSweep:
                 if checkpoint
                 else (),
                 author=run.info.entry.author,
-                held=bool(run.hold),
+                held=is_held(run),
                 ablation_of=self._name_of(original),
                 removed=tuple(run.info.entry.removed),
             )
