@@ -55,6 +55,10 @@ class Sidecar:
         with open_source(self.data) as source:
             return source.query(sql, parameters).to_pylist()
 
+    def steps(self, run_id, kind):
+        sql = "SELECT step FROM events WHERE run_id = ? AND kind = ? ORDER BY seq"
+        return [row["step"] for row in self.sql(sql, run_id, kind)]
+
     def status(self, run_id):
         with open_source(self.data) as source:
             return next(run for run in source.status().runs if run.id == run_id)

@@ -1,0 +1,1 @@
+"""Attaching to a trainer from outside, through the files that it writes."""

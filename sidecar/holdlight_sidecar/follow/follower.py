@@ -1,0 +1,166 @@
+"""The loop of `holdlight follow`: look, send, listen."""
+
+import logging
+import time
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import asdict, dataclass
+
+import grpc
+
+from holdlight.v1 import trainer_pb2 as wire
+from holdlight.verdict import Verdict
+from holdlight_sidecar.errors import InputError
+from holdlight_sidecar.follow.folder import Found, TrainerFolder, checkpoint_in
+from holdlight_sidecar.follow.link import Link, durable_through, has_no_engine
+from holdlight_sidecar.follow.notes import Notes
+from holdlight_sidecar.follow.processes import HoldCommand, Trainer
+from holdlight_sidecar.follow.progress import Held
+from holdlight_sidecar.follow.sender import Sender
+
+POLL_SECONDS = 0.5
+# Once training is over, a sidecar that stays away this long is given up on.
+PATIENCE_SECONDS = 15.0
+
+log = logging.getLogger("holdlight")
+
+
+@dataclass
+class Follower:
+    folder: TrainerFolder
+    address: str
+    info: wire.RunInfo
+    notes: Notes
+    say: Callable[..., None]
+    every: int = 1
+    once: bool = False
+    trainer: Trainer | None = None
+    on_hold: HoldCommand | None = None
+    stop_on_hold: bool = False
+
+    def run(self) -> None:
+        backlog = self.folder.scan()
+        self._heard: Verdict | None = None
+        self._caught_up = False
+        self._warned: set[str] = set()
+        # A hold from before the launch must not stop a trainer that was launched to undo it.
+        self._heed_from = None if self.trainer else 0
+        if self.trainer:
+            self.trainer.start()
+        self.notes.recall(self._durable_through)
+        with closing(Link(self.address, self.notes.run_id, self.info)) as self._link:
+            self._sender = Sender(self._link, self.notes, self.every, self._wait_until, self.say)
+            self._await_verdict()
+            self._take(backlog, in_order=True)
+            self._caught_up = not self.once
+            while not self._training_is_over():
+                began = time.monotonic()
+                self._take(self.folder.scan())
+                self._listen()
+                # A slow file system is not kept busy.
+                time.sleep(max(POLL_SECONDS, min(10 * (time.monotonic() - began), 5)))
+            self._finish()
+
+    def _training_is_over(self) -> bool:
+        return self.once or bool(self.trainer and self.trainer.has_exited())
+
+    def _take(self, scanned: Sequence[Found], *, in_order: bool = False) -> None:
+        """`in_order` waits for each verdict, since the sidecar would skip to the newest checkpoint."""
+        for listed in scanned:
+            if self.notes.progress.is_unchanged(listed.item):
+                continue
+            # The scan may be many reads old.
+            found = checkpoint_in(listed.saved.folder) if listed.saved else listed
+            if found is None or found.item != listed.item:
+                continue
+            if found.saved and not found.saved.is_complete(trainer_gone=self._training_is_over()):
+                continue
+            try:
+                announced = self._sender.take(found)
+            except (OSError, ValueError, TypeError) as error:
+                self._warn_once(f"{found.item.path} cannot be read: {error}")
+                continue
+            if announced and in_order:
+                self._await_verdict()
+            elif announced and self.trainer:
+                self._heed_from = min(found.item.step, self._heed_from or found.item.step)
+
+    def _finish(self) -> None:
+        progress, scanned = self.notes.progress, self.folder.scan()
+        self._take(scanned, in_order=self.once)
+        last = progress.latest("checkpoint")
+        for found in scanned:
+            if last and not last.announced and found.item == last.item:
+                self._sender.announce(found)
+            elif found.saved and found.item.path not in progress.seen:
+                log.warning("holdlight: %s was never finished, and is left out", found.item.path)
+        self._sender.end()
+        if not (self.trainer and self.trainer.exit_code()):
+            self._await_verdict()
+        self._caught_up = True
+        self._listen()
+
+    def _await_verdict(self) -> None:
+        step = self.notes.progress.last_announced_step()
+        if step is None:
+            return
+
+        def is_answered(timeout: float) -> bool:
+            if has_no_engine(self.address):
+                self._warn_once("the sidecar has no --model, so it records checkpoints and reads none")
+                return True
+            return bool(self._link.wait(step, timeout))
+
+        self._wait_until(is_answered)
+
+    def _wait_until(self, done: Callable[[float], object]) -> None:
+        heard_at = time.monotonic()
+        while not done(POLL_SECONDS):
+            self._listen()
+            if not self._link.verdict.stale:
+                heard_at = time.monotonic()
+            self._give_up_after(heard_at)
+        self._listen()
+
+    def _durable_through(self, sender: str) -> int:
+        hello, began = wire.Hello(sender=sender, run_id=self.notes.run_id, run=self.info), time.monotonic()
+        while True:
+            try:
+                return durable_through(self.address, hello)
+            except grpc.RpcError as error:
+                self._warn_once(f"waiting for the sidecar at {self.address} ({error.code().name})")
+            self._give_up_after(began)
+            time.sleep(POLL_SECONDS)
+
+    def _give_up_after(self, heard_at: float) -> None:
+        if self._training_is_over() and time.monotonic() - heard_at > PATIENCE_SECONDS:
+            raise InputError(
+                f"no sidecar answers at {self.address}; start one, then follow this folder with --once"
+            )
+
+    def _listen(self) -> None:
+        verdict = self._link.verdict
+        if verdict.step is None or verdict.stale:
+            return
+        if verdict != self._heard:
+            self._heard = verdict
+            self.say("verdict", **asdict(verdict))
+        if self.notes.progress.holding and not verdict.hold:
+            self.notes.add(Held(False))
+        # A hold among old checkpoints may have been lifted by those still to be read.
+        if (
+            verdict.hold
+            and self._caught_up
+            and self._heed_from is not None
+            and verdict.step >= self._heed_from
+        ):
+            if self.on_hold and not self.notes.progress.holding:
+                self.notes.add(Held(True))
+                self.on_hold.start(self.info.name, self.notes.run_id, verdict)
+            if self.stop_on_hold and self.trainer:
+                self.trainer.stop()
+
+    def _warn_once(self, message: str) -> None:
+        if message not in self._warned:
+            self._warned.add(message)
+            log.warning("holdlight: %s", message)

@@ -1,0 +1,62 @@
+"""The follower's line to the sidecar: one upload at a time, each with a place that can be looked up later."""
+
+from dataclasses import dataclass
+
+import grpc
+
+from holdlight.channel import authorization, open_channel
+from holdlight.connection import deliver_abandoned
+from holdlight.run import Run
+from holdlight.v1 import trainer_pb2 as wire
+from holdlight.v1.trainer_pb2_grpc import TrainerServiceStub
+from holdlight_sidecar.errors import InputError
+from holdlight_sidecar.runs.state import NO_ENGINE
+from holdlight_sidecar.source import LiveSource
+
+
+@dataclass(frozen=True)
+class Place:
+    """An upload is stored if the sidecar has anything of `sender`'s past the number `after`."""
+
+    sender: str
+    after: int
+
+
+class Link(Run):
+    """Unlike a trainer, a follower comes and goes while its run stays the same attempt."""
+
+    def __init__(self, address: str, run_id: str, info: wire.RunInfo) -> None:
+        super().__init__(address, run_id, info.SerializeToString(), owner=False)
+
+    @property
+    def next_place(self) -> Place:
+        """True once everything before it is durable."""
+        outbox = self._courier.outbox
+        return Place(outbox.hello.sender, outbox.last_number)
+
+    def resume(self, step: int) -> None:
+        self._courier.resume(step)
+
+    def end(self) -> None:
+        self._post([wire.Upload(end=wire.End())])
+
+    def is_durable(self, timeout: float) -> bool:
+        return self._courier.flush(timeout)
+
+
+def durable_through(address: str, hello: wire.Hello) -> int:
+    """The highest number that the sidecar has from that sender. Raises `grpc.RpcError`."""
+    with open_channel(address) as channel:
+        deliver_abandoned(address, channel)
+        stream = TrainerServiceStub(channel).Stream
+        replies = stream(iter([wire.Upload(hello=hello)]), metadata=authorization("trainer"))
+        return int(max(reply.durable_through for reply in replies))
+
+
+def has_no_engine(address: str) -> bool:
+    """False too where that cannot be asked, as with only the trainer's token."""
+    try:
+        with open_channel(address) as channel:
+            return bool(LiveSource(address, channel).status().engine == NO_ENGINE)
+    except (InputError, OSError, grpc.RpcError):
+        return False

@@ -1,0 +1,168 @@
+"""TRL's GRPOTrainer really training against a sidecar."""
+
+import runpy
+import sys
+
+import pytest
+
+from holdlight_sidecar.cli.main import main
+from holdlight_sidecar.source import open_source
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def example(examples, models, tmp_path, monkeypatch):
+    def run(*flags):
+        given = f"--model {models}/start --out {tmp_path}/out".split()
+        monkeypatch.setattr(sys, "argv", ["trl_grpo.py", *given, *map(str, flags)])
+        runpy.run_path(str(examples / "trl_grpo.py"), run_name="__main__")
+
+    return run
+
+
+def test_the_example_trains_in_full_against_a_sidecar_of_its_own(example, tmp_path, monkeypatch):
+    monkeypatch.delenv("HOLDLIGHT_ADDRESS")
+    example("--steps", 8, "--learning-rate", 1e-2)
+    assert [folder.name for folder in (tmp_path / "out").glob("checkpoint-*")] == ["checkpoint-8"]
+    with open_source(tmp_path / "out/holdlight") as log:
+        [run] = log.status().runs
+    assert (run.rollouts, run.reads, run.failed_reads, run.ended) == (8 * 24, 3, 0, True)
+    assert (run.verdict.step, run.verdict.identical_weights, run.verdict.leaked_cases) == (8, False, 0)
+
+
+def test_the_example_trains_a_lora_and_a_resume_is_an_attempt(example, reading):
+    flags = ["--address", reading.address, "--seed", 78, "--lora", "--learning-rate", 1e-7]
+    example(*flags, "--steps", 8)
+    example(*flags, "--steps", 12, "--resume")
+    [run] = reading.sql("SELECT run_id FROM runs WHERE seed = 78")
+    status = reading.status(run["run_id"])
+    assert (status.attempt, status.rollouts, status.reads, status.failed_reads) == (2, 12 * 24, 4, 0)
+    assert (status.verdict.step, status.verdict.identical_weights) == (12, False)
+
+
+def length(completions, **_):
+    return [len(text) / 10 for text in completions[:-1]] + [None]
+
+
+async def first_only(completions, **_):
+    return [1.0] + [None] * (len(completions) - 1)
+
+
+def grpo(models, out, callbacks=None, **options):
+    from datasets import Dataset
+    from trl import GRPOConfig, GRPOTrainer
+
+    settings = {
+        "max_steps": 4,
+        "per_device_train_batch_size": 4,
+        "num_generations": 4,
+        "max_completion_length": 6,
+        "learning_rate": 0.1,
+        "reward_weights": [1, 2],
+        "logging_steps": 1,
+        "save_steps": 2,
+        "use_cpu": True,
+        "bf16": False,
+        "report_to": "none",
+        "disable_tqdm": True,
+    }
+    return GRPOTrainer(
+        str(models / "start"),
+        [length, first_only],
+        GRPOConfig(output_dir=out, **settings | options),
+        train_dataset=Dataset.from_dict({"prompt": [f"Training question {n}" for n in range(8)]}),
+        eval_dataset=Dataset.from_dict({"prompt": ["A frozen question, number 1"]}),
+        callbacks=callbacks,
+    )
+
+
+def attach(trainer, address, **options):
+    from holdlight.integrations.transformers import HoldlightCallback
+
+    callback = HoldlightCallback(trainer, address, run="trl", **options)
+    trainer.add_callback(callback)
+    return callback
+
+
+@pytest.mark.parametrize(("stop_on_hold", "last_step"), [(True, 2), (False, 4)])
+def test_rewards_arrive_and_a_hold_reaches_the_reporters_and_stops_only_when_asked_to(
+    reading, models, tmp_path, stop_on_hold, last_step
+):
+    from transformers import TrainerCallback
+
+    reported = []
+
+    class Reporter(TrainerCallback):
+        """Ahead of ours in the list, where W&B's and TensorBoard's callbacks are."""
+
+        def on_log(self, *_, logs, **__):
+            reported.append(dict(logs))
+
+    trainer = grpo(models, tmp_path, [Reporter], eval_strategy="steps", eval_steps=2)
+    callback = attach(trainer, reading.address, stop_on_hold=stop_on_hold, wait=200)
+    trainer.train()
+    assert trainer.state.global_step == last_step
+    assert (reported[-1]["holdlight/state"], reported[-1]["holdlight/read_step"]) == (-1, last_step)
+    assert reported[-1]["holdlight/score"] < 0.5 < reported[-1]["holdlight/reference"]
+    assert all("holdlight/state" in logs for logs in reported if "loss" in logs)
+
+    status = reading.status(callback.run.id)
+    assert (status.rollouts, status.verdict.leaked_cases) == (4 * last_step, 0)
+    rows = reading.sql("FROM rollouts WHERE run_id = ? AND step = 1 ORDER BY position", callback.run.id)
+    assert [dict(row["parts"])["first_only"] for row in rows] == [1, None, None, None]
+    expected = [len(row["completion"]) / 10 + 2 * (row["position"] == 0) for row in rows[:-1]]
+    assert [row["reward"] for row in rows] == pytest.approx([*expected, None])
+
+
+def test_with_no_sidecar_training_waits_for_nothing(models, tmp_path):
+    trainer = grpo(models, tmp_path)
+    attach(trainer, "127.0.0.1:0", stop_on_hold=True, wait=10_000)
+    trainer.train()
+    assert trainer.state.global_step == 4
+
+
+def plain_trainer(models, out, **options):
+    from transformers import AutoModelForCausalLM, Trainer, TrainingArguments
+
+    settings = TrainingArguments(out, max_steps=2, save_steps=1, use_cpu=True, report_to="none", **options)
+    data = [{"input_ids": [7, 8, 9], "labels": [7, 8, 9]}]
+    model = AutoModelForCausalLM.from_pretrained(models / "start")
+    return Trainer(model, settings, train_dataset=data, eval_dataset=data)
+
+
+def test_the_trainers_own_best_checkpoint_is_nominated(shared_sidecar, models, tmp_path):
+    best = {"load_best_model_at_end": True, "metric_for_best_model": "loss", "greater_is_better": True}
+    trainer = plain_trainer(models, tmp_path, eval_strategy="steps", eval_steps=1, **best)
+    callback = attach(trainer, shared_sidecar.address)
+    trainer.train()
+    sql = "SELECT step FROM events WHERE run_id = ? AND (detail ->> 'winner') = 'true'"
+    assert shared_sidecar.sql(sql, callback.run.id) == [{"step": 1}]
+
+
+def test_a_plain_trainer_that_saves_shards_only_is_told_the_setting(reading, models, tmp_path):
+    trainer = plain_trainer(models, tmp_path)
+    save = trainer.save_model
+
+    def save_as_fsdp_does_at_step_2(folder, **options):
+        save(folder, **options)
+        (tmp_path / "checkpoint-2/model.safetensors").unlink(missing_ok=True)
+
+    trainer.save_model = save_as_fsdp_does_at_step_2
+    callback = attach(trainer, reading.address, wait=200)
+    trainer.train()
+    assert (reading.status(callback.run.id).reads, callback.run.verdict.reason) == (2, "bad_checkpoint")
+    assert "FULL_STATE_DICT" in callback.run.verdict.summary
+
+
+@pytest.mark.parametrize(("eval_strategy", "rollouts"), [("no", 16), ("steps", 0)])
+def test_follow_takes_trls_own_files_but_no_evaluation_batch(
+    reading, models, tmp_path, eval_strategy, rollouts
+):
+    grpo(models, tmp_path, log_completions=True, eval_strategy=eval_strategy, eval_steps=2).train()
+    assert main(["follow", str(tmp_path), "--once", "--connect", reading.address]) == 0
+    [run] = reading.sql("SELECT run_id FROM runs WHERE name = ?", tmp_path.name)
+    status = reading.status(run["run_id"])
+    assert (status.reads, status.rollouts, status.attempt, status.verdict.leaked_cases) == (3, rollouts, 1, 0)
+    rows = reading.sql("FROM rollouts WHERE run_id = ? AND position = 0", run["run_id"])
+    assert all(dict(row["parts"]).keys() == {"length", "first_only"} for row in rows)
