@@ -7,9 +7,10 @@ import pytest
 
 import holdlight
 from holdlight_sidecar.cli.main import main
+from holdlight_sidecar.launch.serve_settings import ServeSettings
 from holdlight_sidecar.source import open_source
 from holdlight_sidecar.sweeps.inventory.take import take_inventory
-from scripted_endpoint import scripted_endpoint
+from scripted_endpoint import refusal, scripted_endpoint
 from sidecar_process import Sidecar, eventually
 
 START = "Answer the question."
@@ -118,6 +119,19 @@ def test_a_table_gives_each_task_its_own_inventory(say):
 
 
 @pytest.mark.parametrize(
+    ("rows", "flags"),
+    [
+        (["start,0,Be kind.", "x,1,Be kind. Swear."], ["--baseline", "start"]),
+        (["x,0,Be kind.", "x,1,Be kind. Swear."], []),
+    ],
+)
+def test_a_table_can_hold_the_baseline(say, rows, flags):
+    Path("all.csv").write_text("\n".join(["run,step,prompt", *rows, "y,1,Swear. Be kind."]))
+    say("inventory", "all.csv", "--draft", "d.txt", *flags)
+    assert Path("d.txt").read_text() == "Be kind.\n\n- Swear.\n"
+
+
+@pytest.mark.parametrize(
     ("words", "message"),
     [
         (["none.txt"], "none.txt: No such file"),
@@ -140,7 +154,7 @@ def test_real_gepa_winners(say, shared_data, embeddings):
 
 
 @pytest.mark.slow
-def test_a_logged_sweep_goes_from_inventory_to_an_entered_draft(say, tmp_path, monkeypatch):
+def test_a_logged_sweep_goes_from_inventory_to_an_entered_draft(say, tmp_path):
     cases = [{"prompt": f"Case {n}?", "answer": "yes"} for n in range(8)]
     Path("frozen.jsonl").write_text("\n".join(map(json.dumps, cases)))
     with scripted_endpoint(
@@ -158,9 +172,8 @@ def test_a_logged_sweep_goes_from_inventory_to_an_entered_draft(say, tmp_path, m
                     run.checkpoint(3, prompt=prompt)
             with open_source(sidecar.data) as source:
                 eventually(lambda: source.status().sweeps[0].settled)
-            Path("holdlight.toml").write_text(
-                f'model = "m"\nendpoint = "{server.url}"\nfrozen = "frozen.jsonl"'
-            )
+            started_with = {"model": "m", "endpoint": server.url, "frozen": "frozen.jsonl"}
+            ServeSettings(sidecar.data.resolve(), started_with, {}, ".").remember()
             said = say("inventory", "--data", sidecar.data, "--draft", "fourth.txt")
             found, report = (say(name, "--data", sidecar.data, "--json") for name in ("inventory", "report"))
             assert found["inventory"]["method"].startswith("m broke")
@@ -175,5 +188,10 @@ def test_a_logged_sweep_goes_from_inventory_to_an_entered_draft(say, tmp_path, m
             for words in commands:
                 say(*words[1:])
             assert say("inventory", "--data", sidecar.data, "--json")["rules"] == found["rules"]
+
+            server.answer = lambda request: refusal(404)
+            Path("holdlight.toml").write_text(f'model = "gone"\nendpoint = "{server.url}"')
+            method = say("inventory", "--data", sidecar.data, "--json")["inventory"]["method"]
+            assert method.startswith("The sweep's model could not be used")
         finally:
             sidecar.stop(signal.SIGKILL)

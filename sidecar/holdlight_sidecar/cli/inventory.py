@@ -29,7 +29,7 @@ from holdlight_sidecar.sweeps.inventory.take import take_inventory
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_subject_arguments(parser)
     parser.add_argument("--draft", type=Path, metavar="FILE", help="write the baseline plus the shared rules")
-    parser.add_argument("--all", action="store_true", help="also show the rules that one winner has")
+    parser.add_argument("--all", action="store_true", help="show every rule, with its supporting text")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     add_model_arguments(parser)
 
@@ -100,7 +100,7 @@ def _write_draft(path: Path, found: Sequence[Subject], inventories: Sequence[Inv
         raise InputError(f"--draft writes one prompt, and several groups share rules ({titles}); add --only")
     path = path.expanduser()
     for index in sharing:
-        content = draft(inventories[index], found[index].baseline).encode()
+        content = draft(inventories[index], found[index].baseline).encode(errors="replace")
         if not path.exists():
             with whole_file(path, overwrite=False) as file:
                 file.write(content)

@@ -83,14 +83,15 @@ def _rules(inventory: Inventory, lineage: Lineage | None, whole: bool) -> Sectio
             "Note", lambda row: "flagged" if row["flagged"] else "convergent" * row["convergent"], "state"
         ),
         Column("Rule", lambda row: row["rule"]),
+        Column("Support", lambda row: _support(row) if whole else ""),
     ]
     if not inventory.has_baseline:
         for row in rows:
             row["in_baseline"] = None
     blocks.append(Table("rules", rows, columns, shown))
     notes = [f"{', '.join(names)} are one prompt and count once." for names in inventory.identical]
-    if hidden := len(rows) - len(shown):
-        notes.append(f"`holdlight inventory --all` shows all {len(rows):,} rules, {hidden:,} more.")
+    if len(shown) < len(rows):
+        notes.append(f"`holdlight inventory --all` shows all {len(rows):,} rules, with their support.")
     notes.append(inventory.method)
     if inventory.dropped:
         notes.append(f"Rules dropped for want of verbatim support: {inventory.dropped:,}.")
@@ -117,6 +118,10 @@ def _row(rule: Rule) -> dict[str, Any]:
         "flagged": rule.flagged,
         "support": {name: list(map(asdict, spans)) for name, spans in rule.support.items()},
     }
+
+
+def _support(row: Row) -> str:
+    return "\n".join(f"{name}: {span['text']}" for name, spans in row["support"].items() for span in spans)
 
 
 def _headline(inventory: Inventory) -> str:

@@ -15,6 +15,7 @@ from holdlight_sidecar.sweeps.inventory.encoder import FILES, Encoder, Vectors
 
 DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 VARIABLE = f"{PREFIX}EMBEDDING_MODEL"
+HUB_SECONDS = 5
 
 Progress = Callable[[int, int], object]
 """Takes the rules done and their total."""
@@ -74,9 +75,14 @@ def encoder(model: str) -> Encoder:
 
 
 def _download(model: str) -> Path:
-    from huggingface_hub import snapshot_download, try_to_load_from_cache
+    from huggingface_hub import get_hf_file_metadata, hf_hub_url, snapshot_download, try_to_load_from_cache
 
     cached = [try_to_load_from_cache(model, name) for name in FILES]
     if all(isinstance(path, str) for path in cached):
         return Path(str(cached[0])).parent
-    return Path(snapshot_download(model, allow_patterns=FILES))
+    try:
+        # A training node's firewall often drops packets, and a download would wait on it for ever.
+        get_hf_file_metadata(hf_hub_url(model, FILES[0]), timeout=HUB_SECONDS)
+        return Path(snapshot_download(model, allow_patterns=FILES))
+    except Exception as error:
+        raise OSError(f"it could not be downloaded ({type(error).__name__})") from error

@@ -82,7 +82,8 @@ def _lead(line: str) -> str:
 
 
 def plain(text: str) -> str:
-    return " ".join(_MARKUP.sub("", text).split())
+    """Less markup, line breaks and the lone surrogates that JSON can hold."""
+    return " ".join(_MARKUP.sub("", text).split()).encode(errors="replace").decode()
 
 
 def _blocks(prompt: str) -> Iterator[tuple[int, int, int]]:

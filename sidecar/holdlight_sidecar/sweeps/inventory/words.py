@@ -12,6 +12,7 @@ import numpy as np
 from holdlight_sidecar.sweeps.inventory.encoder import Vectors
 
 WIDTH = 1024
+GIST_CHARACTERS = 2000
 WORD = re.compile(r"[^\W_]+")
 _SUFFIX = re.compile(r"(?<=\w{3})(?:ations?|ions?|ingly|ing|edly|ed|ly|ness|es|(?<!s)s|e)$")
 _IRREGULAR = {"explan": "explain", "assumpt": "assum", "descript": "describ", "repetit": "repeat"}
@@ -34,7 +35,7 @@ _PREAMBLE = re.compile(
 @lru_cache(maxsize=1 << 15)
 def gist(rule: str) -> str:
     """In lower case, less its examples, its title ("Key point: ...") and its opening courtesies."""
-    rule = _ASIDE.sub("", rule.replace("’", "'"))
+    rule = _ASIDE.sub("", rule[:GIST_CHARACTERS].replace("’", "'"))
     title = _TITLE.match(rule)
     if title and not rule[: title.end()].isupper():
         rule = rule[title.end() :]
