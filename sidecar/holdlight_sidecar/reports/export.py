@@ -6,9 +6,10 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime
 from decimal import Decimal
-from itertools import chain
+from itertools import chain, pairwise
 from typing import IO, Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv, parquet
@@ -32,10 +33,27 @@ def plain_values(column: pa.Array) -> list[Any]:
 def json_rows(batches: Batches) -> Iterator[list[str]]:
     """Each batch's rows as JSON objects."""
     schema, batches = _distinct_columns(batches)
-    names = schema.names
+    template = "{" + ", ".join(json.dumps(name).replace("%", "%%") + ": %s" for name in schema.names) + "}"
     for batch in batches:
-        rows = zip(*map(plain_values, batch.columns), strict=True)
-        yield [json.dumps(dict(zip(names, row, strict=True))) for row in rows]
+        yield list(map(template.__mod__, zip(*map(_json_values, batch.columns), strict=True)))
+
+
+def _json_values(column: pa.Array) -> list[str]:
+    """A column at a time, since an encoder's set-up costs more than a small value does."""
+    kind, encode = column.type, json.JSONEncoder().encode
+    if pa.types.is_string(kind) or pa.types.is_timestamp(kind):
+        # A group's prompt and a step's time come in runs.
+        runs = pc.run_end_encode(column)
+        texts = np.array(list(map(encode, plain_values(runs.values))), object)
+        return list(texts.repeat(np.diff(runs.run_ends.to_numpy(), prepend=0)))
+    if len(column) and (pa.types.is_integer(kind) or pa.types.is_floating(kind)):
+        return encode(plain_values(column))[1:-1].split(", ")
+    if pa.types.is_map(kind) and pa.types.is_string(kind.key_type) and not column.null_count:
+        pairs = list(map("{}: {}".format, _json_values(column.keys), _json_values(column.items)))
+        return [
+            "{" + ", ".join(pairs[start:end]) + "}" for start, end in pairwise(column.offsets.to_pylist())
+        ]
+    return list(map(encode, plain_values(column)))
 
 
 def write_jsonl(batches: Batches, file: IO[bytes]) -> None:
