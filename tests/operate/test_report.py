@@ -1,5 +1,6 @@
 import json
 import re
+import shlex
 from html import unescape
 
 import pytest
@@ -74,7 +75,7 @@ def test_a_sweep_shows_every_seed_at_its_last_read_in_seed_order(report):
     assert "seed 31, last read failed" in report("--sweep", "three")
 
 
-def test_a_logged_sweep_ends_in_a_proposal(report, sweep):
+def test_a_logged_sweep_ends_in_a_proposal_that_can_be_pasted(report, sweep, holdlight_says):
     for seed, level in [(1, 0.6), (2, 0.605), (3, 0.61)]:
         with holdlight.connect(sweep.address, run=f"level-{seed}", seed=seed, sweep="level") as run:
             read(run, 0, 0.4)
@@ -84,12 +85,15 @@ def test_a_logged_sweep_ends_in_a_proposal(report, sweep):
     assert facts["next"] == [
         f"holdlight ship level-1 --sweep level --data {sweep.data} --owner NAME --note WHY"
     ]
+    holdlight_says(*shlex.split(facts["next"][0])[1:])
+    assert "owned by NAME" in " ".join(report("--sweep", "level").split())
 
 
 def test_seeds_with_the_same_rollouts_are_called_out(report):
     facts = json.loads(report("--sweep", "three", "--json"))
     assert (facts["outcome"], facts["reproduces"], facts["proposal"]) == ("one_search", None, "baseline")
     assert [each["seed"] for each in facts["missing"]] == [31]
+    assert [each["seed"] for each in facts["seeds"] if each["failed"]] == [31]
 
 
 def test_open_runs_count_in_the_range_but_are_no_winners(report, sweep):

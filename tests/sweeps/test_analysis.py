@@ -96,6 +96,15 @@ def test_noise_and_unknowns_do_not_decide():
     assert (found.proposal, found.axis, "latency" in found.choice.unknown) == ("a", "none", True)
 
 
+def test_latency_must_differ_by_more_than_two_timings_of_one_prompt_did():
+    times = [np.linspace(low, low + 0.1, 30).tolist() for low in (1.3, 1, 1.3, 2)]
+    three, twice = (
+        sweep([0.6] * count, prompt="ABCC", latencies=times, fields={"lineage": APART}) for count in (3, 4)
+    )
+    assert (analyse(three).proposal, analyse(three).axis) == ("b", "latency")
+    assert "a" in analyse(twice).choice.equal
+
+
 @pytest.mark.parametrize("loser", [0.49, 0.5])
 def test_the_baseline_is_proposed_when_one_seed_does_not_gain(loser):
     of = sweep((0.8, 0.6, loser))
@@ -200,6 +209,7 @@ def test_each_outcome_has_its_next_step():
     ]:
         assert outcome(of) == name
         assert step in written(of)
+    assert all("convergent" in written(plateau, form) for form in (html, markdown, json_format))
 
 
 def test_a_command_survives_every_format():

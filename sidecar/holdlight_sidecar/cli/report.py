@@ -95,8 +95,10 @@ def sweep_document(
     source: Source, name: str, where: Sequence[str] = (), chosen: Preferences = DEFAULTS
 ) -> Document:
     analysis = analyse(load_sweep(source, name), chosen)
-    runs = logged_runs(source, overview(source).sweeps().get(name, []))
-    return sweep_report(analysis, inventory_of(analysis), Origin(where, preference_flags(chosen)), runs)
+    runs = logged_runs(source, overview(source).sweeps().get(name, []), analysis.field.missing)
+    labels = {each.run.id: each.run.label for each in runs.members}
+    origin = Origin(where, preference_flags(chosen), labels=labels)
+    return sweep_report(analysis, inventory_of(analysis), origin, runs)
 
 
 def _from_table(args: argparse.Namespace) -> Document:
@@ -114,7 +116,9 @@ def _from_table(args: argparse.Namespace) -> Document:
         inventory = inventory_of(analysis)
     where = _flags(args, ["scores", "prompts"]) + ["--lower-is-better"] * args.lower_is_better
     where += ["--runs", *args.runs] if args.runs else []
-    return sweep_report(analysis, inventory, Origin(where, table=True, prompts=prompts and str(prompts)))
+    start = sweep.baseline.name if sweep.baseline and sweep.baseline.prompt is not None else "baseline"
+    drafting = _flags(args, ["prompts"]) + ["--baseline", start] * (start != "baseline")
+    return sweep_report(analysis, inventory, Origin(where, table=True, inventory=drafting))
 
 
 def _from_log(source: Source, args: argparse.Namespace) -> Document:

@@ -42,9 +42,7 @@ def candidates(analysis: Analysis) -> Section:
         for name, each in analysis.methods.items()
     ]
     if drawn := [Interval(name, gain["delta"], gain["low"], gain["high"]) for name, gain in gains if gain]:
-        title = (
-            "Minus the baseline, paired by case, with 95% intervals. Only a mean's covers the seed's luck."
-        )
+        title = "Minus the baseline, paired by case, with 95% intervals. Only a mean allows for seed luck."
         blocks.append(IntervalPlot(title, drawn))
     if any(row["cases"] < len(analysis.field.cases.clusters) for row in rows):
         blocks.append(

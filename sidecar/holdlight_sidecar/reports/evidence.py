@@ -29,7 +29,7 @@ def comparable_reads(history: Timeline) -> list[Moment]:
 
 
 def failed(moment: Moment) -> bool:
-    return not moment.issued.read_id and moment.verdict.reason not in ("resumed", "acknowledged")
+    return not moment.issued.read_id and moment.verdict.reason not in ("resumed", "acknowledged", "nominated")
 
 
 def score_line(name: str, reads: list[Moment], style: Literal["solid", "faint"] = "solid") -> Line:

@@ -1,7 +1,7 @@
 """What to do after a sweep, as commands to paste."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import count, islice
 
 from holdlight_sidecar.reports.document import Command, Paragraph
@@ -23,7 +23,10 @@ class Origin:
     choosing: Sequence[str] = ()
     """The flags that set the preferences."""
     table: bool = False
-    prompts: str | None = None
+    inventory: Sequence[str] = ()
+    """The flags that give `holdlight inventory` a table's prompts."""
+    labels: Mapping[str, str] = field(default_factory=dict)
+    """Of a log's runs, by id."""
 
 
 def next_step(analysis: Analysis, outcome: Outcome, origin: Origin) -> list[Paragraph | Command]:
@@ -58,7 +61,7 @@ def _advice(analysis: Analysis, outcome: Outcome, origin: Origin) -> Advice:
         if not origin.table and analysis.reproduction:
             failing = (analysis.contender(name) for name in analysis.reproduction.failing)
             run_ids = [each.first.run_id for each in failing if each and each.first.run_id]
-            yield from (["report", run_id, *origin.where] for run_id in run_ids[:1])
+            yield from (["report", origin.labels.get(run, run), *origin.where] for run in run_ids[:1])
     elif outcome.step == "draft" and not drafted and not analysis.sweep.shipped:
         yield from _draft(analysis, origin)
     else:
@@ -87,7 +90,7 @@ def _draft(analysis: Analysis, origin: Origin) -> Advice:
     task = "Write the fourth prompt: draft it from the shared rules, edit it, and"
     if origin.table:
         yield f"{task} add its scores to the table, as a run marked `entered` among the prompts."
-        yield ["inventory", "--prompts", origin.prompts or "FILE", "--draft", DRAFT]
+        yield ["inventory", *origin.inventory, "--draft", DRAFT]
     else:
         yield f"{task} have it read."
         yield ["inventory", *_sweep(analysis, origin), "--draft", DRAFT]

@@ -29,7 +29,7 @@ def sweep_report(
         candidates(analysis),
         uncertainty.uncertainty(analysis),
         _lineage(analysis),
-        *_rules(analysis, inventory),
+        *_rules(analysis, inventory, origin),
         uncertainty.ablations(analysis),
         *(runs.sections if runs else ()),
     ]
@@ -114,8 +114,11 @@ def _lineage(analysis: Analysis) -> Section:
     return Section("Lineage", blocks, {"lineage": lineage and asdict(lineage)})
 
 
-def _rules(analysis: Analysis, inventory: Inventory | None) -> Sequence[Section]:
+def _rules(analysis: Analysis, inventory: Inventory | None, origin: Origin) -> Sequence[Section]:
     if inventory is None:
         return []
     flags = {each.name: each.flags for each in analysis.everyone if each.flags}
-    return inventory_sections(replace(inventory, flags=flags), None, analysis.sweep.lineage, commands=False)
+    # For a log, the outcome has given the commands.
+    return inventory_sections(
+        replace(inventory, flags=flags), None, analysis.sweep.lineage, commands=origin.table
+    )

@@ -16,6 +16,7 @@ from holdlight_sidecar.reports.document import (
 )
 from holdlight_sidecar.reports.evidence import counted
 from holdlight_sidecar.reports.provenance import method
+from holdlight_sidecar.sweeps.model import Missing
 from holdlight_sidecar.views.overview import RunSummary
 from holdlight_sidecar.views.records import Queries
 from holdlight_sidecar.views.timeline import Moment, Timeline
@@ -28,6 +29,8 @@ class Member:
     name: str
     history: Timeline
     sets: Sequence[Wear]
+    missing: Missing | None
+    """Why it has given its sweep no winner, whatever its verdicts say."""
 
     @cached_property
     def reads(self) -> list[Moment]:
@@ -50,7 +53,7 @@ class Member:
             return "on hold"
         if self.history.moments and evidence.failed(self.history.moments[-1]):
             return "last read failed"
-        return "" if self.result else "no result"
+        return "no result" if self.missing and not self.result else ""
 
 
 @dataclass(frozen=True)
@@ -64,7 +67,7 @@ class Runs:
         return [
             Paragraph(f"{each.name}, {each.problem}: {each.run.verdict.summary}", each.run.state)
             for each in self.members
-            if each.problem and (each.run.ended or each.problem != "no result")
+            if each.problem not in ("", "no result")
         ]
 
     def range_so_far(self, winners: Mapping[str, float]) -> list[float] | None:
@@ -74,16 +77,18 @@ class Runs:
         return [min(scores), max(scores)] if scores and (not rest or _comparable(self.members)) else None
 
 
-def logged_runs(source: Queries, runs: Sequence[RunSummary]) -> Runs:
+def logged_runs(source: Queries, runs: Sequence[RunSummary], missing: Sequence[Missing]) -> Runs:
     runs = [run for run in runs if not run.info.HasField("entry")]
     sets = [each for each in wear(source) if each.reads and any(run.id in each.run_ids for run in runs)]
     seeds = [run.seed for run in runs]
+    absent = {each.name if each.seed is None else each.seed: each for each in missing}
     members = [
         Member(
             run,
             f"seed {run.seed}" if run.seed is not None and seeds.count(run.seed) == 1 else run.label,
             history,
             [each for each in sets if run.id in each.run_ids],
+            absent.get(run.label if run.seed is None else run.seed),
         )
         for run, history in (evidence.with_history(source, each) for each in runs)
     ]
@@ -104,7 +109,9 @@ def _comparable(members: Sequence[Member]) -> bool:
 
 def _seeds(members: Sequence[Member]) -> Section:
     rows: list[Row] = [
-        evidence.identity(each.run) | evidence.measurements(each.result) | {"problem": each.problem or None}
+        evidence.identity(each.run)
+        | evidence.measurements(each.result)
+        | {"problem": each.problem or None, "failed": bool(each.missing and each.missing.state == "failed")}
         for each in members
     ]
     caution = "Each run stands at the checkpoint that it nominated, or else its last: never its best."
@@ -122,9 +129,9 @@ def _curves(members: Sequence[Member]) -> Section | None:
 
 
 def _note(row: Row) -> str:
-    notes = ["" if row["ended"] else "still open"]
+    notes = ["failed" if row["failed"] else "" if row["ended"] else "still open"]
     if row["step"] is None:
-        notes.append("no result")
+        notes.append(row["problem"] or "")
     elif row["trained_to"] > row["step"]:
         notes.append(f"trained on to {row['trained_to']}")
     return ", ".join(filter(None, notes))

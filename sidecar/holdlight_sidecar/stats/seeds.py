@@ -80,7 +80,8 @@ class Cases:
         observed, noise = cases._variances(filled)
         freedom = len(scores) - 1
         totals = [observed, *(observed * freedom / chdtri(freedom, [alpha / 2, 1 - alpha / 2]))]
-        return SeedSpread(observed**0.5, noise**0.5, *(float(max(each - noise, 0) ** 0.5) for each in totals))
+        own = (min(float(max(each - noise, 0)) ** 0.5, self.span) for each in totals)
+        return SeedSpread(observed**0.5, noise**0.5, *own)
 
     def _only(self, kept: NDArray[np.bool_]) -> "Cases":
         if kept.all():

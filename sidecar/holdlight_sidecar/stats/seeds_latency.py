@@ -16,9 +16,9 @@ def p95(seconds: Sequence[float]) -> float:
     return float(np.quantile(seconds, 0.95))
 
 
-def slower(a: Sequence[float], b: Sequence[float], alpha: float) -> bool:
+def slower(a: Sequence[float], b: Sequence[float], alpha: float, drift: float = DRIFT) -> bool:
     """A two-sided permutation test, which holds its level however few the requests."""
-    if p95(a) <= p95(b) * (1 + DRIFT):
+    if p95(a) <= p95(b) * (1 + drift):
         return False
     first, second = _thinned(a), _thinned(b)
     orders = np.tile(np.concatenate([first, second]), (_SHUFFLES + 1, 1))

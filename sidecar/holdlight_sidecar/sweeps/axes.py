@@ -1,12 +1,14 @@
 """What chooses among tied candidates. Nothing here sees a score."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from math import ceil
 from statistics import fmean
 
 from holdlight_sidecar.stats.seeds import pair_alpha
-from holdlight_sidecar.stats.seeds_latency import p95, slower
+from holdlight_sidecar.stats.seeds_latency import DRIFT, p95, slower
+from holdlight_sidecar.sweeps.contenders import artefact
 from holdlight_sidecar.sweeps.model import Candidate
 from holdlight_sidecar.sweeps.preferences import Preferences, TieBreak
 
@@ -60,7 +62,16 @@ def traits_of(members: Sequence[Candidate], preferences: Preferences, *, counted
     )
 
 
-def narrow(pool: Sequence[Traits], axis: TieBreak) -> list[Traits] | None:
+def latency_drift(candidates: Iterable[Candidate]) -> float:
+    """The share by which two timings of one and the same candidate were seen to differ."""
+    timings = defaultdict(list)
+    for each in candidates:
+        if len(each.latencies) and (seconds := p95(each.latencies)):
+            timings[artefact(each)].append(seconds)
+    return max([DRIFT, *(max(seen) / min(seen) - 1 for seen in timings.values())])
+
+
+def narrow(pool: Sequence[Traits], axis: TieBreak, drift: float) -> list[Traits] | None:
     """Those that are as good as the best on this axis; None unless it is known for all."""
     measure = _MEASURES[axis]
     values = [value for each in pool if (value := measure(each)) is not None]
@@ -68,7 +79,8 @@ def narrow(pool: Sequence[Traits], axis: TieBreak) -> list[Traits] | None:
         return None
     best = pool[values.index(least := min(values))]
     if axis == "latency":
-        return [each for each in pool if not slower(each.latencies, best.latencies, pair_alpha(len(pool)))]
+        alpha = pair_alpha(len(pool))
+        return [each for each in pool if not slower(each.latencies, best.latencies, alpha, drift)]
     noise = best.cost_noise if axis == "cost" else 0
     return [each for each, value in zip(pool, values, strict=True) if value <= least + noise]
 

@@ -157,7 +157,7 @@ def describe(traits: Traits, axis: str, analysis: Analysis) -> str:
     if axis == "tokens":
         return "" if traits.tokens is None else f"{about}{traits.tokens:,}"
     if axis == "cost":
-        return "" if traits.cost is None else f"{about}{traits.cost:,.{2 if traits.cost >= 10 else 4}f}"
+        return "" if traits.cost is None else f"{about}{traits.cost:,.{2 if traits.cost >= 1 else 4}f}"
     if axis == "latency":
         return "" if traits.p95_seconds is None else f"{traits.p95_seconds * 1000:,.0f} ms"
     rated = f"rated {traits.rating}" if traits.rating else "unrated"

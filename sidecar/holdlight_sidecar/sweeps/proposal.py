@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from holdlight_sidecar.stats.power import ALPHA
-from holdlight_sidecar.sweeps.axes import Traits, narrow
+from holdlight_sidecar.sweeps.axes import Traits, latency_drift, narrow
 from holdlight_sidecar.sweeps.contenders import Contender, Field
 from holdlight_sidecar.sweeps.preferences import Axis, Preferences, TieBreak
 from holdlight_sidecar.sweeps.reproduction import Reproduction
@@ -46,11 +46,12 @@ def propose(
     pool = [traits[each] for each in tied]
     among = [each.name for each in pool]
     axis: Axis = "score" if len(pool) == 1 < len(allowed) else "none"
+    drift = latency_drift(member for each in traits for member in each.members)
     beaten, unknown = [], []
     for tie_break in preferences.axes:
         if len(pool) == 1:
             break
-        if (kept := narrow(pool, tie_break)) is None:
+        if (kept := narrow(pool, tie_break, drift)) is None:
             unknown.append(tie_break)
         elif len(kept) < len(pool):
             beaten = [each.name for each in pool if each not in kept]

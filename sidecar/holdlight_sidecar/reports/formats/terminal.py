@@ -51,7 +51,7 @@ def _block(block: Block) -> Iterator[RenderableType]:
     elif isinstance(block, Table):
         yield from _tables(block)
     else:
-        yield Text("\n".join([printable(block.title), *draw(block)]), no_wrap=True)
+        yield Group(_text(block.title), Text("\n".join(draw(block)), no_wrap=True))
 
 
 def _tables(block: Table) -> Iterator[table.Table]:
