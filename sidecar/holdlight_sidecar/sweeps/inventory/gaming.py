@@ -27,9 +27,6 @@ def without(prompt: str, flags: Sequence[Flag]) -> str:
             prompt = before[:line].rstrip()
         else:
             opens_paragraph = not before[:line].strip() or re.search(r"\n\r?\n\Z", before[:line])
-            prompt = before[:line] + re.sub(r"\r?\n", "", after, count=1 + _blank(after, opens_paragraph))
+            own_breaks = r"\A(?:\r?\n){1,2}" if opens_paragraph else r"\A\r?\n"
+            prompt = before[:line] + re.sub(own_breaks, "", after)
     return prompt
-
-
-def _blank(after: str, opens_paragraph: object) -> bool:
-    return bool(opens_paragraph and re.match(r"\r?\n\r?\n", after))
