@@ -77,7 +77,7 @@ class _FixedLayer(DynamicLayer):  # type: ignore[misc]
     """Keys and values that are written in place, at `slot`."""
 
     def __init__(self, layer: Any, room: int, slot: Tensor) -> None:
-        vars(self).update(vars(layer))
+        self.__dict__ |= vars(layer)
         # Under autocast the cache is float32, and every step would convert all of it.
         kind = layer.keys.device.type
         dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else layer.keys.dtype
