@@ -137,6 +137,20 @@ def test_an_ignored_seed_is_called_out_early_and_ctrl_c_loses_nothing(sweep, sha
     assert "duplicates" in printed
 
 
+def test_a_seed_that_finishes_with_no_sidecar_is_not_run_again(sweep, sidecar, tmp_path):
+    lost = sidecar()
+    (tmp_path / "pause-7").touch()
+    running = sweep("--data", lost.data, "--jobs", "1")
+    eventually(lambda: (tmp_path / "paused-7").exists())
+    lost.stop(signal.SIGKILL)
+    (tmp_path / "pause-7").unlink()
+    eventually(lambda: gone(launches(tmp_path, 7)[0]["pid"]) and "is away" in running.said.read_text())
+    running.process.send_signal(signal.SIGINT)
+    running.finish(status=130)
+    sweep("--data", lost.data).finish()
+    assert [len(launches(tmp_path, seed)) for seed in (7, 13, 29)] == [1, 1, 1]
+
+
 def test_seeds_do_not_outlive_a_killed_sweep(sweep, shared, tmp_path):
     (tmp_path / "pause-7").touch()
     running = sweep(*shared, "--jobs", "1")

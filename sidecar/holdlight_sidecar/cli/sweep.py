@@ -22,6 +22,7 @@ from holdlight_sidecar.launch.plan import Plan, default_name, parse_pairs, parse
 from holdlight_sidecar.launch.sidecar import Reached, reach_sidecar
 from holdlight_sidecar.launch.sweep import Launcher
 from holdlight_sidecar.reports.formats import json_format
+from holdlight_sidecar.runs.state import NO_ENGINE
 from holdlight_sidecar.server.selecting import record_proposal
 from holdlight_sidecar.server.settings import Settings
 
@@ -64,7 +65,7 @@ def run(args: argparse.Namespace) -> int:
     plan = _plan(args, settings)
     preferences(args)  # refused now, and not after the last seed
     _on_signals(lambda number: sys.exit(128 + number))
-    with reach_sidecar(settings, args.connect, progress.hear_sidecar) as sidecar:
+    with reach_sidecar(settings, args.connect, progress.hear_sidecar, as_before=True) as sidecar:
         if not sidecar.own and (
             unused := sorted(given(args, Settings).keys() - {"data", "model", "log_json"})
         ):
@@ -80,6 +81,8 @@ def run(args: argparse.Namespace) -> int:
             finished = launcher.begin(args.accept_changes)
             progress.say(f"Sweep {plan.name}. The seeds' output is in {outputs.folder}")
             progress.say(f"To look closer: {shlex.join(['holdlight', 'watch', *where])}", "dim")
+            if sidecar.source.status().engine == NO_ENGINE:
+                progress.say("The sidecar has no --model, so the trainer must submit scores.", "yellow")
             if finished:
                 progress.say(f"Finished before, and not run again: seeds {', '.join(map(str, finished))}")
             _on_signals(launcher.interrupt)

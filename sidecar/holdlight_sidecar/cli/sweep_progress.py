@@ -5,20 +5,31 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 
+from rich.console import Console
 from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
 from holdlight.v1.operator_pb2 import MemberStatus, RunStatus, SweepStatus
 from holdlight.verdict import STATE_NAMES
-from holdlight_sidecar.cli.output import progress_console
 from holdlight_sidecar.launch.events import Event
 from holdlight_sidecar.launch.outputs import Outputs
+from holdlight_sidecar.launch.process import GRACE_SECONDS
 from holdlight_sidecar.launch.sweep import Moment
 from holdlight_sidecar.text import printable
 
 HEARTBEAT_SECONDS = 60
+_SAID_HERE = ("hold", "seed exited", "duplicate runs")
 _DOING = {"reading": "its winner is being read", "read": "done", "waiting": "not launched"}
+
+
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """Ctrl-C ends a `tee` before the seeds have saved. Rich would exit here."""
+        self.quiet = True
+
+
+progress_console = _Console(stderr=True, markup=False, highlight=False, emoji=False)
 
 
 class SweepProgress:
@@ -36,7 +47,7 @@ class SweepProgress:
     def hear_sidecar(self, event: Event) -> None:
         if event["event"].startswith("starting the") or event["event"] == "engine ready":
             self.say(f"sidecar: {event['event']}", "dim")
-        elif event.get("level") in ("warning", "error") and event["event"] != "hold":
+        elif event.get("level") in ("warning", "error") and event["event"] not in _SAID_HERE:
             details = (f"{k}={v}" for k, v in event.items() if k not in ("event", "level", "timestamp"))
             self.say(" ".join([f"sidecar: {event['event']}", *details]), "yellow")
 
@@ -56,6 +67,8 @@ class SweepProgress:
                 f"The sidecar is away ({moment.outage}). Running seeds go on, and keep their events.",
                 "yellow",
             )
+        if moment.stopping and moment.running and self._is_new("stopping", "said"):
+            self.say(f"Stopping. Seeds have {GRACE_SECONDS} s to save; Ctrl-C again kills them.", "yellow")
         for sentence in moment.sweep.duplicates:
             if self._is_new(sentence, "said"):
                 self.say(sentence, "bold red")
@@ -67,7 +80,7 @@ class SweepProgress:
             seed, run = member.seed, runs.get(member.run_id, RunStatus())
             doing, read = _doing(member, moment), _latest_read(run)
             if doing != "queued" and self._is_new(seed, doing):
-                self._announce(member, doing)
+                self._announce(member, doing, moment.stopping)
             elif beat and seed in moment.running:
                 self.say(f"seed {seed}: {doing}, at step {run.step}")
             held = STATE_NAMES[run.verdict.state] == "hold"
@@ -75,6 +88,10 @@ class SweepProgress:
                 self.say(f"seed {seed}: {read}" + f". {run.verdict.summary}" * held, "bold red" * held)
             age = _clock(moment.running[seed]) if seed in moment.running else ""
             table.add_row(*map(Text, [str(seed), doing, age, str(run.step or ""), read]))
+        states = {each.state for each in moment.sweep.members}
+        timing = "read" in states and states <= {"read", "failed"} and not moment.sweep.settled
+        if timing and not (moment.running or moment.queued) and self._is_new("timing", "said"):
+            self.say("Timing each winner's requests, one at a time.")
         if moment.sweep.HasField("cost"):
             table.caption = f"cost so far: {moment.sweep.cost:,.2f}"
         with suppress(OSError):
@@ -88,9 +105,9 @@ class SweepProgress:
             f" Trainer time {_clock(sweep.run_seconds)}{cost}."
         )
 
-    def _announce(self, member: MemberStatus, doing: str) -> None:
-        if doing != "failed":
-            self.say(f"seed {member.seed}: {doing}")
+    def _announce(self, member: MemberStatus, doing: str, stopping: bool) -> None:
+        if doing != "failed" or stopping:
+            self.say(f"seed {member.seed}: {member.reason if doing == 'failed' else doing}")
             return
         tail = "".join(f"\n    {line}" for line in self._outputs.tail(member.seed))
         self.say(f"seed {member.seed} failed: {member.reason}", "bold red")

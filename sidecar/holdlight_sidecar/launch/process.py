@@ -32,7 +32,7 @@ class Process:
         self.was_signalled = False
         """By `signal`, while it was still running."""
         self._code: int | None = None
-        self._signalling = threading.Lock()
+        self._signalling = threading.RLock()  # a signal handler may come in while it is held
         self._watchdog = subprocess.Popen(
             ["/bin/sh", "-c", _WATCHDOG],
             stdin=subprocess.PIPE,

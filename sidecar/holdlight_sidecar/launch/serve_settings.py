@@ -46,10 +46,12 @@ class ServeSettings:
             self._file.write_text(json.dumps([self.plain, self.working_folder]))
 
     def as_before(self) -> "ServeSettings":
-        """Completed from the last sidecar that a command started on this folder."""
+        """With no frozen set, completed from the last sidecar that a command started on this folder."""
+        if "frozen" in self.plain:
+            return self
         with suppress(OSError, ValueError):
             plain, working_folder = json.loads(self._file.read_text())
-            if os.path.isdir(working_folder):
+            if "frozen" in plain and os.path.isdir(working_folder):
                 return ServeSettings(self.data, plain | self.plain, self.secret, working_folder)
         return self
 

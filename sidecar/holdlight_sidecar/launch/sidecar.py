@@ -109,7 +109,13 @@ def reach_sidecar(
         own = None
         if not address and folder.live_address() is None:
             wanted = ServeSettings.of(settings)
-            own = OwnSidecar(wanted.as_before() if as_before and not settings.frozen else wanted, on_event)
+            if as_before and (completed := wanted.as_before()) != wanted:
+                wanted = completed
+                shown = {name: wanted.plain[name] for name in ("model", "frozen")}
+                on_event(
+                    {"event": "taking the settings last used on this folder", "level": "warning"} | shown
+                )
+            own = OwnSidecar(wanted, on_event)
             stack.callback(own.stop)
             own.start()
             own.wait_until_ready()

@@ -2,27 +2,24 @@
 
 import signal
 import time
-import uuid
 from collections import deque
 from collections.abc import Callable, Collection, Mapping
 from concurrent.futures import FIRST_COMPLETED, wait
 from dataclasses import dataclass
-from itertools import count
 
-import grpc
-
-from holdlight.channel import open_channel
-from holdlight.connection import deliver_abandoned
 from holdlight.v1.events_pb2 import Event
 from holdlight.v1.operator_pb2 import StatusReply, SweepStatus
 from holdlight.v1.sweeps_pb2 import SeedExited, SeedLaunched, SweepStarted
 from holdlight_sidecar.errors import InputError
+from holdlight_sidecar.launch.backlog import Backlog
 from holdlight_sidecar.launch.outputs import Outputs
 from holdlight_sidecar.launch.plan import Plan
 from holdlight_sidecar.launch.process import GRACE_SECONDS, Process
 from holdlight_sidecar.launch.sidecar import Reached
+from holdlight_sidecar.source import Unreachable
 
 POLL_SECONDS = 0.25
+ECHO_SECONDS = 0.5
 # How long to wait for a lost sidecar once no seed is running.
 PATIENCE_SECONDS = 600
 FINISHED = ("reading", "read")
@@ -44,6 +41,7 @@ class Moment:
     queued: Collection[int]
     outage: str
     """Why the sidecar cannot be reached, if it cannot."""
+    stopping: bool
 
 
 class Launcher:
@@ -51,12 +49,11 @@ class Launcher:
         self._plan, self._sidecar, self._outputs, self._cost_per_hour = plan, sidecar, outputs, cost_per_hour
         self._queued: deque[int] = deque()
         self._running: dict[int, Launch] = {}
-        self._unlogged: deque[Event] = deque()
-        # Numbered, so that an event sent again after an outage is stored once.
-        self._sender, self._numbers = f"sweep {uuid.uuid4().hex}", count(1)
+        self._backlog = Backlog(sidecar, outputs.folder / ".unlogged.json")
+        self._backlog.recover()
         self._status = sidecar.source.status()
         self._give_up_at = time.monotonic() + PATIENCE_SECONDS
-        self._kill_at = float("inf")
+        self._kill_at = self._interrupted_at = float("inf")
         self.interrupted_by = 0
 
     def begin(self, accept_changes: bool) -> list[int]:
@@ -69,28 +66,34 @@ class Launcher:
                 " has changed since. Give a new --name, or --accept-changes if that cannot affect the results"
             )
         self._queued += [seed for seed in plan.seeds if seed not in finished]
-        self._post(
+        self._backlog.post(
             Event(sweep_started=SweepStarted(sweep=plan.name, seeds=plan.seeds, command_digest=digest))
         )
         return [seed for seed in plan.seeds if seed in finished]
 
     def interrupt(self, number: int) -> None:
-        """For a signal handler. The seeds get the signal, and are killed if it comes again."""
-        self._kill_at = 0 if self.interrupted_by else time.monotonic() + GRACE_SECONDS
-        self.interrupted_by = self.interrupted_by or number
+        """For a signal handler. The seeds get the signal, and another Ctrl-C kills them."""
+        if not self.interrupted_by:
+            self.interrupted_by, self._interrupted_at = number, time.monotonic()
+            self._kill_at = self._interrupted_at + GRACE_SECONDS
+        # Shells and wrappers can deliver one signal twice.
+        elif number == signal.SIGINT and time.monotonic() - self._interrupted_at > ECHO_SECONDS:
+            if not self._kill_at:  # a third: the sidecar must be hanging
+                raise SystemExit(128 + number)
+            self._kill_at = 0
+        self._pass_on(self.interrupted_by)
 
     def run(self, show: Callable[[Moment], None]) -> SweepStatus:
-        told = False
         try:
             while True:
-                if self.interrupted_by and (not told or time.monotonic() > self._kill_at):
-                    self._pass_on(signal.SIGKILL if told else self.interrupted_by)
-                    told = True
+                if self.interrupted_by:
+                    self._pass_on(self.interrupted_by)
                 self._collect_exits()
                 outage = self._exchange()
                 ages = {seed: time.monotonic() - each.began for seed, each in self._running.items()}
-                show(Moment(self._status, self._sweep(), ages, tuple(self._queued), outage))
-                if not self._running and (self.interrupted_by or (not outage and self._is_over())):
+                stopping = bool(self.interrupted_by)
+                show(Moment(self._status, self._sweep(), ages, tuple(self._queued), outage, stopping))
+                if not self._running and (stopping or (not outage and self._is_over())):
                     return self._sweep()
                 if exits := [each.process.exited for each in self._running.values()]:
                     wait(exits, POLL_SECONDS, FIRST_COMPLETED)
@@ -104,19 +107,18 @@ class Launcher:
     def _exchange(self) -> str:
         """Everything that needs the sidecar. Seeds that are running outlast any trouble with it."""
         try:
-            self._log()
+            self._backlog.flush()
             while self._queued and len(self._running) < self._plan.jobs and not self.interrupted_by:
                 self._launch(self._queued[0])
                 self._queued.popleft()
-                self._log()
+                self._backlog.flush()
             self._status = self._sidecar.source.status()
-        except (InputError, grpc.RpcError) as error:
+        except InputError as error:
             lost = self._sidecar.own.revive() if self._sidecar.own else ""
-            outage = lost or (str(error) if isinstance(error, InputError) else "it does not take events")
-            if not self._running and (lost or time.monotonic() > self._give_up_at):
-                raise InputError(
-                    f"the sweep lost its sidecar: {outage}. The same command resumes it"
-                ) from None
+            outage = lost or str(error)
+            hopeless = lost or not isinstance(error, Unreachable) or time.monotonic() > self._give_up_at
+            if hopeless and not self._running:
+                raise InputError(f"the sweep cannot go on: {outage}. The same command resumes it") from None
         else:
             outage = ""
         if self._running or not outage:
@@ -148,30 +150,18 @@ class Launcher:
                 self._post_exit(seed, launch.process.exited.result(), time.monotonic() - launch.began, reason)
 
     def _pass_on(self, number: int) -> None:
-        for each in self._running.values():
-            each.process.signal(signal.SIGINT if number == signal.SIGHUP else number)
+        for process in [each.process for each in self._running.values()]:
+            if time.monotonic() > self._kill_at:
+                process.signal(signal.SIGKILL)
+            elif not process.was_signalled:
+                process.signal(signal.SIGINT if number == signal.SIGHUP else number)
 
     def _post_exit(self, seed: int, code: int, seconds: float, reason: str) -> None:
         cost = None if self._cost_per_hour is None else self._cost_per_hour * seconds / 3600
         exited = SeedExited(
             sweep=self._plan.name, seed=seed, code=code, seconds=seconds, cost=cost, reason=reason
         )
-        self._post(Event(seed_exited=exited))
-
-    def _post(self, event: Event) -> None:
-        event.sender, event.number = self._sender, next(self._numbers)
-        self._unlogged.append(event)
-
-    def _log(self) -> None:
-        if not self._unlogged:
-            return
-        # What a trainer left in its spool comes before its exit.
-        address = self._sidecar.source.address
-        with open_channel(address, local=bool(self._sidecar.folder)) as channel:
-            deliver_abandoned(address, channel)
-        while self._unlogged:
-            self._sidecar.source.append([self._unlogged[0]])
-            self._unlogged.popleft()
+        self._backlog.post(Event(seed_exited=exited))
 
     def _is_over(self) -> bool:
         sweep = self._sweep()
