@@ -135,6 +135,12 @@ def test_overlap_is_found_in_a_real_verl_file(shared_data):
     assert other.first_prompt()[0]["role"] == "user"
 
 
+def test_tokenized_training_data_is_not_taken_for_clean(tmp_path):
+    (tmp_path / "train.jsonl").write_text('{"input_ids": [1, 2, 3], "source": "web"}')
+    training = [TrainingData(str(tmp_path / "train.jsonl"))]
+    assert check_overlap([Case("a", "Why?", "")], training, lambda _: None).status == "warning"
+
+
 def test_the_cases_it_asks_for_resolve_the_tolerance_and_clusters_count_once():
     def resolution(count, clusters=None):
         cases = [Case(str(n), "q", "a", cluster=clusters and str(n % clusters)) for n in range(count)]

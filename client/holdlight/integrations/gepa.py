@@ -41,7 +41,8 @@ class HoldlightCallback:
         self._place: dict[str, Any] = {"seed": seed, "sweep": sweep}
         self.seed = seed or 0
         """For the search: the sweep's seed, else the one given, else 0."""
-        self._address, self._options = address, options | {"run": run}
+        self._address = address
+        self._options: dict[str, Any] = options | {"run": run}
         self._render, self._evaluate, self._cost = render, evaluate, cost
         self._began = False
         self._sampled: list[str] = []
@@ -115,8 +116,9 @@ class HoldlightCallback:
                 f"holdlight: GEPA has resumed the search of seed {saved['seed']}; give each seed its own"
                 " run_dir (log_dir in DSPy)"
             )
-        resumes = saved and saved["sweep"] == self._place["sweep"]
-        resuming = {"resume": saved["id"], "resume_step": rounds_done} if saved and resumes else {}
+        resuming = {}
+        if saved and saved["sweep"] == self._place["sweep"]:
+            resuming = {"resume": saved["id"], "resume_step": rounds_done}
         try:
             self.run = holdlight.connect(self._address, **self._options | self._place | resuming)
             if not resuming:

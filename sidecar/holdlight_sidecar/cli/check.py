@@ -16,14 +16,14 @@ from holdlight_sidecar.cli.settings import add_settings_arguments, read_settings
 from holdlight_sidecar.endpoint.target import Options
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.preflight.checks import Preflight
-from holdlight_sidecar.preflight.finding import Finding
+from holdlight_sidecar.preflight.finding import Finding, Status
 from holdlight_sidecar.preflight.template import TrainerFormat
 from holdlight_sidecar.preflight.training_data import TrainingData
 from holdlight_sidecar.text import printable
 
 PROGRESS_SECONDS = 10
 QUOTED_CHARACTERS = 1200
-_STYLES = {"ok": "green", "warning": "yellow", "failed": "bold red", "skipped": "dim"}
+_STYLES: dict[Status, str] = {"ok": "green", "warning": "yellow", "failed": "bold red", "skipped": "dim"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

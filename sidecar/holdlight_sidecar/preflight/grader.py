@@ -6,7 +6,7 @@ from holdlight_sidecar.child import ChildError
 from holdlight_sidecar.frozen.case import Case
 from holdlight_sidecar.frozen.graders.extract import marked_answer
 from holdlight_sidecar.frozen.grading import Grade
-from holdlight_sidecar.preflight.finding import Finding, some_of
+from holdlight_sidecar.preflight.finding import Finding, Status, some_of
 from holdlight_sidecar.preflight.trial import chosen_cases
 from holdlight_sidecar.server.reading import Reading
 from holdlight_sidecar.server.settings import Settings
@@ -71,7 +71,7 @@ def check_grader(reading: Reading, settings: Settings, most: int, answer_format:
         "wrong_passed": len(accepted),
         "wrong_unscorable": len(unscored),
     }
-    status = "failed" if worst > TOLERATED else "warning" if worst else "ok"
+    status: Status = "failed" if worst > TOLERATED else "warning" if worst else "ok"
     return Finding("grader", status, summary, " ".join(cures), figures, shown, partial)
 
 

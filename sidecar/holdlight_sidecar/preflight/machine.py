@@ -48,7 +48,7 @@ def check_disk(start: StartingModel, trial: Trial | None, settings: Settings) ->
 def check_memory(settings: Settings) -> Finding:
     """Once the engine has stopped, when the system tells a child's peak."""
     if _elsewhere(settings):
-        return Finding("memory", "skipped", "The engine does not run on this machine.")
+        return Finding("memory", "skipped", "The engine is not a process of the sidecar's own.")
     peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     summary = f"The engine's process peaked at {_size(peak)} of this machine's {_size(total)}."
@@ -64,7 +64,11 @@ def check_memory(settings: Settings) -> Finding:
 
 def check_gpus(settings: Settings, trainer_gpus: str | None) -> Finding:
     """`trainer_gpus` is as CUDA_VISIBLE_DEVICES has it: None for all of them."""
-    if _elsewhere(settings) or not settings.gpu:
+    if settings.ray:
+        return Finding(
+            "gpu", "skipped", "Ray chooses the engine's GPUs, and knows only of trainers that it runs."
+        )
+    if not settings.gpu:
         return Finding("gpu", "ok", "The engine takes no GPU of this machine.")
     if trainer_gpus is None:
         summary = f"A trainer sees every GPU unless it is told otherwise, the engine's ({settings.gpu}) too."
@@ -83,7 +87,7 @@ def check_gpus(settings: Settings, trainer_gpus: str | None) -> Finding:
 
 
 def _elsewhere(settings: Settings) -> bool:
-    return bool(settings.endpoint or getattr(settings, "ray", None))
+    return bool(settings.endpoint or settings.ray)
 
 
 def _size(count: float) -> str:

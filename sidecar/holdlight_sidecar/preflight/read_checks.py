@@ -8,7 +8,7 @@ from statistics import fmean, pvariance
 import numpy as np
 
 from holdlight_sidecar.frozen.case import Case
-from holdlight_sidecar.preflight.finding import Finding
+from holdlight_sidecar.preflight.finding import Finding, Status
 from holdlight_sidecar.preflight.trial import Trial
 from holdlight_sidecar.server.settings import Settings
 from holdlight_sidecar.stats import power
@@ -45,7 +45,7 @@ def check_score(trial: Trial, settings: Settings) -> Finding:
         summary += "No gain can show from the best score."
         cure = "Use harder cases."
     shown = {"a completion": next((s.completion for s in trial.samples if s.completion), "")} if cure else {}
-    status = "failed" if unscorable > SOME else "warning" if cure else "ok"
+    status: Status = "failed" if unscorable > SOME else "warning" if cure else "ok"
     return Finding("score", status, summary.strip(), cure, figures, shown, trial.partial)
 
 
@@ -63,7 +63,7 @@ def check_truncation(trial: Trial, settings: Settings) -> Finding:
         cures.append("Shorten or remove the cases that do not fit.")
     failed = cut > MOST or too_long > SOME * trial.all_cases
     figures = {"truncated_share": cut, "longest_tokens": longest, "prompts_too_long": too_long}
-    status = "failed" if failed else "warning" if cures else "ok"
+    status: Status = "failed" if failed else "warning" if cures else "ok"
     return Finding("truncation", status, summary, " ".join(cures), figures, estimate=trial.partial)
 
 

@@ -14,6 +14,8 @@ from holdlight_sidecar.frozen.values import as_prompt
 from holdlight_sidecar.inputs.table import read_table
 from holdlight_sidecar.preflight.finding import Finding, some_of
 
+_SHORTEST_PROMPT = 8
+
 
 @dataclass(frozen=True)
 class TrainingData:
@@ -52,15 +54,21 @@ def check_overlap(
 ) -> Finding:
     if not training:
         return Finding("overlap", "skipped", "No training data was given.", "Give --train FILE.")
-    index, rows = LeakIndex(cases), 0
+    index, rows, has_text = LeakIndex(cases), 0, False
     found: set[int] = set()
     for batch in (batch for data in training for batch in data.batches()):
         # All of a row's text, since a case may be built from several columns.
         found |= index.find(" <|> ".join(_texts(row)) for row in batch)
         rows += len(batch)
+        has_text = has_text or any(len(text) >= _SHORTEST_PROMPT for text in _texts(batch))
         on_progress(rows)
     leaked = [cases[each].id for each in sorted(found)]
     figures = {"training_rows": rows, "leaked": len(leaked), "case_ids": leaked}
+    if not (leaked or has_text):
+        summary = f"The {rows:,} training rows have no prompts as text, so none could be compared."
+        return Finding(
+            "overlap", "warning", summary, "Give --train the data before it is tokenized.", figures
+        )
     if not leaked:
         return Finding("overlap", "ok", f"No frozen case is in the {rows:,} training rows.", figures=figures)
     summary = f"{len(leaked):,} of {len(cases):,} frozen cases are in the training data: {some_of(leaked)}."
