@@ -68,7 +68,8 @@ class Folding:
             step, aside = checkpoint.step if checkpoint else 0, job.task == "complete"
             ids = {"protocol": self.protocol, "checkpoint_id": checkpoint.id if checkpoint else 0}
             if job.task == "time":
-                self.log(requests_timed={"sweep": "s", "seconds": [1], **ids})
+                for each in job.prompts:
+                    self.log(requests_timed={"sweep": "s", "seconds": [1], **ids, "checkpoint_id": each})
             else:
                 read = self.log(run, step, read_started={"aside": aside, **ids})
                 whole = aside or not checkpoint or checkpoint.nominated

@@ -76,8 +76,9 @@ def say(served, holdlight_says):
 
 
 def test_winners_are_read_in_full_on_a_budget_and_timed_singly(served):
-    sweep = search(served, "timed", ["Get 50 right.", "Get 50 right. Slowly."])
-    quick, slow = sweep.candidates
+    sweep = search(served, "timed", ["Get 50 right.", "Get 50 right. Slowly.", START])
+    quick, slow, unchanged = sweep.candidates
+    assert unchanged.latencies == sweep.baseline.latencies
     assert [len(each.samples) for each in (sweep.baseline, quick, slow)] == [CASES] * 3
     assert {len(scores) for scores in slow.samples.values()} == {1}
     assert (
@@ -86,7 +87,7 @@ def test_winners_are_read_in_full_on_a_budget_and_timed_singly(served):
     )
     assert len(sweep.baseline.latencies) == len(quick.latencies) == len(slow.latencies) >= 5
     assert min(slow.latencies) >= 0.02
-    assert (sweep.cost, sweep.lineage.independent) == (1.5, True)
+    assert (sweep.cost, sweep.lineage.independent) == (2.25, True)
 
 
 def test_a_nominated_earlier_prompt_is_not_a_fall(served):

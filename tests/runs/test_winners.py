@@ -25,7 +25,7 @@ def test_a_winner_read_on_a_budget_is_completed_without_a_verdict_and_then_timed
     log.work(cases=3)
     log.end("a")
     assert (log.states, log.sweep.settled) == ({"a": "reading"}, False)
-    assert log.work() == [("complete", "a", 1), ("time", "a", 0), ("time", "a", 1)]
+    assert log.work() == [("complete", "a", 1), ("time", "a", 0)]
     assert (log.states, log.sweep.settled, log.judged) == ({"a": "read"}, True, [0, 1])
 
 
@@ -109,7 +109,7 @@ def test_the_launcher_has_the_last_word_and_a_seed_launched_again_is_one_seed(lo
     log.exit(1, seconds=2)
     assert log.work() == [("judge", "second", 1)]  # no timing while seed 4 may yet compete with it
     log.exit(4, reason="it was interrupted")
-    assert [task for task, *_ in log.work()] == ["time", "time"]
+    assert [task for task, *_ in log.work()] == ["time"]
     assert log.states == {"r": "read", "seed-2": "failed", "seed-3": "failed", "seed-4": "failed"}
     assert (log.sweep.run_seconds, log.sweep.cost, log.sweep.settled) == (8, 1.5, True)
 

@@ -93,7 +93,7 @@ class Reader:
                 self.journal.changed.wait_for(lambda: state.agenda_seq > seen or self._stopping.is_set())
         self._pause(0)
         if job and job.task == "time":
-            self._time(job.run, job.checkpoint)
+            self._time(job)
         elif job:
             self._carry_out(job)
         elif not idle:
@@ -144,21 +144,26 @@ class Reader:
         order = Order(read, protocol, run.prompt_of(checkpoint), run, checkpoint.step, in_full)
         return self._read(order, checkpoint)
 
-    def _time(self, run: RunState, checkpoint: Checkpoint | None) -> None:
-        """A failure leaves the candidate without a latency, and its scores stand."""
-        timed = RequestsTimed(
-            sweep=run.info.sweep, protocol=self._protocol.id, checkpoint_id=checkpoint.id if checkpoint else 0
-        )
-        self._baseline(run.info.prompt)  # a sweep that has moved to this protocol may lack it
-        read_seconds = self.journal.state.baselines[timed.protocol, run.info.prompt].seconds
+    def _time(self, job: Job) -> None:
+        """A failure leaves the candidates without a latency, and their scores stand."""
+        info, protocol = job.run.info, self._protocol.id
+        self._baseline(info.prompt)  # a sweep that has moved to this protocol may lack it
+        read_seconds = self.journal.state.baselines[protocol, info.prompt].seconds
+        seconds = {}
         try:
-            self._load(self._weights(checkpoint))
-            timed.seconds.extend(self.sampling.time(run.prompt_of(checkpoint), read_seconds))
+            self._load(self._weights(job.checkpoint))
+            seconds = self.sampling.time(list(job.prompts.values()), read_seconds)
         except (ReadFailed, ChildError, InputError, OSError):
             self.engine.discard()
             self._pause(0)
-            logger.warning("cannot time a candidate's requests", run=run.label, see=str(self.engine.output))
-        self.journal.append(events.Event(requests_timed=timed))
+            logger.warning("cannot time requests", sweep=info.sweep, see=str(self.engine.output))
+        timings = (
+            RequestsTimed(
+                sweep=info.sweep, protocol=protocol, checkpoint_id=each, seconds=seconds.get(prompt)
+            )
+            for each, prompt in job.prompts.items()
+        )
+        self.journal.append(*(events.Event(requests_timed=each) for each in timings))
 
     def _weights(self, checkpoint: Checkpoint | None) -> Weights:
         if checkpoint is None or checkpoint.is_prompt:

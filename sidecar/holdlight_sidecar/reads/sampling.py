@@ -52,8 +52,8 @@ class Sampling:
         """A judge can be waiting out a rate limit."""
         self._graders.close()
 
-    def time(self, policy_prompt: str, read_seconds: float) -> list[float]:
-        return time_requests(self._engine, self._cases, policy_prompt, read_seconds)
+    def time(self, prompts: Sequence[str], read_seconds: float) -> dict[str, list[float]]:
+        return time_requests(self._engine, self._cases, prompts, read_seconds)
 
     def _next_draws(self, order: Order, scores: dict[tuple[int, int], float | None]) -> list[Draw]:
         sampling = order.protocol.sampling

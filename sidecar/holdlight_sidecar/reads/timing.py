@@ -1,36 +1,50 @@
-"""A policy's latency, from requests that are sent one at a time."""
+"""Policies' latencies, from requests that are sent one at a time."""
 
 import time
 import zlib
 from collections.abc import Sequence
 
 from holdlight_sidecar.frozen.case import Case
-from holdlight_sidecar.reads.engines.interface import Draw, ReadingEngine
+from holdlight_sidecar.reads.engines.interface import Draw, ReadingEngine, Sample
 
 MOST_REQUESTS, FEWEST_REQUESTS = 20, 5
-LEAST_SECONDS, MOST_SECONDS = 3.0, 60.0
+LEAST_SECONDS, MOST_SECONDS = 3.0, 30.0
 
 
 def time_requests(
-    engine: ReadingEngine, cases: Sequence[Case], policy_prompt: str, read_seconds: float
-) -> list[float]:
-    """Every policy gets the same draws in the same order, for about half as long as a read takes.
+    engine: ReadingEngine, cases: Sequence[Case], prompts: Sequence[str], read_seconds: float
+) -> dict[str, list[float]]:
+    """By policy prompt. They take turns on each draw, so that a change in the machine's load meets them all.
 
-    They are first sent as one batch, so that each policy meets a warm engine and its own prompts in the
-    prefix cache, whichever of them was read last.
+    The draws are first sent as one batch, so that each prompt meets a warm engine and a warm prefix cache,
+    whichever of them was read last.
     """
     seeds = sorted((zlib.crc32(case.id.encode()), index) for index, case in enumerate(cases))
     draws = [Draw(index, 0, seed) for seed, index in seeds[:MOST_REQUESTS]]
-    for _ in engine.sample(draws, policy_prompt):
-        pass
-    allowance = min(max(read_seconds / 2, LEAST_SECONDS), MOST_SECONDS)
-    seconds: list[float] = []
-    began = time.perf_counter()
-    for draw in draws:
-        sent = time.perf_counter()
-        if sent - began > (allowance if len(seconds) >= FEWEST_REQUESTS else MOST_SECONDS):
+    timed: dict[str, list[float]] = {prompt: [] for prompt in prompts}
+    for prompt in timed:
+        _samples(engine, draws, prompt)
+    allowance = min(max(read_seconds / 3, LEAST_SECONDS), MOST_SECONDS)
+    turns, began = list(timed), time.perf_counter()
+    for number, draw in enumerate(draws):
+        spent = (time.perf_counter() - began) / len(turns)
+        if spent > (allowance if number >= FEWEST_REQUESTS else 2 * MOST_SECONDS):
             break
-        [sample] = [each for batch in engine.sample([draw], policy_prompt) for each in batch]
-        if sample.completion is not None:
-            seconds.append(time.perf_counter() - sent if sample.seconds is None else sample.seconds)
-    return seconds
+        seconds = {prompt: _time(engine, draw, prompt) for prompt in turns}
+        for prompt, taken in seconds.items():
+            timed[prompt] += [] if taken is None else [taken]
+        turns.append(turns.pop(0))
+    return timed
+
+
+def _time(engine: ReadingEngine, draw: Draw, prompt: str) -> float | None:
+    _samples(engine, [], prompt)  # an engine may render every case when the prompt changes
+    sent = time.perf_counter()
+    [sample] = _samples(engine, [draw], prompt)
+    if sample.completion is None:
+        return None
+    return time.perf_counter() - sent if sample.seconds is None else sample.seconds
+
+
+def _samples(engine: ReadingEngine, draws: Sequence[Draw], prompt: str) -> list[Sample]:
+    return [each for batch in engine.sample(draws, prompt) for each in batch]

@@ -1,22 +1,27 @@
 """What the engine should do next."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Literal
 
 from holdlight_sidecar.runs.members import Member, members
 from holdlight_sidecar.runs.state import Checkpoint, RunState, State, SweepState
 from holdlight_sidecar.runs.winners import can_be_read, standing
 
+# An entry has earlier candidates timed again beside it, up to this many in all.
+TIMED_TOGETHER = 8
+
 
 @dataclass(frozen=True)
 class Job:
     run: RunState
     checkpoint: Checkpoint | None
-    """None where a new run only wants its baseline, or the baseline is to be timed."""
+    """None where a new run only wants its baseline, or prompts are to be timed on the starting model."""
     needs_baseline: bool = False
     task: Literal["judge", "complete", "time"] = "judge"
-    """A read for a verdict, the rest of a winner's read, or timing its requests."""
+    """A read for a verdict, the rest of a winner's read, or timing requests."""
+    prompts: Mapping[int, str] = field(default_factory=dict)
+    """Those to time, by checkpoint; zero is the baseline."""
 
 
 def next_job(state: State, protocol: str) -> Job | None:
@@ -63,15 +68,20 @@ def _completions(state: State, unread: list[Member]) -> Iterator[Job]:
 
 
 def untimed(state: State, sweep: SweepState, everyone: list[Member]) -> Iterator[Job]:
-    """The winners that are read and can still be timed, and before them the baseline."""
+    """The baseline and the prompts share their weights, so they are timed together. Then the rest."""
     runs = [each.run for each in everyone if each.run and standing(state, sweep, each).read]
     timeable = [
         (run, run.winner)
         for run in runs
         if run.winner and not run.submits_scores and can_be_read(state, run, run.winner)
     ]
-    if timeable and (sweep.protocol, 0) not in sweep.timings:
-        yield Job(runs[0], None, task="time")
+    if not timeable:
+        return
+    timed = {checkpoint_id for protocol, checkpoint_id in sweep.timings if protocol == sweep.protocol}
+    prompts = {0: runs[0].info.prompt} | {w.id: w.announced.prompt for _, w in timeable if w.is_prompt}
+    if wanted := [each for each in prompts if each not in timed]:
+        beside = [each for each in prompts if each in timed][: max(TIMED_TOGETHER - len(wanted), 0)]
+        yield Job(runs[0], None, task="time", prompts={each: prompts[each] for each in wanted + beside})
     for run, winner in timeable:
-        if (sweep.protocol, winner.id) not in sweep.timings:
-            yield Job(run, winner, task="time")
+        if not winner.is_prompt and winner.id not in timed:
+            yield Job(run, winner, task="time", prompts={winner.id: run.info.prompt})

@@ -49,7 +49,8 @@ def apply(state: State, record: events.Record, kind: str) -> None:
                 sweep.latest_us = record.logged_at_us
         case "requests_timed":
             timed = event.requests_timed
-            sweep.timings[timed.protocol, timed.checkpoint_id] = timed.seconds
+            key = timed.protocol, timed.checkpoint_id
+            sweep.timings[key] = timed.seconds or sweep.timings.get(key, ())
         case "candidate_rated":
             sweep.ratings.append(event.candidate_rated)
 

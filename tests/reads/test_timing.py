@@ -1,0 +1,21 @@
+from types import SimpleNamespace
+
+from holdlight_sidecar.reads import timing
+from holdlight_sidecar.reads.engines.interface import Sample
+
+
+def test_prompts_are_warmed_then_take_turns_on_the_same_requests_until_time_is_up(monkeypatch):
+    sent, clock = [], SimpleNamespace(now=0)
+
+    def sample(draws, prompt):
+        sent.extend([(prompt, draws)] * bool(draws))
+        clock.now += len(prompt) if draws else 0.5  # rendering, which is not the request's
+        yield [Sample(draw, "text", "stop", 1, 1) for draw in draws]
+
+    monkeypatch.setattr(timing, "time", SimpleNamespace(perf_counter=lambda: clock.now))
+    cases = [SimpleNamespace(id=str(number)) for number in range(50)]
+    timed = timing.time_requests(SimpleNamespace(sample=sample), cases, ["a", "bb", "a"], read_seconds=45)
+    assert timed == {"a": [1] * 8, "bb": [2] * 8}
+    (_, batch), (_, again), *singles = sent
+    assert batch == again
+    assert singles[:4] == [("a", batch[:1]), ("bb", batch[:1]), ("bb", batch[1:2]), ("a", batch[1:2])]
