@@ -19,6 +19,9 @@ from holdlight_sidecar.runs.state import State
 
 MAX_COMMIT_SUBMISSIONS = 512
 MAX_COMMIT_BYTES = 16 * 2**20
+MAX_COMMIT_ROWS = 2 * ROW_GROUP_ROWS
+# A pause this long is taken for the end of a step's uploads.
+IDLE_SECONDS = 0.01
 REOPEN_SECONDS = 1.0
 _UNTIDY_KINDS = frozenset({"checkpoint_announced", "checkpoint_arrived", "verdict_issued", "run_ended"})
 
@@ -105,8 +108,6 @@ class Journal:
                 self._store(batch)
                 if last:
                     return
-                if self._waiting.empty():
-                    self.log.compact()
             except WriteFailed as error:
                 self.epoch += 1
                 self._refuse(batch, error)
@@ -118,7 +119,7 @@ class Journal:
     def _take(self) -> tuple[list[_Submission], bool]:
         """What can share a commit. Stopping at a judged event makes each verdict a function of the log."""
         batch, size, rows = [], 0, 0
-        while (submission := self._waiting.get()) is not None:
+        while (submission := self._next()) is not None:
             if submission.epoch == self.epoch:
                 batch.append(submission)
             else:
@@ -126,11 +127,17 @@ class Journal:
             judged = kind_of(submission.entries[-1].event) in fold.JUDGED_KINDS
             size += sum(entry.size for entry in submission.entries)
             rows += sum(len(entry.rows or ()) for entry in submission.entries)
-            # DuckDB compresses a whole row group straight into the file, with no write-ahead copy.
-            full = rows >= ROW_GROUP_ROWS or size >= MAX_COMMIT_BYTES or len(batch) == MAX_COMMIT_SUBMISSIONS
+            full = rows >= MAX_COMMIT_ROWS or size >= MAX_COMMIT_BYTES or len(batch) == MAX_COMMIT_SUBMISSIONS
             if judged or full or self._waiting.empty():
                 return batch, False
         return batch, True
+
+    def _next(self) -> _Submission | None:
+        try:
+            return self._waiting.get(timeout=IDLE_SECONDS)
+        except queue.Empty:
+            self.log.compact()
+            return self._waiting.get()
 
     def _store(self, batch: Sequence[_Submission]) -> None:
         numbers: dict[str, int] = {}

@@ -33,6 +33,7 @@ from sidecar_process import eventually
 from submitted import submit
 
 HERE = Path("/proc/self/cwd")
+INDEX = "model.safetensors.index.json"
 
 
 @pytest.fixture(autouse=True)
@@ -239,6 +240,7 @@ def whole(name, data):
         ({"model.safetensors": 2**63}, [], "--receive-gb"),
         ({"model.safetensors": 1}, [whole("model.safetensors", b"ab")], "than was declared"),
         ({"model.safetensors": 1}, [whole("../config.json", b"")], "than was declared"),
+        ({INDEX: 17}, [whole(INDEX, b'{"weight_map": 1}')], "live model"),
         ({"model.safetensors": 2}, [whole("model.safetensors", b"ab")], "not a safetensors file"),
     ],
 )

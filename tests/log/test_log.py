@@ -11,8 +11,9 @@ from hypothesis import strategies as st
 import holdlight_sidecar
 from holdlight.v1 import events_pb2 as events
 from holdlight_sidecar.errors import InputError
+from holdlight_sidecar.log import writer
 from holdlight_sidecar.log.reader import LogReader
-from holdlight_sidecar.log.schema import FORMAT_VERSION, ROLLOUT_COLUMNS, Entry
+from holdlight_sidecar.log.schema import FORMAT_VERSION, ROLLOUT_COLUMNS, ROW_GROUP_ROWS, Entry
 from holdlight_sidecar.log.verify import Broken, verify
 from holdlight_sidecar.log.writer import LogWriter
 
@@ -39,6 +40,28 @@ def path(tmp_path):
         with LogWriter(path) as log:
             log.append([rollouts(rows), rollouts(rows)])
     return path
+
+
+def test_large_commits_compaction_and_a_shed_cache_keep_every_row_in_place(path, monkeypatch):
+    monkeypatch.setattr(writer, "COMPACT_BYTES", 1)
+    monkeypatch.setattr(writer, "SHED_EVERY_BYTES", 1)
+    sizes = [ROW_GROUP_ROWS + 1, 0, 3, ROW_GROUP_ROWS]
+    with LogWriter(path) as log:
+        log.append([rollouts([{"prompt": str(n)} for n in range(size)]) for size in sizes])
+        log.compact()
+        assert not path.with_name(f"{path.name}.wal").exists()
+        sql = (
+            "SELECT count(*), current_setting('memory_limit') FROM rollout_rows WHERE prompt = position::TEXT"
+        )
+        *_, found = log.query(sql)
+        assert [column[0].as_py() for column in found.columns] == [sum(sizes), "953.6 MiB"]
+    assert verified(path) == 8
+
+
+def test_the_order_in_which_rows_are_stored_does_not_matter(path):
+    with duckdb.connect(path) as database:
+        database.execute("CREATE OR REPLACE TABLE rollout_rows AS FROM rollout_rows ORDER BY position DESC")
+    assert verified(path) == 4
 
 
 def test_one_sequence_and_one_chain_span_restarts(path):

@@ -1,6 +1,7 @@
 """Opening the DuckDB file, locked down so that no query reaches another file or loads an extension."""
 
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import duckdb
@@ -13,11 +14,12 @@ LOCK_WAIT_SECONDS = 60
 # Each column of each row group leaves part of a block empty, and row groups are small.
 BLOCK_BYTES = 2**15
 _WRITING = f"ROW_GROUP_SIZE {ROW_GROUP_ROWS}, STORAGE_VERSION '{STORAGE_VERSION}'"
+MEMORY_LIMIT, SHED_TO = "1GB", "48MB"
 _CONFIG: dict[str, str | bool | int | float | list[str]] = {
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
     "python_enable_replacements": False,
-    "memory_limit": "1GB",
+    "memory_limit": MEMORY_LIMIT,
     # Nothing is ever deleted, and merging small row groups would compress their text a second time.
     "max_vacuum_tasks": 0,
 }
@@ -71,6 +73,13 @@ def open_for_writing(path: Path) -> duckdb.DuckDBPyConnection:
             time.sleep(0.1)
 
 
+def shed_cache(database: duckdb.DuckDBPyConnection) -> None:
+    """DuckDB keeps blocks until it reaches its limit. No query may run meanwhile, or it could run out."""
+    with suppress(duckdb.OutOfMemoryException):
+        database.execute(f"SET memory_limit = '{SHED_TO}'")
+    database.execute(f"SET memory_limit = '{MEMORY_LIMIT}'")
+
+
 def _attach(path: Path, options: str) -> duckdb.DuckDBPyConnection:
     database = duckdb.connect(config=_CONFIG | {"temp_directory": f"{path}.tmp"})
     quoted = str(path.absolute()).replace("'", "''")
@@ -81,5 +90,6 @@ def _attach(path: Path, options: str) -> duckdb.DuckDBPyConnection:
         if "Could not set lock" in str(error):
             raise LogBusy(f"{path}: another process has it open; close that one") from None
         raise InputError(f"{path}: cannot be opened ({error})") from None
-    database.execute("SET enable_external_access = false; SET lock_configuration = true")
+    database.execute("SET enable_external_access = false; SET allowed_configs = ['memory_limit']")
+    database.execute("SET lock_configuration = true")
     return database

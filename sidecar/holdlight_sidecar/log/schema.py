@@ -12,7 +12,7 @@ FORMAT_VERSION = 1
 # Pinned, so that a DuckDB upgrade never rewrites a log into a form that its readers cannot open.
 STORAGE_VERSION = "v1.4.0"
 # Small row groups keep DuckDB's own checkpoints, which stall acknowledgements, short.
-ROW_GROUP_ROWS = 8192
+ROW_GROUP_ROWS = 4096
 TABLES_SQL = files(__package__).joinpath("tables.sql").read_text()
 VIEWS_SQL = files(__package__).joinpath("views.sql").read_text()
 

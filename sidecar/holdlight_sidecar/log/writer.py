@@ -1,6 +1,7 @@
 """Appending to the log. There is no other way to change it."""
 
 import json
+import threading
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,12 +17,18 @@ from holdlight.v1.events_pb2 import Event, Record
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.log import chain, database
 from holdlight_sidecar.log.reader import LogReader
-from holdlight_sidecar.log.schema import EVENT_COLUMNS, ROW_TABLE_OF_KIND, VIEWS_SQL, Entry, kind_of
+from holdlight_sidecar.log.schema import (
+    EVENT_COLUMNS,
+    ROW_GROUP_ROWS,
+    ROW_TABLE_OF_KIND,
+    VIEWS_SQL,
+    Entry,
+    kind_of,
+)
 
 # Under DuckDB's own 16 MiB, at which it would do the same inside a commit.
 COMPACT_BYTES = 8 * 2**20
-# Below this, copying pieces together costs less than DuckDB's work for each.
-SMALL_PIECE_ROWS = 256
+SHED_EVERY_BYTES = 128 * 2**20
 
 
 class WriteFailed(Exception):
@@ -34,6 +41,8 @@ class LogWriter(LogReader):
     def __init__(self, path: Path) -> None:
         self._path = path
         self._seq, self._hash = 0, chain.GENESIS
+        self._readers, self._counting = 0, threading.RLock()
+        self._written = 0
         self._open()
 
     def append(self, entries: Sequence[Entry]) -> list[Record]:
@@ -58,6 +67,11 @@ class LogWriter(LogReader):
             for name, table in tables.items():
                 self._appender.from_arrow(table).insert_into(name)
             self._appender.commit()
+            self._written += sum(entry.size for entry in entries)
+            with self._counting:
+                if self._written >= SHED_EVERY_BYTES and not self._readers:
+                    database.shed_cache(self._appender)
+                    self._written = 0
         except duckdb.Error as error:
             raise WriteFailed(str(error)) from error
         self._seq, self._hash = seq, previous
@@ -82,11 +96,16 @@ class LogWriter(LogReader):
     @contextmanager
     def _cursor(self) -> Iterator[duckdb.DuckDBPyConnection]:
         """Between a failed commit and the reopening, reads fail too."""
+        with self._counting:
+            self._readers += 1
         try:
             with super()._cursor() as cursor:
                 yield cursor
         except duckdb.Error as error:
             raise WriteFailed(str(error)) from error
+        finally:
+            with self._counting:
+                self._readers -= 1
 
     def _open(self) -> None:
         self._connection = database.open_for_writing(self._path)
@@ -106,9 +125,9 @@ def _detail(event: Event, kind: str) -> str:
 
 def _numbered(rows_by_seq: Mapping[int, pa.Table]) -> pa.Table:
     counts = np.array([rows.num_rows for rows in rows_by_seq.values()])
-    rows = pa.concat_tables(rows_by_seq.values())
-    if counts.mean() < SMALL_PIECE_ROWS:
-        rows = rows.combine_chunks()
+    rows = pa.concat_tables(rows_by_seq.values()).combine_chunks()
     positions = np.arange(rows.num_rows) - np.repeat(counts.cumsum() - counts, counts)
     rows = rows.add_column(0, "position", pa.array(positions.astype(np.int32)))
-    return rows.add_column(0, "seq", pa.array(np.repeat(list(rows_by_seq), counts)))
+    rows = rows.add_column(0, "seq", pa.array(np.repeat(list(rows_by_seq), counts)))
+    # DuckDB compresses batches of this size side by side, straight into the file and not its WAL.
+    return pa.Table.from_batches(rows.to_batches(ROW_GROUP_ROWS), rows.schema)

@@ -21,6 +21,8 @@ MAX_DESCRIPTION_BYTES = 64 * 2**20
 MAX_REASON_CHARACTERS = 500
 # --data may name a folder in which a trainer has a `checkpoints` of its own.
 _OURS = re.compile("holdlight-[0-9a-f]{32}")
+# The last two come from JSON of the wrong shape or depth.
+_UNUSABLE = (BadCheckpoint, OSError, ValueError, AttributeError, RecursionError)
 
 
 def failed(announced: CheckpointAnnounced, problem: Exception) -> CheckpointAnnounced:
@@ -61,7 +63,7 @@ class CheckpointStore:
                 announced.awaited = upload.ticket
             else:
                 self._take(source, upload.files, announced, copy)
-        except (BadCheckpoint, OSError, ValueError) as error:
+        except _UNUSABLE as error:
             self.remove(announced.folder)
             return failed(announced, error)
         return announced
@@ -81,7 +83,7 @@ class CheckpointStore:
             return CheckpointAnnounced(
                 path=awaited.path, folder=awaited.folder, files=map(identify, in_use), winner=awaited.winner
             )
-        except (BadCheckpoint, OSError, ValueError) as error:
+        except _UNUSABLE as error:
             return failed(awaited, error)
 
     def require_allowed(self, url: str) -> None:

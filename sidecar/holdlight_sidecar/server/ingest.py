@@ -79,6 +79,8 @@ class Ingest:
                         )
                     ]
                 case "checkpoint":
+                    if len(upload.checkpoint.ticket) > MAX_NAME_CHARACTERS:
+                        raise Rejected(f"a ticket has at most {MAX_NAME_CHARACTERS} characters")
                     # Only a read makes links into copies, and no engine will read these.
                     copy = self.frozen is None or run.submits_scores
                     event.checkpoint_announced.CopyFrom(self.store.secure(upload.checkpoint, copy=copy))

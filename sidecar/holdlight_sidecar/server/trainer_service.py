@@ -29,7 +29,7 @@ MAX_RUNS = 10_000
 UPLOADS_IN_FLIGHT = 1024
 BYTES_IN_FLIGHT = 4 * 2**20
 # While all streams together have less than this waiting, one may have more, so that commits are large.
-SHARED_BYTES_IN_FLIGHT = 32 * 2**20
+SHARED_BYTES_IN_FLIGHT = 28 * 2**20
 # Handing so small a batch to a thread costs more than taking it in.
 SMALL_ROLLOUTS, SMALL_BYTES = 128, 2**17
 CHUNK_BYTES = 2**20
