@@ -29,11 +29,11 @@ _ENVIRONMENT = {
 class Node:
     """It has a temporary folder of its own, where its workers keep what they are sent."""
 
-    def __init__(self, root, name, head_address="", environment=None, prefix=()):
+    def __init__(self, root, name, head_address="", environment=None):
         self.scratch = root / name
         self.scratch.mkdir()
         self.process = subprocess.Popen(
-            [*prefix, sys.executable, __file__, name, root, head_address],
+            [sys.executable, __file__, name, root, head_address],
             env=os.environ | _ENVIRONMENT | {"TMPDIR": str(self.scratch)} | (environment or {}),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,

@@ -19,6 +19,7 @@ from holdlight_sidecar.server.reading import start_graders
 from holdlight_sidecar.server.settings import load_settings
 from models import write_frozen
 from scripted_endpoint import completion, refusal, scripted_endpoint
+from sidecar_process import eventually
 
 CASE = Case("a", "Capital of France?", "Paris")
 
@@ -158,6 +159,22 @@ def test_bad_settings_are_named(judge, tmp_path, flags, message):
     (tmp_path / "wide.txt").write_text("Be fair.", encoding="utf-16")
     with pytest.raises(InputError, match=message):
         judge(**flags)
+
+
+@pytest.mark.slow
+def test_a_sidecar_stops_while_its_judge_waits(sidecar, server, tmp_path):
+    def answer(request):
+        return (
+            refusal(429, retry_after="500") if "<response" in request.text and "Why" in request.text else "x"
+        )
+
+    server.answer = answer
+    flags = ["--endpoint", server.url, "--model", "m", "--grader", "judge", "--judge-model", "wise"]
+    running = sidecar(*flags, "--frozen", write_frozen(tmp_path / "frozen.jsonl", ["Why?"], ["So."]))
+    eventually(lambda: any(answer(request) != "x" for request in server.requests))
+    running.stop()
+    assert running.process.returncode == 0
+    assert running.sql("SELECT * FROM sample_rows") == []
 
 
 @pytest.mark.slow

@@ -185,6 +185,15 @@ def test_a_setup_that_cannot_work_is_explained_at_once(opened, server, monkeypat
     assert "in-the-query" not in str(raised.value)
 
 
+def test_a_server_that_hangs_gets_two_tries(opened, server):
+    release = threading.Event()
+    server.answer = lambda _: release.wait() and HANG_UP
+    with pytest.raises(InputError, match=r"gave no answer in 0\.05 s"), opened(endpoint_timeout=0.05):
+        pass
+    release.set()
+    assert len(server.requests) <= 2
+
+
 def test_the_token_limit_takes_the_name_that_the_server_asks_for(opened, server):
     unsupported = refusal(400, "'max_tokens' is not supported. Use 'max_completion_tokens' instead.")
     server.answer = lambda request: unsupported if "max_tokens" in request.body else "fine"

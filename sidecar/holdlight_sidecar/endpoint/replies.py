@@ -14,7 +14,7 @@ _TOO_LONG = re.compile(
     r"context[ _](length|window|size)|maximum (model|context) len|max_model_len|(prompt|input) is too long",
     re.IGNORECASE,
 )
-_FILTERED = re.compile(r"content[ _](filter|policy|management)", re.IGNORECASE)
+_FILTERED = re.compile(r"content[ _](filter|policy|management)|invalid_prompt", re.IGNORECASE)
 _ENDINGS = {"length": "length", "max_tokens": "length", "model_length": "length"}
 
 

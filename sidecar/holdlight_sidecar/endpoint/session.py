@@ -1,4 +1,4 @@
-"""One request at a time to an endpoint: its turn under the rate limit, and its retries."""
+"""A request to an endpoint: its turn under the rate limit, and its retries."""
 
 import asyncio
 import random
@@ -16,6 +16,8 @@ from holdlight_sidecar.endpoint.target import Target
 FIRST_PAUSE = 0.5
 LONGEST_PAUSE = 60
 LONGEST_RETRY_AFTER = 600
+# Each is long, so a server that hangs gets fewer tries.
+MOST_TIMEOUTS = 2
 CONNECT_SECONDS = 20
 MAX_REPLY_BYTES = 64 * 2**20
 
@@ -49,10 +51,11 @@ class Session:
 
     async def complete(self, ask: Ask, retries: int) -> Reply:
         """Raises `Problem` once it is final."""
-        failures = 0
+        failures, wasted = 0, 0.0
         while True:
             answered_before, limit_field = self._answered, self._limit_field
             await self._turn()
+            began = time.monotonic()
             try:
                 reply = await self._post(ask.path, self._body(ask, limit_field))
                 self._answered += 1
@@ -66,10 +69,15 @@ class Session:
                     raise Problem(
                         f"{problem} and asks for a wait of {problem.wait:,.0f} s", may_pass=False
                     ) from None
-                if not problem.may_pass or failures >= retries:
+                wasted += time.monotonic() - began
+                if (
+                    not problem.may_pass
+                    or failures >= retries
+                    or wasted >= MOST_TIMEOUTS * self._target.timeout
+                ):
                     raise
                 backoff = min(LONGEST_PAUSE, FIRST_PAUSE * 2**failures) * random.uniform(0.5, 1)
-                pause = backoff if problem.wait is None else problem.wait + random.uniform(0, 0.1)
+                pause = max(backoff, problem.wait or 0)
                 limited = problem.status == 429
             if limited:  # The limit is on all of our requests.
                 self._not_before = max(self._not_before, time.monotonic() + pause)

@@ -70,7 +70,7 @@ class ReadSettings(BaseModel):
     endpoint_concurrency: int = Field(default=16, ge=1, le=512, description="requests in flight")
     endpoint_rpm: float | None = Field(default=None, gt=0, description="most requests a minute")
     endpoint_retries: int = Field(
-        default=6, ge=0, le=100, description="further tries of a failed request, the judge's too"
+        default=8, ge=0, le=100, description="further tries of a failed request, the judge's too"
     )
     endpoint_timeout: float = Field(default=600, gt=0, description="seconds for one request, the judge's too")
     endpoint_option: RequestOptions = Field(

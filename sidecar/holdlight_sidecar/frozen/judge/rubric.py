@@ -32,6 +32,10 @@ _TURN_MARKER = re.compile(r"<(?=[|\uff5c]|/?s>|(?:start|end)_of_turn>)|\[(?=/?(?
 _NUMBER = r"(\d+(?:\.\d+)?)"
 
 
+def _plain(text: str) -> str:
+    return " ".join(re.sub(r"[*_`]", "", text).split())
+
+
 @dataclass(frozen=True)
 class Question:
     messages: list[dict[str, str]]
@@ -54,7 +58,7 @@ class Rubric:
         # Made from the material, so that no completion can contain its own closing tag.
         code = hashlib.sha256(ascii(parts).encode()).hexdigest()[:12]
         # A judge that only repeats the completion's own "Score: 10" has not given one.
-        label = f"SCORE-{code[:6]}" if re.search(r"(?i)score[\s*_`]*[:=]", completion) else "SCORE"
+        label = f"SCORE-{code[:6]}" if re.search(r"(?i)score ?[:=]", _plain(completion)) else "SCORE"
         tagged = [
             f"<{name} {code}>\n{_TURN_MARKER.sub(lambda found: found[0] + ' ', text)}\n</{name} {code}>"
             for name, text in parts.items()
@@ -69,7 +73,7 @@ class Rubric:
 
     def share(self, question: Question, judgement: str) -> float | None:
         """From 0 to 1, or None unless the judgement ends with one mark on the scale."""
-        plain = " ".join(re.sub(r"[*_`]", "", after_thinking(judgement)).split())
+        plain = _plain(after_thinking(judgement))
         ending = rf"(?i)\b{question.label} ?[:=] ?{_NUMBER}(?: ?(?:/|out of) ?{self.high})?\.?$"
         if (found := re.search(ending, plain)) and self.low <= (mark := float(found[1])) <= self.high:
             return (mark - self.low) / (self.high - self.low)

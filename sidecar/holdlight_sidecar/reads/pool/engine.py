@@ -37,9 +37,8 @@ class PoolEngine(EngineProcess):
         super().__init__(EngineSpec(RAY, start.folder, starting_weights(start), sent), prompts, output, _POOL)
 
     def describe(self) -> Description:
-        description = super().describe()
-        self._relay_news()
-        return description
+        with self._relaying(at_first=not self.starts):
+            return super().describe()
 
     def load(self, weights: Weights) -> None:
         with self._relaying():
@@ -53,10 +52,12 @@ class PoolEngine(EngineProcess):
         return _NO_ADDRESS_LOOKUP | dict(os.environ) | {"RAY_USAGE_STATS_ENABLED": "0"}
 
     @contextmanager
-    def _relaying(self) -> Iterator[None]:
+    def _relaying(self, *, at_first: bool = False) -> Iterator[None]:
         try:
             yield
         except InputError as error:
+            if at_first:
+                raise
             self._relay_news()
             raise ChildDied(str(error)) from None  # The pool's own words quote no case.
         self._relay_news()
