@@ -66,7 +66,10 @@ def test_following_again_sends_only_what_is_new(once, out, shared_sidecar):
     rollouts(out, 100, rows=5)
     checkpoint(out, "transformers", 120)
     assert summary(shared_sidecar, once()) == ([20, 100, 120], [], 5)
-    assert once("--new") != run_id
+    assert (second := once("--new")) != run_id
+    for folder in out.glob("checkpoint-*"):
+        shutil.rmtree(folder)
+    assert once() != second
 
 
 @pytest.mark.parametrize("with_rollouts", [False, True])

@@ -48,7 +48,7 @@ def read_batches(file: Path, start: int = 0) -> Iterator[Batch]:
                 if line.strip():
                     rows.append(rollout(json.loads(line)))
             except (ValueError, TypeError, RecursionError) as error:
-                if not line.endswith(b"\n"):
+                if not (line.endswith(b"\n") or b"\r" in line):
                     break
                 if not warned:
                     log.warning(

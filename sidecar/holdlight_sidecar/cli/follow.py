@@ -63,12 +63,14 @@ def run(args: argparse.Namespace) -> int:
 
     folder = TrainerFolder(*(path and path.expanduser().resolve() for path in (args.folder, args.rollouts)))
     address, info = _destination(args, folder.path)
-    _check(args, folder)
+    has_checkpoints = any(found.saved for found in folder.scan())
+    _check(args, folder, has_checkpoints)
     trainer = Trainer(args.trainer[args.trainer[0] == "--" :]) if args.trainer else None
     on_hold = HoldCommand(args.on_hold) if args.on_hold is not None else None
     log.addFilter(_made_printable)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
-    with Notes([str(folder.path), address, info.SerializeToString().hex()], new=args.new) as notes:
+    identity = [str(folder.path), address, info.SerializeToString().hex()]
+    with Notes(identity, new=args.new, has_checkpoints=has_checkpoints) as notes:
         say("following", path=str(folder.path), run=info.name, run_id=notes.run_id)
         try:
             Follower(
@@ -101,7 +103,7 @@ def _destination(args: argparse.Namespace, folder: Path) -> tuple[str, wire.RunI
         raise InputError(str(error)) from None
 
 
-def _check(args: argparse.Namespace, folder: TrainerFolder) -> None:
+def _check(args: argparse.Namespace, folder: TrainerFolder, has_checkpoints: bool) -> None:
     if args.every < 1:
         raise InputError("--every must be 1 or more")
     if args.once and args.trainer:
@@ -111,12 +113,11 @@ def _check(args: argparse.Namespace, folder: TrainerFolder) -> None:
     for path in filter(None, (folder.path, folder.rollouts)):
         if not path.is_dir() and (args.once or path.exists()):
             raise InputError(f"{path}: not a folder")
-    scanned = folder.scan()
-    if args.trainer or any(found.saved for found in scanned):
+    if args.trainer or has_checkpoints:
         return
     if find_weights(folder.path):
         raise InputError(f"{folder.path} is one checkpoint; give the folder that the trainer saves them in")
-    if args.once and not scanned:
+    if args.once and not folder.scan():
         raise InputError(_no_checkpoints(folder.path))
     log.warning("holdlight: so far, %s", _no_checkpoints(folder.path))
 

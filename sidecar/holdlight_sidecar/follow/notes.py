@@ -8,7 +8,8 @@ import hashlib
 import json
 import os
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from typing import Self
@@ -18,7 +19,7 @@ from pydantic import TypeAdapter, ValidationError
 from holdlight.channel import state_folder
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.follow.link import Place
-from holdlight_sidecar.follow.progress import Entry, Progress
+from holdlight_sidecar.follow.progress import Entry, Progress, Took
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ _NOTE = TypeAdapter(_Note)
 class Notes:
     """One set for each `identity`, open in one process at a time."""
 
-    def __init__(self, identity: Sequence[object], *, new: bool) -> None:
+    def __init__(self, identity: Sequence[object], *, new: bool, has_checkpoints: bool) -> None:
         name = hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:24]
         self.folder = state_folder() / "follow" / name
         self.progress = Progress()
@@ -54,7 +55,11 @@ class Notes:
             ) from None
         self._file.seek(0)
         first = self._file.readline()
-        if new or not first.endswith(b"\n"):
+        # A trainer cannot have resumed from nothing, so the folder has been emptied for another run.
+        emptied = not has_checkpoints and any(
+            isinstance(note.entry, Took) and note.entry.item.kind == "checkpoint" for note, _ in self._read()
+        )
+        if new or emptied or not first.endswith(b"\n"):
             self._file.truncate(0)
             self._write(first := uuid.uuid4().hex.encode() + b"\n")
         self.run_id = first.decode().strip()
@@ -66,24 +71,26 @@ class Notes:
         self._file.close()
 
     def recall(self, durable_through: Callable[[str], int]) -> None:
-        """Keep the notes up to the first that is torn, or whose upload the sidecar lacks."""
-        stored = cache(durable_through)
-        self._file.seek(0)
-        kept = len(self._file.readline())
-        for line in self._file.readlines():
-            try:
-                note = _NOTE.validate_json(line)
-            except ValidationError:
-                break
-            if not line.endswith(b"\n") or (note.place and stored(note.place.sender) <= note.place.after):
+        """Keep the notes up to the first whose upload the sidecar lacks."""
+        stored, kept = cache(durable_through), len(self.run_id) + 1
+        for note, size in self._read():
+            if note.place and stored(note.place.sender) <= note.place.after:
                 break
             self.progress.apply(note.entry)
-            kept += len(line)
+            kept += size
         self._file.truncate(kept)
 
     def add(self, entry: Entry, place: Place | None = None) -> None:
         self._write(_NOTE.dump_json(_Note(entry, place)) + b"\n")
         self.progress.apply(entry)
+
+    def _read(self) -> Iterator[tuple[_Note, int]]:
+        """Each with its size, up to one that a crash has torn."""
+        self._file.seek(0)
+        with suppress(ValidationError):
+            for line in self._file.readlines()[1:]:
+                if line.endswith(b"\n"):
+                    yield _NOTE.validate_json(line), len(line)
 
     def _write(self, line: bytes) -> None:
         try:
