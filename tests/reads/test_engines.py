@@ -22,18 +22,24 @@ USUAL_CASES = range(len(PROMPTS))
 MAX_TOKENS = 10
 
 
-@contextmanager
-def running(name, folder, scratch, sampler=SAMPLER, **options):
-    start = StartingModel(str(folder))
-    vllm_option = SMALL_CACHE if name == "vllm" else {}
-    settings = ReadSettings(max_tokens=MAX_TOKENS, dtype="float32", vllm_option=vllm_option, **options)
-    spec = EngineSpec(name, start.folder, starting_weights(start), settings)
-    engine = EngineProcess(spec, [*PROMPTS, TOO_LONG, NEARLY_TOO_LONG], scratch / "engine.log", sampler)
-    try:
-        engine.describe()
-        yield engine
-    finally:
-        engine.stop()
+@pytest.fixture(scope="module")
+def running(device):
+    placement = {"gpu": "0", "gpu_memory_share": 0.2} if device == "cuda" else {}
+
+    @contextmanager
+    def run(name, folder, scratch, sampler=SAMPLER, **options):
+        start = StartingModel(str(folder))
+        options |= placement | {"vllm_option": SMALL_CACHE if name == "vllm" else {}}
+        settings = ReadSettings(max_tokens=MAX_TOKENS, dtype="float32", **options)
+        spec = EngineSpec(name, start.folder, starting_weights(start), settings)
+        engine = EngineProcess(spec, [*PROMPTS, TOO_LONG, NEARLY_TOO_LONG], scratch / "engine.log", sampler)
+        try:
+            engine.describe()
+            yield engine
+        finally:
+            engine.stop()
+
+    return run
 
 
 def take(engine, cases=USUAL_CASES, seed=0, prompt=""):
@@ -57,7 +63,7 @@ def start(models):
 
 
 @pytest.fixture(scope="module")
-def engine(name, models, tmp_path_factory):
+def engine(running, name, models, tmp_path_factory):
     with running(name, models / "start", tmp_path_factory.mktemp("engine")) as started:
         yield started
 
@@ -67,7 +73,9 @@ def expected(models):
     return {name: greedy(models / name, PROMPTS, MAX_TOKENS) for name in ("start", "other")}
 
 
-def test_a_swapped_engine_says_what_a_fresh_one_does(name, engine, start, models, expected, tmp_path):
+def test_a_swapped_engine_says_what_a_fresh_one_does(
+    running, name, engine, start, models, expected, tmp_path
+):
     assert all(first != second for first, second in zip(expected["start"], expected["other"], strict=True))
     engine.load(starting_weights(start))
     assert texts(engine) == expected["start"]
@@ -119,7 +127,7 @@ def test_an_adapter_applies_to_the_starting_model(engine, start, models, expecte
     assert texts(engine) == expected["start"]
 
 
-def test_a_sample_depends_on_its_seed_and_not_on_its_batch(name, models, tmp_path):
+def test_a_sample_depends_on_its_seed_and_not_on_its_batch(running, name, models, tmp_path):
     stops = list("abcdefgh")
     with running(name, models / "start", tmp_path, temperature=1.0, top_p=0.9, stop=stops) as engine:
         samples = take(engine)
@@ -130,7 +138,9 @@ def test_a_sample_depends_on_its_seed_and_not_on_its_batch(name, models, tmp_pat
 
 
 @pytest.mark.parametrize("name", ENGINES[1:])
-def test_packed_kernels_get_the_new_weights_or_the_swap_fails(name, start, models, expected, tmp_path):
+def test_packed_kernels_get_the_new_weights_or_the_swap_fails(
+    running, name, start, models, expected, tmp_path
+):
     with running(name, models / "start", tmp_path, "packing_sampler:PackingSampler") as engine:
         engine.load(checkpoint_weights(start, models / "other"))
         assert texts(engine) == expected["other"]

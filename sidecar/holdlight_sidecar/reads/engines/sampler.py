@@ -27,9 +27,13 @@ class Sampler:
         transformers.logging.disable_progress_bar()
         source = {"trust_remote_code": spec.settings.trust_remote_code}
         self._tokenizer = transformers.AutoTokenizer.from_pretrained(spec.model_folder, **source)
-        self._rendered = lru_cache(2)(lambda policy: render(self._tokenizer, prompts, policy, spec.settings))
+        self._rendered = render(self._tokenizer, prompts, "", spec.settings)
+        # Case by case, so that one timed request does not wait for the whole set.
+        self._under_policy = lru_cache(2 * len(prompts))(
+            lambda policy, case: render(self._tokenizer, [prompts[case]], policy, spec.settings)[0]
+        )
         config = transformers.AutoConfig.from_pretrained(spec.model_folder, **source).get_text_config()
-        wanted = max(map(len, self._rendered(""))) + spec.settings.max_tokens + PROMPT_HEADROOM
+        wanted = max(map(len, self._rendered)) + spec.settings.max_tokens + PROMPT_HEADROOM
         self._context: int = spec.settings.vllm_option.get("max_model_len") or min(
             wanted, getattr(config, "max_position_embeddings", None) or wanted
         )
@@ -37,7 +41,7 @@ class Sampler:
         self._engine = self._start_engine()
 
     def describe(self) -> Description:
-        rendered = self._rendered("")
+        rendered = self._rendered
         return Description(
             engine=f"{self._spec.name} {self._engine.version}",
             dtype=self._dtype,
@@ -50,10 +54,11 @@ class Sampler:
         self._engine.load(weights)
 
     def sample(self, draws: Sequence[Draw], policy_prompt: str) -> Iterator[list[Sample]]:
-        rendered = self._rendered(policy_prompt)
         ready, sent, requests = [], [], []
         for draw in draws:
-            tokens = rendered[draw.case]
+            tokens = (
+                self._under_policy(policy_prompt, draw.case) if policy_prompt else self._rendered[draw.case]
+            )
             if (room := self._context - len(tokens)) > 0:
                 sent.append(draw)
                 requests.append(Request(tokens, min(room, self._settings.max_tokens), draw.seed))
@@ -63,9 +68,8 @@ class Sampler:
         for finished in self._engine.generate(requests):
             for each in finished:
                 draw, text = sent[each.request], self._text(each.tokens)
-                ready.append(
-                    Sample(draw, text, each.finish_reason, len(rendered[draw.case]), len(each.tokens))
-                )
+                prompt_tokens = len(requests[each.request].tokens)
+                ready.append(Sample(draw, text, each.finish_reason, prompt_tokens, len(each.tokens)))
             if time.monotonic() - reported_at > REPORT_SECONDS:
                 yield ready
                 ready, reported_at = [], time.monotonic()

@@ -21,6 +21,8 @@ class TransformersEngine:
         self.version: str = transformers.__version__
         self._settings, self._tokenizer, self._dtype = spec.settings, tokenizer, getattr(torch, dtype)
         self._device = "cuda" if spec.settings.gpu else "cpu"
+        # cuDNN plans its attention anew for every shape, and no two steps have the same.
+        torch.backends.cuda.enable_cudnn_sdp(False)
         if spec.settings.gpu and spec.settings.gpu_memory_share:
             torch.cuda.set_per_process_memory_fraction(spec.settings.gpu_memory_share)
         self._model: Any = transformers.AutoModelForCausalLM.from_pretrained(
