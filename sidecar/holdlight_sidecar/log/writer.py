@@ -26,8 +26,8 @@ from holdlight_sidecar.log.schema import (
     kind_of,
 )
 
-# Under DuckDB's own 16 MiB, at which it would do the same inside a commit.
-COMPACT_BYTES = 8 * 2**20
+# DuckDB would wait for 16 MiB and then do it inside a commit. Much less makes row groups that waste disk.
+COMPACT_BYTES = 5 * 2**20
 SHED_EVERY_BYTES = 128 * 2**20
 
 
