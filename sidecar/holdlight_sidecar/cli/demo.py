@@ -38,6 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a child would inherit its being ignored
     transcript = Transcript(args.healthy, args.data)
     StartingModel(sums.MODEL)  # downloads it, with progress, once for both processes
     events: Events = queue.SimpleQueue()
@@ -53,7 +54,8 @@ def run(args: argparse.Namespace) -> None:
             if event["event"] == "listening":
                 trainer = [sys.executable, "-m", "holdlight_trainer", "--json", "--sidecar", event["grpc"]]
                 trainer += sums.trainer_arguments(work, args.seed, args.healthy)
-                stack.callback(reporting(trainer, os.environ, lambda each: events.put(("trainer", each))).end)
+                training = reporting(trainer, os.environ, lambda each: events.put(("trainer", each)))
+                stack.callback(training.end, signal.SIGINT)  # so that it closes its run
             elif event["event"] == "start" and sys.stdout.isatty() and sys.stdin.isatty() and not args.plain:
                 stack.enter_context(_watching(args.data, event["run_id"], transcript))
             elif event["event"] == "exited":

@@ -2,12 +2,12 @@
 
 import io
 import os
-import signal
 import subprocess
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, wait
 from contextlib import suppress
+from signal import SIGKILL, SIGTERM
 from typing import IO
 
 GRACE_SECONDS = 60
@@ -67,12 +67,12 @@ class Process:
                 with suppress(ProcessLookupError):
                     os.killpg(self._watchdog.pid, number)
 
-    def end(self) -> None:
-        self.signal(signal.SIGTERM)
+    def end(self, number: int = SIGTERM) -> None:
+        self.signal(number)
         try:
             wait([self.exited], GRACE_SECONDS)
         finally:
-            self.signal(signal.SIGKILL)
+            self.signal(SIGKILL)
             self.exited.result()
 
     def _reap(self) -> None:
@@ -84,7 +84,7 @@ class Process:
         self.exited.set_result(self._code)
 
     def _kill_group(self) -> None:
-        self.signal(signal.SIGKILL)
+        self.signal(SIGKILL)
         with self._signalling:
             self._watchdog.communicate()
 
