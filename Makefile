@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 STUBS := client
+PARALLEL ?= -n 2 --dist loadfile
 
 BENCHMARKS ?= logging_cost restart reads time_lost trainer_step compare commands watch
 
@@ -10,10 +11,10 @@ demo: .venv/demo-installed
 	$(BIN)/holdlight demo $(ARGS)
 
 test: .venv/dev-installed
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest $(PARALLEL) $(ARGS)
 
 test-fast: .venv/dev-installed
-	$(BIN)/pytest -m "not slow" $(ARGS)
+	$(BIN)/pytest $(PARALLEL) -m "not slow" $(ARGS)
 
 bench: .venv/dev-installed .venv-peers/installed .venv-lm-eval/installed
 	@for name in $(BENCHMARKS); do $(BIN)/python benchmarks/$$name.py $(ARGS) || exit; done
