@@ -78,6 +78,7 @@ def test_a_lead_that_one_pair_would_show_is_a_tie_among_many():
 def test_the_user_orders_the_axes(axis, expected):
     of = sweep(
         [0.6] * 4,
+        prompt="ABCD",
         prompt_tokens=[100, 200, 300, 400],
         completion_tokens=[500, 100, 500, 500],
         latencies=[np.linspace(low, low + 0.1, 30).tolist() for low in (1, 1, 0.5, 1)],
@@ -94,6 +95,12 @@ def test_noise_and_unknowns_do_not_decide():
     assert analyse(of, Preferences(output_price=4)).axis == "none"
     found = analyse(sweep(latencies=[[9.0] * 30, [1.0] * 30, []]))
     assert (found.proposal, found.axis, "latency" in found.choice.unknown) == ("a", "none", True)
+
+
+@pytest.mark.parametrize(("lengths", "axis"), [([14, 14, 14], "none"), ([20, 14, 20], "latency")])
+def test_weights_are_faster_only_if_they_write_less(lengths, axis):
+    times = [np.linspace(low, low + 0.1, 30).tolist() for low in (1.3, 1, 1.3)]
+    assert analyse(sweep(completion_tokens=lengths, latencies=times)).axis == axis
 
 
 def test_latency_must_differ_by_more_than_two_timings_of_one_prompt_did():

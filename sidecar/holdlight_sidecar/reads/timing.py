@@ -38,7 +38,6 @@ def time_requests(
 
 
 def _time(engine: ReadingEngine, draw: Draw, prompt: str) -> float | None:
-    _samples(engine, [], prompt)  # an engine may render every case when the prompt changes
     sent = time.perf_counter()
     [sample] = _samples(engine, [draw], prompt)
     if sample.completion is None:

@@ -30,6 +30,8 @@ class Traits:
     latencies: Sequence[float]
     author: str
     rating: int | None
+    weights_length: float | None = None
+    """For weights, the mean tokens of a completion."""
 
     @property
     def p95_seconds(self) -> float | None:
@@ -59,6 +61,7 @@ def traits_of(members: Sequence[Candidate], preferences: Preferences, *, counted
         latencies=[seconds for each in members for seconds in each.latencies],
         author=next((each.author for each in members if each.author), ""),
         rating=next((each.rating for each in members if each.rating), None),
+        weights_length=completion if prompt is None else None,
     )
 
 
@@ -80,9 +83,20 @@ def narrow(pool: Sequence[Traits], axis: TieBreak, drift: float) -> list[Traits]
     best = pool[values.index(least := min(values))]
     if axis == "latency":
         alpha = pair_alpha(len(pool))
-        return [each for each in pool if not slower(each.latencies, best.latencies, alpha, drift)]
+        return [
+            each
+            for each in pool
+            if not (_could_be_slower(each, best) and slower(each.latencies, best.latencies, alpha, drift))
+        ]
     noise = best.cost_noise if axis == "cost" else 0
     return [each for each, value in zip(pool, values, strict=True) if value <= least + noise]
+
+
+def _could_be_slower(one: Traits, other: Traits) -> bool:
+    """Weights of one model cost the same for each token, and are timed apart, so the rest is the machine."""
+    if one.weights_length is None or other.weights_length is None:
+        return True
+    return one.weights_length > other.weights_length * (1 + LENGTH_NOISE)
 
 
 def _mean(values: Iterable[float | None]) -> float | None:
