@@ -14,6 +14,7 @@ from holdlight_sidecar.journal import Journal, Observer
 from holdlight_sidecar.log.folder import DataFolder
 from holdlight_sidecar.log.writer import LogWriter
 from holdlight_sidecar.reads import protocol
+from holdlight_sidecar.reads.attempts import Attempts
 from holdlight_sidecar.reads.reader import Reader
 from holdlight_sidecar.reads.sampling import Sampling
 from holdlight_sidecar.reads.store import CheckpointStore
@@ -105,11 +106,11 @@ def _reader(
     given = events.ProtocolDeclared(
         frozen_set=frozen.fingerprint, grader=reading.graders.identity, scale=scale
     )
-    return Reader(
-        journal,
+    attempts = Attempts(
         start,
         store,
         reading.engine,
         Sampling(journal, reading.cases, reading.engine, reading.graders),
         lambda description: protocol.declare(given, description, settings, start.digest),
     )
+    return Reader(journal, attempts)

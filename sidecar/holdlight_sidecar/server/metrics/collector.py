@@ -63,9 +63,10 @@ class Collector:
 
     def _health(self) -> Iterator[Metric]:
         yield Count("holdlight_log_write_failures", "Commits that failed", self.sidecar.journal.epoch)
-        if reader := self.sidecar.reader:
-            yield Gauge("holdlight_engine_up", "1 while the engine is loaded and alive", reader.engine.up)
-            yield Count("holdlight_engine_starts", "Times that the engine was started", reader.engine.starts)
+        if self.sidecar.reader:
+            engine = self.sidecar.reader.attempts.engine
+            yield Gauge("holdlight_engine_up", "1 while the engine is loaded and alive", engine.up)
+            yield Count("holdlight_engine_starts", "Times that the engine was started", engine.starts)
         if self.webhook:
             messages = Count("holdlight_webhook_messages", "Webhook messages", labels=["outcome"])
             for outcome, count in self.webhook.outcomes.items():
