@@ -28,7 +28,7 @@ from holdlight_sidecar.log.schema import (
 
 # DuckDB would wait for 16 MiB and then do it inside a commit. Much less makes row groups that waste disk.
 COMPACT_BYTES = 5 * 2**20
-SHED_EVERY_BYTES = 64 * 2**20
+SHED_EVERY_BYTES = 128 * 2**20
 
 
 class WriteFailed(Exception):
