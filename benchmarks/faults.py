@@ -1,10 +1,9 @@
-"""Faults at length, with real processes on loopback: kills, call times, a soak, growth and limits."""
+"""Faults at length, with real processes on loopback: kills, call times, a soak and limits."""
 
 import argparse
 import multiprocessing
 import os
 import random
-import re
 import resource
 import signal
 import sys
@@ -203,28 +202,6 @@ def soak(folder, args):
     )
 
 
-def growth(folder, _):
-    """Durable ingest of 512-rollout steps, at one size and at ten times it."""
-    chance = random.Random(0)
-    batches = [batch(512, chance) for _ in range(20)]
-    for steps in (100, 1000):
-        sidecar = Sidecar(folder / f"growth-{steps}").start()
-        with holdlight.connect(sidecar.address, run="growth") as run:
-            began = time.perf_counter()
-            for step in range(steps):
-                run.rollouts(step, **batches[step % 20])
-                if step % 50 == 49:
-                    assert run.flush(600)
-            seconds = time.perf_counter() - began
-        peak = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{sidecar.process.pid}/status").read_text())[1]
-        sidecar.stop()
-        size = (sidecar.data / "log.duckdb").stat().st_size / (steps * 512)
-        print(
-            f"{steps * 512:,} rollouts: {seconds:.1f} s, {steps * 512 / seconds:,.0f} a second,"
-            f" {size:.0f} bytes each, peak {int(peak) / 1e3:.0f} MB"
-        )
-
-
 def limits(folder, _):
     """One call and one run more than the sidecar takes, under a memory cap."""
     sidecar, token = Sidecar(folder / "limits").start(), authorization("operator")
@@ -258,7 +235,7 @@ def limits(folder, _):
 
 
 if __name__ == "__main__":
-    trials = {trial.__name__: trial for trial in (kills, read_kills, calls, soak, growth, limits)}
+    trials = {trial.__name__: trial for trial in (kills, read_kills, calls, soak, limits)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("trial", choices=trials)
     parser.add_argument("--kills", type=int, default=200)

@@ -9,7 +9,7 @@ MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 def write_sums(path: Path, cases: int, worked_examples: int = 0) -> Path:
-    """Distinct sums. Each worked example adds 13 tokens to the system prompt that they share."""
+    """Distinct sums. Each worked example adds about 11 tokens to the system prompt that they share."""
     pairs = random.Random(cases).sample([(a, b) for a in range(2, 60) for b in range(2, 30)], cases)
     system = "Be brief." + "".join(f"\n{60 + n} + {10 + n} = {70 + 2 * n}" for n in range(worked_examples))
     rows = (
