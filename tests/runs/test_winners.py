@@ -240,3 +240,57 @@ def test_nominating_the_last_good_checkpoint_on_a_hold_is_a_rollback_and_is_not_
     log.prompt("a", 3, "at 1", winner=True)
     assert not is_held(log.state.runs["a"])
     assert [each.chosen for each in log.state.selections.values()] == ["a@1"]
+
+
+def hold_since_step_2(log):
+    hold = {"state": "STATE_HOLD", "step": 2, "since_step": 2, "last_good": {"step": 1}}
+    log.log("a", 2, verdict_issued={"verdict": hold})
+
+
+def test_good_weights_nominated_under_a_later_step_are_one_rollback_and_are_not_held(log):
+    log.start("a")
+    for step, digest in [(1, "good"), (2, "bad")]:
+        log.weights("a", step)
+        log.work(digest=digest)
+    hold_since_step_2(log)
+    for _ in range(2):
+        log.weights("a", 2, winner=True)
+        log.work(digest="good")
+    assert log.state.runs["a"].hold
+    assert not is_held(log.state.runs["a"])
+    assert [each.chosen for each in log.state.selections.values()] == ["a@1"]
+
+
+def test_weights_that_a_resume_abandoned_are_judged_when_the_run_reaches_them_again(log):
+    log.start("a")
+    log.weights("a", 2)
+    log.work(digest="collapsed")
+    log.log("a", 1, attempt_started={})
+    again = log.weights("a", 2, winner=True)
+    log.work(digest="collapsed")
+    assert not log.state.runs["a"].announced[again].looks_back
+
+
+def test_scores_that_come_after_their_checkpoint_was_nominated_are_judged():
+    log = Folding(engine="none")
+    log.start("a")
+    log.scores("a", 0)
+    log.weights("a", 1)
+    log.weights("a", 1, winner=True)
+    late = log.scores("a", 1)
+    log.end("a")
+    assert not log.state.reads[late].started.aside
+    assert (winning_read(log), log.state.runs["a"].submitted[1]) == (late, late)
+
+
+def test_shipping_releases_no_winner_that_was_not_yet_a_candidate(log):
+    log.start("running")
+    unfinished = log.weights("running", 1, winner=True)
+    log.log(candidate_shipped={"sweep": "s", "candidate": "baseline"})
+    log.start("later")
+    later = log.weights("later", 1)
+    log.work(cases=3)
+    log.end("running", "later")
+    for run, winner in [("running", unfinished), ("later", later)]:
+        found = tidy(log.state, log.state.runs[run], [], 0)
+        assert winner not in {each.checkpoint_released.checkpoint_id for each in found}

@@ -58,3 +58,16 @@ def test_a_sweep_leaves_out_leaked_cases_and_shows_what_it_cannot_compare(tmp_pa
         ("r2", "running"),
         ("r3", "failed"),
     ]
+
+
+def test_a_rollback_by_nomination_wears_the_set_though_its_run_never_resumed(tmp_path):
+    with Script(tmp_path) as log:
+        log.start("r")
+        log.read("r", 0, answers(20))
+        for step in (1, 2):
+            log.add("r", step, checkpoint_announced={"prompt": f"at {step}"})
+        hold = {"state": "STATE_HOLD", "step": 2, "since_step": 2, "last_good": {"step": 1}}
+        log.add("r", 2, verdict_issued={"verdict": hold})
+        log.add("r", 3, checkpoint_announced={"prompt": "at 1", "winner": True})
+    [worn] = wear(log.source)
+    assert worn.ledger.by_kind == {"rollback": 1}

@@ -127,10 +127,7 @@ def _apply_to_run(state: State, run: RunState, record: events.Record, kind: str 
 def _announce(state: State, run: RunState, checkpoint: Checkpoint) -> None:
     run.checkpoints[checkpoint.id] = checkpoint
     winners.announce(run, checkpoint)
-    # To nominate the last good checkpoint after a hold is to roll back to it.
-    going_back = checkpoint.looks_back and run.hold
-    if going_back and (selection := sweep_fold.rollback(state, run, winners.first_step(run, checkpoint))):
-        state.selections[checkpoint.id] = selection
+    sweep_fold.note_going_back(state, run, checkpoint, checkpoint.id)
     _close_rounds(run, checkpoint.step)
     run.pending.append(checkpoint.id)
     run.step, run.ended = max(run.step, checkpoint.step), False

@@ -2,6 +2,7 @@
 
 from holdlight.v1 import events_pb2 as events
 from holdlight.v1 import trainer_pb2 as wire
+from holdlight_sidecar.runs import sweep_fold, winners
 from holdlight_sidecar.runs.state import Checkpoint, Failure, ReadLog, RunState, State, Track
 
 NOMINATED = "nominated"
@@ -70,8 +71,8 @@ def _note_outcome(state: State, run: RunState, checkpoint: Checkpoint, record: e
         return
     checkpoint.failure = None
     if finished.weights_digest:
-        first = run.digests.setdefault(finished.weights_digest, checkpoint.id)
-        checkpoint.looks_back |= checkpoint.nominated and first != checkpoint.id
+        winners.note_weights(run, checkpoint, finished.weights_digest)
+        sweep_fold.note_going_back(state, run, checkpoint, record.seq)
     _note_protocol(state, run, finished.protocol, record)
 
 
@@ -104,9 +105,10 @@ def submit_scores(state: State, run: RunState, record: events.Record) -> None:
     run.pending = [waiting for waiting in run.pending if run.checkpoints[waiting].step > step]
     _note_protocol(state, run, protocol, record)
     latest = next(reversed(run.announced.values()), None)
-    if run.track.live and latest and latest.looks_back and latest.step == step:
-        latest.reads[protocol] = read
-        if not _is_awaited(run, latest):
+    nominee = latest if run.track.live and latest and latest.looks_back and latest.step == step else None
+    if nominee and not winners.is_next_to_be_scored(run, nominee):
+        nominee.reads[protocol] = read
+        if not _is_awaited(run, nominee):
             return
         read.started.aside = True
     else:

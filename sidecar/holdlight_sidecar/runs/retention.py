@@ -48,7 +48,7 @@ def _for_shipping(state: State, run: RunState) -> set[int]:
     """The winner until another of its sweep ships, and whatever has shipped."""
     shipped = {each.sweep: each for each in state.shipments if each.sweep or each.run_id == run.id}
     wanted = {each.checkpoint_id for each in shipped.values()}
-    if run.winner and (run.info.sweep or run.winner.nominated) and run.info.sweep not in shipped:
+    if run.winner and (run.info.sweep or run.winner.nominated) and not run.winner.passed_over:
         wanted.add(run.winner.id)
         # With submitted scores the winner is the last checkpoint that has some.
         step = next(reversed(run.submitted), None)

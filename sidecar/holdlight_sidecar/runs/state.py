@@ -28,6 +28,10 @@ class Checkpoint:
     nominated: bool = False
     looks_back: bool = False
     """It was nominated, and is not where the run has got to. The hold rule would take it for a fall."""
+    during_hold: bool = False
+    """It was announced while its run was on hold."""
+    passed_over: bool = False
+    """It was a finished winner when something shipped, so its files need not be kept."""
     copy_of: "Checkpoint | None" = None
     reads: "dict[str, ReadLog]" = field(default_factory=dict)
     """The latest that was begun under each protocol."""

@@ -3,9 +3,10 @@
 from math import sqrt
 
 from holdlight.v1 import events_pb2 as events
-from holdlight.v1.sweeps_pb2 import Selection
-from holdlight_sidecar.runs.members import note_duplicates
-from holdlight_sidecar.runs.state import Launches, RunState, State, SweepState
+from holdlight.v1.sweeps_pb2 import Selection, Shipment
+from holdlight_sidecar.runs.members import members, note_duplicates
+from holdlight_sidecar.runs.state import Checkpoint, Launches, RunState, State, SweepState
+from holdlight_sidecar.runs.winners import first_step, standing
 
 KINDS = frozenset(
     {
@@ -28,7 +29,7 @@ def sweep_named(state: State, name: str, record: events.Record) -> SweepState:
 def apply(state: State, record: events.Record, kind: str) -> None:
     event = record.event
     if kind == "candidate_shipped":
-        state.shipments.append(event.candidate_shipped)
+        _ship(state, event.candidate_shipped)
         return
     sweep = sweep_named(state, getattr(event, kind).sweep, record)
     match kind:
@@ -53,6 +54,27 @@ def apply(state: State, record: events.Record, kind: str) -> None:
             sweep.timings[key] = timed.seconds or sweep.timings.get(key, ())
         case "candidate_rated":
             sweep.ratings.append(event.candidate_rated)
+
+
+def _ship(state: State, shipment: Shipment) -> None:
+    state.shipments.append(shipment)
+    if sweep := state.sweeps.get(shipment.sweep):
+        unfinished = (m for m in members(sweep) if standing(state, sweep, m).state in ("running", "reading"))
+        spared = {member.run.id for member in unfinished if member.run}
+        runs = [run for run in sweep.runs if run.id not in spared]
+    else:
+        runs = [run for run in [state.runs.get(shipment.run_id)] if run]
+    for run in runs:
+        if run.winner:
+            run.winner.passed_over = True
+
+
+def note_going_back(state: State, run: RunState, nominee: Checkpoint, seq: int) -> None:
+    """To nominate the last good checkpoint during a hold is to roll back to it."""
+    if nominee.looks_back and nominee.during_hold:
+        selection = rollback(state, run, first_step(run, nominee))
+        if selection and all(each.options != selection.options for each in state.selections.values()):
+            state.selections[seq] = selection
 
 
 def rollback(state: State, run: RunState, step: int) -> Selection | None:

@@ -13,7 +13,7 @@ class Standing(NamedTuple):
 
 
 def announce(run: RunState, checkpoint: Checkpoint) -> None:
-    checkpoint.nominated = checkpoint.announced.winner
+    checkpoint.nominated, checkpoint.during_hold = checkpoint.announced.winner, run.hold is not None
     if checkpoint.nominated:
         earlier = run.announced.values()
         checkpoint.copy_of = next((each for each in reversed(earlier) if _same(each, checkpoint)), None)
@@ -29,9 +29,21 @@ def announce(run: RunState, checkpoint: Checkpoint) -> None:
         run.winner = checkpoint
 
 
+def note_weights(run: RunState, checkpoint: Checkpoint, digest: str) -> None:
+    """Only a read can tell that a nominee's files hold weights that the run has had before."""
+    first = run.digests.setdefault(digest, checkpoint.id)
+    if checkpoint.nominated and first != checkpoint.id:
+        checkpoint.looks_back = True
+        if first < checkpoint.id:
+            checkpoint.copy_of = checkpoint.copy_of or run.announced.get(first)
+
+
 def rewind(run: RunState, step: int) -> None:
     run.announced = {number: each for number, each in run.announced.items() if each.step <= step}
     run.submitted = {earlier: read_id for earlier, read_id in run.submitted.items() if earlier <= step}
+    run.digests = {
+        digest: first for digest, first in run.digests.items() if not first or first in run.announced
+    }
     run.winner = max(run.announced.values(), key=lambda each: (each.nominated, each.id), default=None)
 
 
@@ -135,6 +147,12 @@ def _of_scores(state: State, sweep: SweepState, run: RunState) -> Standing:
     if run.submitted[step] not in run.track.live:
         return Standing("failed", f"the scores of its winner, at step {step}, were refused; see its report")
     return Standing("read", read=state.reads[run.submitted[step]])
+
+
+def is_next_to_be_scored(run: RunState, nominee: Checkpoint) -> bool:
+    """Whether it is its own step's policy, and the scores that come from elsewhere have yet to reach it."""
+    own = first_step(run, nominee) == _step_scored(run, nominee) == nominee.step
+    return own and all(step < nominee.step for step in run.submitted)
 
 
 def _step_scored(run: RunState, nominee: Checkpoint) -> int:

@@ -22,6 +22,8 @@ KINDS = {
 }
 # Unrelated sets often share ids, such as row numbers, but seldom their answers too.
 SAME_ANSWERS = 0.8
+_MAY_HAVE_GONE_BACK = """SELECT run_id FROM events
+WHERE kind = 'attempt_started' OR (kind = 'checkpoint_announced' AND (detail ->> 'winner') = 'true')"""
 
 SetKey = str | int
 """A frozen set's fingerprint or, for submitted scores, a read that has its case ids."""
@@ -38,8 +40,7 @@ class Ledger:
     source: Queries
 
     def __post_init__(self) -> None:
-        resumed = "SELECT run_id FROM events WHERE kind = 'attempt_started'"
-        self._selections = list(fold_runs(self.source, resumed).selections.values())
+        self._selections = list(fold_runs(self.source, _MAY_HAVE_GONE_BACK).selections.values())
         self._cases = cache(self._load_cases)
         self._overlap = cache(self._count_overlap)
 

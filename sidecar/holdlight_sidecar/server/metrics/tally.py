@@ -75,7 +75,7 @@ class Tally:
                         tally.holds[change.after.reason] += 1
             case "hold_acknowledged":
                 tally.acknowledgements += 1
-            case "attempt_started" | "checkpoint_announced":
+            case "attempt_started" | "checkpoint_announced" | "read_finished":
                 tally.selections += record.seq in state.selections
             case "upload_rejected":
                 tally.rejected_uploads += 1
