@@ -3,7 +3,9 @@
 import json
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,8 +21,6 @@ class Encoder:
     """Any mean-pooled sentence-transformers model of the BERT architecture."""
 
     def __init__(self, folder: Path) -> None:
-        from tokenizers import Tokenizer
-
         config = json.loads((folder / "config.json").read_bytes())
         if config.get("model_type") != "bert":
             raise ValueError("it is not a BERT model")
@@ -30,9 +30,7 @@ class Encoder:
             name.removeprefix("bert."): tensor.astype(np.float32, copy=False)
             for name, tensor in load_file(folder / "model.safetensors").items()
         }
-        self._tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-        self._tokenizer.no_padding()
-        self._tokenizer.enable_truncation(MAX_TOKENS)
+        self._tokenizer = _tokenizer(folder / "tokenizer.json")
 
     def encode(self, texts: Sequence[str], advance: Callable[[int], object] = int) -> Vectors:
         """Unit vectors. A batch holds texts of one length, so nothing is spent on padding."""
@@ -89,6 +87,18 @@ class Encoder:
         x *= self._weights[f"{name}.LayerNorm.weight"]
         x += self._weights[f"{name}.LayerNorm.bias"]
         return x
+
+
+def _tokenizer(file: Path) -> Any:
+    """Beside transformers, tokenizers is 0.x. Alone it is 1.x, which has another interface."""
+    tokenizers = import_module("tokenizers")
+    tokenizer = tokenizers.Tokenizer.from_file(str(file))
+    if hasattr(tokenizer, "compile"):
+        tokenizer.padding, tokenizer.truncation = None, tokenizers.Truncation(max_length=MAX_TOKENS)
+        return tokenizer.compile()
+    tokenizer.no_padding()
+    tokenizer.enable_truncation(MAX_TOKENS)
+    return tokenizer
 
 
 def _gelu(x: Vectors) -> Vectors:
