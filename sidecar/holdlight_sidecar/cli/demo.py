@@ -10,6 +10,7 @@ import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from importlib.util import find_spec
 from pathlib import Path
 
 from holdlight_sidecar.cli.demo_transcript import Transcript
@@ -37,6 +38,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    for package in ("torch", "transformers"):
+        if not find_spec(package):  # before the model is downloaded
+            raise InputError(f"{package} is missing: install Holdlight with its [demo] extra")
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a child would inherit its being ignored
     transcript = Transcript(args.healthy, args.data)

@@ -38,16 +38,23 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.meta_path.insert(0, WithoutPandas())
     words = list(sys.argv[1:] if argv is None else argv)
     parser = argparse.ArgumentParser(prog="holdlight", description="Is the gain still there?")
-    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    parser.add_argument("--version", action="store_true", help="print the version and exit")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND")
     parsers = {
         name: commands.add_parser(name, help=job, description=f"{job[0].upper()}{job[1:]}.")
         for name, job in COMMANDS.items()
     }
-    name = parser.parse_args(words[:1]).command
+    first = parser.parse_args(words[:1])
+    if first.version:
+        print(f"holdlight {import_module('importlib.metadata').version('holdlight')}")
+        return 0
+    if (name := first.command) is None:
+        parser.exit(2, parser.format_help())
     try:
         command = import_module(f"holdlight_sidecar.cli.{name}")
     except ModuleNotFoundError as error:
-        parser.exit(2, f"holdlight: {error.name} is missing: install Holdlight with its [sidecar] extra\n")
+        extra = "demo" if name == "demo" else "sidecar"
+        parser.exit(2, f"holdlight: {error.name} is missing: install Holdlight with its [{extra}] extra\n")
     command.add_arguments(parsers[name])
     try:
         return command.run(parsers[name].parse_args(words[1:])) or 0
