@@ -111,12 +111,19 @@ def test_failed_seeds_are_shown_and_only_they_are_run_again(sweep, shared, tmp_p
     assert "1 of 3 seeds done" in said
     assert "seed-13" in printed
     assert "seed-29" in printed
+    assert "holdlight sweep --seeds 7,13,29 " in printed
 
     (tmp_path / "crash-13").unlink()
     (tmp_path / "silent-29").unlink()
     assert "has changed" in sweep(*shared, trainer=["--faster"]).finish(status=2)[1]
     printed, said = sweep(*shared, "--json", "--accept-changes", trainer=["--faster"]).finish()
-    assert json.loads(printed)["reproduces"] is True
+    report = json.loads(printed)
+    assert report["reproduces"] is True
+    assert [(row["seed"], row["replaced"]) for row in report["seeds"] if row["seed"] != 29] == [
+        (7, False),
+        (13, True),
+        (13, False),
+    ]
     assert [len(launches(tmp_path, seed)) for seed in (7, 13, 29)] == [1, 2, 2]
     assert "MemoryError" in (tmp_path / "holdlight-sweeps" / tmp_path.name / "seed-13.1.log").read_text()
 

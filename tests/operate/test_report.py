@@ -104,6 +104,16 @@ def test_open_runs_count_in_the_range_but_are_no_winners(report, sweep):
     assert facts["range"] == pytest.approx([RISES[1]] * 2)
 
 
+def test_a_launch_that_was_replaced_stays_out_of_the_range(report, sweep):
+    for level in (0.5, 0.7):
+        with holdlight.connect(sweep.address, run="again", seed=1, sweep="again") as run:
+            read(run, 0, 0.4)
+            read(run, 10, level)
+    facts = json.loads(report("--sweep", "again", "--json"))
+    assert [row["replaced"] for row in facts["seeds"]] == [True, False]
+    assert facts["range"] == pytest.approx([0.7, 0.7])
+
+
 def test_seeds_scored_on_different_cases_share_no_range(report, sweep):
     play(sweep, "usual", RISES[:2], seed=1, sweep="mixed")
     with holdlight.connect(sweep.address, run="other", seed=2, sweep="mixed") as run:

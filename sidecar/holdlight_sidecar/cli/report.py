@@ -95,7 +95,8 @@ def sweep_document(
     source: Source, name: str, where: Sequence[str] = (), chosen: Preferences = DEFAULTS
 ) -> Document:
     analysis = analyse(load_sweep(source, name), chosen)
-    runs = logged_runs(source, overview(source).sweeps().get(name, []), analysis.field.missing)
+    winners = {each.run_id for each in analysis.sweep.candidates}
+    runs = logged_runs(source, overview(source).sweeps().get(name, []), winners, analysis.field.missing)
     labels = {each.run.id: each.run.label for each in runs.members}
     origin = Origin(where, preference_flags(chosen), labels=labels)
     return sweep_report(analysis, inventory_of(analysis), origin, runs)

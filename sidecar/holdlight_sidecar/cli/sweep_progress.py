@@ -16,6 +16,7 @@ from holdlight_sidecar.launch.events import Event
 from holdlight_sidecar.launch.outputs import Outputs
 from holdlight_sidecar.launch.process import GRACE_SECONDS
 from holdlight_sidecar.launch.sweep import Moment
+from holdlight_sidecar.runs.read_fold import NOMINATED
 from holdlight_sidecar.text import printable
 
 HEARTBEAT_SECONDS = 60
@@ -129,6 +130,8 @@ def _doing(member: MemberStatus, moment: Moment) -> str:
 def _latest_read(run: RunStatus) -> str:
     if not (run.reads or run.failed_reads):
         return ""
+    if run.verdict.reason == NOMINATED and STATE_NAMES[run.verdict.state] != "hold":
+        return "nominated an earlier policy"
     score = f"{run.verdict.score.value:.3f}" if run.verdict.HasField("score") else "no score"
     return f"{score} at step {run.verdict.step}, {STATE_NAMES[run.verdict.state]}"
 

@@ -8,7 +8,7 @@ from holdlight_sidecar.reports.document import Block, Column, Command, Paragraph
 from holdlight_sidecar.sweeps.inventory.model import Inventory, Rule
 from holdlight_sidecar.sweeps.inventory.tricks import KINDS
 from holdlight_sidecar.sweeps.model import Lineage
-from holdlight_sidecar.sweeps.phrases import counted
+from holdlight_sidecar.sweeps.phrases import counted, listed
 
 SHOWN = 15
 _NO_FLAGS = "None was found. The check knows common English wordings only, so read the prompt that you ship."
@@ -89,9 +89,9 @@ def _rules(inventory: Inventory, lineage: Lineage | None, whole: bool) -> Sectio
         for row in rows:
             row["in_baseline"] = None
     blocks.append(Table("rules", rows, columns, shown))
-    notes = [f"{', '.join(names)} are one prompt and count once." for names in inventory.identical]
+    notes = [f"{listed(names)} are one prompt and count once." for names in inventory.identical]
     if len(shown) < len(rows):
-        notes.append(f"`holdlight inventory --all` shows all {len(rows):,} rules, with their support.")
+        notes.append(f"`holdlight inventory --all` lists the winners' {counted(len(rows), 'rule')}.")
     notes.append(inventory.method)
     if inventory.dropped:
         notes.append(f"Rules dropped for want of verbatim support: {inventory.dropped:,}.")
@@ -127,10 +127,14 @@ def _support(row: Row) -> str:
 def _headline(inventory: Inventory) -> str:
     if inventory.winners == 1:
         return "There is one distinct prompt, so there is no agreement to measure."
-    amount = {0: "No rule is", 1: "1 rule is"}.get(count := len(inventory.convergent), f"{count:,} rules are")
-    said = f"{amount} convergent: shared by most of the {inventory.winners} distinct winners"
-    said += " and not in the baseline." if inventory.has_baseline else "."
-    if count and not inventory.has_baseline:
+    count = len(inventory.convergent)
+    most = "both" if inventory.winners == 2 else f"most of the {inventory.winners}"
+    shared = f"shared by {most} distinct winners" + " and absent from the baseline" * inventory.has_baseline
+    said = f"{counted(count, 'rule')} {'is' if count == 1 else 'are'} convergent: {shared}."
+    if not count:
+        unflagged = "unflagged " * any(rule.flagged for rule in inventory.rules)
+        said = f"No {unflagged}rule is {shared}, so none is convergent."
+    elif not inventory.has_baseline:
         said += " The starting prompt is not known, and may have had the same."
     return said + " The winners are nearly identical." * inventory.near_identical
 

@@ -78,8 +78,15 @@ def _seeds(analysis: Analysis, outcome: Outcome, origin: Origin) -> Advice:
         )
         name, kept, wanted = f"{name}-reseeded", [], ENOUGH_SEEDS
     else:
-        yield f"Run more seeds, until {ENOUGH_SEEDS} distinct ones have finished."
-        kept, wanted = used, ENOUGH_SEEDS - distinct
+        # A seed that is swapped for another because it failed would flatter the method.
+        again = (
+            [] if origin.table else [each.seed for each in analysis.field.missing if each.seed is not None]
+        )
+        kept, wanted = sorted({*used, *again}), max(ENOUGH_SEEDS - distinct - len(again), 0)
+        if again:
+            yield "Resume the sweep, which launches its failed seeds again and keeps the finished ones."
+        if wanted or not again:
+            yield f"Run more seeds, until {ENOUGH_SEEDS} distinct ones have finished."
     taken = {*used, *(each.seed for each in analysis.field.missing)}
     seeds = ",".join(map(str, [*kept, *islice((seed for seed in count(1) if seed not in taken), wanted)]))
     place = [] if origin.table else ["--name", name, *origin.where]

@@ -1,6 +1,6 @@
 """What only a log knows of a sweep: each run's state and course, and how it was measured."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -16,6 +16,7 @@ from holdlight_sidecar.reports.document import (
 )
 from holdlight_sidecar.reports.evidence import counted
 from holdlight_sidecar.reports.provenance import method
+from holdlight_sidecar.runs.read_fold import NOMINATED
 from holdlight_sidecar.sweeps.model import Missing
 from holdlight_sidecar.views.overview import RunSummary
 from holdlight_sidecar.views.records import Queries
@@ -31,6 +32,8 @@ class Member:
     sets: Sequence[Wear]
     missing: Missing | None
     """Why it has given its sweep no winner, whatever its verdicts say."""
+    replaced: bool
+    """Another launch stands for its seed."""
 
     @cached_property
     def reads(self) -> list[Moment]:
@@ -67,21 +70,33 @@ class Runs:
         return [
             Paragraph(f"{each.name}, {each.problem}: {each.run.verdict.summary}", each.run.state)
             for each in self.members
-            if each.problem not in ("", "no result")
+            if not each.replaced and each.problem not in ("", "no result")
         ]
 
     def range_so_far(self, winners: Mapping[str, float]) -> list[float] | None:
         """Of the winners' scores, by run id, and the last reads of the runs that have no winner."""
-        rest = [each.result for each in self.members if each.result and each.run.id not in winners]
+        standing = [each for each in self.members if not each.replaced]
+        rest = [each.result for each in standing if each.result and each.run.id not in winners]
         scores = [*winners.values(), *(read.verdict.score.value for read in rest)]
-        return [min(scores), max(scores)] if scores and (not rest or _comparable(self.members)) else None
+        return [min(scores), max(scores)] if scores and (not rest or _comparable(standing)) else None
 
 
-def logged_runs(source: Queries, runs: Sequence[RunSummary], missing: Sequence[Missing]) -> Runs:
+def logged_runs(
+    source: Queries, runs: Sequence[RunSummary], winners: Collection[str], missing: Sequence[Missing]
+) -> Runs:
+    """`winners` are the ids of the runs that gave one."""
     runs = [run for run in runs if not run.info.HasField("entry")]
     sets = [each for each in wear(source) if each.reads and any(run.id in each.run_ids for run in runs)]
-    seeds = [run.seed for run in runs]
     absent = {each.name if each.seed is None else each.seed: each for each in missing}
+    latest_launch = {(run.info.name, run.seed): run.id for run in runs}
+    replaced = {
+        run.id
+        for run in runs
+        if run.seed is not None
+        and run.id not in winners
+        and (run.seed not in absent or latest_launch[run.info.name, run.seed] != run.id)
+    }
+    seeds = [run.seed for run in runs if run.id not in replaced]
     members = [
         Member(
             run,
@@ -89,12 +104,13 @@ def logged_runs(source: Queries, runs: Sequence[RunSummary], missing: Sequence[M
             history,
             [each for each in sets if run.id in each.run_ids],
             absent.get(run.label if run.seed is None else run.seed),
+            run.id in replaced,
         )
         for run, history in (evidence.with_history(source, each) for each in runs)
     ]
     sections = [
         _seeds(members),
-        _curves(members),
+        _curves([each for each in members if not each.replaced]),
         method(source, [each.reads[-1] for each in members if each.reads], sets),
     ]
     about = f"{counted(len(runs), 'run')} · {sum(run.ended for run in runs)} ended"
@@ -112,9 +128,13 @@ def _seeds(members: Sequence[Member]) -> Section:
         evidence.identity(each.run)
         | evidence.measurements(each.result)
         | {"problem": each.problem or None, "failed": bool(each.missing and each.missing.state == "failed")}
+        | {"replaced": each.replaced}
         for each in members
     ]
-    caution = "Each run stands at the checkpoint that it nominated, or else its last: never its best."
+    caution = (
+        "A run's state and last read are the hold rule's. Its winner is the checkpoint that it nominated, or"
+        " else its last: never its best."
+    )
     return Section("Seeds", [Table("seeds", rows, _COLUMNS), Paragraph(caution)])
 
 
@@ -129,8 +149,12 @@ def _curves(members: Sequence[Member]) -> Section | None:
 
 
 def _note(row: Row) -> str:
+    if row["replaced"]:
+        return "not counted: another launch stands for its seed"
     notes = ["failed" if row["failed"] else "" if row["ended"] else "still open"]
-    if row["step"] is None:
+    if row["reason"] == NOMINATED:
+        notes.append("its winner is an earlier policy, scored under Candidates")
+    elif row["step"] is None:
         notes.append(row["problem"] or "")
     elif row["trained_to"] > row["step"]:
         notes.append(f"trained on to {row['trained_to']}")

@@ -16,7 +16,10 @@ from holdlight_sidecar.sweeps.variance import Variance, split_variance, unsteady
 def uncertainty(analysis: Analysis) -> Section:
     costs = separations(analysis.ties, analysis.preferences.minutes_per_case) if analysis.ties else []
     variance = split_variance(analysis.field, analysis.reproduction) if analysis.reproduction else None
-    blocks: list[Block] = [*_separating(analysis, costs), *([_spread(variance)] if variance else [])]
+    blocks: list[Block] = [
+        *_separating(analysis, costs),
+        *([_spread(analysis, variance)] if variance else []),
+    ]
     blocks += (
         Paragraph(
             f"The reads of {each.name} differ by more than their cases explain. Something changed between "
@@ -49,7 +52,7 @@ def methods(analysis: Analysis) -> Section:
         evidence.text("Method", "method"),
         evidence.number("Seeds", "distinct_seeds", ","),
         Column("Range", lambda row: "{:.3f} to {:.3f}".format(*row["range"]), "number"),
-        evidence.number("Seed sd", "seed_sd"),
+        evidence.number("Seed sd, less noise", "seed_sd"),
         evidence.difference_column("Mean change", "mean_gain"),
         Column("Reproduces", lambda row: answers[row["reproduces"]]),
     ]
@@ -106,7 +109,8 @@ def _separating(analysis: Analysis, costs: list[Separation]) -> Iterator[Paragra
     yield Paragraph(" ".join(words), lead="To break the tie:")
 
 
-def _spread(variance: Variance) -> Paragraph:
+def _spread(analysis: Analysis, variance: Variance) -> Paragraph:
+    method = next(name for name, each in analysis.methods.items() if each is analysis.reproduction)
     words = []
     if variance.observed_sd is not None:
         words.append(
@@ -124,4 +128,6 @@ def _spread(variance: Variance) -> Paragraph:
             f" going by {variance.read_sd_from}."
         )
     words.append("`holdlight noise` grades samples again, to part the grader from sampling.")
-    return Paragraph(" ".join(words), lead="Spread:")
+    return Paragraph(
+        " ".join(words), lead=f"Spread of {method}:" if method and len(analysis.methods) > 1 else "Spread:"
+    )
