@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any, Self
 
 from holdlight import columns
-from holdlight.channel import default_address, split_address
+from holdlight.channel import split_address
 from holdlight.courier import Courier, new_outbox
 from holdlight.encode import encodable, rollout_uploads
 from holdlight.fetch import FetchError, fetch_checkpoint
 from holdlight.ranks import Ranks, group_is_yet_to_form
 from holdlight.staging import secure
-from holdlight.sweep import fingerprint, place_in_sweep
+from holdlight.sweep import fingerprint, place_in_sweep, sidecar_address
 from holdlight.v1 import trainer_pb2 as wire
 from holdlight.v1.sweeps_pb2 import Round
 from holdlight.verdict import Verdict
@@ -38,7 +38,7 @@ def connect(
     resume_step: int | None = None,
 ) -> "Run":
     """Start a run, or resume the one whose `id` is `resume`. Returns at once, sidecar or no sidecar."""
-    address = address or default_address()
+    address = sidecar_address(address)
     split_address(address)
     if not 0 < len(run) <= MAX_NAME_CHARACTERS:
         raise ValueError(f"run must be a name of 1 to {MAX_NAME_CHARACTERS} characters")

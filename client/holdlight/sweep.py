@@ -5,6 +5,8 @@ import os
 from collections.abc import Iterable
 from itertools import groupby
 
+from holdlight.channel import DEFAULT_ADDRESS, default_address
+
 SEED_VARIABLE, SWEEP_VARIABLE = "HOLDLIGHT_SEED", "HOLDLIGHT_SWEEP"
 
 
@@ -23,6 +25,12 @@ def place_in_sweep(seed: int | None, sweep: str | None) -> tuple[int | None, str
     if sweep and set_sweep and sweep != set_sweep:
         raise ValueError(f"sweep={sweep!r} conflicts with {SWEEP_VARIABLE}={set_sweep}; leave out sweep=")
     return wanted, set_sweep or sweep
+
+
+def sidecar_address(address: str | None) -> str:
+    """A sweep's sidecar takes a free port, so a script that spells out the default would train unseen."""
+    usual = address in (DEFAULT_ADDRESS, DEFAULT_ADDRESS.replace("127.0.0.1", "localhost"))
+    return address if address and not (usual and os.environ.get(SWEEP_VARIABLE)) else default_address()
 
 
 def fingerprint(texts: Iterable[str]) -> int:

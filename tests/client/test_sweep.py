@@ -6,7 +6,7 @@ import json
 import pytest
 
 import holdlight
-from holdlight.sweep import fingerprint, place_in_sweep
+from holdlight.sweep import fingerprint, place_in_sweep, sidecar_address
 
 
 def logged(sidecar, run, kind):
@@ -40,6 +40,15 @@ def test_the_variables_reach_the_log(shared_sidecar, launched, given):
 def test_an_argument_may_not_contradict_them(launched, given):
     with pytest.raises(ValueError, match="conflicts with HOLDLIGHT_"):
         holdlight.connect(run="launched", **given)
+
+
+@pytest.mark.parametrize("usual", ["127.0.0.1:7411", "localhost:7411"])
+def test_the_default_address_gives_way_to_the_sweeps(launched, monkeypatch, usual):
+    monkeypatch.setenv("HOLDLIGHT_ADDRESS", "127.0.0.1:40000")
+    assert sidecar_address(usual) == sidecar_address(None) == "127.0.0.1:40000"
+    assert sidecar_address("head:7411") == "head:7411"
+    monkeypatch.delenv("HOLDLIGHT_SWEEP")
+    assert sidecar_address(usual) == usual
 
 
 def test_a_seed_must_be_a_number(monkeypatch):
