@@ -34,9 +34,12 @@ def weight_files(folder: Path) -> list[Path]:
 
 
 def superseded(winners: Sequence[bool]) -> list[int]:
-    """The places in a backlog of checkpoints that can be given up: all but the newest and the last winner."""
-    winner = max((place for place, wins in enumerate(winners) if wins), default=None)
-    return [place for place in range(len(winners) - 1) if place != winner]
+    """The places in a backlog that can be given up: all but the last winner and the last other.
+
+    A winner may be an earlier policy, which says nothing of where the run has got to.
+    """
+    kept = {wins: place for place, wins in enumerate(winners)}.values()
+    return [place for place in range(len(winners)) if place not in kept]
 
 
 def identify(file: Path) -> wire.FileIdentity:

@@ -132,6 +132,17 @@ def test_a_winner_is_not_given_up(shared_sidecar, run, link):
     assert "given up" in ended[2]
 
 
+def test_an_earlier_nominee_does_not_displace_the_last_checkpoint(shared_sidecar, run, link):
+    saved = {step: save(HERE / str(step), seed=step, megabytes=3) for step in (0, 2, 1)}
+    for step in saved:
+        run.checkpoint(step, HERE / str(step), winner=step == 1)
+    eventually(lambda: len(outcomes(shared_sidecar, run.id)) == 3)
+    link.opened.set()
+    assert run.flush()
+    ended = outcomes(shared_sidecar, run.id)
+    assert [ended[step] == saved[step] for step in (1, 2)] == [True, True]
+
+
 def test_a_save_in_place_during_the_transfer_fails_with_its_reason(shared_sidecar, run, link):
     save(HERE / "out", megabytes=4)
     run.checkpoint(0, HERE / "out")
