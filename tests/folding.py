@@ -84,7 +84,7 @@ class Folding:
 
     @property
     def sweep(self):
-        return status(self.state).sweeps[0]
+        return status(self.state, self.protocol).sweeps[0]
 
     @property
     def states(self):

@@ -154,7 +154,9 @@ def test_an_unfinished_sweep_moves_to_new_settings_but_not_to_another_model(log)
     log.end("a")
     log.declare("another model", model="n")
     assert log.work() == []
+    assert (log.states, log.sweep.settled) == ({"a": "reading"}, True)  # or its launcher would wait for ever
     log.declare("longer answers")
+    assert not log.sweep.settled
     log.work()
     assert (log.state.sweeps["s"].protocol, log.sweep.settled) == ("longer answers", True)
 

@@ -37,6 +37,7 @@ class Attempts:
     declare: Callable[[Description], events.ProtocolDeclared]
 
     def __post_init__(self) -> None:
+        self.protocol = events.ProtocolDeclared()
         self.stopping = threading.Event()
         self._files = ThreadPoolExecutor(1, thread_name_prefix="checkpoint-files")
 

@@ -31,6 +31,13 @@ def next_job(state: State, protocol: str) -> Job | None:
     return min(jobs, key=lambda job: job.run.last_served_seq, default=None)
 
 
+def is_stranded(state: State, sweep: SweepState, protocol: str) -> bool:
+    """It is under another protocol than the engine's, and nothing that is to be read will move it."""
+    if protocol not in state.protocols or sweep.protocol in ("", protocol):
+        return False
+    return not (any(run.pending for run in sweep.runs) or _for_a_sweep(state, sweep, protocol))
+
+
 def _for_a_verdict(run: RunState, protocol: str) -> Job | None:
     if run.submits_scores:
         return None

@@ -8,7 +8,7 @@ from holdlight.v1 import trainer_pb2 as wire
 from holdlight.verdict import Verdict
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.runs.members import members
-from holdlight_sidecar.runs.schedule import untimed
+from holdlight_sidecar.runs.schedule import is_stranded, untimed
 from holdlight_sidecar.runs.state import RunState, State, SweepState
 from holdlight_sidecar.runs.winners import standing
 
@@ -32,7 +32,7 @@ def run_status(run: RunState) -> operator.RunStatus:
     )
 
 
-def sweep_status(state: State, sweep: SweepState) -> operator.SweepStatus:
+def sweep_status(state: State, sweep: SweepState, protocol: str = "") -> operator.SweepStatus:
     everyone = members(sweep)
     costs = [each.cost for each in sweep.exits if each.HasField("cost")]
     costs += [run.cost for run in sweep.runs if run.cost]
@@ -57,18 +57,21 @@ def sweep_status(state: State, sweep: SweepState) -> operator.SweepStatus:
             launches=launches.count if launches else 0,
             exit_code=launches.exit.code if launches and launches.exit else None,
         )
-    done = all(each.state in ("read", "failed") for each in reply.members)
-    reply.settled = done and not any(untimed(state, sweep, everyone))
+    states = {each.state for each in reply.members}
+    if states <= {"read", "failed", "reading"}:
+        done = "reading" not in states and not any(untimed(state, sweep, everyone))
+        reply.settled = done or is_stranded(state, sweep, protocol)
     return reply
 
 
-def status(state: State) -> operator.StatusReply:
+def status(state: State, protocol: str = "") -> operator.StatusReply:
+    """`protocol` is the running engine's, if there is one."""
     return operator.StatusReply(
         engine=state.sidecar.engine,
         model=state.sidecar.model,
         seq=state.seq,
         runs=map(run_status, state.runs.values()),
-        sweeps=[sweep_status(state, sweep) for sweep in state.sweeps.values()],
+        sweeps=[sweep_status(state, sweep, protocol) for sweep in state.sweeps.values()],
     )
 
 

@@ -13,6 +13,7 @@ from holdlight.v1 import operator_pb2 as operator
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.journal import Journal
 from holdlight_sidecar.log.writer import WriteFailed
+from holdlight_sidecar.reads.reader import Reader
 from holdlight_sidecar.runs.operating import check_events
 from holdlight_sidecar.runs.status import acknowledgement, find_run, status
 from holdlight_sidecar.server.access import Access
@@ -28,6 +29,7 @@ class OperatorService:
     journal: Journal
     access: Access
     changes: Changes
+    reader: Reader | None
 
     async def Status(self, request: operator.StatusRequest, context: Context) -> operator.StatusReply:
         await self.access.require("operator", context)
@@ -83,7 +85,7 @@ class OperatorService:
 
     def _status(self) -> operator.StatusReply:
         with self.journal.changed:
-            reply = status(self.journal.state)
+            reply = status(self.journal.state, self.reader.attempts.protocol.id if self.reader else "")
         reply.checkpoints = self.journal.judge.checkpoints
         return reply
 

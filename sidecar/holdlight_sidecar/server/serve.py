@@ -94,7 +94,7 @@ async def _grpc_server(settings: Settings, sidecar: Sidecar, access: Access) -> 
     trainers = TrainerService(sidecar.journal, sidecar.ingest, access, changes, arrivals)
     trainer_pb2_grpc.add_TrainerServiceServicer_to_server(trainers, server)
     operator_pb2_grpc.add_OperatorServiceServicer_to_server(
-        OperatorService(sidecar.journal, access, changes), server
+        OperatorService(sidecar.journal, access, changes, sidecar.reader), server
     )
     checks = health.aio.HealthServicer()
     for service in SERVICES:
