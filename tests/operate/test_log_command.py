@@ -86,7 +86,8 @@ def test_each_format_keeps_the_rows(live, holdlight_says, tmp_path):
     for name in ("a.parquet", "a.jsonl", "a.CSV"):
         holdlight_says("log", "export", "rollouts", "--run", "awkward", "-o", tmp_path / name, *live)
         assert stat.S_IMODE((tmp_path / name).stat().st_mode) == 0o600
-    table = parquet.read_table(tmp_path / "a.parquet")
+    # Rollouts are exported in no promised order.
+    table = parquet.read_table(tmp_path / "a.parquet").sort_by("position")
     assert table["completion"].to_pylist() == AWKWARD
     assert table["reward"].to_pylist()[:3] == [-1.5, None, float("inf")]
 
@@ -94,11 +95,12 @@ def test_each_format_keeps_the_rows(live, holdlight_says, tmp_path):
         json.loads(line, parse_constant=pytest.fail)
         for line in (tmp_path / "a.jsonl").read_text().splitlines()
     ]
+    lines.sort(key=lambda line: line["position"])
     assert [line["completion"] for line in lines] == AWKWARD
     assert [line["parts"]["=part"] for line in lines[:3]] == [-1.5, None, "Infinity"]
 
     with (tmp_path / "a.CSV").open(newline="") as file:
-        rows = list(csv.DictReader(file))
+        rows = sorted(csv.DictReader(file), key=lambda row: int(row["position"]))
     assert [row["completion"][0] for row in rows[:6]] == ["'"] * 6
     assert [row["completion"].removeprefix("'") for row in rows] == AWKWARD
     assert rows[0]["reward"] == "-1.5"
