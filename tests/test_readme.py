@@ -25,7 +25,7 @@ def test_the_five_lines_stop_a_run_that_collapses(sidecar, models, tmp_path, mon
         *["--engine=transformers", "--dtype=float32"],
     )
     monkeypatch.chdir(tmp_path)
-    scope = {"steps": 200, "model": AutoModelForCausalLM.from_pretrained(models / "start")}
+    scope = {"seed": 29, "steps": 200, "model": AutoModelForCausalLM.from_pretrained(models / "start")}
 
     def train_one_step():
         """Stands in for training: the weights are ruined at step 30, and a step outlasts a read."""
