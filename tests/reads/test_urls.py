@@ -33,6 +33,7 @@ ROOT = "s3://bucket/runs"
         ([ROOT], f"simplecache::{ROOT}/a"),
         ([ROOT], f"{ROOT}/a?signature=secret"),
         ([ROOT], "s3://key:secret@bucket/runs/a"),
+        (["s3://key:secret@bucket/runs"], "s3://key:secret@bucket/runs/a"),
     ],
 )
 def test_a_url_outside_the_roots_is_refused_unopened(tmp_path, roots, url):

@@ -56,7 +56,8 @@ def test_a_nominee_is_known_for_an_earlier_policy_by_its_text_or_its_weights(log
     assert not log.state.runs["b"].announced[ids_of_b[0]].looks_back
 
 
-def test_a_nominee_is_never_skipped_and_is_kept_until_another_ships(log):
+@pytest.mark.parametrize("shipped_before", [[], ["a"]])
+def test_a_nominee_is_never_skipped_and_is_kept_unless_only_others_ship(log, shipped_before):
     log.start("a")
     nominee = log.weights("a", 1, winner=True)
     passed_over = log.weights("a", 2)
@@ -72,10 +73,10 @@ def test_a_nominee_is_never_skipped_and_is_kept_until_another_ships(log):
         return {each.checkpoint_released.checkpoint_id for each in found}
 
     assert nominee not in released()
-    log.log(candidate_shipped={"sweep": "s", "checkpoint_id": nominee})
-    assert nominee not in released()
+    for each in shipped_before:
+        log.log(candidate_shipped={"sweep": "s", "checkpoint_id": nominee, "candidate": each})
     log.log(candidate_shipped={"sweep": "s", "candidate": "baseline"})
-    assert nominee in released()
+    assert (nominee in released()) == (not shipped_before)
 
 
 def test_a_resume_abandons_a_later_nominee(log):

@@ -40,6 +40,8 @@ def require_under(url: str, roots: Sequence[str]) -> None:
         raise BadCheckpoint(
             "below its root, a URL may have no . or .. part, no :: and none of % \\ ? # * [ ;"
         )
+    if without_secrets(url) != url:
+        raise BadCheckpoint("its URL goes in the log, so keep credentials in the sidecar's environment")
     if url.startswith(("file:", "local:")):
         raise BadCheckpoint("give a local folder as a path")
 

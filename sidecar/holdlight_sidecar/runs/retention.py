@@ -46,8 +46,7 @@ def _overtaken(run: RunState) -> list[int]:
 
 def _for_shipping(state: State, run: RunState) -> set[int]:
     """The winner until another of its sweep ships, and whatever has shipped."""
-    shipped = {each.sweep: each for each in state.shipments if each.sweep or each.run_id == run.id}
-    wanted = {each.checkpoint_id for each in shipped.values()}
+    wanted = {each.checkpoint_id for each in state.shipments}
     if run.winner and (run.info.sweep or run.winner.nominated) and not run.winner.passed_over:
         wanted.add(run.winner.id)
         # With submitted scores the winner is the last checkpoint that has some.

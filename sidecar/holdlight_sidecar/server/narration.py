@@ -60,7 +60,9 @@ def narrate(state: State, records: Sequence[Record]) -> None:
                 verdict = event.verdict_issued.verdict
                 say = log.warning if STATE_NAMES[verdict.state] == "hold" else log.info
                 say(STATE_NAMES[verdict.state], summary=verdict.summary)
-            case "run_started" | "run_ended" | "checkpoint_skipped" | "read_started" | "hold_acknowledged":
+            case "run_ended":
+                log.info("run ended", step=state.runs[event.run_id].step)
+            case "run_started" | "checkpoint_skipped" | "read_started" | "hold_acknowledged":
                 log.info(kind.replace("_", " "))
             case "samples_graded":
                 graded = event.samples_graded

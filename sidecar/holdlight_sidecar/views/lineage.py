@@ -30,14 +30,14 @@ def lineage(seeds: Sequence[Member], failed: set[str]) -> Lineage:
     else:
         longest = max(map(len, runs))
         span = f"the first {MAX_ROUNDS} rounds" if longest >= MAX_ROUNDS else "any round that both recorded"
-        said.append(f"Two of the runs do not differ in {span}.")
+        said.append(f"Some of the runs do not differ in {span}.")
     if independent:
         said.append("Rounds 1 and 3 differ in every pair, so agreement between winners counts as evidence.")
     elif independent is None:
         said.append("Not every run has three rounds, so agreement between winners is not yet evidence.")
     else:
         shared = 1 if first is False else 3
-        said.append(f"Two runs share round {shared}, so agreement between winners is not evidence.")
+        said.append(f"Some runs share round {shared}, so agreement between winners is not evidence.")
     return Lineage(groups, parted, independent, said)
 
 
