@@ -7,11 +7,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad, scaled_dot_product_attention
-from transformers import AttentionInterface
+from torch.nn.functional import pad
 from transformers.cache_utils import DynamicLayer
-
-_ONE_TOKEN = "holdlight_one_token"
 
 
 class Stretch:
@@ -46,31 +43,14 @@ class Stretch:
     def _forward(self) -> Tensor:
         # With four dimensions, transformers takes the mask as it is and does not look into it.
         bias = self.mask[:, None, None].to(self._model.dtype).log()
-        self._model.config._attn_implementation = _ONE_TOKEN
-        try:
-            logits: Tensor = self._model(
-                input_ids=self._tokens,
-                attention_mask=bias,
-                position_ids=self.mask.sum(dim=1, keepdim=True) - 1,
-                past_key_values=self._cache,
-                use_cache=True,
-            ).logits
-        finally:
-            self._model.config._attn_implementation = "sdpa"
+        logits: Tensor = self._model(
+            input_ids=self._tokens,
+            attention_mask=bias,
+            position_ids=self.mask.sum(dim=1, keepdim=True) - 1,
+            past_key_values=self._cache,
+            use_cache=True,
+        ).logits
         return logits[:, 0]
-
-
-def _attend_from_one_token(
-    _: Any, query: Tensor, keys: Tensor, values: Tensor, bias: Tensor, scaling: float | None = None, **__: Any
-) -> tuple[Tensor, None]:
-    """Heads that share their keys go in as one head's queries, so the cache is not copied for each."""
-    rows, heads, _, width = query.shape
-    grouped = query.reshape(rows, keys.shape[1], -1, width)
-    attended = scaled_dot_product_attention(grouped, keys, values, bias, scale=scaling)
-    return attended.reshape(rows, 1, heads, -1), None
-
-
-AttentionInterface.register(_ONE_TOKEN, _attend_from_one_token)
 
 
 class _FixedLayer(DynamicLayer):  # type: ignore[misc]
@@ -78,10 +58,7 @@ class _FixedLayer(DynamicLayer):  # type: ignore[misc]
 
     def __init__(self, layer: Any, room: int, slot: Tensor) -> None:
         self.__dict__ |= vars(layer)
-        # Under autocast the cache is float32, and every step would convert all of it.
-        kind = layer.keys.device.type
-        dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else layer.keys.dtype
-        self.keys, self.values = (pad(each.to(dtype), (0, 0, 0, room)) for each in (layer.keys, layer.values))
+        self.keys, self.values = (pad(states, (0, 0, 0, room)) for states in (layer.keys, layer.values))
         self._slot = slot
 
     def update(self, keys: Tensor, values: Tensor, *_: Any, **__: Any) -> tuple[Tensor, Tensor]:
@@ -96,7 +73,6 @@ def can_stretch(model: Any, cache: Any) -> bool:
     rope = (getattr(config, "rope_parameters", None) or {}).get("rope_type")
     return (
         all(type(layer) is DynamicLayer for layer in cache.layers)
-        and model.config._attn_implementation == "sdpa"
         and model._can_compile_fullgraph
         and rope in ("default", "linear", "llama3", "yarn")
         and not any(".experts." in name for name, _ in model.named_parameters())
