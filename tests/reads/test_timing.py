@@ -8,14 +8,14 @@ def test_prompts_are_warmed_then_take_turns_on_the_same_requests_until_time_is_u
     sent, clock = [], SimpleNamespace(now=0)
 
     def sample(draws, prompt):
-        sent.extend([(prompt, draws)] * bool(draws))
-        clock.now += len(prompt) if draws else 0.5  # rendering, which is not the request's
+        sent.append((prompt, draws))
+        clock.now += len(prompt)
         yield [Sample(draw, "text", "stop", 1, 1) for draw in draws]
 
     monkeypatch.setattr(timing, "time", SimpleNamespace(perf_counter=lambda: clock.now))
     cases = [SimpleNamespace(id=str(number)) for number in range(50)]
     timed = timing.time_requests(SimpleNamespace(sample=sample), cases, ["a", "bb", "a"], read_seconds=45)
-    assert timed == {"a": [1] * 8, "bb": [2] * 8}
+    assert timed == {"a": [1] * 11, "bb": [2] * 11}  # a third of 45 s, at 1.5 s a request
     (_, batch), (_, again), *singles = sent
     assert batch == again
     assert singles[:4] == [("a", batch[:1]), ("bb", batch[:1]), ("bb", batch[1:2]), ("a", batch[1:2])]
