@@ -47,7 +47,7 @@ def connect(
     seed, sweep = place_in_sweep(seed, sweep)
     info = wire.RunInfo(name=run, seed=seed, sweep=sweep, prompt=prompt)
     if model is not None:
-        info.model = os.path.abspath(model) if os.path.isdir(model) else os.fspath(model)
+        info.model = model_name(model)
     if score_range or lower_is_better:
         low, high = score_range or (0.0, 1.0)
         if not 0 < high - low < float("inf"):
@@ -55,6 +55,11 @@ def connect(
         info.scale.CopyFrom(wire.Scale(low=low, high=high, lower_is_better=lower_is_better))
     step = None if resume_step is None else columns.whole_step(resume_step)
     return Run(address, resume or uuid.uuid4().hex, info.SerializeToString(), resume_step=step)
+
+
+def model_name(model: str | os.PathLike[str]) -> str:
+    """A folder is made absolute, since the sidecar has another working folder."""
+    return os.path.abspath(model) if os.path.isdir(model) else os.fspath(model)
 
 
 class Run:

@@ -28,7 +28,7 @@ def are_whole(weights: Sequence[Path]) -> bool:
     elif name.startswith("adapter"):
         json.loads((folder / "adapter_config.json").read_bytes())
     for file in weights:
-        start, tensors = _header(file)
+        start, tensors = read_header(file)
         if file.stat().st_size != start + max(
             (each["data_offsets"][1] for each in tensors.values()), default=0
         ):
@@ -41,7 +41,7 @@ def extract_adapter(weights: Sequence[Path], settings: dict[str, Any], target: P
     header: dict[str, Any] = {"__metadata__": {"format": "pt"}}
     spans, modules, size = [], set(), 0
     for file in weights:
-        start, tensors = _header(file)
+        start, tensors = read_header(file)
         for name, tensor in tensors.items():
             if found := _LORA_NAME.fullmatch(name):
                 first, last = tensor["data_offsets"]
@@ -69,7 +69,7 @@ def extract_adapter(weights: Sequence[Path], settings: dict[str, Any], target: P
     return target
 
 
-def _header(file: Path) -> tuple[int, dict[str, Any]]:
+def read_header(file: Path) -> tuple[int, dict[str, Any]]:
     """Where the data starts, and the tensors by name."""
     with file.open("rb") as raw:
         length = int.from_bytes(raw.read(8), "little")

@@ -2,7 +2,6 @@
 
 import argparse
 import logging
-import os
 import signal
 import sys
 from pathlib import Path
@@ -10,7 +9,7 @@ from typing import Any
 
 from holdlight.channel import default_address, split_address
 from holdlight.integrations.weight_files import find_weights
-from holdlight.run import MAX_NAME_CHARACTERS
+from holdlight.run import MAX_NAME_CHARACTERS, model_name
 from holdlight.sweep import place_in_sweep
 from holdlight.v1 import trainer_pb2 as wire
 from holdlight_sidecar.cli.output import console, print_json
@@ -93,7 +92,7 @@ def _destination(args: argparse.Namespace, folder: Path) -> tuple[str, wire.RunI
     address, name = args.connect or default_address(), folder.name if args.run is None else args.run
     if not 0 < len(name) <= MAX_NAME_CHARACTERS:
         raise InputError(f"--run must be a name of 1 to {MAX_NAME_CHARACTERS} characters")
-    model = os.path.abspath(args.model) if args.model and os.path.isdir(args.model) else args.model
+    model = args.model and model_name(args.model)
     try:
         split_address(address)
         str(folder).encode()

@@ -12,9 +12,9 @@ from pathlib import Path, PurePath
 
 from holdlight.sweep import SEED_VARIABLE, SWEEP_VARIABLE
 from holdlight_sidecar.errors import InputError
+from holdlight_sidecar.runs.operating import MAX_SEEDS
 from holdlight_sidecar.server.settings import KEYS
 
-MAX_SEEDS = 1000
 _SECRET_NAME = re.compile(r"(?:^|_)(?:(?:API)?KEY|TOKEN|SECRET|PASSWORD|WEBHOOK)(?:_|$)", re.IGNORECASE)
 _SHORTEST_SECRET = 8
 _SOURCE_SUFFIXES = (".py", ".sh", ".toml", ".yaml", ".yml")

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import struct
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Any
 
 from safetensors import SafetensorError, safe_open
 
+from holdlight.integrations.weight_files import read_header
 from holdlight.staging import weight_files
 from holdlight_sidecar.reads.failure import BadCheckpoint
 
@@ -84,12 +84,10 @@ def _header(file: Path) -> Iterator[Tensor]:
     if not file.is_file():
         raise BadCheckpoint(f"{file.name} is missing; announce a checkpoint once its save has finished")
     try:
-        with safe_open(file, "numpy"), file.open("rb") as raw:
-            (length,) = struct.unpack("<Q", raw.read(8))
-            header = json.loads(raw.read(length))
-    except (SafetensorError, ValueError, struct.error):
+        with safe_open(file, "numpy"):
+            data_start, header = read_header(file)
+    except (SafetensorError, ValueError):
         raise BadCheckpoint(f"{file.name} is half-written or not a safetensors file") from None
-    header.pop("__metadata__", None)
     for name, entry in header.items():
-        start, end = (8 + length + offset for offset in entry["data_offsets"])
+        start, end = (data_start + offset for offset in entry["data_offsets"])
         yield Tensor(file, name, tuple(entry["shape"]), start, end)
