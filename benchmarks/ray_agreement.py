@@ -19,7 +19,7 @@ from pathlib import Path
 import numpy as np
 
 import holdlight
-from holdlight_sidecar.reads.starting_model import StartingModel
+from holdlight_sidecar.checkpoints.starting_model import StartingModel
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from ray_cluster import Cluster

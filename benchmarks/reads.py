@@ -24,8 +24,8 @@ import holdlight
 import read_peers
 import workloads
 from harness import NO_TELEMETRY, ROOT, heading, progress, row, serve
-from holdlight_sidecar.reads.placement import engine_environment
-from holdlight_sidecar.reads.settings import ReadSettings
+from holdlight_sidecar.engines.placement import engine_environment
+from holdlight_sidecar.engines.settings import ReadSettings
 
 LM_EVAL_PYTHON = ROOT / ".venv-lm-eval" / "bin" / "python"
 TARGETS = {"lm-evaluation-harness": 2.5, "transformers": 2.0}

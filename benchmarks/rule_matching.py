@@ -16,7 +16,7 @@ from collections import defaultdict
 from itertools import combinations
 from pathlib import Path
 
-from holdlight_sidecar.inputs.prompt_table import load_prompts
+from holdlight_sidecar.scores.prompt_table import load_prompts
 from holdlight_sidecar.sweeps.inventory.meaning import VARIABLE
 from holdlight_sidecar.sweeps.inventory.take import take_inventory
 

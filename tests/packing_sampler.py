@@ -3,7 +3,7 @@
 import torch
 from vllm.model_executor.layers import utils
 
-from holdlight_sidecar.reads.engines.sampler import Sampler
+from holdlight_sidecar.engines.sampler import Sampler
 
 
 class PackingSampler(Sampler):

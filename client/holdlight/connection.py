@@ -12,9 +12,9 @@ from google.protobuf.message import DecodeError
 
 from holdlight.channel import authorization, open_channel
 from holdlight.outbox import Outbox
-from holdlight.porter import Parcel
 from holdlight.spool import Spool
 from holdlight.staging import unstage
+from holdlight.uploader import Parcel
 from holdlight.v1 import trainer_pb2 as wire
 
 # The sidecar speaks at least every two seconds.

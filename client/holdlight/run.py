@@ -10,10 +10,10 @@ from typing import Any, Self
 
 from holdlight import columns
 from holdlight.channel import split_address
-from holdlight.courier import Courier, new_outbox
 from holdlight.encode import encodable, rollout_uploads
 from holdlight.fetch import FetchError, fetch_checkpoint
 from holdlight.ranks import Ranks, group_is_yet_to_form
+from holdlight.sender import BackgroundSender, new_outbox
 from holdlight.staging import secure
 from holdlight.sweep import fingerprint, place_in_sweep, sidecar_address
 from holdlight.v1 import trainer_pb2 as wire
@@ -75,7 +75,7 @@ class Run:
         self._closed = False
         self._announced = False
         self._joining = threading.Lock()
-        self._joined: tuple[Ranks, Courier] | None = None
+        self._joined: tuple[Ranks, BackgroundSender] | None = None
         # Ranks can agree on an id only once their process group exists, which it will by the first call.
         if not group_is_yet_to_form():
             self._join()
@@ -218,12 +218,14 @@ class Run:
     def __reduce__(self) -> tuple[Any, ...]:
         return Run, (self._address, self.id, self._info.SerializeToString(), False)
 
-    def _join(self) -> tuple[Ranks, Courier]:
+    def _join(self) -> tuple[Ranks, BackgroundSender]:
         if self._joined is None:
             with self._joining:
                 if self._joined is None:
                     ranks = Ranks(self._info.name if self._owner and not self._forked else None)
-                    courier = Courier(self._address, ranks.agree("id", self._proposed_id), self._info)
+                    courier = BackgroundSender(
+                        self._address, ranks.agree("id", self._proposed_id), self._info
+                    )
                     if self._resume_step is not None and ranks.leads:
                         courier.resume(self._resume_step)
                     self._joined = ranks, courier
@@ -234,7 +236,7 @@ class Run:
         return self._join()[0]
 
     @property
-    def _courier(self) -> Courier:
+    def _courier(self) -> BackgroundSender:
         return self._join()[1]
 
     @property

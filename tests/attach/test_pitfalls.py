@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import holdlight
-from holdlight_sidecar.frozen.case import Case
-from holdlight_sidecar.frozen.grading import GraderPool
+from holdlight_sidecar.sets.case import Case
+from holdlight_sidecar.sets.grading import GraderPool
 from models import edited_copy, greedy
 
 pytestmark = pytest.mark.slow

@@ -19,15 +19,15 @@ import pytest
 
 import holdlight
 from arrived import contents, outcomes, save
-from holdlight import porter
+from holdlight import uploader
 from holdlight.channel import authorization, open_channel
 from holdlight.staging import STAGING_FOLDER
 from holdlight.v1 import trainer_pb2 as wire
 from holdlight.v1.trainer_pb2_grpc import TrainerServiceStub
-from holdlight_sidecar.server import arrivals
+from holdlight_sidecar.server import checkpoint_transfers
 from holdlight_sidecar.server.assembly import assemble
 from holdlight_sidecar.server.ingest import run_started
-from holdlight_sidecar.server.settings import Settings
+from holdlight_sidecar.settings import Settings
 from models import greedy, write_frozen
 from sidecar_process import eventually
 from submitted import submit
@@ -40,7 +40,7 @@ INDEX = "model.safetensors.index.json"
 def own_machine(tmp_path, monkeypatch):
     (tmp_path / "trainer").mkdir()
     monkeypatch.chdir(tmp_path / "trainer")
-    monkeypatch.setattr(porter, "RETRY_SECONDS", 0.02)
+    monkeypatch.setattr(uploader, "RETRY_SECONDS", 0.02)
 
 
 @pytest.fixture
@@ -56,7 +56,7 @@ def link(monkeypatch):
     class Link:
         stalled, opened, chunks = threading.Event(), threading.Event(), []
 
-    def chunks(parcel, held, unhindered=porter.Parcel._chunks):
+    def chunks(parcel, held, unhindered=uploader.Parcel._chunks):
         for place, chunk in enumerate(unhindered(parcel, held)):
             if chunk.name == "model.safetensors" and place > 3:
                 Link.stalled.set()
@@ -64,7 +64,7 @@ def link(monkeypatch):
             Link.chunks.append((chunk.name, chunk.offset))
             yield chunk
 
-    monkeypatch.setattr(porter.Parcel, "_chunks", chunks)
+    monkeypatch.setattr(uploader.Parcel, "_chunks", chunks)
     yield Link
     Link.opened.set()
 
@@ -277,13 +277,13 @@ def test_damaged_bytes_are_thrown_away_and_can_be_sent_again(shared_sidecar, raw
 
 
 def test_the_disk_is_not_filled_and_a_silent_trainer_is_not_awaited_for_ever(tmp_path, monkeypatch):
-    monkeypatch.setattr(arrivals, "SILENCE_SECONDS", 0.1)
+    monkeypatch.setattr(checkpoint_transfers, "SILENCE_SECONDS", 0.1)
     with assemble(Settings(data=tmp_path / "data")) as parts:
         parts.journal.append(run_started(wire.Hello(run_id="r", run=wire.RunInfo(name="r"))))
         run, upload = parts.journal.state.runs["r"], wire.Upload(number=1, checkpoint={"ticket": "t"})
         parts.journal.append(*parts.ingest.entries(run, "sender", upload))
-        [checkpoint] = arrivals.awaited(run)
-        restarted = arrivals.Arrivals(parts.journal, parts.ingest.store, max_bytes=float("inf"))
+        [checkpoint] = checkpoint_transfers.awaited(run)
+        restarted = checkpoint_transfers.Arrivals(parts.journal, parts.ingest.store, max_bytes=float("inf"))
         too_much = {"model.safetensors": shutil.disk_usage(tmp_path).total}
         with pytest.raises(Exception, match="no room"), restarted.receiving(checkpoint, too_much):
             pass

@@ -4,7 +4,7 @@ import pytest
 
 import holdlight
 from holdlight_sidecar.cli.main import main
-from holdlight_sidecar.inputs.inspect_log import zipfile
+from holdlight_sidecar.scores.inspect_log import zipfile
 
 
 @pytest.fixture

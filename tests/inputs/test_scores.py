@@ -8,8 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from holdlight_sidecar.errors import InputError
-from holdlight_sidecar.inputs import delimited, scores
-from holdlight_sidecar.inputs.scores import load_scores
+from holdlight_sidecar.inputs import delimited
+from holdlight_sidecar.scores import table as scores
+from holdlight_sidecar.scores.table import load_scores
 
 CLEAN = "run,step,case_id,score\na,10,007,0.5\na,10,NA,1\na,2,007,0.25\n"
 ROWS = [

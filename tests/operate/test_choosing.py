@@ -13,9 +13,9 @@ import holdlight
 from holdlight.channel import authorization, open_channel
 from holdlight.v1.operator_pb2 import AppendRequest
 from holdlight.v1.operator_pb2_grpc import OperatorServiceStub
-from holdlight_sidecar.server.selecting import record_proposal
 from holdlight_sidecar.source import open_source
-from holdlight_sidecar.views.sweep import load_sweep
+from holdlight_sidecar.sweeps.logged import load_sweep
+from holdlight_sidecar.sweeps.shipping import record_proposal
 from scripted_endpoint import completion, scripted_endpoint
 from sidecar_process import Sidecar, eventually
 from synthetic_runs import play

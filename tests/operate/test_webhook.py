@@ -10,8 +10,8 @@ from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.runs.fold import apply
 from holdlight_sidecar.runs.state import State
 from holdlight_sidecar.server import webhook as module
-from holdlight_sidecar.server.settings import load_settings
 from holdlight_sidecar.server.webhook import Webhook
+from holdlight_sidecar.settings import load_settings
 from sidecar_process import eventually
 from synthetic_runs import HACKS, play
 

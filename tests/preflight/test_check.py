@@ -6,13 +6,13 @@ import re
 import pytest
 
 from holdlight_sidecar.cli.main import main
-from holdlight_sidecar.frozen.case import Case
 from holdlight_sidecar.preflight.machine import check_gpus
 from holdlight_sidecar.preflight.read_checks import check_resolution
 from holdlight_sidecar.preflight.template import TrainerFormat, check_template
 from holdlight_sidecar.preflight.training_data import TrainingData, check_overlap
-from holdlight_sidecar.server.reading import prepare_reading
-from holdlight_sidecar.server.settings import Settings
+from holdlight_sidecar.reads.setup import prepare_reading
+from holdlight_sidecar.sets.case import Case
+from holdlight_sidecar.settings import Settings
 from models import write_frozen
 from scripted_endpoint import scripted_endpoint
 from tiny_model import CHAT_TEMPLATE
@@ -125,7 +125,7 @@ def test_templates_are_compared_by_what_surrounds_the_question(frozen, tiny_mode
 
 
 def test_overlap_is_found_in_a_real_verl_file(shared_data):
-    from holdlight_sidecar.frozen.load import load_frozen
+    from holdlight_sidecar.sets.load import load_frozen
 
     file = str(shared_data / "frozen/math500_verl.parquet")
     cases = load_frozen(file).cases[:20]

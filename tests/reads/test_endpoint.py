@@ -14,11 +14,11 @@ import holdlight
 from holdlight_sidecar.child import ChildError
 from holdlight_sidecar.endpoint import client, session
 from holdlight_sidecar.endpoint.replies import Problem, interpret
+from holdlight_sidecar.engines.interface import Draw
+from holdlight_sidecar.engines.opening import open_engine
+from holdlight_sidecar.engines.settings import ReadSettings
 from holdlight_sidecar.errors import InputError
-from holdlight_sidecar.reads.engines.interface import Draw
-from holdlight_sidecar.reads.opening import open_engine
-from holdlight_sidecar.reads.settings import ReadSettings
-from holdlight_sidecar.server.settings import load_settings
+from holdlight_sidecar.settings import load_settings
 from models import write_frozen
 from scripted_endpoint import HANG_UP, completion, refusal, scripted_endpoint
 

@@ -2,11 +2,11 @@
 
 import pytest
 
+from holdlight_sidecar.checkpoints.weights import Weights
 from holdlight_sidecar.child import ChildDied
-from holdlight_sidecar.reads.engine_process import EngineProcess
-from holdlight_sidecar.reads.engines.interface import EngineSpec
-from holdlight_sidecar.reads.settings import ReadSettings
-from holdlight_sidecar.reads.weights import Weights
+from holdlight_sidecar.engines.interface import EngineSpec
+from holdlight_sidecar.engines.process import EngineProcess
+from holdlight_sidecar.engines.settings import ReadSettings
 from sidecar_process import eventually
 
 SAMPLER = """

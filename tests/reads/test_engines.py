@@ -4,12 +4,12 @@ from contextlib import contextmanager
 
 import pytest
 
+from holdlight_sidecar.checkpoints.starting_model import StartingModel
+from holdlight_sidecar.checkpoints.weights import checkpoint_weights, starting_weights
 from holdlight_sidecar.child import ChildError
-from holdlight_sidecar.reads.engine_process import SAMPLER, EngineProcess
-from holdlight_sidecar.reads.engines.interface import Draw, EngineSpec
-from holdlight_sidecar.reads.settings import ReadSettings
-from holdlight_sidecar.reads.starting_model import StartingModel
-from holdlight_sidecar.reads.weights import checkpoint_weights, starting_weights
+from holdlight_sidecar.engines.interface import Draw, EngineSpec
+from holdlight_sidecar.engines.process import SAMPLER, EngineProcess
+from holdlight_sidecar.engines.settings import ReadSettings
 from models import ENGINES, SMALL_CACHE, edited_copy, greedy
 
 pytestmark = pytest.mark.slow

@@ -2,9 +2,9 @@ import os
 
 import pytest
 
+from holdlight_sidecar.engines import placement
+from holdlight_sidecar.engines.settings import ReadSettings
 from holdlight_sidecar.errors import InputError
-from holdlight_sidecar.reads import placement
-from holdlight_sidecar.reads.settings import ReadSettings
 
 
 def install_vllm(monkeypatch, version):

@@ -9,12 +9,12 @@ import time
 import pytest
 
 import holdlight
+from holdlight_sidecar.checkpoints.starting_model import StartingModel
+from holdlight_sidecar.checkpoints.weights import checkpoint_weights, starting_weights
+from holdlight_sidecar.engines.interface import Draw, EngineSpec
+from holdlight_sidecar.engines.opening import open_engine
+from holdlight_sidecar.engines.settings import ReadSettings
 from holdlight_sidecar.errors import InputError
-from holdlight_sidecar.reads.engines.interface import Draw, EngineSpec
-from holdlight_sidecar.reads.opening import open_engine
-from holdlight_sidecar.reads.settings import ReadSettings
-from holdlight_sidecar.reads.starting_model import StartingModel
-from holdlight_sidecar.reads.weights import checkpoint_weights, starting_weights
 from models import write_frozen
 from ray_cluster import Cluster
 from sidecar_process import Sidecar, eventually
@@ -36,7 +36,7 @@ def cluster():
 @pytest.fixture(scope="module")
 def alone(models):
     """Each case's completion from one engine, by weights."""
-    from holdlight_sidecar.reads.engines.sampler import Sampler
+    from holdlight_sidecar.engines.sampler import Sampler
 
     start = StartingModel(str(models / "start"))
     spec = EngineSpec("transformers", start.folder, starting_weights(start), ReadSettings(**SAMPLING))

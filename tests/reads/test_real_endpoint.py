@@ -9,9 +9,9 @@ from contextlib import suppress
 import pytest
 
 import holdlight
-from holdlight_sidecar.frozen.case import Case
-from holdlight_sidecar.server.reading import start_graders
-from holdlight_sidecar.server.settings import load_settings
+from holdlight_sidecar.reads.setup import start_graders
+from holdlight_sidecar.sets.case import Case
+from holdlight_sidecar.settings import load_settings
 from models import greedy, write_frozen
 from sidecar_process import eventually
 

@@ -1,9 +1,9 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from holdlight_sidecar.reads.engines.interface import Draw, Sample
-from holdlight_sidecar.reads.pool.parcels import Depot, Parcel
-from holdlight_sidecar.reads.pool.shards import Shards
+from holdlight_sidecar.engines.interface import Draw, Sample
+from holdlight_sidecar.engines.pool.shards import Shards
+from holdlight_sidecar.engines.pool.weight_transfer import Depot, Parcel
 
 
 def draws(count):

@@ -1,7 +1,7 @@
 from types import SimpleNamespace
 
+from holdlight_sidecar.engines.interface import Sample
 from holdlight_sidecar.reads import timing
-from holdlight_sidecar.reads.engines.interface import Sample
 
 
 def test_prompts_are_warmed_then_take_turns_on_the_same_requests_until_time_is_up(monkeypatch):

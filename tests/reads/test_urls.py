@@ -12,9 +12,9 @@ import pytest
 import holdlight
 from arrived import outcomes, save
 from holdlight.v1 import trainer_pb2 as wire
-from holdlight_sidecar.reads import remote
-from holdlight_sidecar.reads.failure import BadCheckpoint
-from holdlight_sidecar.reads.store import CheckpointStore
+from holdlight_sidecar.checkpoints import remote
+from holdlight_sidecar.checkpoints.failure import BadCheckpoint
+from holdlight_sidecar.checkpoints.store import CheckpointStore
 from sidecar_process import Sidecar, eventually
 
 ROOT = "s3://bucket/runs"

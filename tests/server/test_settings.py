@@ -1,7 +1,7 @@
 import pytest
 
 from holdlight_sidecar.errors import InputError
-from holdlight_sidecar.server.settings import load_settings
+from holdlight_sidecar.settings import load_settings
 
 
 @pytest.fixture(autouse=True)

@@ -1,6 +1,6 @@
 from holdlight.v1.events_pb2 import Event
-from holdlight_sidecar.server.recording import record
-from holdlight_sidecar.views.sweep import load_sweep
+from holdlight_sidecar.recording import record
+from holdlight_sidecar.sweeps.logged import load_sweep
 from holdlight_sidecar.views.wear import wear
 from views.scripted_log import SUMS, Script, answers
 

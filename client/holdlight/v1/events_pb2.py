@@ -16,7 +16,7 @@ from holdlight.v1 import sweeps_pb2 as holdlight_dot_v1_dot_sweeps__pb2
 from holdlight.v1 import trainer_pb2 as holdlight_dot_v1_dot_trainer__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19holdlight/v1/events.proto\x12\x0choldlight.v1\x1a\x19holdlight/v1/sweeps.proto\x1a\x1aholdlight/v1/trainer.proto\"O\n\x06Record\x12\x0b\n\x03seq\x18\x01 \x01(\x04\x12\x14\n\x0clogged_at_us\x18\x02 \x01(\x03\x12\"\n\x05\x65vent\x18\x03 \x01(\x0b\x32\x13.holdlight.v1.Event\"\xcf\x0c\n\x05\x45vent\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x0c\n\x04step\x18\x02 \x01(\x03\x12\x0e\n\x06sender\x18\x03 \x01(\t\x12\x0e\n\x06number\x18\x04 \x01(\x04\x12\x37\n\x0fsidecar_started\x18\n \x01(\x0b\x32\x1c.holdlight.v1.SidecarStartedH\x00\x12:\n\x11\x66rozen_set_stored\x18\x0b \x01(\x0b\x32\x1d.holdlight.v1.FrozenSetStoredH\x00\x12;\n\x11protocol_declared\x18\x0c \x01(\x0b\x32\x1e.holdlight.v1.ProtocolDeclaredH\x00\x12,\n\x0brun_started\x18\r \x01(\x0b\x32\x15.holdlight.v1.RunInfoH\x00\x12\x37\n\x0f\x61ttempt_started\x18\x0e \x01(\x0b\x32\x1c.holdlight.v1.AttemptStartedH\x00\x12+\n\trun_ended\x18\x0f \x01(\x0b\x32\x16.holdlight.v1.RunEndedH\x00\x12\x37\n\x0frollouts_logged\x18\x10 \x01(\x0b\x32\x1c.holdlight.v1.RolloutsLoggedH\x00\x12\x31\n\x10rollouts_dropped\x18\x11 \x01(\x0b\x32\x15.holdlight.v1.DroppedH\x00\x12\x37\n\x0fupload_rejected\x18\x12 \x01(\x0b\x32\x1c.holdlight.v1.UploadRejectedH\x00\x12-\n\nleak_found\x18\x13 \x01(\x0b\x32\x17.holdlight.v1.LeakFoundH\x00\x12\x41\n\x14\x63heckpoint_announced\x18\x14 \x01(\x0b\x32!.holdlight.v1.CheckpointAnnouncedH\x00\x12=\n\x12\x63heckpoint_skipped\x18\x15 \x01(\x0b\x32\x1f.holdlight.v1.CheckpointSkippedH\x00\x12?\n\x13\x63heckpoint_released\x18\x16 \x01(\x0b\x32 .holdlight.v1.CheckpointReleasedH\x00\x12\x39\n\x10scores_submitted\x18\x17 \x01(\x0b\x32\x1d.holdlight.v1.ScoresSubmittedH\x00\x12\x31\n\x0cread_started\x18\x18 \x01(\x0b\x32\x19.holdlight.v1.ReadStartedH\x00\x12\x35\n\x0esamples_graded\x18\x19 \x01(\x0b\x32\x1b.holdlight.v1.SamplesGradedH\x00\x12\x33\n\rread_finished\x18\x1a \x01(\x0b\x32\x1a.holdlight.v1.ReadFinishedH\x00\x12\x35\n\x0everdict_issued\x18\x1b \x01(\x0b\x32\x1b.holdlight.v1.VerdictIssuedH\x00\x12;\n\x11hold_acknowledged\x18\x1c \x01(\x0b\x32\x1e.holdlight.v1.HoldAcknowledgedH\x00\x12+\n\x0cround_logged\x18\x1d \x01(\x0b\x32\x13.holdlight.v1.RoundH\x00\x12\x33\n\rsweep_started\x18\x1e \x01(\x0b\x32\x1a.holdlight.v1.SweepStartedH\x00\x12\x33\n\rseed_launched\x18\x1f \x01(\x0b\x32\x1a.holdlight.v1.SeedLaunchedH\x00\x12/\n\x0bseed_exited\x18  \x01(\x0b\x32\x18.holdlight.v1.SeedExitedH\x00\x12\x35\n\x0erequests_timed\x18! \x01(\x0b\x32\x1b.holdlight.v1.RequestsTimedH\x00\x12\x31\n\x0eselection_made\x18\" \x01(\x0b\x32\x17.holdlight.v1.SelectionH\x00\x12/\n\x0f\x63\x61ndidate_rated\x18# \x01(\x0b\x32\x14.holdlight.v1.RatingH\x00\x12\x33\n\x11\x63\x61ndidate_shipped\x18$ \x01(\x0b\x32\x16.holdlight.v1.ShipmentH\x00\x12=\n\x12\x63heckpoint_arrived\x18\x32 \x01(\x0b\x32\x1f.holdlight.v1.CheckpointArrivedH\x00\x42\x06\n\x04kind\"@\n\x0eSidecarStarted\x12\x0f\n\x07version\x18\x01 \x01(\t\x12\x0e\n\x06\x65ngine\x18\x02 \x01(\t\x12\r\n\x05model\x18\x03 \x01(\t\"E\n\x0f\x46rozenSetStored\x12\x13\n\x0b\x66ingerprint\x18\x01 \x01(\t\x12\x0e\n\x06source\x18\x02 \x01(\t\x12\r\n\x05\x63\x61ses\x18\x03 \x01(\r\"\xdd\x01\n\x10ProtocolDeclared\x12\n\n\x02id\x18\x01 \x01(\t\x12\x12\n\nfrozen_set\x18\x02 \x01(\t\x12\x14\n\x0cmodel_digest\x18\x03 \x01(\t\x12\x16\n\x0eprompts_digest\x18\x04 \x01(\t\x12(\n\x08sampling\x18\x05 \x01(\x0b\x32\x16.holdlight.v1.Sampling\x12\x0e\n\x06grader\x18\x06 \x01(\t\x12\x0e\n\x06\x65ngine\x18\x07 \x01(\t\x12\r\n\x05\x64type\x18\x08 \x01(\t\x12\"\n\x05scale\x18\t \x01(\x0b\x32\x13.holdlight.v1.Scale\"\x84\x01\n\x08Sampling\x12\x12\n\nmax_tokens\x18\x01 \x01(\r\x12\x13\n\x0btemperature\x18\x02 \x01(\x01\x12\r\n\x05top_p\x18\x03 \x01(\x01\x12\x0f\n\x07samples\x18\x04 \x01(\r\x12\x0c\n\x04seed\x18\x05 \x01(\r\x12\x13\n\x0b\x66resh_seeds\x18\x06 \x01(\x08\x12\x0c\n\x04stop\x18\x07 \x03(\t\"\x10\n\x0e\x41ttemptStarted\"\n\n\x08RunEnded\"\x83\x01\n\x0eRolloutsLogged\x12\r\n\x05\x63ount\x18\x01 \x01(\r\x12\x10\n\x08rewarded\x18\x02 \x01(\r\x12\x12\n\nreward_sum\x18\x03 \x01(\x01\x12\x19\n\x11reward_square_sum\x18\x04 \x01(\x01\x12\x0f\n\x07sampled\x18\x05 \x01(\x06\x12\x10\n\x08proposed\x18\x06 \x01(\x06\" \n\x0eUploadRejected\x12\x0e\n\x06reason\x18\x01 \x01(\t\"1\n\tLeakFound\x12\x12\n\nfrozen_set\x18\x01 \x01(\t\x12\x10\n\x08\x63\x61se_ids\x18\x02 \x03(\t\"\xc6\x01\n\x13\x43heckpointAnnounced\x12\x0c\n\x04path\x18\x01 \x01(\t\x12\x0e\n\x06\x66older\x18\x02 \x01(\t\x12)\n\x05\x66iles\x18\x03 \x03(\x0b\x32\x1a.holdlight.v1.FileIdentity\x12\x13\n\x06prompt\x18\x04 \x01(\tH\x00\x88\x01\x01\x12\x0f\n\x07\x66\x61ilure\x18\x05 \x01(\t\x12\x0e\n\x06winner\x18\x06 \x01(\x08\x12\x0f\n\x07\x61waited\x18\x14 \x01(\t\x12\x14\n\x0c\x63\x61lled_at_us\x18\x15 \x01(\x03\x42\t\n\x07_prompt\"a\n\x11\x43heckpointArrived\x12\x15\n\rcheckpoint_id\x18\x01 \x01(\x04\x12\x35\n\ncheckpoint\x18\x02 \x01(\x0b\x32!.holdlight.v1.CheckpointAnnounced\"*\n\x11\x43heckpointSkipped\x12\x15\n\rcheckpoint_id\x18\x01 \x01(\x04\";\n\x12\x43heckpointReleased\x12\x15\n\rcheckpoint_id\x18\x01 \x01(\x04\x12\x0e\n\x06\x66older\x18\x02 \x01(\t\"D\n\x0fScoresSubmitted\x12\r\n\x05\x63ount\x18\x01 \x01(\r\x12\"\n\x05scale\x18\x02 \x01(\x0b\x32\x13.holdlight.v1.Scale\"f\n\x0bReadStarted\x12\x10\n\x08protocol\x18\x01 \x01(\t\x12\x15\n\rcheckpoint_id\x18\x02 \x01(\x04\x12\x0e\n\x06prompt\x18\x03 \x01(\t\x12\r\n\x05\x61side\x18\x04 \x01(\x08\x12\x0f\n\x07\x65xtends\x18\x05 \x01(\x04\"P\n\rSamplesGraded\x12\x0f\n\x07read_id\x18\x01 \x01(\x04\x12\r\n\x05\x63ount\x18\x02 \x01(\r\x12\x0e\n\x06tokens\x18\x03 \x01(\x04\x12\x0f\n\x07planned\x18\x04 \x01(\r\"\xd3\x01\n\x0cReadFinished\x12\x0f\n\x07read_id\x18\x01 \x01(\x04\x12\x10\n\x08protocol\x18\x02 \x01(\t\x12\x15\n\rcheckpoint_id\x18\x03 \x01(\x04\x12\x16\n\x0e\x66\x61ilure_reason\x18\x04 \x01(\t\x12\x0f\n\x07\x66\x61ilure\x18\x05 \x01(\t\x12\x16\n\x0eweights_digest\x18\x06 \x01(\t\x12\x14\n\x0cswap_seconds\x18\x07 \x01(\x01\x12\x0f\n\x07seconds\x18\x08 \x01(\x01\x12\x12\n\nfiles_lost\x18\t \x01(\x08\x12\r\n\x05\x61side\x18\n \x01(\x08\"\xdd\x02\n\rVerdictIssued\x12&\n\x07verdict\x18\x01 \x01(\x0b\x32\x15.holdlight.v1.Verdict\x12\x0f\n\x07\x61nswers\x18\x02 \x01(\x04\x12\x0f\n\x07read_id\x18\x03 \x01(\x04\x12\x15\n\rcheckpoint_id\x18\x04 \x01(\x04\x12\x10\n\x08protocol\x18\x05 \x01(\t\x12\x15\n\rsince_read_id\x18\x06 \x01(\x04\x12\x1a\n\x12reference_read_ids\x18\x07 \x03(\x04\x12\x19\n\x11last_good_read_id\x18\x08 \x01(\x04\x12\r\n\x05slice\x18\t \x01(\t\x12-\n\x06slices\x18\n \x03(\x0b\x32\x1d.holdlight.v1.SliceDifference\x12\x11\n\ttolerance\x18\x0b \x01(\x01\x12\x0e\n\x06\x62udget\x18\x0c \x01(\x01\x12*\n\tselection\x18\r \x01(\x0b\x32\x17.holdlight.v1.Selection\"M\n\x0fSliceDifference\x12\x0c\n\x04name\x18\x01 \x01(\t\x12,\n\ndifference\x18\x02 \x01(\x0b\x32\x18.holdlight.v1.Difference\",\n\x10HoldAcknowledged\x12\x0c\n\x04note\x18\x01 \x01(\t\x12\n\n\x02\x62y\x18\x02 \x01(\tb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19holdlight/v1/events.proto\x12\x0choldlight.v1\x1a\x19holdlight/v1/sweeps.proto\x1a\x1aholdlight/v1/trainer.proto\"O\n\x06Record\x12\x0b\n\x03seq\x18\x01 \x01(\x04\x12\x14\n\x0clogged_at_us\x18\x02 \x01(\x03\x12\"\n\x05\x65vent\x18\x03 \x01(\x0b\x32\x13.holdlight.v1.Event\"\x9f\x0e\n\x05\x45vent\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x0c\n\x04step\x18\x02 \x01(\x03\x12\x0e\n\x06sender\x18\x03 \x01(\t\x12\x0e\n\x06number\x18\x04 \x01(\x04\x12\x37\n\x0fsidecar_started\x18\n \x01(\x0b\x32\x1c.holdlight.v1.SidecarStartedH\x00\x12:\n\x11\x66rozen_set_stored\x18\x0b \x01(\x0b\x32\x1d.holdlight.v1.FrozenSetStoredH\x00\x12;\n\x11protocol_declared\x18\x0c \x01(\x0b\x32\x1e.holdlight.v1.ProtocolDeclaredH\x00\x12,\n\x0brun_started\x18\r \x01(\x0b\x32\x15.holdlight.v1.RunInfoH\x00\x12\x37\n\x0f\x61ttempt_started\x18\x0e \x01(\x0b\x32\x1c.holdlight.v1.AttemptStartedH\x00\x12+\n\trun_ended\x18\x0f \x01(\x0b\x32\x16.holdlight.v1.RunEndedH\x00\x12\x37\n\x0frollouts_logged\x18\x10 \x01(\x0b\x32\x1c.holdlight.v1.RolloutsLoggedH\x00\x12\x31\n\x10rollouts_dropped\x18\x11 \x01(\x0b\x32\x15.holdlight.v1.DroppedH\x00\x12\x37\n\x0fupload_rejected\x18\x12 \x01(\x0b\x32\x1c.holdlight.v1.UploadRejectedH\x00\x12-\n\nleak_found\x18\x13 \x01(\x0b\x32\x17.holdlight.v1.LeakFoundH\x00\x12\x41\n\x14\x63heckpoint_announced\x18\x14 \x01(\x0b\x32!.holdlight.v1.CheckpointAnnouncedH\x00\x12=\n\x12\x63heckpoint_skipped\x18\x15 \x01(\x0b\x32\x1f.holdlight.v1.CheckpointSkippedH\x00\x12?\n\x13\x63heckpoint_released\x18\x16 \x01(\x0b\x32 .holdlight.v1.CheckpointReleasedH\x00\x12\x39\n\x10scores_submitted\x18\x17 \x01(\x0b\x32\x1d.holdlight.v1.ScoresSubmittedH\x00\x12\x31\n\x0cread_started\x18\x18 \x01(\x0b\x32\x19.holdlight.v1.ReadStartedH\x00\x12\x35\n\x0esamples_graded\x18\x19 \x01(\x0b\x32\x1b.holdlight.v1.SamplesGradedH\x00\x12\x33\n\rread_finished\x18\x1a \x01(\x0b\x32\x1a.holdlight.v1.ReadFinishedH\x00\x12\x35\n\x0everdict_issued\x18\x1b \x01(\x0b\x32\x1b.holdlight.v1.VerdictIssuedH\x00\x12;\n\x11hold_acknowledged\x18\x1c \x01(\x0b\x32\x1e.holdlight.v1.HoldAcknowledgedH\x00\x12+\n\x0cround_logged\x18\x1d \x01(\x0b\x32\x13.holdlight.v1.RoundH\x00\x12\x33\n\rsweep_started\x18\x1e \x01(\x0b\x32\x1a.holdlight.v1.SweepStartedH\x00\x12\x33\n\rseed_launched\x18\x1f \x01(\x0b\x32\x1a.holdlight.v1.SeedLaunchedH\x00\x12/\n\x0bseed_exited\x18  \x01(\x0b\x32\x18.holdlight.v1.SeedExitedH\x00\x12\x35\n\x0erequests_timed\x18! \x01(\x0b\x32\x1b.holdlight.v1.RequestsTimedH\x00\x12\x31\n\x0eselection_made\x18\" \x01(\x0b\x32\x17.holdlight.v1.SelectionH\x00\x12/\n\x0f\x63\x61ndidate_rated\x18# \x01(\x0b\x32\x14.holdlight.v1.RatingH\x00\x12\x33\n\x11\x63\x61ndidate_shipped\x18$ \x01(\x0b\x32\x16.holdlight.v1.ShipmentH\x00\x12=\n\x12\x63heckpoint_arrived\x18\x32 \x01(\x0b\x32\x1f.holdlight.v1.CheckpointArrivedH\x00\x12\x33\n\rrun_continued\x18\x33 \x01(\x0b\x32\x1a.holdlight.v1.RunContinuedH\x00\x12\x31\n\x0chistory_lost\x18\x34 \x01(\x0b\x32\x19.holdlight.v1.HistoryLostH\x00\x12-\n\nrun_hidden\x18\x35 \x01(\x0b\x32\x17.holdlight.v1.RunHiddenH\x00\x12\x37\n\x0fwarning_changed\x18\x36 \x01(\x0b\x32\x1c.holdlight.v1.WarningChangedH\x00\x42\x06\n\x04kind\"i\n\x0eSidecarStarted\x12\x0f\n\x07version\x18\x01 \x01(\t\x12\x0e\n\x06\x65ngine\x18\x02 \x01(\t\x12\r\n\x05model\x18\x03 \x01(\t\x12\'\n\x04sets\x18\x04 \x03(\x0b\x32\x19.holdlight.v1.SetDeclared\"\x90\x01\n\x0bSetDeclared\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04role\x18\x02 \x01(\t\x12\r\n\x05\x65very\x18\x03 \x01(\r\x12\x11\n\ttolerance\x18\x04 \x01(\x01\x12\x0e\n\x06\x62udget\x18\x05 \x01(\x01\x12\x0f\n\x07pass_at\x18\x06 \x03(\r\x12\x0e\n\x06source\x18\x07 \x01(\t\x12\x12\n\nfrozen_set\x18\x08 \x01(\t\"E\n\x0f\x46rozenSetStored\x12\x13\n\x0b\x66ingerprint\x18\x01 \x01(\t\x12\x0e\n\x06source\x18\x02 \x01(\t\x12\r\n\x05\x63\x61ses\x18\x03 \x01(\r\"\xee\x01\n\x10ProtocolDeclared\x12\n\n\x02id\x18\x01 \x01(\t\x12\x12\n\nfrozen_set\x18\x02 \x01(\t\x12\x14\n\x0cmodel_digest\x18\x03 \x01(\t\x12\x16\n\x0eprompts_digest\x18\x04 \x01(\t\x12(\n\x08sampling\x18\x05 \x01(\x0b\x32\x16.holdlight.v1.Sampling\x12\x0e\n\x06grader\x18\x06 \x01(\t\x12\x0e\n\x06\x65ngine\x18\x07 \x01(\t\x12\r\n\x05\x64type\x18\x08 \x01(\t\x12\"\n\x05scale\x18\t \x01(\x0b\x32\x13.holdlight.v1.Scale\x12\x0f\n\x07harness\x18\n \x01(\t\"\x84\x01\n\x08Sampling\x12\x12\n\nmax_tokens\x18\x01 \x01(\r\x12\x13\n\x0btemperature\x18\x02 \x01(\x01\x12\r\n\x05top_p\x18\x03 \x01(\x01\x12\x0f\n\x07samples\x18\x04 \x01(\r\x12\x0c\n\x04seed\x18\x05 \x01(\r\x12\x13\n\x0b\x66resh_seeds\x18\x06 \x01(\x08\x12\x0c\n\x04stop\x18\x07 \x03(\t\"\x10\n\x0e\x41ttemptStarted\"\'\n\x08RunEnded\x12\x0f\n\x07\x66\x61ilure\x18\x01 \x01(\t\x12\n\n\x02\x62y\x18\x02 \x01(\t\"&\n\x0cRunContinued\x12\x16\n\x0e\x65\x61rlier_run_id\x18\x01 \x01(\t\"\r\n\x0bHistoryLost\"\x1b\n\tRunHidden\x12\x0e\n\x06hidden\x18\x01 \x01(\x08\"O\n\x0eWarningChanged\x12-\n\x07warning\x18\x01 \x01(\x0b\x32\x1c.holdlight.v1.RolloutWarning\x12\x0e\n\x06\x61\x63tive\x18\x02 \x01(\x08\"\x83\x01\n\x0eRolloutsLogged\x12\r\n\x05\x63ount\x18\x01 \x01(\r\x12\x10\n\x08rewarded\x18\x02 \x01(\r\x12\x12\n\nreward_sum\x18\x03 \x01(\x01\x12\x19\n\x11reward_square_sum\x18\x04 \x01(\x01\x12\x0f\n\x07sampled\x18\x05 \x01(\x06\x12\x10\n\x08proposed\x18\x06 \x01(\x06\" \n\x0eUploadRejected\x12\x0e\n\x06reason\x18\x01 \x01(\t\"1\n\tLeakFound\x12\x12\n\nfrozen_set\x18\x01 \x01(\t\x12\x10\n\x08\x63\x61se_ids\x18\x02 \x03(\t\"\xc6\x01\n\x13\x43heckpointAnnounced\x12\x0c\n\x04path\x18\x01 \x01(\t\x12\x0e\n\x06\x66older\x18\x02 \x01(\t\x12)\n\x05\x66iles\x18\x03 \x03(\x0b\x32\x1a.holdlight.v1.FileIdentity\x12\x13\n\x06prompt\x18\x04 \x01(\tH\x00\x88\x01\x01\x12\x0f\n\x07\x66\x61ilure\x18\x05 \x01(\t\x12\x0e\n\x06winner\x18\x06 \x01(\x08\x12\x0f\n\x07\x61waited\x18\x14 \x01(\t\x12\x14\n\x0c\x63\x61lled_at_us\x18\x15 \x01(\x03\x42\t\n\x07_prompt\"a\n\x11\x43heckpointArrived\x12\x15\n\rcheckpoint_id\x18\x01 \x01(\x04\x12\x35\n\ncheckpoint\x18\x02 \x01(\x0b\x32!.holdlight.v1.CheckpointAnnounced\"*\n\x11\x43heckpointSkipped\x12\x15\n\rcheckpoint_id\x18\x01 \x01(\x04\";\n\x12\x43heckpointReleased\x12\x15\n\rcheckpoint_id\x18\x01 \x01(\x04\x12\x0e\n\x06\x66older\x18\x02 \x01(\t\"b\n\x0fScoresSubmitted\x12\r\n\x05\x63ount\x18\x01 \x01(\r\x12\"\n\x05scale\x18\x02 \x01(\x0b\x32\x13.holdlight.v1.Scale\x12\x0b\n\x03set\x18\x03 \x01(\t\x12\x0f\n\x07\x61ttempt\x18\x04 \x01(\r\"\x85\x01\n\x0bReadStarted\x12\x10\n\x08protocol\x18\x01 \x01(\t\x12\x15\n\rcheckpoint_id\x18\x02 \x01(\x04\x12\x0e\n\x06prompt\x18\x03 \x01(\t\x12\r\n\x05\x61side\x18\x04 \x01(\x08\x12\x0f\n\x07\x65xtends\x18\x05 \x01(\x04\x12\x0b\n\x03set\x18\x06 \x01(\t\x12\x10\n\x08regrades\x18\x07 \x01(\x04\"P\n\rSamplesGraded\x12\x0f\n\x07read_id\x18\x01 \x01(\x04\x12\r\n\x05\x63ount\x18\x02 \x01(\r\x12\x0e\n\x06tokens\x18\x03 \x01(\x04\x12\x0f\n\x07planned\x18\x04 \x01(\r\"\xe0\x01\n\x0cReadFinished\x12\x0f\n\x07read_id\x18\x01 \x01(\x04\x12\x10\n\x08protocol\x18\x02 \x01(\t\x12\x15\n\rcheckpoint_id\x18\x03 \x01(\x04\x12\x16\n\x0e\x66\x61ilure_reason\x18\x04 \x01(\t\x12\x0f\n\x07\x66\x61ilure\x18\x05 \x01(\t\x12\x16\n\x0eweights_digest\x18\x06 \x01(\t\x12\x14\n\x0cswap_seconds\x18\x07 \x01(\x01\x12\x0f\n\x07seconds\x18\x08 \x01(\x01\x12\x12\n\nfiles_lost\x18\t \x01(\x08\x12\r\n\x05\x61side\x18\n \x01(\x08\x12\x0b\n\x03set\x18\x0b \x01(\t\"\x9a\x03\n\rVerdictIssued\x12&\n\x07verdict\x18\x01 \x01(\x0b\x32\x15.holdlight.v1.Verdict\x12\x0f\n\x07\x61nswers\x18\x02 \x01(\x04\x12\x0f\n\x07read_id\x18\x03 \x01(\x04\x12\x15\n\rcheckpoint_id\x18\x04 \x01(\x04\x12\x10\n\x08protocol\x18\x05 \x01(\t\x12\x15\n\rsince_read_id\x18\x06 \x01(\x04\x12\x1a\n\x12reference_read_ids\x18\x07 \x03(\x04\x12\x19\n\x11last_good_read_id\x18\x08 \x01(\x04\x12\r\n\x05slice\x18\t \x01(\t\x12-\n\x06slices\x18\n \x03(\x0b\x32\x1d.holdlight.v1.SliceDifference\x12\x11\n\ttolerance\x18\x0b \x01(\x01\x12\x0e\n\x06\x62udget\x18\x0c \x01(\x01\x12*\n\tselection\x18\r \x01(\x0b\x32\x17.holdlight.v1.Selection\x12*\n\x0brun_verdict\x18\x0e \x01(\x0b\x32\x15.holdlight.v1.Verdict\x12\x0f\n\x07interim\x18\x0f \x01(\x08\"k\n\x0fSliceDifference\x12\x0c\n\x04name\x18\x01 \x01(\t\x12,\n\ndifference\x18\x02 \x01(\x0b\x32\x18.holdlight.v1.Difference\x12\x12\n\x05level\x18\x03 \x01(\x01H\x00\x88\x01\x01\x42\x08\n\x06_level\",\n\x10HoldAcknowledged\x12\x0c\n\x04note\x18\x01 \x01(\t\x12\n\n\x02\x62y\x18\x02 \x01(\tb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -26,45 +26,55 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['_RECORD']._serialized_start=98
   _globals['_RECORD']._serialized_end=177
   _globals['_EVENT']._serialized_start=180
-  _globals['_EVENT']._serialized_end=1795
-  _globals['_SIDECARSTARTED']._serialized_start=1797
-  _globals['_SIDECARSTARTED']._serialized_end=1861
-  _globals['_FROZENSETSTORED']._serialized_start=1863
-  _globals['_FROZENSETSTORED']._serialized_end=1932
-  _globals['_PROTOCOLDECLARED']._serialized_start=1935
-  _globals['_PROTOCOLDECLARED']._serialized_end=2156
-  _globals['_SAMPLING']._serialized_start=2159
-  _globals['_SAMPLING']._serialized_end=2291
-  _globals['_ATTEMPTSTARTED']._serialized_start=2293
-  _globals['_ATTEMPTSTARTED']._serialized_end=2309
-  _globals['_RUNENDED']._serialized_start=2311
-  _globals['_RUNENDED']._serialized_end=2321
-  _globals['_ROLLOUTSLOGGED']._serialized_start=2324
-  _globals['_ROLLOUTSLOGGED']._serialized_end=2455
-  _globals['_UPLOADREJECTED']._serialized_start=2457
-  _globals['_UPLOADREJECTED']._serialized_end=2489
-  _globals['_LEAKFOUND']._serialized_start=2491
-  _globals['_LEAKFOUND']._serialized_end=2540
-  _globals['_CHECKPOINTANNOUNCED']._serialized_start=2543
-  _globals['_CHECKPOINTANNOUNCED']._serialized_end=2741
-  _globals['_CHECKPOINTARRIVED']._serialized_start=2743
-  _globals['_CHECKPOINTARRIVED']._serialized_end=2840
-  _globals['_CHECKPOINTSKIPPED']._serialized_start=2842
-  _globals['_CHECKPOINTSKIPPED']._serialized_end=2884
-  _globals['_CHECKPOINTRELEASED']._serialized_start=2886
-  _globals['_CHECKPOINTRELEASED']._serialized_end=2945
-  _globals['_SCORESSUBMITTED']._serialized_start=2947
-  _globals['_SCORESSUBMITTED']._serialized_end=3015
-  _globals['_READSTARTED']._serialized_start=3017
-  _globals['_READSTARTED']._serialized_end=3119
-  _globals['_SAMPLESGRADED']._serialized_start=3121
-  _globals['_SAMPLESGRADED']._serialized_end=3201
-  _globals['_READFINISHED']._serialized_start=3204
-  _globals['_READFINISHED']._serialized_end=3415
-  _globals['_VERDICTISSUED']._serialized_start=3418
-  _globals['_VERDICTISSUED']._serialized_end=3767
-  _globals['_SLICEDIFFERENCE']._serialized_start=3769
-  _globals['_SLICEDIFFERENCE']._serialized_end=3846
-  _globals['_HOLDACKNOWLEDGED']._serialized_start=3848
-  _globals['_HOLDACKNOWLEDGED']._serialized_end=3892
+  _globals['_EVENT']._serialized_end=2003
+  _globals['_SIDECARSTARTED']._serialized_start=2005
+  _globals['_SIDECARSTARTED']._serialized_end=2110
+  _globals['_SETDECLARED']._serialized_start=2113
+  _globals['_SETDECLARED']._serialized_end=2257
+  _globals['_FROZENSETSTORED']._serialized_start=2259
+  _globals['_FROZENSETSTORED']._serialized_end=2328
+  _globals['_PROTOCOLDECLARED']._serialized_start=2331
+  _globals['_PROTOCOLDECLARED']._serialized_end=2569
+  _globals['_SAMPLING']._serialized_start=2572
+  _globals['_SAMPLING']._serialized_end=2704
+  _globals['_ATTEMPTSTARTED']._serialized_start=2706
+  _globals['_ATTEMPTSTARTED']._serialized_end=2722
+  _globals['_RUNENDED']._serialized_start=2724
+  _globals['_RUNENDED']._serialized_end=2763
+  _globals['_RUNCONTINUED']._serialized_start=2765
+  _globals['_RUNCONTINUED']._serialized_end=2803
+  _globals['_HISTORYLOST']._serialized_start=2805
+  _globals['_HISTORYLOST']._serialized_end=2818
+  _globals['_RUNHIDDEN']._serialized_start=2820
+  _globals['_RUNHIDDEN']._serialized_end=2847
+  _globals['_WARNINGCHANGED']._serialized_start=2849
+  _globals['_WARNINGCHANGED']._serialized_end=2928
+  _globals['_ROLLOUTSLOGGED']._serialized_start=2931
+  _globals['_ROLLOUTSLOGGED']._serialized_end=3062
+  _globals['_UPLOADREJECTED']._serialized_start=3064
+  _globals['_UPLOADREJECTED']._serialized_end=3096
+  _globals['_LEAKFOUND']._serialized_start=3098
+  _globals['_LEAKFOUND']._serialized_end=3147
+  _globals['_CHECKPOINTANNOUNCED']._serialized_start=3150
+  _globals['_CHECKPOINTANNOUNCED']._serialized_end=3348
+  _globals['_CHECKPOINTARRIVED']._serialized_start=3350
+  _globals['_CHECKPOINTARRIVED']._serialized_end=3447
+  _globals['_CHECKPOINTSKIPPED']._serialized_start=3449
+  _globals['_CHECKPOINTSKIPPED']._serialized_end=3491
+  _globals['_CHECKPOINTRELEASED']._serialized_start=3493
+  _globals['_CHECKPOINTRELEASED']._serialized_end=3552
+  _globals['_SCORESSUBMITTED']._serialized_start=3554
+  _globals['_SCORESSUBMITTED']._serialized_end=3652
+  _globals['_READSTARTED']._serialized_start=3655
+  _globals['_READSTARTED']._serialized_end=3788
+  _globals['_SAMPLESGRADED']._serialized_start=3790
+  _globals['_SAMPLESGRADED']._serialized_end=3870
+  _globals['_READFINISHED']._serialized_start=3873
+  _globals['_READFINISHED']._serialized_end=4097
+  _globals['_VERDICTISSUED']._serialized_start=4100
+  _globals['_VERDICTISSUED']._serialized_end=4510
+  _globals['_SLICEDIFFERENCE']._serialized_start=4512
+  _globals['_SLICEDIFFERENCE']._serialized_end=4619
+  _globals['_HOLDACKNOWLEDGED']._serialized_start=4621
+  _globals['_HOLDACKNOWLEDGED']._serialized_end=4665
 # @@protoc_insertion_point(module_scope)

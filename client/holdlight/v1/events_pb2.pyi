@@ -18,7 +18,7 @@ class Record(_message.Message):
     def __init__(self, seq: _Optional[int] = ..., logged_at_us: _Optional[int] = ..., event: _Optional[_Union[Event, _Mapping]] = ...) -> None: ...
 
 class Event(_message.Message):
-    __slots__ = ("run_id", "step", "sender", "number", "sidecar_started", "frozen_set_stored", "protocol_declared", "run_started", "attempt_started", "run_ended", "rollouts_logged", "rollouts_dropped", "upload_rejected", "leak_found", "checkpoint_announced", "checkpoint_skipped", "checkpoint_released", "scores_submitted", "read_started", "samples_graded", "read_finished", "verdict_issued", "hold_acknowledged", "round_logged", "sweep_started", "seed_launched", "seed_exited", "requests_timed", "selection_made", "candidate_rated", "candidate_shipped", "checkpoint_arrived")
+    __slots__ = ("run_id", "step", "sender", "number", "sidecar_started", "frozen_set_stored", "protocol_declared", "run_started", "attempt_started", "run_ended", "rollouts_logged", "rollouts_dropped", "upload_rejected", "leak_found", "checkpoint_announced", "checkpoint_skipped", "checkpoint_released", "scores_submitted", "read_started", "samples_graded", "read_finished", "verdict_issued", "hold_acknowledged", "round_logged", "sweep_started", "seed_launched", "seed_exited", "requests_timed", "selection_made", "candidate_rated", "candidate_shipped", "checkpoint_arrived", "run_continued", "history_lost", "run_hidden", "warning_changed")
     RUN_ID_FIELD_NUMBER: _ClassVar[int]
     STEP_FIELD_NUMBER: _ClassVar[int]
     SENDER_FIELD_NUMBER: _ClassVar[int]
@@ -51,6 +51,10 @@ class Event(_message.Message):
     CANDIDATE_RATED_FIELD_NUMBER: _ClassVar[int]
     CANDIDATE_SHIPPED_FIELD_NUMBER: _ClassVar[int]
     CHECKPOINT_ARRIVED_FIELD_NUMBER: _ClassVar[int]
+    RUN_CONTINUED_FIELD_NUMBER: _ClassVar[int]
+    HISTORY_LOST_FIELD_NUMBER: _ClassVar[int]
+    RUN_HIDDEN_FIELD_NUMBER: _ClassVar[int]
+    WARNING_CHANGED_FIELD_NUMBER: _ClassVar[int]
     run_id: str
     step: int
     sender: str
@@ -83,17 +87,43 @@ class Event(_message.Message):
     candidate_rated: _sweeps_pb2.Rating
     candidate_shipped: _sweeps_pb2.Shipment
     checkpoint_arrived: CheckpointArrived
-    def __init__(self, run_id: _Optional[str] = ..., step: _Optional[int] = ..., sender: _Optional[str] = ..., number: _Optional[int] = ..., sidecar_started: _Optional[_Union[SidecarStarted, _Mapping]] = ..., frozen_set_stored: _Optional[_Union[FrozenSetStored, _Mapping]] = ..., protocol_declared: _Optional[_Union[ProtocolDeclared, _Mapping]] = ..., run_started: _Optional[_Union[_trainer_pb2.RunInfo, _Mapping]] = ..., attempt_started: _Optional[_Union[AttemptStarted, _Mapping]] = ..., run_ended: _Optional[_Union[RunEnded, _Mapping]] = ..., rollouts_logged: _Optional[_Union[RolloutsLogged, _Mapping]] = ..., rollouts_dropped: _Optional[_Union[_trainer_pb2.Dropped, _Mapping]] = ..., upload_rejected: _Optional[_Union[UploadRejected, _Mapping]] = ..., leak_found: _Optional[_Union[LeakFound, _Mapping]] = ..., checkpoint_announced: _Optional[_Union[CheckpointAnnounced, _Mapping]] = ..., checkpoint_skipped: _Optional[_Union[CheckpointSkipped, _Mapping]] = ..., checkpoint_released: _Optional[_Union[CheckpointReleased, _Mapping]] = ..., scores_submitted: _Optional[_Union[ScoresSubmitted, _Mapping]] = ..., read_started: _Optional[_Union[ReadStarted, _Mapping]] = ..., samples_graded: _Optional[_Union[SamplesGraded, _Mapping]] = ..., read_finished: _Optional[_Union[ReadFinished, _Mapping]] = ..., verdict_issued: _Optional[_Union[VerdictIssued, _Mapping]] = ..., hold_acknowledged: _Optional[_Union[HoldAcknowledged, _Mapping]] = ..., round_logged: _Optional[_Union[_sweeps_pb2.Round, _Mapping]] = ..., sweep_started: _Optional[_Union[_sweeps_pb2.SweepStarted, _Mapping]] = ..., seed_launched: _Optional[_Union[_sweeps_pb2.SeedLaunched, _Mapping]] = ..., seed_exited: _Optional[_Union[_sweeps_pb2.SeedExited, _Mapping]] = ..., requests_timed: _Optional[_Union[_sweeps_pb2.RequestsTimed, _Mapping]] = ..., selection_made: _Optional[_Union[_sweeps_pb2.Selection, _Mapping]] = ..., candidate_rated: _Optional[_Union[_sweeps_pb2.Rating, _Mapping]] = ..., candidate_shipped: _Optional[_Union[_sweeps_pb2.Shipment, _Mapping]] = ..., checkpoint_arrived: _Optional[_Union[CheckpointArrived, _Mapping]] = ...) -> None: ...
+    run_continued: RunContinued
+    history_lost: HistoryLost
+    run_hidden: RunHidden
+    warning_changed: WarningChanged
+    def __init__(self, run_id: _Optional[str] = ..., step: _Optional[int] = ..., sender: _Optional[str] = ..., number: _Optional[int] = ..., sidecar_started: _Optional[_Union[SidecarStarted, _Mapping]] = ..., frozen_set_stored: _Optional[_Union[FrozenSetStored, _Mapping]] = ..., protocol_declared: _Optional[_Union[ProtocolDeclared, _Mapping]] = ..., run_started: _Optional[_Union[_trainer_pb2.RunInfo, _Mapping]] = ..., attempt_started: _Optional[_Union[AttemptStarted, _Mapping]] = ..., run_ended: _Optional[_Union[RunEnded, _Mapping]] = ..., rollouts_logged: _Optional[_Union[RolloutsLogged, _Mapping]] = ..., rollouts_dropped: _Optional[_Union[_trainer_pb2.Dropped, _Mapping]] = ..., upload_rejected: _Optional[_Union[UploadRejected, _Mapping]] = ..., leak_found: _Optional[_Union[LeakFound, _Mapping]] = ..., checkpoint_announced: _Optional[_Union[CheckpointAnnounced, _Mapping]] = ..., checkpoint_skipped: _Optional[_Union[CheckpointSkipped, _Mapping]] = ..., checkpoint_released: _Optional[_Union[CheckpointReleased, _Mapping]] = ..., scores_submitted: _Optional[_Union[ScoresSubmitted, _Mapping]] = ..., read_started: _Optional[_Union[ReadStarted, _Mapping]] = ..., samples_graded: _Optional[_Union[SamplesGraded, _Mapping]] = ..., read_finished: _Optional[_Union[ReadFinished, _Mapping]] = ..., verdict_issued: _Optional[_Union[VerdictIssued, _Mapping]] = ..., hold_acknowledged: _Optional[_Union[HoldAcknowledged, _Mapping]] = ..., round_logged: _Optional[_Union[_sweeps_pb2.Round, _Mapping]] = ..., sweep_started: _Optional[_Union[_sweeps_pb2.SweepStarted, _Mapping]] = ..., seed_launched: _Optional[_Union[_sweeps_pb2.SeedLaunched, _Mapping]] = ..., seed_exited: _Optional[_Union[_sweeps_pb2.SeedExited, _Mapping]] = ..., requests_timed: _Optional[_Union[_sweeps_pb2.RequestsTimed, _Mapping]] = ..., selection_made: _Optional[_Union[_sweeps_pb2.Selection, _Mapping]] = ..., candidate_rated: _Optional[_Union[_sweeps_pb2.Rating, _Mapping]] = ..., candidate_shipped: _Optional[_Union[_sweeps_pb2.Shipment, _Mapping]] = ..., checkpoint_arrived: _Optional[_Union[CheckpointArrived, _Mapping]] = ..., run_continued: _Optional[_Union[RunContinued, _Mapping]] = ..., history_lost: _Optional[_Union[HistoryLost, _Mapping]] = ..., run_hidden: _Optional[_Union[RunHidden, _Mapping]] = ..., warning_changed: _Optional[_Union[WarningChanged, _Mapping]] = ...) -> None: ...
 
 class SidecarStarted(_message.Message):
-    __slots__ = ("version", "engine", "model")
+    __slots__ = ("version", "engine", "model", "sets")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     ENGINE_FIELD_NUMBER: _ClassVar[int]
     MODEL_FIELD_NUMBER: _ClassVar[int]
+    SETS_FIELD_NUMBER: _ClassVar[int]
     version: str
     engine: str
     model: str
-    def __init__(self, version: _Optional[str] = ..., engine: _Optional[str] = ..., model: _Optional[str] = ...) -> None: ...
+    sets: _containers.RepeatedCompositeFieldContainer[SetDeclared]
+    def __init__(self, version: _Optional[str] = ..., engine: _Optional[str] = ..., model: _Optional[str] = ..., sets: _Optional[_Iterable[_Union[SetDeclared, _Mapping]]] = ...) -> None: ...
+
+class SetDeclared(_message.Message):
+    __slots__ = ("name", "role", "every", "tolerance", "budget", "pass_at", "source", "frozen_set")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    ROLE_FIELD_NUMBER: _ClassVar[int]
+    EVERY_FIELD_NUMBER: _ClassVar[int]
+    TOLERANCE_FIELD_NUMBER: _ClassVar[int]
+    BUDGET_FIELD_NUMBER: _ClassVar[int]
+    PASS_AT_FIELD_NUMBER: _ClassVar[int]
+    SOURCE_FIELD_NUMBER: _ClassVar[int]
+    FROZEN_SET_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    role: str
+    every: int
+    tolerance: float
+    budget: float
+    pass_at: _containers.RepeatedScalarFieldContainer[int]
+    source: str
+    frozen_set: str
+    def __init__(self, name: _Optional[str] = ..., role: _Optional[str] = ..., every: _Optional[int] = ..., tolerance: _Optional[float] = ..., budget: _Optional[float] = ..., pass_at: _Optional[_Iterable[int]] = ..., source: _Optional[str] = ..., frozen_set: _Optional[str] = ...) -> None: ...
 
 class FrozenSetStored(_message.Message):
     __slots__ = ("fingerprint", "source", "cases")
@@ -106,7 +136,7 @@ class FrozenSetStored(_message.Message):
     def __init__(self, fingerprint: _Optional[str] = ..., source: _Optional[str] = ..., cases: _Optional[int] = ...) -> None: ...
 
 class ProtocolDeclared(_message.Message):
-    __slots__ = ("id", "frozen_set", "model_digest", "prompts_digest", "sampling", "grader", "engine", "dtype", "scale")
+    __slots__ = ("id", "frozen_set", "model_digest", "prompts_digest", "sampling", "grader", "engine", "dtype", "scale", "harness")
     ID_FIELD_NUMBER: _ClassVar[int]
     FROZEN_SET_FIELD_NUMBER: _ClassVar[int]
     MODEL_DIGEST_FIELD_NUMBER: _ClassVar[int]
@@ -116,6 +146,7 @@ class ProtocolDeclared(_message.Message):
     ENGINE_FIELD_NUMBER: _ClassVar[int]
     DTYPE_FIELD_NUMBER: _ClassVar[int]
     SCALE_FIELD_NUMBER: _ClassVar[int]
+    HARNESS_FIELD_NUMBER: _ClassVar[int]
     id: str
     frozen_set: str
     model_digest: str
@@ -125,7 +156,8 @@ class ProtocolDeclared(_message.Message):
     engine: str
     dtype: str
     scale: _trainer_pb2.Scale
-    def __init__(self, id: _Optional[str] = ..., frozen_set: _Optional[str] = ..., model_digest: _Optional[str] = ..., prompts_digest: _Optional[str] = ..., sampling: _Optional[_Union[Sampling, _Mapping]] = ..., grader: _Optional[str] = ..., engine: _Optional[str] = ..., dtype: _Optional[str] = ..., scale: _Optional[_Union[_trainer_pb2.Scale, _Mapping]] = ...) -> None: ...
+    harness: str
+    def __init__(self, id: _Optional[str] = ..., frozen_set: _Optional[str] = ..., model_digest: _Optional[str] = ..., prompts_digest: _Optional[str] = ..., sampling: _Optional[_Union[Sampling, _Mapping]] = ..., grader: _Optional[str] = ..., engine: _Optional[str] = ..., dtype: _Optional[str] = ..., scale: _Optional[_Union[_trainer_pb2.Scale, _Mapping]] = ..., harness: _Optional[str] = ...) -> None: ...
 
 class Sampling(_message.Message):
     __slots__ = ("max_tokens", "temperature", "top_p", "samples", "seed", "fresh_seeds", "stop")
@@ -150,8 +182,36 @@ class AttemptStarted(_message.Message):
     def __init__(self) -> None: ...
 
 class RunEnded(_message.Message):
+    __slots__ = ("failure", "by")
+    FAILURE_FIELD_NUMBER: _ClassVar[int]
+    BY_FIELD_NUMBER: _ClassVar[int]
+    failure: str
+    by: str
+    def __init__(self, failure: _Optional[str] = ..., by: _Optional[str] = ...) -> None: ...
+
+class RunContinued(_message.Message):
+    __slots__ = ("earlier_run_id",)
+    EARLIER_RUN_ID_FIELD_NUMBER: _ClassVar[int]
+    earlier_run_id: str
+    def __init__(self, earlier_run_id: _Optional[str] = ...) -> None: ...
+
+class HistoryLost(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
+
+class RunHidden(_message.Message):
+    __slots__ = ("hidden",)
+    HIDDEN_FIELD_NUMBER: _ClassVar[int]
+    hidden: bool
+    def __init__(self, hidden: bool = ...) -> None: ...
+
+class WarningChanged(_message.Message):
+    __slots__ = ("warning", "active")
+    WARNING_FIELD_NUMBER: _ClassVar[int]
+    ACTIVE_FIELD_NUMBER: _ClassVar[int]
+    warning: _trainer_pb2.RolloutWarning
+    active: bool
+    def __init__(self, warning: _Optional[_Union[_trainer_pb2.RolloutWarning, _Mapping]] = ..., active: bool = ...) -> None: ...
 
 class RolloutsLogged(_message.Message):
     __slots__ = ("count", "rewarded", "reward_sum", "reward_square_sum", "sampled", "proposed")
@@ -226,26 +286,34 @@ class CheckpointReleased(_message.Message):
     def __init__(self, checkpoint_id: _Optional[int] = ..., folder: _Optional[str] = ...) -> None: ...
 
 class ScoresSubmitted(_message.Message):
-    __slots__ = ("count", "scale")
+    __slots__ = ("count", "scale", "set", "attempt")
     COUNT_FIELD_NUMBER: _ClassVar[int]
     SCALE_FIELD_NUMBER: _ClassVar[int]
+    SET_FIELD_NUMBER: _ClassVar[int]
+    ATTEMPT_FIELD_NUMBER: _ClassVar[int]
     count: int
     scale: _trainer_pb2.Scale
-    def __init__(self, count: _Optional[int] = ..., scale: _Optional[_Union[_trainer_pb2.Scale, _Mapping]] = ...) -> None: ...
+    set: str
+    attempt: int
+    def __init__(self, count: _Optional[int] = ..., scale: _Optional[_Union[_trainer_pb2.Scale, _Mapping]] = ..., set: _Optional[str] = ..., attempt: _Optional[int] = ...) -> None: ...
 
 class ReadStarted(_message.Message):
-    __slots__ = ("protocol", "checkpoint_id", "prompt", "aside", "extends")
+    __slots__ = ("protocol", "checkpoint_id", "prompt", "aside", "extends", "set", "regrades")
     PROTOCOL_FIELD_NUMBER: _ClassVar[int]
     CHECKPOINT_ID_FIELD_NUMBER: _ClassVar[int]
     PROMPT_FIELD_NUMBER: _ClassVar[int]
     ASIDE_FIELD_NUMBER: _ClassVar[int]
     EXTENDS_FIELD_NUMBER: _ClassVar[int]
+    SET_FIELD_NUMBER: _ClassVar[int]
+    REGRADES_FIELD_NUMBER: _ClassVar[int]
     protocol: str
     checkpoint_id: int
     prompt: str
     aside: bool
     extends: int
-    def __init__(self, protocol: _Optional[str] = ..., checkpoint_id: _Optional[int] = ..., prompt: _Optional[str] = ..., aside: bool = ..., extends: _Optional[int] = ...) -> None: ...
+    set: str
+    regrades: int
+    def __init__(self, protocol: _Optional[str] = ..., checkpoint_id: _Optional[int] = ..., prompt: _Optional[str] = ..., aside: bool = ..., extends: _Optional[int] = ..., set: _Optional[str] = ..., regrades: _Optional[int] = ...) -> None: ...
 
 class SamplesGraded(_message.Message):
     __slots__ = ("read_id", "count", "tokens", "planned")
@@ -260,7 +328,7 @@ class SamplesGraded(_message.Message):
     def __init__(self, read_id: _Optional[int] = ..., count: _Optional[int] = ..., tokens: _Optional[int] = ..., planned: _Optional[int] = ...) -> None: ...
 
 class ReadFinished(_message.Message):
-    __slots__ = ("read_id", "protocol", "checkpoint_id", "failure_reason", "failure", "weights_digest", "swap_seconds", "seconds", "files_lost", "aside")
+    __slots__ = ("read_id", "protocol", "checkpoint_id", "failure_reason", "failure", "weights_digest", "swap_seconds", "seconds", "files_lost", "aside", "set")
     READ_ID_FIELD_NUMBER: _ClassVar[int]
     PROTOCOL_FIELD_NUMBER: _ClassVar[int]
     CHECKPOINT_ID_FIELD_NUMBER: _ClassVar[int]
@@ -271,6 +339,7 @@ class ReadFinished(_message.Message):
     SECONDS_FIELD_NUMBER: _ClassVar[int]
     FILES_LOST_FIELD_NUMBER: _ClassVar[int]
     ASIDE_FIELD_NUMBER: _ClassVar[int]
+    SET_FIELD_NUMBER: _ClassVar[int]
     read_id: int
     protocol: str
     checkpoint_id: int
@@ -281,10 +350,11 @@ class ReadFinished(_message.Message):
     seconds: float
     files_lost: bool
     aside: bool
-    def __init__(self, read_id: _Optional[int] = ..., protocol: _Optional[str] = ..., checkpoint_id: _Optional[int] = ..., failure_reason: _Optional[str] = ..., failure: _Optional[str] = ..., weights_digest: _Optional[str] = ..., swap_seconds: _Optional[float] = ..., seconds: _Optional[float] = ..., files_lost: bool = ..., aside: bool = ...) -> None: ...
+    set: str
+    def __init__(self, read_id: _Optional[int] = ..., protocol: _Optional[str] = ..., checkpoint_id: _Optional[int] = ..., failure_reason: _Optional[str] = ..., failure: _Optional[str] = ..., weights_digest: _Optional[str] = ..., swap_seconds: _Optional[float] = ..., seconds: _Optional[float] = ..., files_lost: bool = ..., aside: bool = ..., set: _Optional[str] = ...) -> None: ...
 
 class VerdictIssued(_message.Message):
-    __slots__ = ("verdict", "answers", "read_id", "checkpoint_id", "protocol", "since_read_id", "reference_read_ids", "last_good_read_id", "slice", "slices", "tolerance", "budget", "selection")
+    __slots__ = ("verdict", "answers", "read_id", "checkpoint_id", "protocol", "since_read_id", "reference_read_ids", "last_good_read_id", "slice", "slices", "tolerance", "budget", "selection", "run_verdict", "interim")
     VERDICT_FIELD_NUMBER: _ClassVar[int]
     ANSWERS_FIELD_NUMBER: _ClassVar[int]
     READ_ID_FIELD_NUMBER: _ClassVar[int]
@@ -298,6 +368,8 @@ class VerdictIssued(_message.Message):
     TOLERANCE_FIELD_NUMBER: _ClassVar[int]
     BUDGET_FIELD_NUMBER: _ClassVar[int]
     SELECTION_FIELD_NUMBER: _ClassVar[int]
+    RUN_VERDICT_FIELD_NUMBER: _ClassVar[int]
+    INTERIM_FIELD_NUMBER: _ClassVar[int]
     verdict: _trainer_pb2.Verdict
     answers: int
     read_id: int
@@ -311,15 +383,19 @@ class VerdictIssued(_message.Message):
     tolerance: float
     budget: float
     selection: _sweeps_pb2.Selection
-    def __init__(self, verdict: _Optional[_Union[_trainer_pb2.Verdict, _Mapping]] = ..., answers: _Optional[int] = ..., read_id: _Optional[int] = ..., checkpoint_id: _Optional[int] = ..., protocol: _Optional[str] = ..., since_read_id: _Optional[int] = ..., reference_read_ids: _Optional[_Iterable[int]] = ..., last_good_read_id: _Optional[int] = ..., slice: _Optional[str] = ..., slices: _Optional[_Iterable[_Union[SliceDifference, _Mapping]]] = ..., tolerance: _Optional[float] = ..., budget: _Optional[float] = ..., selection: _Optional[_Union[_sweeps_pb2.Selection, _Mapping]] = ...) -> None: ...
+    run_verdict: _trainer_pb2.Verdict
+    interim: bool
+    def __init__(self, verdict: _Optional[_Union[_trainer_pb2.Verdict, _Mapping]] = ..., answers: _Optional[int] = ..., read_id: _Optional[int] = ..., checkpoint_id: _Optional[int] = ..., protocol: _Optional[str] = ..., since_read_id: _Optional[int] = ..., reference_read_ids: _Optional[_Iterable[int]] = ..., last_good_read_id: _Optional[int] = ..., slice: _Optional[str] = ..., slices: _Optional[_Iterable[_Union[SliceDifference, _Mapping]]] = ..., tolerance: _Optional[float] = ..., budget: _Optional[float] = ..., selection: _Optional[_Union[_sweeps_pb2.Selection, _Mapping]] = ..., run_verdict: _Optional[_Union[_trainer_pb2.Verdict, _Mapping]] = ..., interim: bool = ...) -> None: ...
 
 class SliceDifference(_message.Message):
-    __slots__ = ("name", "difference")
+    __slots__ = ("name", "difference", "level")
     NAME_FIELD_NUMBER: _ClassVar[int]
     DIFFERENCE_FIELD_NUMBER: _ClassVar[int]
+    LEVEL_FIELD_NUMBER: _ClassVar[int]
     name: str
     difference: _trainer_pb2.Difference
-    def __init__(self, name: _Optional[str] = ..., difference: _Optional[_Union[_trainer_pb2.Difference, _Mapping]] = ...) -> None: ...
+    level: float
+    def __init__(self, name: _Optional[str] = ..., difference: _Optional[_Union[_trainer_pb2.Difference, _Mapping]] = ..., level: _Optional[float] = ...) -> None: ...
 
 class HoldAcknowledged(_message.Message):
     __slots__ = ("note", "by")

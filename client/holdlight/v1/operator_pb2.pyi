@@ -66,7 +66,7 @@ class MemberStatus(_message.Message):
     def __init__(self, name: _Optional[str] = ..., seed: _Optional[int] = ..., entered: bool = ..., run_id: _Optional[str] = ..., state: _Optional[str] = ..., reason: _Optional[str] = ..., launches: _Optional[int] = ..., exit_code: _Optional[int] = ...) -> None: ...
 
 class RunStatus(_message.Message):
-    __slots__ = ("id", "label", "info", "attempt", "ended", "step", "rollouts", "dropped_rollouts", "reads", "skipped_reads", "failed_reads", "verdict")
+    __slots__ = ("id", "label", "info", "attempt", "ended", "step", "rollouts", "dropped_rollouts", "reads", "skipped_reads", "failed_reads", "verdict", "hidden", "failure", "heard_at_us", "kept_bytes", "warnings")
     ID_FIELD_NUMBER: _ClassVar[int]
     LABEL_FIELD_NUMBER: _ClassVar[int]
     INFO_FIELD_NUMBER: _ClassVar[int]
@@ -79,6 +79,11 @@ class RunStatus(_message.Message):
     SKIPPED_READS_FIELD_NUMBER: _ClassVar[int]
     FAILED_READS_FIELD_NUMBER: _ClassVar[int]
     VERDICT_FIELD_NUMBER: _ClassVar[int]
+    HIDDEN_FIELD_NUMBER: _ClassVar[int]
+    FAILURE_FIELD_NUMBER: _ClassVar[int]
+    HEARD_AT_US_FIELD_NUMBER: _ClassVar[int]
+    KEPT_BYTES_FIELD_NUMBER: _ClassVar[int]
+    WARNINGS_FIELD_NUMBER: _ClassVar[int]
     id: str
     label: str
     info: _trainer_pb2.RunInfo
@@ -91,7 +96,12 @@ class RunStatus(_message.Message):
     skipped_reads: int
     failed_reads: int
     verdict: _trainer_pb2.Verdict
-    def __init__(self, id: _Optional[str] = ..., label: _Optional[str] = ..., info: _Optional[_Union[_trainer_pb2.RunInfo, _Mapping]] = ..., attempt: _Optional[int] = ..., ended: bool = ..., step: _Optional[int] = ..., rollouts: _Optional[int] = ..., dropped_rollouts: _Optional[int] = ..., reads: _Optional[int] = ..., skipped_reads: _Optional[int] = ..., failed_reads: _Optional[int] = ..., verdict: _Optional[_Union[_trainer_pb2.Verdict, _Mapping]] = ...) -> None: ...
+    hidden: bool
+    failure: str
+    heard_at_us: int
+    kept_bytes: int
+    warnings: _containers.RepeatedCompositeFieldContainer[_trainer_pb2.RolloutWarning]
+    def __init__(self, id: _Optional[str] = ..., label: _Optional[str] = ..., info: _Optional[_Union[_trainer_pb2.RunInfo, _Mapping]] = ..., attempt: _Optional[int] = ..., ended: bool = ..., step: _Optional[int] = ..., rollouts: _Optional[int] = ..., dropped_rollouts: _Optional[int] = ..., reads: _Optional[int] = ..., skipped_reads: _Optional[int] = ..., failed_reads: _Optional[int] = ..., verdict: _Optional[_Union[_trainer_pb2.Verdict, _Mapping]] = ..., hidden: bool = ..., failure: _Optional[str] = ..., heard_at_us: _Optional[int] = ..., kept_bytes: _Optional[int] = ..., warnings: _Optional[_Iterable[_Union[_trainer_pb2.RolloutWarning, _Mapping]]] = ...) -> None: ...
 
 class QueryRequest(_message.Message):
     __slots__ = ("sql", "parameters")

@@ -39,17 +39,26 @@ class Upload(_message.Message):
     def __init__(self, number: _Optional[int] = ..., hello: _Optional[_Union[Hello, _Mapping]] = ..., rollouts: _Optional[_Union[Rollouts, _Mapping]] = ..., checkpoint: _Optional[_Union[Checkpoint, _Mapping]] = ..., scores: _Optional[_Union[Scores, _Mapping]] = ..., resume: _Optional[_Union[Resume, _Mapping]] = ..., end: _Optional[_Union[End, _Mapping]] = ..., dropped: _Optional[_Union[Dropped, _Mapping]] = ..., round: _Optional[_Union[_sweeps_pb2.Round, _Mapping]] = ...) -> None: ...
 
 class Hello(_message.Message):
-    __slots__ = ("sender", "run_id", "run")
+    __slots__ = ("sender", "run_id", "run", "acknowledged")
     SENDER_FIELD_NUMBER: _ClassVar[int]
     RUN_ID_FIELD_NUMBER: _ClassVar[int]
     RUN_FIELD_NUMBER: _ClassVar[int]
+    ACKNOWLEDGED_FIELD_NUMBER: _ClassVar[int]
     sender: str
     run_id: str
     run: RunInfo
-    def __init__(self, sender: _Optional[str] = ..., run_id: _Optional[str] = ..., run: _Optional[_Union[RunInfo, _Mapping]] = ...) -> None: ...
+    acknowledged: int
+    def __init__(self, sender: _Optional[str] = ..., run_id: _Optional[str] = ..., run: _Optional[_Union[RunInfo, _Mapping]] = ..., acknowledged: _Optional[int] = ...) -> None: ...
 
 class RunInfo(_message.Message):
-    __slots__ = ("name", "seed", "sweep", "model", "prompt", "scale", "entry")
+    __slots__ = ("name", "seed", "sweep", "model", "prompt", "scale", "entry", "group", "config", "planned_reads", "announces_start")
+    class ConfigEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
     NAME_FIELD_NUMBER: _ClassVar[int]
     SEED_FIELD_NUMBER: _ClassVar[int]
     SWEEP_FIELD_NUMBER: _ClassVar[int]
@@ -57,6 +66,10 @@ class RunInfo(_message.Message):
     PROMPT_FIELD_NUMBER: _ClassVar[int]
     SCALE_FIELD_NUMBER: _ClassVar[int]
     ENTRY_FIELD_NUMBER: _ClassVar[int]
+    GROUP_FIELD_NUMBER: _ClassVar[int]
+    CONFIG_FIELD_NUMBER: _ClassVar[int]
+    PLANNED_READS_FIELD_NUMBER: _ClassVar[int]
+    ANNOUNCES_START_FIELD_NUMBER: _ClassVar[int]
     name: str
     seed: int
     sweep: str
@@ -64,7 +77,11 @@ class RunInfo(_message.Message):
     prompt: str
     scale: Scale
     entry: _sweeps_pb2.Entry
-    def __init__(self, name: _Optional[str] = ..., seed: _Optional[int] = ..., sweep: _Optional[str] = ..., model: _Optional[str] = ..., prompt: _Optional[str] = ..., scale: _Optional[_Union[Scale, _Mapping]] = ..., entry: _Optional[_Union[_sweeps_pb2.Entry, _Mapping]] = ...) -> None: ...
+    group: str
+    config: _containers.ScalarMap[str, str]
+    planned_reads: int
+    announces_start: bool
+    def __init__(self, name: _Optional[str] = ..., seed: _Optional[int] = ..., sweep: _Optional[str] = ..., model: _Optional[str] = ..., prompt: _Optional[str] = ..., scale: _Optional[_Union[Scale, _Mapping]] = ..., entry: _Optional[_Union[_sweeps_pb2.Entry, _Mapping]] = ..., group: _Optional[str] = ..., config: _Optional[_Mapping[str, str]] = ..., planned_reads: _Optional[int] = ..., announces_start: bool = ...) -> None: ...
 
 class Scale(_message.Message):
     __slots__ = ("low", "high", "lower_is_better")
@@ -133,18 +150,26 @@ class FileIdentity(_message.Message):
     def __init__(self, name: _Optional[str] = ..., inode: _Optional[int] = ..., size: _Optional[int] = ..., modified_ns: _Optional[int] = ...) -> None: ...
 
 class Scores(_message.Message):
-    __slots__ = ("step", "case_ids", "scores", "slices", "clusters")
+    __slots__ = ("step", "case_ids", "scores", "slices", "clusters", "set", "prompts", "completions", "attempt")
     STEP_FIELD_NUMBER: _ClassVar[int]
     CASE_IDS_FIELD_NUMBER: _ClassVar[int]
     SCORES_FIELD_NUMBER: _ClassVar[int]
     SLICES_FIELD_NUMBER: _ClassVar[int]
     CLUSTERS_FIELD_NUMBER: _ClassVar[int]
+    SET_FIELD_NUMBER: _ClassVar[int]
+    PROMPTS_FIELD_NUMBER: _ClassVar[int]
+    COMPLETIONS_FIELD_NUMBER: _ClassVar[int]
+    ATTEMPT_FIELD_NUMBER: _ClassVar[int]
     step: int
     case_ids: _containers.RepeatedScalarFieldContainer[str]
     scores: _containers.RepeatedScalarFieldContainer[float]
     slices: _containers.RepeatedScalarFieldContainer[str]
     clusters: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, step: _Optional[int] = ..., case_ids: _Optional[_Iterable[str]] = ..., scores: _Optional[_Iterable[float]] = ..., slices: _Optional[_Iterable[str]] = ..., clusters: _Optional[_Iterable[str]] = ...) -> None: ...
+    set: str
+    prompts: _containers.RepeatedScalarFieldContainer[str]
+    completions: _containers.RepeatedScalarFieldContainer[str]
+    attempt: int
+    def __init__(self, step: _Optional[int] = ..., case_ids: _Optional[_Iterable[str]] = ..., scores: _Optional[_Iterable[float]] = ..., slices: _Optional[_Iterable[str]] = ..., clusters: _Optional[_Iterable[str]] = ..., set: _Optional[str] = ..., prompts: _Optional[_Iterable[str]] = ..., completions: _Optional[_Iterable[str]] = ..., attempt: _Optional[int] = ...) -> None: ...
 
 class Resume(_message.Message):
     __slots__ = ("step",)
@@ -153,8 +178,10 @@ class Resume(_message.Message):
     def __init__(self, step: _Optional[int] = ...) -> None: ...
 
 class End(_message.Message):
-    __slots__ = ()
-    def __init__(self) -> None: ...
+    __slots__ = ("failure",)
+    FAILURE_FIELD_NUMBER: _ClassVar[int]
+    failure: str
+    def __init__(self, failure: _Optional[str] = ...) -> None: ...
 
 class Dropped(_message.Message):
     __slots__ = ("rollouts", "reason")
@@ -165,19 +192,33 @@ class Dropped(_message.Message):
     def __init__(self, rollouts: _Optional[int] = ..., reason: _Optional[str] = ...) -> None: ...
 
 class Download(_message.Message):
-    __slots__ = ("durable_through", "verdict", "notice", "awaited")
+    __slots__ = ("durable_through", "verdict", "notice", "awaited", "unread_steps", "warnings")
     DURABLE_THROUGH_FIELD_NUMBER: _ClassVar[int]
     VERDICT_FIELD_NUMBER: _ClassVar[int]
     NOTICE_FIELD_NUMBER: _ClassVar[int]
     AWAITED_FIELD_NUMBER: _ClassVar[int]
+    UNREAD_STEPS_FIELD_NUMBER: _ClassVar[int]
+    WARNINGS_FIELD_NUMBER: _ClassVar[int]
     durable_through: int
     verdict: Verdict
     notice: str
     awaited: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, durable_through: _Optional[int] = ..., verdict: _Optional[_Union[Verdict, _Mapping]] = ..., notice: _Optional[str] = ..., awaited: _Optional[_Iterable[str]] = ...) -> None: ...
+    unread_steps: _containers.RepeatedScalarFieldContainer[int]
+    warnings: _containers.RepeatedCompositeFieldContainer[RolloutWarning]
+    def __init__(self, durable_through: _Optional[int] = ..., verdict: _Optional[_Union[Verdict, _Mapping]] = ..., notice: _Optional[str] = ..., awaited: _Optional[_Iterable[str]] = ..., unread_steps: _Optional[_Iterable[int]] = ..., warnings: _Optional[_Iterable[_Union[RolloutWarning, _Mapping]]] = ...) -> None: ...
+
+class RolloutWarning(_message.Message):
+    __slots__ = ("kind", "text", "since_step")
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    SINCE_STEP_FIELD_NUMBER: _ClassVar[int]
+    kind: str
+    text: str
+    since_step: int
+    def __init__(self, kind: _Optional[str] = ..., text: _Optional[str] = ..., since_step: _Optional[int] = ...) -> None: ...
 
 class Verdict(_message.Message):
-    __slots__ = ("state", "reason", "summary", "step", "attempt", "starting_model", "score", "reference", "versus_reference", "versus_baseline", "gain", "since_step", "last_good", "reward", "texture", "resolvable", "cases_needed", "samples_needed", "leaked_cases", "identical_weights", "rule_version", "fall")
+    __slots__ = ("state", "reason", "summary", "step", "attempt", "starting_model", "score", "reference", "versus_reference", "versus_baseline", "gain", "since_step", "last_good", "reward", "texture", "resolvable", "cases_needed", "samples_needed", "leaked_cases", "identical_weights", "rule_version", "fall", "stop", "set", "sets", "role", "slice", "pass_at", "reads_until_stop", "cause")
     STATE_FIELD_NUMBER: _ClassVar[int]
     REASON_FIELD_NUMBER: _ClassVar[int]
     SUMMARY_FIELD_NUMBER: _ClassVar[int]
@@ -200,6 +241,14 @@ class Verdict(_message.Message):
     IDENTICAL_WEIGHTS_FIELD_NUMBER: _ClassVar[int]
     RULE_VERSION_FIELD_NUMBER: _ClassVar[int]
     FALL_FIELD_NUMBER: _ClassVar[int]
+    STOP_FIELD_NUMBER: _ClassVar[int]
+    SET_FIELD_NUMBER: _ClassVar[int]
+    SETS_FIELD_NUMBER: _ClassVar[int]
+    ROLE_FIELD_NUMBER: _ClassVar[int]
+    SLICE_FIELD_NUMBER: _ClassVar[int]
+    PASS_AT_FIELD_NUMBER: _ClassVar[int]
+    READS_UNTIL_STOP_FIELD_NUMBER: _ClassVar[int]
+    CAUSE_FIELD_NUMBER: _ClassVar[int]
     state: State
     reason: str
     summary: str
@@ -222,7 +271,25 @@ class Verdict(_message.Message):
     identical_weights: bool
     rule_version: str
     fall: Difference
-    def __init__(self, state: _Optional[_Union[State, str]] = ..., reason: _Optional[str] = ..., summary: _Optional[str] = ..., step: _Optional[int] = ..., attempt: _Optional[int] = ..., starting_model: bool = ..., score: _Optional[_Union[Estimate, _Mapping]] = ..., reference: _Optional[_Union[Reference, _Mapping]] = ..., versus_reference: _Optional[_Union[Difference, _Mapping]] = ..., versus_baseline: _Optional[_Union[Difference, _Mapping]] = ..., gain: _Optional[str] = ..., since_step: _Optional[int] = ..., last_good: _Optional[_Union[LastGood, _Mapping]] = ..., reward: _Optional[_Union[RewardTrend, _Mapping]] = ..., texture: _Optional[_Union[Texture, _Mapping]] = ..., resolvable: _Optional[float] = ..., cases_needed: _Optional[int] = ..., samples_needed: _Optional[int] = ..., leaked_cases: _Optional[int] = ..., identical_weights: bool = ..., rule_version: _Optional[str] = ..., fall: _Optional[_Union[Difference, _Mapping]] = ...) -> None: ...
+    stop: bool
+    set: str
+    sets: _containers.RepeatedCompositeFieldContainer[Verdict]
+    role: str
+    slice: str
+    pass_at: _containers.RepeatedCompositeFieldContainer[PassAt]
+    reads_until_stop: int
+    cause: str
+    def __init__(self, state: _Optional[_Union[State, str]] = ..., reason: _Optional[str] = ..., summary: _Optional[str] = ..., step: _Optional[int] = ..., attempt: _Optional[int] = ..., starting_model: bool = ..., score: _Optional[_Union[Estimate, _Mapping]] = ..., reference: _Optional[_Union[Reference, _Mapping]] = ..., versus_reference: _Optional[_Union[Difference, _Mapping]] = ..., versus_baseline: _Optional[_Union[Difference, _Mapping]] = ..., gain: _Optional[str] = ..., since_step: _Optional[int] = ..., last_good: _Optional[_Union[LastGood, _Mapping]] = ..., reward: _Optional[_Union[RewardTrend, _Mapping]] = ..., texture: _Optional[_Union[Texture, _Mapping]] = ..., resolvable: _Optional[float] = ..., cases_needed: _Optional[int] = ..., samples_needed: _Optional[int] = ..., leaked_cases: _Optional[int] = ..., identical_weights: bool = ..., rule_version: _Optional[str] = ..., fall: _Optional[_Union[Difference, _Mapping]] = ..., stop: bool = ..., set: _Optional[str] = ..., sets: _Optional[_Iterable[_Union[Verdict, _Mapping]]] = ..., role: _Optional[str] = ..., slice: _Optional[str] = ..., pass_at: _Optional[_Iterable[_Union[PassAt, _Mapping]]] = ..., reads_until_stop: _Optional[int] = ..., cause: _Optional[str] = ...) -> None: ...
+
+class PassAt(_message.Message):
+    __slots__ = ("k", "score", "versus_baseline")
+    K_FIELD_NUMBER: _ClassVar[int]
+    SCORE_FIELD_NUMBER: _ClassVar[int]
+    VERSUS_BASELINE_FIELD_NUMBER: _ClassVar[int]
+    k: int
+    score: Estimate
+    versus_baseline: Difference
+    def __init__(self, k: _Optional[int] = ..., score: _Optional[_Union[Estimate, _Mapping]] = ..., versus_baseline: _Optional[_Union[Difference, _Mapping]] = ...) -> None: ...
 
 class Estimate(_message.Message):
     __slots__ = ("value", "low", "high")
@@ -259,14 +326,16 @@ class Difference(_message.Message):
     def __init__(self, delta: _Optional[float] = ..., low: _Optional[float] = ..., high: _Optional[float] = ..., cases: _Optional[int] = ..., texture_change: _Optional[_Union[Texture, _Mapping]] = ...) -> None: ...
 
 class Texture(_message.Message):
-    __slots__ = ("truncated_share", "mean_tokens", "unscorable_share")
+    __slots__ = ("truncated_share", "mean_tokens", "unscorable_share", "no_answer_share")
     TRUNCATED_SHARE_FIELD_NUMBER: _ClassVar[int]
     MEAN_TOKENS_FIELD_NUMBER: _ClassVar[int]
     UNSCORABLE_SHARE_FIELD_NUMBER: _ClassVar[int]
+    NO_ANSWER_SHARE_FIELD_NUMBER: _ClassVar[int]
     truncated_share: float
     mean_tokens: float
     unscorable_share: float
-    def __init__(self, truncated_share: _Optional[float] = ..., mean_tokens: _Optional[float] = ..., unscorable_share: _Optional[float] = ...) -> None: ...
+    no_answer_share: float
+    def __init__(self, truncated_share: _Optional[float] = ..., mean_tokens: _Optional[float] = ..., unscorable_share: _Optional[float] = ..., no_answer_share: _Optional[float] = ...) -> None: ...
 
 class LastGood(_message.Message):
     __slots__ = ("step", "checkpoint_id", "path", "starting_model")

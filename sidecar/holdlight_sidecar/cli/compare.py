@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any
 from holdlight_sidecar.cli.output import console, print_json, print_table
 from holdlight_sidecar.cli.source import add_source_arguments, open_source
 from holdlight_sidecar.errors import InputError
-from holdlight_sidecar.inputs.harness import HarnessOptions
-from holdlight_sidecar.inputs.reads import ReadsFile, locate, split_step
-from holdlight_sidecar.inputs.scored import Pairs, Scored, pair
+from holdlight_sidecar.scores.files import ReadsFile, locate, split_step
+from holdlight_sidecar.scores.harness import HarnessOptions
+from holdlight_sidecar.scores.scored import Pairs, Scored, pair
 from holdlight_sidecar.stats.compare import RESAMPLES, Comparison, compare
 from holdlight_sidecar.stats.interval import ADJUSTED
 from holdlight_sidecar.text import printable

@@ -13,13 +13,13 @@ from contextlib import ExitStack, contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
 
+from holdlight_sidecar.checkpoints.starting_model import StartingModel
 from holdlight_sidecar.cli.demo_transcript import Transcript
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.launch.events import Event, reporting
 from holdlight_sidecar.launch.serve_settings import ServeSettings
 from holdlight_sidecar.launch.sidecar import HOLDLIGHT, OwnSidecar
-from holdlight_sidecar.reads.starting_model import StartingModel
-from holdlight_sidecar.server.settings import load_settings
+from holdlight_sidecar.settings import load_settings
 from holdlight_trainer import sums
 
 # The last verdict stays on screen this long before the terminal is handed back.

@@ -16,16 +16,16 @@ from holdlight_sidecar.cli.source import locate
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.inputs.prompt_file import read_prompt
 from holdlight_sidecar.launch.sidecar import Reached, reach_sidecar
+from holdlight_sidecar.recording import typed, user
 from holdlight_sidecar.runs.state import NO_ENGINE
-from holdlight_sidecar.server import entering
-from holdlight_sidecar.server.recording import typed, user
 from holdlight_sidecar.source import open_source
+from holdlight_sidecar.sweeps import entries
 from holdlight_sidecar.sweeps.analysis import Analysis, analyse
 from holdlight_sidecar.sweeps.contenders import on_scale
+from holdlight_sidecar.sweeps.logged import LoggedSweep, open_sweep
 from holdlight_sidecar.sweeps.phrases import interval, listed
 from holdlight_sidecar.text import printable
 from holdlight_sidecar.views.overview import overview
-from holdlight_sidecar.views.sweep import LoggedSweep, open_sweep
 
 POLL_SECONDS = 0.3
 
@@ -56,7 +56,7 @@ def run(args: argparse.Namespace) -> int:
     # Mistakes are found before an engine starts.
     with open_source(data, address) as source:
         logged = open_sweep(source, args.sweep)
-        entering.check_entrant(logged, entrant := _entrant(args, logged))
+        entries.check_entrant(logged, entrant := _entrant(args, logged))
     sweep = logged.sweep.name
     with (
         progress_console.status("Reaching the sidecar") as shown,
@@ -69,10 +69,10 @@ def run(args: argparse.Namespace) -> int:
                 f"the sidecar has no model to read the prompt with. It needs the flags that read {sweep}"
                 f" (--model {shlex.quote(model)} --frozen FILE, and the same grader and sampling): {cure}"
             )
-        if not entering.is_entered(logged, entrant):
+        if not entries.is_entered(logged, entrant):
             if not args.without_flagged:
-                sidecar.source.append([entering.revision(logged, entrant)])
-            sidecar.source.append(entering.entry_events(logged, entrant))
+                sidecar.source.append([entries.revision(logged, entrant)])
+            sidecar.source.append(entries.entry_events(logged, entrant))
         while doing := _awaited(sidecar, sweep):
             shown.update(Text(printable(doing)))
             time.sleep(POLL_SECONDS)
@@ -83,12 +83,12 @@ def run(args: argparse.Namespace) -> int:
     )
 
 
-def _entrant(args: argparse.Namespace, logged: LoggedSweep) -> entering.Entrant:
+def _entrant(args: argparse.Namespace, logged: LoggedSweep) -> entries.Entrant:
     author = None if args.author is None else typed("--author", args.author, MAX_NAME_CHARACTERS)
     name = typed("--name", args.name or (args.file.stem if args.file else ""), MAX_NAME_CHARACTERS)
     if args.file is None:
-        return entering.without_flagged(logged, args.without_flagged, name, author)
-    return entering.Entrant(name, read_prompt(args.file), Entry(author=user() if author is None else author))
+        return entries.without_flagged(logged, args.without_flagged, name, author)
+    return entries.Entrant(name, read_prompt(args.file), Entry(author=user() if author is None else author))
 
 
 def _awaited(sidecar: Reached, name: str) -> str:

@@ -8,8 +8,8 @@ from pydantic import ValidationError
 from holdlight_sidecar.cli.flags import add_flags, given
 from holdlight_sidecar.cli.output import print_json, print_table
 from holdlight_sidecar.errors import InputError
-from holdlight_sidecar.frozen.grading import suggest_grader
-from holdlight_sidecar.frozen.load import FrozenOptions, load_frozen
+from holdlight_sidecar.sets.grading import suggest_grader
+from holdlight_sidecar.sets.load import FrozenOptions, load_frozen
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -11,11 +11,11 @@ from pydantic import Field, create_model
 from holdlight_sidecar.cli.flags import add_flags, given
 from holdlight_sidecar.cli.source import locate
 from holdlight_sidecar.config import PREFIX, read_config
+from holdlight_sidecar.engines.settings import ReadSettings
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.launch.serve_settings import ServeSettings
-from holdlight_sidecar.reads.settings import ReadSettings
 from holdlight_sidecar.server.narration import configure_logging
-from holdlight_sidecar.server.settings import load_settings
+from holdlight_sidecar.settings import load_settings
 
 # How the sidecar samples its frozen set has no bearing on how a model should answer here.
 _OWN_SETTINGS = {

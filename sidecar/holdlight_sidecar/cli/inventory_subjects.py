@@ -9,7 +9,7 @@ from pathlib import Path
 from holdlight_sidecar.cli.source import add_source_arguments, open_source
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.inputs.prompt_file import read_prompt
-from holdlight_sidecar.inputs.prompt_table import PromptRow, load_prompts
+from holdlight_sidecar.scores.prompt_table import PromptRow, load_prompts
 from holdlight_sidecar.sweeps.inventory.take import identical_groups
 from holdlight_sidecar.sweeps.model import Lineage
 from holdlight_sidecar.sweeps.phrases import counted
@@ -138,8 +138,8 @@ def _latest(path: Path, rows: Sequence[PromptRow]) -> dict[str, str]:
 def _from_log(args: argparse.Namespace) -> Subject:
     # Prompt files need none of the statistics, which are slow to import.
     from holdlight_sidecar.sweeps.analysis import analyse
+    from holdlight_sidecar.sweeps.logged import open_sweep
     from holdlight_sidecar.sweeps.outcome import winning_prompts
-    from holdlight_sidecar.views.sweep import open_sweep
 
     with open_source(args) as source:
         sweep = open_sweep(source, args.sweep).sweep

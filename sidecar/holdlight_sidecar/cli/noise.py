@@ -6,13 +6,13 @@ from pathlib import Path
 
 from rich.progress import Progress
 
+from holdlight_sidecar.checkpoints.failure import ReadFailed
 from holdlight_sidecar.child import ChildError
 from holdlight_sidecar.cli.output import console, print_json, print_table, progress_console
 from holdlight_sidecar.cli.settings import add_settings_arguments, read_settings
 from holdlight_sidecar.errors import InputError
-from holdlight_sidecar.reads.failure import ReadFailed
-from holdlight_sidecar.server.reading import prepare_reading
-from holdlight_sidecar.server.repeats import repeated_scores
+from holdlight_sidecar.reads.repeats import repeated_scores
+from holdlight_sidecar.reads.setup import prepare_reading
 from holdlight_sidecar.stats.noise import Noise, split_noise
 
 

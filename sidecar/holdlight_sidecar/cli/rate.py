@@ -8,9 +8,9 @@ from holdlight.v1.sweeps_pb2 import Rating
 from holdlight_sidecar.cli.output import console, print_json
 from holdlight_sidecar.cli.source import add_source_arguments, locate, open_source
 from holdlight_sidecar.errors import InputError
-from holdlight_sidecar.server.recording import record, typed
+from holdlight_sidecar.recording import record, typed
+from holdlight_sidecar.sweeps.logged import open_sweep
 from holdlight_sidecar.text import printable
-from holdlight_sidecar.views.sweep import open_sweep
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

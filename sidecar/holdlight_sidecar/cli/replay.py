@@ -19,7 +19,7 @@ from rich.progress import Progress
 
 from holdlight_sidecar.cli.output import progress_console
 from holdlight_sidecar.errors import InputError
-from holdlight_sidecar.inputs.scores import RunScores, load_scores
+from holdlight_sidecar.scores.table import RunScores, load_scores
 from holdlight_sidecar.stats.hold import RULE_VERSION, Design, Difference, Judgement, backtest
 from holdlight_sidecar.text import printable
 

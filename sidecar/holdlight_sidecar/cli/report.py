@@ -19,12 +19,12 @@ from holdlight_sidecar.reports.sweep_runs import logged_runs
 from holdlight_sidecar.runs.status import find_run
 from holdlight_sidecar.source import Source
 from holdlight_sidecar.sweeps.analysis import analyse
+from holdlight_sidecar.sweeps.logged import load_sweep, sweep_names
 from holdlight_sidecar.sweeps.outcome import inventory_of
 from holdlight_sidecar.sweeps.preferences import DEFAULTS, Preferences
 from holdlight_sidecar.sweeps.table import load_table_sweep
 from holdlight_sidecar.text import printable
 from holdlight_sidecar.views.overview import Overview, overview
-from holdlight_sidecar.views.sweep import load_sweep, sweep_names
 
 FORMATS = {"text": terminal, "markdown": markdown, "json": json_format, "html": html}
 DEFAULT_CASES, MAX_CASES = 20, 10_000

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from holdlight_sidecar.cli.flags import add_flags, given
 from holdlight_sidecar.server.narration import configure_logging
-from holdlight_sidecar.server.settings import Settings, load_settings
+from holdlight_sidecar.settings import Settings, load_settings
 
 
 def add_settings_arguments(parser: argparse.ArgumentParser) -> None:

@@ -17,14 +17,14 @@ from holdlight_sidecar.cli.report import print_sweep, sweep_document
 from holdlight_sidecar.cli.settings import add_settings_arguments, read_settings
 from holdlight_sidecar.cli.sweep_progress import SweepProgress
 from holdlight_sidecar.errors import InputError
-from holdlight_sidecar.launch.outputs import Outputs
-from holdlight_sidecar.launch.plan import Plan, default_name, parse_pairs, parse_seeds, share_gpus
 from holdlight_sidecar.launch.sidecar import Reached, reach_sidecar
-from holdlight_sidecar.launch.sweep import Launcher
 from holdlight_sidecar.reports.formats import json_format
 from holdlight_sidecar.runs.state import NO_ENGINE
-from holdlight_sidecar.server.selecting import record_proposal
-from holdlight_sidecar.server.settings import Settings
+from holdlight_sidecar.settings import Settings
+from holdlight_sidecar.sweeps.launch.outputs import Outputs
+from holdlight_sidecar.sweeps.launch.plan import Plan, default_name, parse_pairs, parse_seeds, share_gpus
+from holdlight_sidecar.sweeps.launch.sweep import Launcher
+from holdlight_sidecar.sweeps.shipping import record_proposal
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -12,7 +12,7 @@ from pydantic import SecretStr
 
 from holdlight.channel import state_folder
 from holdlight_sidecar.config import PREFIX
-from holdlight_sidecar.server.settings import Settings
+from holdlight_sidecar.settings import Settings
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from holdlight_sidecar.launch.events import Event, reporting
 from holdlight_sidecar.launch.process import Process
 from holdlight_sidecar.launch.serve_settings import ServeSettings
 from holdlight_sidecar.log.folder import DataFolder
-from holdlight_sidecar.server.settings import Settings
+from holdlight_sidecar.settings import Settings
 from holdlight_sidecar.source import LiveSource, Unreachable, open_source
 
 HOLDLIGHT = [sys.executable, "-P", "-m", "holdlight_sidecar"]

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from holdlight_sidecar.checkpoints.failure import ReadFailed
 from holdlight_sidecar.child import ChildError
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.preflight import machine, read_checks
@@ -13,9 +14,8 @@ from holdlight_sidecar.preflight.grader import check_grader
 from holdlight_sidecar.preflight.template import TrainerFormat, check_template
 from holdlight_sidecar.preflight.training_data import TrainingData, check_overlap
 from holdlight_sidecar.preflight.trial import Trial, try_reading
-from holdlight_sidecar.reads.failure import ReadFailed
-from holdlight_sidecar.server.reading import Reading, prepare_reading
-from holdlight_sidecar.server.settings import Settings
+from holdlight_sidecar.reads.setup import Reading, prepare_reading
+from holdlight_sidecar.settings import Settings
 
 _ENGINE_LINES = 12
 

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 
 from holdlight_sidecar.child import ChildError
-from holdlight_sidecar.frozen.case import Case
-from holdlight_sidecar.frozen.graders.extract import marked_answer
-from holdlight_sidecar.frozen.grading import Grade
 from holdlight_sidecar.preflight.finding import Finding, Status, some_of
 from holdlight_sidecar.preflight.trial import chosen_cases
-from holdlight_sidecar.server.reading import Reading
-from holdlight_sidecar.server.settings import Settings
+from holdlight_sidecar.reads.setup import Reading
+from holdlight_sidecar.sets.case import Case
+from holdlight_sidecar.sets.graders.extract import marked_answer
+from holdlight_sidecar.sets.grading import Grade
+from holdlight_sidecar.settings import Settings
 
 # These take next to no time or money, so they get more cases than the model does.
 _QUICK_GRADERS = ("exact/", "numeric/", "choice/", "regex:")

@@ -6,10 +6,10 @@ import resource
 import shutil
 import sys
 
+from holdlight_sidecar.checkpoints.starting_model import StartingModel
 from holdlight_sidecar.preflight.finding import Finding
 from holdlight_sidecar.preflight.trial import Trial
-from holdlight_sidecar.reads.starting_model import StartingModel
-from holdlight_sidecar.server.settings import Settings
+from holdlight_sidecar.settings import Settings
 
 GB = 1e9
 # The last good one, the one being read and the one waiting, which no --keep-gb lets go.

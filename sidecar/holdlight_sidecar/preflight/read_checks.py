@@ -7,10 +7,10 @@ from statistics import fmean, pvariance
 
 import numpy as np
 
-from holdlight_sidecar.frozen.case import Case
 from holdlight_sidecar.preflight.finding import Finding, Status
 from holdlight_sidecar.preflight.trial import Trial
-from holdlight_sidecar.server.settings import Settings
+from holdlight_sidecar.sets.case import Case
+from holdlight_sidecar.settings import Settings
 from holdlight_sidecar.stats import power
 from holdlight_sidecar.stats.hold.paired import Paired, mean_interval
 from holdlight_sidecar.stats.hold.settling import resolvable

@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from holdlight_sidecar.engines.prompts import as_messages, as_text, render
 from holdlight_sidecar.errors import InputError
-from holdlight_sidecar.frozen.case import Prompt
 from holdlight_sidecar.preflight.finding import Finding, Status
-from holdlight_sidecar.reads.engines.prompts import as_messages, as_text, render
-from holdlight_sidecar.server.reading import Reading
-from holdlight_sidecar.server.settings import Settings
+from holdlight_sidecar.reads.setup import Reading
+from holdlight_sidecar.sets.case import Prompt
+from holdlight_sidecar.settings import Settings
 
 # Stands for the question, so that two prompts can be compared by all that surrounds it.
 QUESTION = "QUESTION"

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from holdlight_sidecar.errors import InputError
-from holdlight_sidecar.frozen.case import Case, Prompt
-from holdlight_sidecar.frozen.columns import Row, cell, choose_columns, known_names
-from holdlight_sidecar.frozen.leaks import LeakIndex
-from holdlight_sidecar.frozen.options import FrozenOptions
-from holdlight_sidecar.frozen.sources import read_source
-from holdlight_sidecar.frozen.values import as_prompt
 from holdlight_sidecar.inputs.table import read_table
 from holdlight_sidecar.preflight.finding import Finding, some_of
+from holdlight_sidecar.sets.case import Case, Prompt
+from holdlight_sidecar.sets.columns import Row, cell, choose_columns, known_names
+from holdlight_sidecar.sets.leaks import LeakIndex
+from holdlight_sidecar.sets.options import FrozenOptions
+from holdlight_sidecar.sets.sources import read_source
+from holdlight_sidecar.sets.values import as_prompt
 
 _SHORTEST_PROMPT = 8
 

@@ -6,10 +6,10 @@ import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from holdlight_sidecar.frozen.grading import Grade
-from holdlight_sidecar.reads.engines.interface import Description, Draw, Sample
-from holdlight_sidecar.reads.weights import starting_weights
-from holdlight_sidecar.server.reading import Reading
+from holdlight_sidecar.checkpoints.weights import starting_weights
+from holdlight_sidecar.engines.interface import Description, Draw, Sample
+from holdlight_sidecar.reads.setup import Reading
+from holdlight_sidecar.sets.grading import Grade
 
 
 @dataclass(frozen=True)

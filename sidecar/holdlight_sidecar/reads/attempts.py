@@ -9,14 +9,14 @@ from dataclasses import dataclass
 import structlog
 
 from holdlight.v1 import events_pb2 as events
+from holdlight_sidecar.checkpoints.failure import BadCheckpoint, ReadFailed
+from holdlight_sidecar.checkpoints.starting_model import StartingModel
+from holdlight_sidecar.checkpoints.store import CheckpointStore
+from holdlight_sidecar.checkpoints.weights import Weights, checkpoint_weights, starting_weights
 from holdlight_sidecar.child import ChildDied, ChildError, ChildTimeout
+from holdlight_sidecar.engines.interface import Description, ReadingEngine
 from holdlight_sidecar.errors import InputError
-from holdlight_sidecar.reads.engines.interface import Description, ReadingEngine
-from holdlight_sidecar.reads.failure import BadCheckpoint, ReadFailed
 from holdlight_sidecar.reads.sampling import Order, Sampling
-from holdlight_sidecar.reads.starting_model import StartingModel
-from holdlight_sidecar.reads.store import CheckpointStore
-from holdlight_sidecar.reads.weights import Weights, checkpoint_weights, starting_weights
 from holdlight_sidecar.runs.state import Checkpoint
 
 RETRY_SECONDS = (1, 5)

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 import pyarrow as pa
 
 from holdlight.v1 import events_pb2 as events
-from holdlight_sidecar.frozen.case import Case
-from holdlight_sidecar.frozen.load import FrozenSet
+from holdlight_sidecar.engines.interface import Description
+from holdlight_sidecar.engines.settings import ReadSettings
 from holdlight_sidecar.log.schema import CASE_COLUMNS, Entry
-from holdlight_sidecar.reads.engines.interface import Description
-from holdlight_sidecar.reads.settings import ReadSettings
+from holdlight_sidecar.sets.case import Case
+from holdlight_sidecar.sets.load import FrozenSet
 
 
 def in_log_order(frozen: FrozenSet) -> list[Case]:

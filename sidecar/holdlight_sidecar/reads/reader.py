@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 from holdlight.v1 import events_pb2 as events
 from holdlight.v1.sweeps_pb2 import RequestsTimed
+from holdlight_sidecar.checkpoints.failure import BadCheckpoint, ReadFailed
 from holdlight_sidecar.journal import Journal
 from holdlight_sidecar.log.writer import WriteFailed
 from holdlight_sidecar.reads.attempts import Attempts, Stopped
-from holdlight_sidecar.reads.failure import BadCheckpoint, ReadFailed
 from holdlight_sidecar.reads.sampling import Order
 from holdlight_sidecar.runs.schedule import Job, next_job
 from holdlight_sidecar.runs.state import Checkpoint, ReadLog, RunState

@@ -8,14 +8,14 @@ import numpy as np
 import pyarrow as pa
 
 from holdlight.v1 import events_pb2 as events
-from holdlight_sidecar.frozen.case import Case
-from holdlight_sidecar.frozen.grading import Grade, Graders
+from holdlight_sidecar.engines.interface import Draw, ReadingEngine, Sample
 from holdlight_sidecar.journal import Journal
 from holdlight_sidecar.log.schema import SAMPLE_COLUMNS, Entry
-from holdlight_sidecar.reads.engines.interface import Draw, ReadingEngine, Sample
 from holdlight_sidecar.reads.timing import time_requests
 from holdlight_sidecar.runs.cases import mean_scores
 from holdlight_sidecar.runs.state import ReadLog, RunState
+from holdlight_sidecar.sets.case import Case
+from holdlight_sidecar.sets.grading import Grade, Graders
 
 
 @dataclass(frozen=True)

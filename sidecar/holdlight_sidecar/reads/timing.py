@@ -4,8 +4,8 @@ import time
 import zlib
 from collections.abc import Sequence
 
-from holdlight_sidecar.frozen.case import Case
-from holdlight_sidecar.reads.engines.interface import Draw, ReadingEngine, Sample
+from holdlight_sidecar.engines.interface import Draw, ReadingEngine, Sample
+from holdlight_sidecar.sets.case import Case
 
 MOST_REQUESTS, FEWEST_REQUESTS = 20, 5
 LEAST_SECONDS, MOST_SECONDS = 3.0, 30.0

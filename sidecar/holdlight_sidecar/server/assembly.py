@@ -10,6 +10,7 @@ import structlog
 
 from holdlight.v1 import events_pb2 as events
 from holdlight.v1 import trainer_pb2 as wire
+from holdlight_sidecar.checkpoints.store import CheckpointStore
 from holdlight_sidecar.journal import Journal, Observer
 from holdlight_sidecar.log.folder import DataFolder
 from holdlight_sidecar.log.writer import LogWriter
@@ -17,14 +18,13 @@ from holdlight_sidecar.reads import protocol
 from holdlight_sidecar.reads.attempts import Attempts
 from holdlight_sidecar.reads.reader import Reader
 from holdlight_sidecar.reads.sampling import Sampling
-from holdlight_sidecar.reads.store import CheckpointStore
+from holdlight_sidecar.reads.setup import Reading, prepare_reading
 from holdlight_sidecar.runs.evidence import Rule
 from holdlight_sidecar.runs.judge import Judge
 from holdlight_sidecar.runs.state import NO_ENGINE
 from holdlight_sidecar.server.ingest import Ingest
 from holdlight_sidecar.server.narration import narrate
-from holdlight_sidecar.server.reading import Reading, prepare_reading
-from holdlight_sidecar.server.settings import Settings
+from holdlight_sidecar.settings import Settings
 
 logger = structlog.get_logger()
 

@@ -12,11 +12,11 @@ from holdlight.run import MAX_NAME_CHARACTERS, MAX_SCORES
 from holdlight.sweep import fingerprint
 from holdlight.v1 import events_pb2 as events
 from holdlight.v1 import trainer_pb2 as wire
-from holdlight_sidecar.frozen.leaks import LeakIndex
-from holdlight_sidecar.frozen.load import FrozenSet
+from holdlight_sidecar.checkpoints.store import CheckpointStore
 from holdlight_sidecar.log.schema import ROLLOUT_COLUMNS, SAMPLE_COLUMNS, Entry
-from holdlight_sidecar.reads.store import CheckpointStore
 from holdlight_sidecar.runs.state import RunState
+from holdlight_sidecar.sets.leaks import LeakIndex
+from holdlight_sidecar.sets.load import FrozenSet
 
 MAX_BATCH_ROLLOUTS = 1_000_000
 MAX_REWARD_PARTS = 1_000

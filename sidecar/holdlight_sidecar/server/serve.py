@@ -17,15 +17,15 @@ from holdlight.connection import deliver_abandoned
 from holdlight.v1 import operator_pb2_grpc, trainer_pb2_grpc
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.server.access import Access
-from holdlight_sidecar.server.arrivals import Arrivals
 from holdlight_sidecar.server.assembly import Sidecar, assemble
 from holdlight_sidecar.server.changes import Changes
+from holdlight_sidecar.server.checkpoint_transfers import Arrivals
 from holdlight_sidecar.server.metrics.collector import Collector, expose
 from holdlight_sidecar.server.metrics.tally import Tally
 from holdlight_sidecar.server.operator_service import OperatorService
-from holdlight_sidecar.server.settings import Settings
 from holdlight_sidecar.server.trainer_service import TrainerService
 from holdlight_sidecar.server.webhook import Webhook
+from holdlight_sidecar.settings import Settings
 
 MAX_CALLS = 4096
 SERVICES = ("holdlight.v1.TrainerService", "holdlight.v1.OperatorService")

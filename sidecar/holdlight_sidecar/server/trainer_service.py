@@ -13,14 +13,14 @@ import grpc
 from holdlight.staging import is_url, unstage
 from holdlight.v1 import trainer_pb2 as wire
 from holdlight.v1.events_pb2 import Record
+from holdlight_sidecar.checkpoints.failure import BadCheckpoint
+from holdlight_sidecar.checkpoints.incoming import Damaged
 from holdlight_sidecar.journal import Journal
 from holdlight_sidecar.log.writer import WriteFailed
-from holdlight_sidecar.reads.failure import BadCheckpoint
-from holdlight_sidecar.reads.incoming import Damaged
 from holdlight_sidecar.runs.state import Checkpoint, RunState
 from holdlight_sidecar.server.access import Access
-from holdlight_sidecar.server.arrivals import LOOK_SECONDS, Arrivals, awaited, is_awaited
 from holdlight_sidecar.server.changes import Changes, next_change
+from holdlight_sidecar.server.checkpoint_transfers import LOOK_SECONDS, Arrivals, awaited, is_awaited
 from holdlight_sidecar.server.ingest import Ingest, Rejected, check_hello, run_started
 
 HEARTBEAT_SECONDS = 1.5

@@ -20,8 +20,8 @@ import structlog
 from holdlight.channel import is_loopback
 from holdlight.v1.events_pb2 import Record
 from holdlight_sidecar.runs.state import State
-from holdlight_sidecar.server.settings import Settings
 from holdlight_sidecar.server.transitions import Transition, transition
+from holdlight_sidecar.settings import Settings
 from holdlight_sidecar.text import printable
 
 RETRY_SECONDS = (1, 2, 4, 8, 15, 30, 60, 60, 60, 60)

@@ -11,9 +11,9 @@ from pathlib import Path
 import numpy as np
 
 from holdlight_sidecar.errors import InputError
-from holdlight_sidecar.inputs.reads import split_step
-from holdlight_sidecar.inputs.run_names import methods, split_seed
-from holdlight_sidecar.inputs.scores import ScoreTable, load_scores
+from holdlight_sidecar.scores.files import split_step
+from holdlight_sidecar.scores.run_names import methods, split_seed
+from holdlight_sidecar.scores.table import ScoreTable, load_scores
 from holdlight_sidecar.sweeps.contenders import gather
 from holdlight_sidecar.sweeps.model import Candidate, Missing, Sweep
 from holdlight_sidecar.sweeps.phrases import listed

@@ -5,8 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from holdlight_sidecar.errors import InputError
-from holdlight_sidecar.inputs.prompt_table import PromptRow, load_prompts, match_prompts
-from holdlight_sidecar.inputs.reads import split_step
+from holdlight_sidecar.scores.files import split_step
+from holdlight_sidecar.scores.prompt_table import PromptRow, load_prompts, match_prompts
 from holdlight_sidecar.sweeps.model import Candidate, Sweep
 from holdlight_sidecar.sweeps.phrases import listed
 

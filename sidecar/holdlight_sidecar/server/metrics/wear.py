@@ -11,7 +11,7 @@ from prometheus_client.core import Metric
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.journal import Journal
 from holdlight_sidecar.log.writer import WriteFailed
-from holdlight_sidecar.views.ledger import KINDS
+from holdlight_sidecar.sweeps.ledger import KINDS
 from holdlight_sidecar.views.wear import Wear, wear
 
 

@@ -4,12 +4,12 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+from holdlight_sidecar.checkpoints.weights import starting_weights
 from holdlight_sidecar.child import ChildError
+from holdlight_sidecar.engines.interface import Draw
+from holdlight_sidecar.engines.opening import open_engine
+from holdlight_sidecar.engines.settings import ReadSettings
 from holdlight_sidecar.errors import InputError
-from holdlight_sidecar.reads.engines.interface import Draw
-from holdlight_sidecar.reads.opening import open_engine
-from holdlight_sidecar.reads.settings import ReadSettings
-from holdlight_sidecar.reads.weights import starting_weights
 from holdlight_sidecar.sweeps.inventory.breakdown import (
     Answer,
     breakdown,

@@ -139,8 +139,8 @@ def _conclude(name: str, source: Source) -> Text:
     # Imported here, to keep the statistics out of the first paint.
     from holdlight_sidecar.sweeps.analysis import analyse
     from holdlight_sidecar.sweeps.conclusion import conclusion
+    from holdlight_sidecar.sweeps.logged import load_sweep
     from holdlight_sidecar.sweeps.outcome import inventory_of, name_outcome
-    from holdlight_sidecar.views.sweep import load_sweep
 
     analysis = analyse(load_sweep(source, name))
     outcome = name_outcome(analysis, lambda: inventory_of(analysis))

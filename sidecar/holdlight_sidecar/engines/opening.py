@@ -1,0 +1,73 @@
+"""The engine that the settings describe."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import structlog
+
+from holdlight_sidecar.checkpoints.starting_model import ServedModel, StartingModel
+from holdlight_sidecar.checkpoints.weights import starting_weights
+from holdlight_sidecar.endpoint.target import Target
+from holdlight_sidecar.engines.interface import EngineSpec, ReadingEngine
+from holdlight_sidecar.engines.placement import choose_engine
+from holdlight_sidecar.engines.pool.engine import RAY, PoolEngine
+from holdlight_sidecar.engines.process import EngineProcess
+from holdlight_sidecar.engines.settings import ReadSettings
+from holdlight_sidecar.errors import InputError
+from holdlight_sidecar.sets.case import Prompt
+
+logger = structlog.get_logger()
+
+
+@dataclass(frozen=True)
+class OpenedEngine:
+    name: str
+    start: StartingModel
+    engine: ReadingEngine
+    """It starts on first use."""
+
+
+@contextmanager
+def open_engine(settings: ReadSettings, prompts: Sequence[Prompt], output: Path) -> Iterator[OpenedEngine]:
+    if not settings.model:
+        raise InputError("give --model")
+    target = settings.endpoint_target()
+    opened = (
+        _on_endpoint(target, settings, prompts, output)
+        if target
+        else _from_weights(settings.model, settings, prompts, output)
+    )
+    try:
+        yield opened
+    finally:
+        opened.engine.stop()
+
+
+def _on_endpoint(
+    target: Target, settings: ReadSettings, prompts: Sequence[Prompt], output: Path
+) -> OpenedEngine:
+    from holdlight_sidecar.engines.endpoint_engine import EndpointEngine  # aiohttp is slow to import
+
+    logger.info("sampling on an endpoint", url=target.shown, model=target.model)
+    engine = EndpointEngine(target, settings, prompts, output)
+    return OpenedEngine("endpoint", ServedModel(target.model, target.shown), engine)
+
+
+def _from_weights(
+    model: str, settings: ReadSettings, prompts: Sequence[Prompt], output: Path
+) -> OpenedEngine:
+    if settings.ray:
+        logger.info(
+            "starting engines on Ray", model=model, address=settings.ray, workers=settings.ray_workers
+        )
+        start = StartingModel(model, with_code=settings.trust_remote_code)
+        return OpenedEngine(RAY, start, PoolEngine(start, settings, prompts, output))
+    name, advice = choose_engine(settings)
+    logger.info(f"starting the {name} engine", model=model, gpu=settings.gpu or "none")
+    if advice:
+        logger.info(advice)
+    start = StartingModel(model, with_code=settings.trust_remote_code)
+    spec = EngineSpec(name, start.folder, starting_weights(start), settings)
+    return OpenedEngine(name, start, EngineProcess(spec, prompts, output))

@@ -1,0 +1,128 @@
+"""The driver's calls to Ray and to one worker."""
+
+import logging
+import socket
+import threading
+from collections import defaultdict, deque
+from collections.abc import Sequence
+from importlib.metadata import version
+from typing import Any
+
+import ray
+from ray.exceptions import GetTimeoutError, RayError, RayTaskError
+
+from holdlight.channel import split_address
+from holdlight_sidecar.child import ChildDied, ChildError, ChildTimeout
+from holdlight_sidecar.engines.interface import Description, EngineSpec
+from holdlight_sidecar.engines.pool.weight_transfer import Parcel
+from holdlight_sidecar.engines.pool.worker import Worker
+from holdlight_sidecar.engines.process import START_SECONDS
+from holdlight_sidecar.engines.settings import ReadSettings
+from holdlight_sidecar.errors import InputError
+from holdlight_sidecar.sets.case import Prompt
+
+CONNECT_SECONDS = 10
+CHUNK_BYTES = 8 * 2**20
+CHUNKS_IN_FLIGHT = 3
+CHUNK_SECONDS = 120
+# Most that a GPU or a CPU samples together without each sample taking much longer.
+GPU_SHARD, CPU_SHARD = 256, 32
+
+
+class _Actor(Worker):
+    def place(self) -> tuple[str, str, list[Any]]:
+        return ray.get_runtime_context().get_node_id(), ray.util.get_node_ip_address(), ray.get_gpu_ids()
+
+
+class Cluster:
+    def __init__(self, settings: ReadSettings) -> None:
+        self.settings = settings
+        address = settings.ray or "auto"
+        try:
+            if address != "auto":  # Ray itself would keep trying for minutes.
+                socket.create_connection(split_address(address), CONNECT_SECONDS).close()
+            ray.init(address, logging_level=logging.WARNING)
+        except (OSError, RuntimeError, ValueError, RayError) as error:
+            raise InputError(
+                f"--ray {address}: cannot join a cluster there ({error}); give the head's HOST:PORT,"
+                " and run the sidecar on a machine that is one of the nodes"
+            ) from None
+        gpus = int("GPU" in ray.cluster_resources()) if settings.ray_gpus is None else settings.ray_gpus
+        self.shard = settings.ray_shard or (GPU_SHARD if gpus else CPU_SHARD)
+        self._needs = {"CPU": settings.ray_cpus, "GPU": gpus, **settings.ray_resource}
+        self.actors = ray.remote(_Actor).options(
+            num_cpus=settings.ray_cpus,
+            num_gpus=gpus,
+            resources=settings.ray_resource,
+            scheduling_strategy="SPREAD",
+        )
+        self.sending: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
+        """By node. Its workers take turns, so that the later ones link to the first one's copy."""
+
+    def shortage(self) -> str:
+        free = ray.available_resources()
+        needs = [f"{n:g} {name} ({free.get(name, 0):g} free in all)" for name, n in self._needs.items() if n]
+        return (
+            f"--ray {self.settings.ray}: no node has room for a worker, which needs {', '.join(needs)};"
+            " change --ray-gpus, --ray-cpus or --ray-resource, or raise --ray-wait"
+        )
+
+
+class Link:
+    """Its methods raise what the worker's engine does, and `ChildDied` if the worker is gone."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self.where = "a node"
+        self._cluster = cluster
+        self._actor = cluster.actors.remote(cluster.settings.ray_copy_weights)
+
+    def wait_for_room(self) -> None:
+        self._node, address, self._gpus = self._get(self._actor.place.remote(), None)
+        self.where = f"node {address} ({self._node[:8]})"
+
+    def start(self, spec: EngineSpec, prompts: Sequence[Prompt], model: Parcel) -> Description:
+        if (theirs := self.call("version")) != version("holdlight"):
+            raise InputError(f"it has Holdlight {theirs}; install {version('holdlight')}, as the sidecar has")
+        self.deliver(model, model)
+        description: Description = self.call("start", spec, prompts, self._gpus, at_least=START_SECONDS)
+        return description
+
+    def deliver(self, parcel: Parcel, model: Parcel) -> None:
+        with self._cluster.sending[self._node]:
+            for name in self._get(self._actor.expect.remote(parcel, model), CHUNK_SECONDS):
+                self._send(parcel, name)
+
+    def call(self, method: str, *args: object, at_least: float = 0) -> Any:
+        timeout = max(at_least, self._cluster.settings.engine_timeout)
+        return self._get(getattr(self._actor, method).remote(*args), timeout)
+
+    def kill(self) -> None:
+        ray.kill(self._actor)
+
+    def _send(self, parcel: Parcel, name: str) -> None:
+        sent: deque[Any] = deque()
+        with (parcel.folder / name).open("rb") as file:
+            while chunk := file.read(CHUNK_BYTES):
+                sent.append(self._actor.receive.remote(parcel.folder, name, chunk))
+                if len(sent) == CHUNKS_IN_FLIGHT:
+                    self._get(sent.popleft(), CHUNK_SECONDS)
+        self._get(list(sent), CHUNK_SECONDS)
+        self._get(self._actor.receive.remote(parcel.folder, name, b""), CHUNK_SECONDS)
+
+    def _get(self, reference: Any, timeout: float | None) -> Any:
+        try:
+            return ray.get(reference, timeout=timeout)
+        except GetTimeoutError:
+            raise ChildTimeout(f"no reply in {timeout:g} s") from None
+        except RayTaskError as error:
+            print(error, flush=True)
+            if isinstance(cause := error.cause, ChildError | InputError):
+                raise cause from None
+            how = cause.strerror if isinstance(cause, OSError) else type(cause).__name__
+            raise ChildDied(f"it failed with {how}") from None
+        except RayError as error:
+            print(error, flush=True)
+            missing = "No module named 'holdlight" in str(error)
+            raise ChildDied(
+                "Holdlight is not installed there" if missing else "Ray reports it dead"
+            ) from None

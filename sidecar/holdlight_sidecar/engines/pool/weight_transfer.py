@@ -1,0 +1,104 @@
+"""A model's or a checkpoint's files, and a worker's copies of those that its node cannot see."""
+
+import hashlib
+import os
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+from holdlight_sidecar.checkpoints.starting_model import DESCRIBING_FILES
+from holdlight_sidecar.checkpoints.weights import Weights
+from holdlight_sidecar.engines.interface import EngineSpec
+
+_PREFIX = "holdlight-worker-"
+# Deletes a folder once its owner's pipe closes. It leaves the owner's family, which Ray kills with it.
+_JANITOR = ["/bin/sh", "-c", 'exec 3<&0; (trap "" INT TERM HUP; read line <&3; rm -rf -- "$0") &']
+
+
+@dataclass(frozen=True)
+class Parcel:
+    folder: Path
+    files: tuple[tuple[str, int, int], ...]
+    """Each one's name, size and time."""
+
+    @classmethod
+    def of(cls, folder: Path, names: Iterable[str]) -> Self:
+        found = {name: (folder / name).stat() for name in sorted(set(names))}
+        return cls(folder, tuple((name, each.st_size, each.st_mtime_ns) for name, each in found.items()))
+
+    @property
+    def id(self) -> str:
+        return hashlib.sha256(ascii(self).encode()).hexdigest()[:16]
+
+    def is_here(self) -> bool:
+        """Whether this machine has the files in their place, as they were."""
+        with suppress(OSError):
+            readable = all(os.access(self.folder / name, os.R_OK) for name, _, _ in self.files)
+            return readable and self == self.of(self.folder, (name for name, _, _ in self.files))
+        return False
+
+
+def model_parcel(spec: EngineSpec) -> Parcel:
+    patterns = [*DESCRIBING_FILES, *["*.py"] * spec.settings.trust_remote_code]
+    files = [file for pattern in patterns for file in spec.model_folder.glob(pattern) if file.is_file()]
+    files += [tensor.file for tensor in spec.start.tensors.values()]
+    return Parcel.of(spec.model_folder, (file.name for file in files))
+
+
+def checkpoint_parcel(weights: Weights, model: Parcel) -> Parcel:
+    if weights.adapter:
+        return Parcel.of(weights.adapter, ["adapter_config.json", "adapter_model.safetensors"])
+    files = {tensor.file for tensor in weights.tensors.values()}
+    folder = next(iter(files)).parent
+    return model if folder == model.folder else Parcel.of(folder, (file.name for file in files))
+
+
+class Depot:
+    """Holds the starting model and the latest checkpoint, and is deleted however its process ends."""
+
+    def __init__(self, *, always_copy: bool) -> None:
+        self._always_copy = always_copy
+        self._root = Path(tempfile.mkdtemp(prefix=_PREFIX))
+        self._copies: dict[Path, Path] = {}
+        self._janitor = subprocess.Popen(
+            [*_JANITOR, self._root], stdin=subprocess.PIPE, start_new_session=True
+        )
+
+    def expect(self, parcel: Parcel, model: Parcel) -> list[str]:
+        """Makes room for it, and returns the names of the files that must be sent."""
+        for folder in self._copies.keys() - {model.folder}:
+            shutil.rmtree(self._copies.pop(folder))
+        if parcel.folder in self._copies or (parcel.is_here() and not self._always_copy):
+            return []
+        copy = self._copies[parcel.folder] = self._root / parcel.id
+        copy.mkdir()
+        for name, _, _ in parcel.files:
+            # Another worker on this node may have it already.
+            for other in self._root.parent.glob(f"{_PREFIX}*"):
+                with suppress(OSError):
+                    if other.stat().st_uid == os.getuid():
+                        os.link(other / parcel.id / name, copy / name)
+        return [name for name, _, _ in parcel.files if not (copy / name).exists()]
+
+    def receive(self, folder: Path, name: str, chunk: bytes) -> None:
+        """An empty chunk ends the file."""
+        partial = self._copies[folder] / f"{name}.partial"
+        with partial.open("ab") as file:
+            file.write(chunk)
+        if not chunk:
+            partial.rename(partial.with_name(name))
+
+    def folder(self, theirs: Path) -> Path:
+        return self._copies.get(theirs, theirs)
+
+    def weights(self, theirs: Weights) -> Weights:
+        tensors = {
+            name: replace(tensor, file=self.folder(tensor.file.parent) / tensor.file.name)
+            for name, tensor in theirs.tensors.items()
+        }
+        return replace(theirs, tensors=tensors, adapter=theirs.adapter and self.folder(theirs.adapter))

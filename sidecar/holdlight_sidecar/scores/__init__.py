@@ -1,0 +1,1 @@
+"""Score tables and the logs of evaluation harnesses, read into one type."""

@@ -1,0 +1,150 @@
+"""Checkpoints that are announced and whose files are still to come, from a trainer or from a URL."""
+
+import shutil
+import threading
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+
+from holdlight.staging import is_url, superseded
+from holdlight.v1 import events_pb2 as events
+from holdlight_sidecar.checkpoints.failure import BadCheckpoint
+from holdlight_sidecar.checkpoints.incoming import Incoming
+from holdlight_sidecar.checkpoints.remote import RemoteFolder, Unavailable
+from holdlight_sidecar.checkpoints.store import CheckpointStore, failed
+from holdlight_sidecar.journal import Journal
+from holdlight_sidecar.log.writer import WriteFailed
+from holdlight_sidecar.runs.state import Checkpoint, RunState
+
+SILENCE_SECONDS = 600
+# Left free for the log.
+SPARE_BYTES = 2**30
+RETRY_SECONDS = (1, 5)
+LOOK_SECONDS = 0.2
+
+
+def awaited(run: RunState) -> list[Checkpoint]:
+    """Oldest first. Safe without the journal's lock."""
+    return [each for each in list(run.checkpoints.values()) if each.announced.awaited]
+
+
+def is_awaited(run: RunState, checkpoint: Checkpoint) -> bool:
+    return checkpoint.id in run.checkpoints and bool(checkpoint.announced.awaited)
+
+
+class Arrivals:
+    """A run has a thread for as long as any of its checkpoints is awaited, so that each wait ends."""
+
+    def __init__(self, journal: Journal, store: CheckpointStore, max_bytes: float) -> None:
+        self._journal, self._store, self._max_bytes = journal, store, max_bytes
+        self._lock, self._concluding = threading.Lock(), threading.Lock()
+        self._heard_at: dict[str, float] = {}
+        """By watched run: when its trainer last sent files."""
+        self._incoming: dict[int, Incoming] = {}
+        with journal.changed:
+            journal.listeners.append(self._notice)
+            for run in filter(awaited, journal.state.runs.values()):
+                self._watch(run)
+
+    @contextmanager
+    def receiving(self, checkpoint: Checkpoint, sizes: Mapping[str, int]) -> Iterator[Incoming]:
+        """Refuses what would not fit beside the others that are coming in."""
+        incoming = Incoming(self._store.path(checkpoint.announced), sizes)
+        if (size := sum(incoming.sizes.values())) > self._max_bytes:
+            raise BadCheckpoint(f"it has {size / 1e9:,.3g} GB, which is over the sidecar's --receive-gb")
+        with self._lock:
+            coming = self._incoming | {checkpoint.id: incoming}
+            needed = sum(each.missing_bytes for each in coming.values())
+            if needed + SPARE_BYTES > shutil.disk_usage(self._store.folder).free:
+                raise BadCheckpoint(f"the sidecar's disk has no room for its {size / 1e9:,.3g} GB")
+            self._incoming = coming
+        try:
+            yield incoming
+        finally:
+            with self._lock:
+                if self._incoming.get(checkpoint.id) is incoming:
+                    del self._incoming[checkpoint.id]
+
+    def heard_from(self, run: RunState) -> None:
+        with self._lock:
+            if run.id in self._heard_at:
+                self._heard_at[run.id] = time.monotonic()
+
+    def conclude(self, run: RunState, checkpoint: Checkpoint, problem: Exception | None = None) -> None:
+        """Log that the files are here, or why they never will be."""
+        announced = checkpoint.announced
+        self._log(run, checkpoint, failed(announced, problem) if problem else self._store.received(announced))
+
+    def skip(self, run: RunState, checkpoint: Checkpoint) -> None:
+        outcome = failed(checkpoint.announced, BadCheckpoint("it was given up for a newer one"))
+        skipped = events.Event(run_id=run.id, step=checkpoint.step)
+        skipped.checkpoint_skipped.checkpoint_id = checkpoint.id
+        self._log(run, checkpoint, outcome, skipped)
+
+    def _log(
+        self, run: RunState, checkpoint: Checkpoint, outcome: events.CheckpointAnnounced, *more: events.Event
+    ) -> None:
+        arrived = events.CheckpointArrived(checkpoint_id=checkpoint.id, checkpoint=outcome)
+        with self._concluding:
+            if is_awaited(run, checkpoint):
+                folder = checkpoint.announced.folder
+                self._journal.append(
+                    events.Event(run_id=run.id, step=checkpoint.step, checkpoint_arrived=arrived), *more
+                )
+                if outcome.failure:
+                    self._store.remove(folder)
+
+    def _notice(self, records: Sequence[events.Record]) -> None:
+        for record in records:
+            if record.event.checkpoint_announced.awaited:
+                self._watch(self._journal.state.runs[record.event.run_id])
+
+    def _watch(self, run: RunState) -> None:
+        with self._lock:
+            if run.id not in self._heard_at:
+                self._heard_at[run.id] = 0
+                threading.Thread(target=self._attend, args=[run], name="arrivals", daemon=True).start()
+
+    def _attend(self, run: RunState) -> None:
+        since: dict[int, float] = {}
+        while not self._journal.stopped.done():
+            with self._lock:
+                if not (waiting := awaited(run)):
+                    del self._heard_at[run.id]
+                    return
+            since = {each.id: since.get(each.id, time.monotonic()) for each in waiting}
+            remote = [each for each in waiting if is_url(each.announced.path)]
+            with suppress(WriteFailed):
+                if remote:
+                    for place in superseded([each.announced.winner for each in remote]):
+                        self.skip(run, remote[place])
+                    if first := next((each for each in remote if is_awaited(run, each)), None):
+                        self.conclude(run, first, self._download(run, first))
+                    continue
+                for each in waiting:
+                    if time.monotonic() - max(since[each.id], self._heard_at[run.id]) > SILENCE_SECONDS:
+                        silence = f"the trainer sent none of its files for {SILENCE_SECONDS / 60:g} minutes"
+                        self.conclude(run, each, BadCheckpoint(silence))
+            time.sleep(LOOK_SECONDS)
+
+    def _download(self, run: RunState, checkpoint: Checkpoint) -> Exception | None:
+        announced = checkpoint.announced
+        for pause in (*RETRY_SECONDS, None):
+            try:
+                # The roots may have changed since it was announced.
+                self._store.require_allowed(announced.path)
+                remote = RemoteFolder(announced.path, announced.called_at_us)
+                # No checksum could vouch for what an earlier attempt left.
+                for file in self._store.path(announced).iterdir():
+                    file.unlink()
+                with self.receiving(checkpoint, remote.sizes) as incoming:
+                    for chunk in remote.chunks():
+                        if not is_awaited(run, checkpoint):
+                            return BadCheckpoint("it is no longer needed")
+                        incoming.write(*chunk)
+                break
+            except (BadCheckpoint, OSError) as error:
+                if pause is None or not isinstance(error, Unavailable):
+                    return error
+                time.sleep(pause)
+        return None

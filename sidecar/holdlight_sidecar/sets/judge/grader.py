@@ -1,0 +1,109 @@
+"""Grading by a model on an endpoint."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import fmean
+
+import structlog
+
+from holdlight_sidecar.endpoint.client import Client, EndpointFailed
+from holdlight_sidecar.endpoint.replies import Reply
+from holdlight_sidecar.endpoint.session import Ask
+from holdlight_sidecar.endpoint.target import Target
+from holdlight_sidecar.errors import InputError
+from holdlight_sidecar.sets.case import Case
+from holdlight_sidecar.sets.grading import Grade
+from holdlight_sidecar.sets.judge.options import JudgeOptions, scale_ends
+from holdlight_sidecar.sets.judge.rubric import DEFAULT_RUBRIC, VERSION, Question, Rubric
+
+MAX_RUBRIC_BYTES = 2**18
+_TRIAL = Case("", "What is 2 + 2?", "4")
+_FAULTS = {
+    "prompt_too_long": "the case and completion do not fit in the judge's context",
+    "content_filter": "the judge's content filter withheld the judgement",
+    "length": "the judgement was cut off; raise --judge-max-tokens",
+    "stop": "the judgement does not end with a score on the scale",
+}
+
+logger = structlog.get_logger()
+
+
+class ModelJudge:
+    """A judge that cannot be reached raises `EndpointFailed`: an outage says nothing of a completion."""
+
+    def __init__(
+        self, target: Target, options: JudgeOptions, score_range: tuple[float, float], output: Path
+    ) -> None:
+        self._options, self._range = options, score_range
+        self._rubric = Rubric(_read_rubric(options.judge_rubric), *scale_ends(options.judge_scale))
+        self._client = Client(target, output)
+        trial = self._rubric.question(_TRIAL, "4")
+        try:
+            reply = self._client.probe(self._ask(trial))
+        except BaseException:
+            self.close()
+            raise
+        if fault := self._judgement(trial, reply).fault:
+            logger.warning("the judge gave no score in a trial", cause=fault, said=ascii(reply.text)[-200:])
+        self._answers_as = reply.model
+        sampling = [options.judge_temperature, options.judge_samples, options.judge_max_tokens]
+        facts = [target.shown, reply.model, self._rubric.text, options.judge_scale, sampling, target.options]
+        digest = hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:16]
+        self.identity = f"judge/{VERSION}/{target.model}/{digest}"
+
+    def grade(self, items: Sequence[tuple[Case, str]]) -> list[Grade]:
+        questions = [self._rubric.question(case, completion) for case, completion in items]
+        samples = self._options.judge_samples
+        judgements: list[list[Grade]] = [[] for _ in items]
+        for batch in self._client.replies([self._ask(each) for each in questions for _ in range(samples)]):
+            for position, reply in batch:
+                if reply.model not in ("", self._answers_as):
+                    raise EndpointFailed(
+                        "the judge has begun to answer with another model; restart the sidecar"
+                    )
+                item = position // samples
+                judgements[item].append(self._judgement(questions[item], reply))
+        return [_average(each) for each in judgements]
+
+    def close(self) -> None:
+        self._client.close()
+
+    def _ask(self, question: Question) -> Ask:
+        # No seed: samples must differ to be worth averaging, and `noise` measures how much they do.
+        temperature, max_tokens = self._options.judge_temperature, self._options.judge_max_tokens
+        body = {"messages": question.messages, "temperature": temperature, "max_tokens": max_tokens}
+        return Ask("chat/completions", body)
+
+    def _judgement(self, question: Question, reply: Reply) -> Grade:
+        share = self._rubric.share(question, reply.text or "") if reply.finish_reason == "stop" else None
+        if share is None:
+            return Grade(None, _FAULTS[reply.finish_reason])
+        low, high = self._range
+        return Grade(min(high, low + share * (high - low)))
+
+
+def _average(judgements: Sequence[Grade]) -> Grade:
+    scores = [each.score for each in judgements if each.score is not None]
+    if 2 * len(scores) < len(judgements):
+        return next(each for each in judgements if each.fault)
+    return Grade(max(min(scores), min(max(scores), fmean(scores))))  # Rounding must not leave the range.
+
+
+def _read_rubric(file: Path | None) -> str:
+    if file is None:
+        return DEFAULT_RUBRIC
+    try:
+        if file.expanduser().stat().st_size > MAX_RUBRIC_BYTES:
+            raise InputError(f"--judge-rubric {file}: it is over {MAX_RUBRIC_BYTES >> 10} KiB; shorten it")
+        text = file.expanduser().read_text(encoding="utf-8-sig").strip()
+    except OSError as error:
+        raise InputError(f"--judge-rubric {file}: {error.strerror}; name a text file") from None
+    except UnicodeDecodeError:
+        text = "\0"
+    if "\0" in text:
+        raise InputError(f"--judge-rubric {file}: it is not UTF-8 text; save it as that")
+    if not text:
+        raise InputError(f"--judge-rubric {file}: it is empty; say in it what to score")
+    return text

@@ -1,0 +1,1 @@
+"""Running a trainer once for each seed of a sweep."""

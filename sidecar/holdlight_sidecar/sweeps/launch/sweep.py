@@ -1,0 +1,174 @@
+"""Running a sweep's seeds, logging how each ended, and waiting for the winners to be read."""
+
+import signal
+import time
+from collections import deque
+from collections.abc import Callable, Collection, Mapping
+from concurrent.futures import FIRST_COMPLETED, wait
+from dataclasses import dataclass
+
+from holdlight.v1.events_pb2 import Event
+from holdlight.v1.operator_pb2 import StatusReply, SweepStatus
+from holdlight.v1.sweeps_pb2 import SeedExited, SeedLaunched, SweepStarted
+from holdlight_sidecar.errors import InputError
+from holdlight_sidecar.launch.process import GRACE_SECONDS, Process
+from holdlight_sidecar.launch.sidecar import Reached
+from holdlight_sidecar.source import Unreachable
+from holdlight_sidecar.sweeps.launch.backlog import Backlog
+from holdlight_sidecar.sweeps.launch.outputs import Outputs
+from holdlight_sidecar.sweeps.launch.plan import Plan
+
+POLL_SECONDS = 0.25
+ECHO_SECONDS = 0.5
+# How long to wait for a lost sidecar once no seed is running.
+PATIENCE_SECONDS = 600
+FINISHED = ("reading", "read")
+
+
+@dataclass(frozen=True)
+class Launch:
+    process: Process
+    job: int
+    began: float
+
+
+@dataclass(frozen=True)
+class Moment:
+    status: StatusReply
+    sweep: SweepStatus
+    running: Mapping[int, float]
+    """Seconds so far, by seed."""
+    queued: Collection[int]
+    outage: str
+    """Why the sidecar cannot be reached, if it cannot."""
+    stopping: bool
+
+
+class Launcher:
+    def __init__(self, plan: Plan, sidecar: Reached, outputs: Outputs, cost_per_hour: float | None) -> None:
+        self._plan, self._sidecar, self._outputs, self._cost_per_hour = plan, sidecar, outputs, cost_per_hour
+        self._queued: deque[int] = deque()
+        self._running: dict[int, Launch] = {}
+        self._backlog = Backlog(sidecar, outputs.folder / ".unlogged.json")
+        self._backlog.recover()
+        self._status = sidecar.source.status()
+        self._give_up_at = time.monotonic() + PATIENCE_SECONDS
+        self._kill_at = self._interrupted_at = float("inf")
+        self.interrupted_by = 0
+
+    def begin(self, accept_changes: bool) -> list[int]:
+        """Returns the seeds that finished before, and are not run again."""
+        plan, digest, sweep = self._plan, self._plan.digest(), self._sweep()
+        finished = [each.seed for each in sweep.members if not each.entered and each.state in FINISHED]
+        if finished and sweep.command_digest not in ("", digest) and not accept_changes:
+            raise InputError(
+                f"the sweep {plan.name} has finished seeds, and its command, --env or a script that it names"
+                " has changed since. Give a new --name, or --accept-changes if that cannot affect the results"
+            )
+        self._queued += [seed for seed in plan.seeds if seed not in finished]
+        self._backlog.post(
+            Event(sweep_started=SweepStarted(sweep=plan.name, seeds=plan.seeds, command_digest=digest))
+        )
+        return [seed for seed in plan.seeds if seed in finished]
+
+    def interrupt(self, number: int) -> None:
+        """For a signal handler. The seeds get the signal, and another Ctrl-C kills them."""
+        if not self.interrupted_by:
+            self.interrupted_by, self._interrupted_at = number, time.monotonic()
+            self._kill_at = self._interrupted_at + GRACE_SECONDS
+        # Shells and wrappers can deliver one signal twice.
+        elif number == signal.SIGINT and time.monotonic() - self._interrupted_at > ECHO_SECONDS:
+            if not self._kill_at:  # a third: the sidecar must be hanging
+                raise SystemExit(128 + number)
+            self._kill_at = 0
+        self._pass_on(self.interrupted_by)
+
+    def run(self, show: Callable[[Moment], None]) -> SweepStatus:
+        try:
+            while True:
+                if self.interrupted_by:
+                    self._pass_on(self.interrupted_by)
+                self._collect_exits()
+                outage = self._exchange()
+                ages = {seed: time.monotonic() - each.began for seed, each in self._running.items()}
+                stopping = bool(self.interrupted_by)
+                show(Moment(self._status, self._sweep(), ages, tuple(self._queued), outage, stopping))
+                if not self._running and (stopping or (not outage and self._is_over())):
+                    return self._sweep()
+                if exits := [each.process.exited for each in self._running.values()]:
+                    wait(exits, POLL_SECONDS, FIRST_COMPLETED)
+                else:
+                    time.sleep(POLL_SECONDS)
+        finally:
+            self._pass_on(signal.SIGTERM)
+            for each in self._running.values():
+                each.process.end()
+
+    def _exchange(self) -> str:
+        """Everything that needs the sidecar. Seeds that are running outlast any trouble with it."""
+        try:
+            self._backlog.flush()
+            while self._queued and len(self._running) < self._plan.jobs and not self.interrupted_by:
+                self._launch(self._queued[0])
+                self._queued.popleft()
+                self._backlog.flush()
+            self._status = self._sidecar.source.status()
+        except InputError as error:
+            lost = self._sidecar.own.revive() if self._sidecar.own else ""
+            outage = lost or str(error)
+            hopeless = lost or not isinstance(error, Unreachable) or time.monotonic() > self._give_up_at
+            if hopeless and not self._running:
+                raise InputError(f"the sweep cannot go on: {outage}. The same command resumes it") from None
+        else:
+            outage = ""
+        if self._running or not outage:
+            self._give_up_at = time.monotonic() + PATIENCE_SECONDS
+        return outage
+
+    def _launch(self, seed: int) -> None:
+        plan, source = self._plan, self._sidecar.source
+        source.append([Event(seed_launched=SeedLaunched(sweep=plan.name, seed=seed))])
+        job = min(set(range(plan.jobs)) - {each.job for each in self._running.values()})
+        environment = plan.environment(seed, job)
+        if "HOLDLIGHT_ADDRESS" not in plan.values:
+            environment["HOLDLIGHT_ADDRESS"] = source.address
+            if self._sidecar.folder:  # its address is that of the plain, local port
+                environment.pop("HOLDLIGHT_CA_FILE", None)
+        try:
+            process = Process(plan.arguments(seed, job), environment, self._outputs.begin(seed))
+        except OSError as error:
+            self._post_exit(seed, 127, 0.0, f"it could not be started: {error.strerror}")
+        else:
+            self._running[seed] = Launch(process, job, time.monotonic())
+
+    def _collect_exits(self) -> None:
+        for seed, launch in list(self._running.items()):
+            if launch.process.exited.done():
+                del self._running[seed]
+                # A trainer may take Ctrl-C as a request to stop early, and exit 0.
+                reason = "it was interrupted" if launch.process.was_signalled else ""
+                self._post_exit(seed, launch.process.exited.result(), time.monotonic() - launch.began, reason)
+
+    def _pass_on(self, number: int) -> None:
+        for process in [each.process for each in self._running.values()]:
+            if time.monotonic() > self._kill_at:
+                process.signal(signal.SIGKILL)
+            elif not process.was_signalled:
+                process.signal(signal.SIGINT if number == signal.SIGHUP else number)
+
+    def _post_exit(self, seed: int, code: int, seconds: float, reason: str) -> None:
+        cost = None if self._cost_per_hour is None else self._cost_per_hour * seconds / 3600
+        exited = SeedExited(
+            sweep=self._plan.name, seed=seed, code=code, seconds=seconds, cost=cost, reason=reason
+        )
+        self._backlog.post(Event(seed_exited=exited))
+
+    def _is_over(self) -> bool:
+        sweep = self._sweep()
+        states = {each.state for each in sweep.members}
+        # Seeds of an earlier command that this one leaves out would never settle.
+        stuck = "reading" not in states and bool(states & {"waiting", "running"})
+        return not self._queued and (sweep.settled or stuck)
+
+    def _sweep(self) -> SweepStatus:
+        return next((each for each in self._status.sweeps if each.name == self._plan.name), SweepStatus())
