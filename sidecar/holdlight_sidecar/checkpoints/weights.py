@@ -35,6 +35,8 @@ class Weights:
     """The tensor that the output layer multiplies by."""
     adapter: Path | None = None
     adapter_rank: int = 0
+    stop_token_ids: frozenset[int] = frozenset()
+    """The end-of-sequence ids of the checkpoint's own configuration, and of the starting model's."""
 
     def digest(self) -> str:
         return digest((read_tensors(self.adapter) if self.adapter else self.tensors).values())
@@ -43,18 +45,21 @@ class Weights:
 def starting_weights(start: StartingModel) -> Weights:
     tensors = {name: tensor for name, tensor in start.tensors.items() if not _NOT_WEIGHTS.search(name)}
     embedding = next(filter(_EMBEDDING.search, tensors), None)
+    stops = _stop_token_ids(start.folder)
     if embedding and start.config.get("tie_word_embeddings", HEAD not in tensors):
-        return Weights({name: tensor for name, tensor in tensors.items() if name != HEAD}, embedding)
-    return Weights(tensors, HEAD)
+        untied = {name: tensor for name, tensor in tensors.items() if name != HEAD}
+        return Weights(untied, embedding, stop_token_ids=stops)
+    return Weights(tensors, HEAD, stop_token_ids=stops)
 
 
 def checkpoint_weights(start: StartingModel, folder: Path) -> Weights:
     if isinstance(start, ServedModel):
         raise BadCheckpoint(NO_WEIGHTS_ON_ENDPOINT)
     base, stored = starting_weights(start), read_tensors(folder)
+    stops = base.stop_token_ids | _stop_token_ids(folder)
     if (folder / "adapter_model.safetensors").exists():
         rank = _check_adapter(start, read_json(folder / "adapter_config.json"), stored)
-        return Weights(base.tensors, base.head, folder, rank)
+        return Weights(base.tensors, base.head, folder, rank, stops)
     _check_architecture(start, read_json(folder / "config.json"))
     tensors = {
         _base_name(name, start): tensor for name, tensor in stored.items() if not _NOT_WEIGHTS.search(name)
@@ -69,7 +74,15 @@ def checkpoint_weights(start: StartingModel, folder: Path) -> Weights:
         "has the wrong shape for",
         [name for name in tensors if tensors[name].shape != base.tensors[name].shape],
     )
-    return Weights(dict(sorted(tensors.items())), base.head)
+    return Weights(dict(sorted(tensors.items())), base.head, stop_token_ids=stops)
+
+
+def _stop_token_ids(folder: Path) -> frozenset[int]:
+    config = read_json(folder / "config.json")
+    sources = (config, config.get("text_config") or {}, read_json(folder / "generation_config.json"))
+    ends = (source.get("eos_token_id") for source in sources)
+    listed = (each for end in ends for each in (end if isinstance(end, list) else [end]))
+    return frozenset(each for each in listed if isinstance(each, int))
 
 
 def _base_name(name: str, start: StartingModel) -> str:

@@ -10,7 +10,7 @@ from transformers.cache_utils import DynamicCache, DynamicLayer
 
 from holdlight_sidecar.checkpoints.weights import Weights
 from holdlight_sidecar.engines.interface import EngineSpec, Generated, Request
-from holdlight_sidecar.engines.loading import mapped_tensors
+from holdlight_sidecar.engines.transformers_model import TransformersModel
 
 BATCH_ROWS = 64
 BATCH_TOKENS = 32_768
@@ -19,39 +19,14 @@ BATCH_TOKENS = 32_768
 class TransformersEngine:
     def __init__(self, spec: EngineSpec, dtype: str, tokenizer: Any) -> None:
         self.version: str = transformers.__version__
-        self._settings, self._tokenizer, self._dtype = spec.settings, tokenizer, getattr(torch, dtype)
-        self._device = "cuda" if spec.settings.gpu else "cpu"
-        # cuDNN plans its attention anew for every shape, and no two steps have the same.
-        torch.backends.cuda.enable_cudnn_sdp(False)
-        if spec.settings.gpu and spec.settings.gpu_memory_share:
-            torch.cuda.set_per_process_memory_fraction(spec.settings.gpu_memory_share)
-        self._model: Any = transformers.AutoModelForCausalLM.from_pretrained(
-            spec.model_folder,
-            dtype=self._dtype,
-            use_safetensors=True,
-            trust_remote_code=spec.settings.trust_remote_code,
-        ).to(self._device)
-        self._class, self._config = type(self._model), self._model.config
-        ends = self._model.generation_config.eos_token_id
+        self._settings, self._tokenizer = spec.settings, tokenizer
+        self._model = TransformersModel(spec, dtype)
+        self._device = self._model.device
+        ends = self._model.module.generation_config.eos_token_id
         self._ends = {tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])}
 
     def load(self, weights: Weights) -> None:
-        self._model = None  # first, so that two models are never in memory
-        state = {
-            name: tensor.to(self._dtype if tensor.is_floating_point() else tensor.dtype, copy=True)
-            for name, tensor in mapped_tensors(weights.tensors)
-        }
-        model, report = self._class.from_pretrained(
-            None, config=self._config, state_dict=state, dtype=self._dtype, output_loading_info=True
-        )
-        if report["missing_keys"]:
-            raise RuntimeError(f"the checkpoint gave no value for {min(report['missing_keys'])}")
-        if weights.adapter:
-            from peft import PeftModel
-
-            # Not merged: in bfloat16 a merge rounds small updates away.
-            model = PeftModel.from_pretrained(model, str(weights.adapter)).get_base_model()
-        self._model = model.to(self._device).eval()
+        self._model.load(weights)
 
     def generate(self, requests: Sequence[Request]) -> Iterator[list[Generated]]:
         # Longest first: rows of like length pad least, and a lack of memory shows at once.
@@ -91,7 +66,7 @@ class TransformersEngine:
 
     def _start(self, prompts: Sequence[Sequence[int]]) -> tuple[Any, torch.Tensor, torch.Tensor]:
         """A cache of the prefix that all rows share, the rest of each prompt, and the mask over both."""
-        cache = DynamicCache(config=self._config)
+        cache = DynamicCache(config=self._model.module.config)
         shared = 0
         # Padding comes after the prefix, where it would use up a sliding window or enter a recurrent state.
         if all(type(layer) is DynamicLayer for layer in cache.layers):
@@ -110,7 +85,7 @@ class TransformersEngine:
 
     def _forward(self, cache: Any, tokens: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
         positions = (mask.cumsum(1) - 1).clamp(min=0)[:, -tokens.shape[1] :]
-        output = self._model(
+        output = self._model.module(
             input_ids=tokens,
             attention_mask=mask,
             position_ids=positions,
