@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.inputs import delimited
 from holdlight_sidecar.scores import table as scores
-from holdlight_sidecar.scores.table import load_scores
+from holdlight_sidecar.scores.table import load_score_sets, load_scores
 
 CLEAN = "run,step,case_id,score\na,10,007,0.5\na,10,NA,1\na,2,007,0.25\n"
 ROWS = [
@@ -127,3 +127,18 @@ def test_every_row_counts_once_in_any_order_and_across_chunks(tmp_path_factory, 
 def test_a_published_table(shared_data):
     run = load_scores(shared_data / "scores/llmdrift_prime.csv").run("gpt-4")
     assert run.scores.mean(axis=1).tolist() == [0.84, 0.511]
+
+
+def test_each_set_has_its_own_cases_and_clusters(tmp_path):
+    path = tmp_path / "s.csv"
+    path.write_text("set,case_id,score,cluster\nmath,1,1,p\ncode,1,0,q\nmath,1.0,0,p\ncode,2,bad,q\n")
+    with pytest.raises(InputError, match="line 5: score 'bad'"):
+        load_score_sets(path)
+    path.write_text(path.read_text().replace("bad", "1"))
+    math, code = (table.run("run") for table in load_score_sets(path).values())
+    assert (math.case_ids, math.scores.tolist(), math.clusters) == (["1"], [[0.5]], ["p"])
+    assert (code.case_ids, code.scores.tolist(), code.clusters) == (["1", "2"], [[0, 1]], ["q", "q"])
+    assert (load_scores(path).set_name, load_scores(path, "code").set_name) == ("math", "code")
+    path.write_text("set,case_id,score\nmath,1,1\n,2,1\n")
+    with pytest.raises(InputError, match="line 3: set is given on some rows only"):
+        load_scores(path)

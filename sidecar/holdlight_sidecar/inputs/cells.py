@@ -22,6 +22,12 @@ def label(cell: object) -> str | None:
     return unicodedata.normalize("NFC", str(cell).strip())
 
 
+def case_id(cell: object) -> str | None:
+    """A case's id in a score file. `1` and `1.0` are one id, since a data frame turns one into the other."""
+    text = label(cell)
+    return text and re.sub(r"^(-?\d+)\.0$", r"\1", text)
+
+
 def step(cell: object) -> int | None:
     text = label(cell)
     if text is None:

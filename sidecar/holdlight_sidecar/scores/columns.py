@@ -1,7 +1,9 @@
 """One chunk of a score table as numeric arrays. Python sees each distinct value once, not each row."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
+from copy import copy
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -19,7 +21,8 @@ LOOKALIKES = {
     **dict.fromkeys(["run_id", "run_name", "model", "model_name", "seed"], "run"),
     **dict.fromkeys(["steps", "global_step", "checkpoint", "ckpt", "iteration", "epoch"], "step"),
 }
-COLUMNS = ("run", "step", "case_id", "score", "slice", "cluster", "reward", *LOOKALIKES)
+COLUMNS = ("run", "step", "set", "case_id", "score", "slice", "cluster", "reward", *LOOKALIKES)
+_PARSERS: dict[str, Callable[[object], Hashable]] = {"step": cells.step, "case_id": cells.case_id}
 T = TypeVar("T")
 Codes = NDArray[np.int32]
 
@@ -40,7 +43,7 @@ class ScoreColumns:
                 raise InputError(
                     f"{path}, {chunk.place(0)}: no {role} column among "
                     f"{', '.join(name[:40] for name in list(chunk.columns)[:20])}; a score table has the "
-                    "columns case_id and score, and may have run and step"
+                    "columns case_id and score, and may have run, step and set"
                 )
 
     def __contains__(self, role: str) -> bool:
@@ -49,11 +52,23 @@ class ScoreColumns:
     def error(self, row: int, problem: str) -> InputError:
         return InputError(f"{self._path}, {self._chunk.place(row)}: {problem}")
 
+    def by_set(self) -> Iterator[tuple[str | None, "ScoreColumns"]]:
+        """Each set's name and rows."""
+        names: dict[Any, int] = {}
+        codes = self.codes("set", names)
+        for name, code in names.items():
+            part = copy(self)
+            if len(names) > 1:
+                rows = np.flatnonzero(codes == code)
+                part._chunk = replace(self._chunk, numbers=np.take(self._chunk.numbers, rows).tolist())
+                part._columns = {role: column.take(rows) for role, column in self._columns.items()}
+            yield name, part
+
     def codes(self, role: str, book: dict[Hashable, int]) -> Codes:
         """Each row's number in `book`, which grows. A blank is None there."""
         if role not in self:
             return np.full(len(self._chunk.numbers), book.setdefault(None, len(book)), np.int32)
-        values, indices = self._distinct(role, cells.step if role == "step" else cells.label)
+        values, indices = self._distinct(role, _PARSERS.get(role, cells.label))
         return np.array([book.setdefault(value, len(book)) for value in values], np.int32).take(indices)
 
     def numbers(self, role: str) -> NDArray[np.float64]:

@@ -1,4 +1,4 @@
-"""Score tables: `case_id` and `score`, and optionally `run`, `step`, `slice`, `cluster` and `reward`."""
+"""Score tables: `case_id` and `score`, and optionally `run`, `step`, `set`, `slice`, `cluster` and `reward`."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -38,10 +38,13 @@ class RunScores:
 
 
 class ScoreTable:
-    """Made by `load_scores`. Without those columns, the one run is named "run" and its one step is 0."""
+    """A score table holds one set's rows of a score file.
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    Without those columns, the set is named "", the one run is named "run" and its one step is 0.
+    """
+
+    def __init__(self, path: Path, set_name: str = "") -> None:
+        self.path, self.set_name = path, set_name
         self.rows = 0
         self._books: dict[str, dict[Any, int]] = defaultdict(dict)
         self._pieces: dict[int, list[bytes]] = defaultdict(list)
@@ -188,9 +191,26 @@ def _means(
         return np.bincount(cells, values, size) / scored, rows.astype(np.int32)
 
 
-def load_scores(path: Path | str) -> ScoreTable:
-    """Rows that repeat a run, step and case are samples of that case. A blank score is unscorable."""
-    table = ScoreTable(Path(path))
-    for chunk in read_table(table.path, COLUMNS, known_only=True):
-        table._add(ScoreColumns(chunk, table.path))
-    return table
+def load_score_sets(path: Path | str) -> dict[str, ScoreTable]:
+    """A table for each set, by name, in order of first appearance.
+
+    Rows that repeat a set, run, step and case are samples of that case. A blank score is unscorable.
+    """
+    path = Path(path)
+    tables: dict[str, ScoreTable] = {}
+    for chunk in read_table(path, COLUMNS, known_only=True):
+        for name, columns in ScoreColumns(chunk, path).by_set():
+            table = tables.setdefault(name or "", ScoreTable(path, name or ""))
+            if "" in tables and len(tables) > 1:
+                raise columns.error(0, "set is given on some rows only; fill it in on every row")
+            table._add(columns)
+    return tables
+
+
+def load_scores(path: Path | str, set_name: str | None = None) -> ScoreTable:
+    """The table of the named set, or of the first, which is the target."""
+    tables = load_score_sets(path)
+    if set_name is not None and set_name not in tables:
+        cure = "add a set column" if "" in tables else f"choose from {', '.join(tables)}"
+        raise InputError(f"{path}: has no set {set_name!r}; {cure}")
+    return tables[next(iter(tables)) if set_name is None else set_name]

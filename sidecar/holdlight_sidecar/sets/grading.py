@@ -26,10 +26,14 @@ _WORKER_ENV = {"PYTHONDONTWRITEBYTECODE": "1", "PYTHONHASHSEED": "0"}
 
 @dataclass(frozen=True, slots=True)
 class Grade:
+    """A grade is the outcome of grading one completion."""
+
     score: float | None
     """None if the completion is unscorable."""
     fault: str | None = None
     """Why it is unscorable. Never quotes a case or a completion."""
+    answer: str | None = None
+    """The answer found in the completion: "" if there was none, None if the grader does not say."""
 
 
 class Graders(Protocol):
@@ -137,6 +141,22 @@ class GraderPool:
             return "the grader no longer starts"
         self._children[slot].kill()
         return "the grader's source changed; restart the sidecar to read under the new one"
+
+
+def is_built_in(graders: Graders) -> bool:
+    """Whether these are `exact`, `numeric`, `choice` or `math`. A user's function has a longer hash."""
+    return re.fullmatch(r"(exact|numeric|choice|math)/\d{1,3}(/.*)?", graders.identity) is not None
+
+
+def ungradable(cases: Sequence[Case], graders: Graders) -> dict[str, str]:
+    """The reason, by case id, for each case whose own answer fails a built-in grader.
+
+    Every completion of such a case is unscorable, an empty one too, which is how they are found.
+    """
+    if not is_built_in(graders):
+        return {}
+    grades = graders.grade([(case, "") for case in cases])
+    return {case.id: grade.fault for case, grade in zip(cases, grades, strict=True) if grade.fault}
 
 
 def suggest_grader(cases: Sequence[Case]) -> str:
