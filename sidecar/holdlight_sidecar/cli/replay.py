@@ -30,6 +30,7 @@ REASONS = {
     "too_few_cases": "too few cases to tell",
     "possible_fall": "may have fallen",
     "unscorable": "unscorable cases may hide a drop",
+    "at_floor": "too near the worst score to fall",
     "fell": "fell",
     "slice_fell": "a slice fell",
     "not_recovered": "has not recovered",

@@ -2,6 +2,8 @@
 
 from holdlight_sidecar.stats.hold.backtest import backtest
 from holdlight_sidecar.stats.hold.monitor import RULE_VERSION, Monitor
+from holdlight_sidecar.stats.hold.paired import difference, level
+from holdlight_sidecar.stats.hold.several import allowances, pooled_design, pooled_read, run_state
 from holdlight_sidecar.stats.hold.values import (
     Design,
     Difference,
@@ -26,5 +28,11 @@ __all__ = [
     "Reference",
     "SliceDifference",
     "State",
+    "allowances",
     "backtest",
+    "difference",
+    "level",
+    "pooled_design",
+    "pooled_read",
+    "run_state",
 ]

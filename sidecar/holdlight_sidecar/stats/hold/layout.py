@@ -19,6 +19,7 @@ class Layout:
         self._worst = design.low if design.higher_is_better else design.high
         self._stretch = self.span if design.higher_is_better else -self.span
         self.kept: Mask = np.ones(design.cases, bool)
+        self.kept[list(design.excluded)] = False
         self.clusters = _shared_clusters(design.clusters)
         self.slice_names, self.slice_of = _number_slices(design.slices, design.cases)
         self.groups = 1 + len(self.slice_names)

@@ -7,8 +7,8 @@ import numpy as np
 from scipy.special import ndtri
 
 from holdlight_sidecar.stats.hold.history import COUNT, SUM, TINY, History, Window
-from holdlight_sidecar.stats.hold.values import Floats, Indices
-from holdlight_sidecar.stats.hold.windows import ERROR, references
+from holdlight_sidecar.stats.hold.values import ERROR, Floats, Indices
+from holdlight_sidecar.stats.hold.windows import references
 
 PLAUSIBLE = -log(ERROR)  # a fit this many nats behind the best is 20 times less likely
 

@@ -14,7 +14,16 @@ from holdlight_sidecar.stats.hold.keeping import spread_by_age
 from holdlight_sidecar.stats.hold.layout import WHOLE, Layout
 from holdlight_sidecar.stats.hold.paired import mean_interval
 from holdlight_sidecar.stats.hold.planner import Planner
-from holdlight_sidecar.stats.hold.values import Design, Floats, Indices, Judgement, Read, Reference, State
+from holdlight_sidecar.stats.hold.values import (
+    ERROR,
+    Design,
+    Floats,
+    Indices,
+    Judgement,
+    Read,
+    Reference,
+    State,
+)
 from holdlight_sidecar.stats.hold.verdict import Verdict
 from holdlight_sidecar.stats.hold.windows import spend
 
@@ -62,6 +71,7 @@ class Monitor:
             "hold" if hold else "unresolved",
             "not_recovered" if hold else "unscorable" if failed.any() else "too_few_cases",
             since_step=hold.since_step if hold else None,
+            slice=layout.slice_names[hold.group - 1] if hold and hold.group else None,
             unscorable=int(np.count_nonzero(failed)) / max(int(np.count_nonzero(asked)), 1),
         )
         if np.array_equal(failed, asked):
@@ -137,10 +147,13 @@ class Monitor:
 
     def _verdict(self, step: int, read: Read, shares: Floats | None = None) -> Verdict:
         history = self._history.with_read(self._layout.shares(read) if shares is None else shares, read.asked)
-        return Verdict(self._history, history, self._course, step, spend(max(self.looks, 1)))
+        return Verdict(self._history, history, self._course, step, self._error())
+
+    def _error(self) -> float:
+        return spend(max(self.looks, 1)) * self.design.allowance / ERROR
 
     def _present(self) -> Verdict:
-        return Verdict(self._history, self._history, self._course, 0, spend(max(self.looks, 1)))
+        return Verdict(self._history, self._history, self._course, 0, self._error())
 
     def _good_steps(self) -> tuple[int, ...]:
         present, hold = self._present(), self._course.hold

@@ -7,8 +7,8 @@ import numpy as np
 from scipy.special import ndtri, stdtrit
 
 from holdlight_sidecar.stats.hold.history import COUNT, SQUARES, SUM, TINY, History, Window
-from holdlight_sidecar.stats.hold.layout import WHOLE
-from holdlight_sidecar.stats.hold.values import Floats, Indices
+from holdlight_sidecar.stats.hold.layout import WHOLE, Layout
+from holdlight_sidecar.stats.hold.values import Design, Difference, Floats, Indices, Read
 
 TAIL = 0.025  # each side of a 95% interval
 Z_INTERVAL, Z_BOUND = -float(ndtri(TAIL)), -float(ndtri(2 * TAIL))
@@ -98,3 +98,23 @@ def compare(history: History, earlier: Window, later: Window, group: int = WHOLE
     shuffled = sqrt(max(float(weights @ spread), 0) * history.design_effect) / information
     height = float(was @ was) / max(float(was.sum()), TINY)
     return Paired(drop, error, shuffled, units, int(paired), information, height)
+
+
+def level(design: Design, scores: Floats) -> tuple[float, float, float] | None:
+    """The mean of per-case scores and its 95% interval; None if every score is NaN."""
+    layout = Layout(design)
+    shares = layout.shares(Read(np.ones(design.cases, bool), scores))
+    if np.isnan(shares).all():
+        return None
+    mean, low, high = map(layout.score, mean_interval(shares, layout.clusters))
+    return mean, min(low, high), max(low, high)
+
+
+def difference(design: Design, now: Floats, before: Floats) -> Difference | None:
+    """Per-case scores minus earlier ones, paired; None if no case has both."""
+    layout, asked = Layout(design), np.ones(design.cases, bool)
+    history = History.empty(layout)
+    for scores in (before, now):
+        history = history.with_read(layout.shares(Read(asked, scores)), asked)
+    paired = compare(history, (0, 1), (1, 2))
+    return paired and layout.difference(paired.drop, paired.interval(design.tolerance), paired.cases)

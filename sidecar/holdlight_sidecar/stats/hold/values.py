@@ -1,6 +1,6 @@
 """What goes into the hold rule and what comes out. Every float that comes out is finite."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -11,6 +11,8 @@ Floats = NDArray[np.float64]
 Indices = NDArray[np.intp]
 Mask = NDArray[np.bool_]
 
+ERROR = 0.05  # the share of healthy runs that may ever hold
+
 State = Literal["clear", "unresolved", "hold"]
 Gain = Literal["shown", "not_shown", "lost"]
 Reason = Literal[
@@ -19,6 +21,7 @@ Reason = Literal[
     "too_few_cases",  # unresolved: the set, or the part of it that was read, is too small to tell
     "possible_fall",  # unresolved: the estimated drop reaches the tolerance, but may be luck
     "unscorable",  # unresolved: cases that could not be scored may hide a drop
+    "at_floor",  # unresolved: the reference is within the tolerance of the worst score, so nothing can fall
     "fell",  # hold
     "slice_fell",  # hold
     "not_recovered",  # hold: an earlier hold stands until evidence lifts it
@@ -38,6 +41,10 @@ class Design:
     tolerance: float = 0.05  # as a share of the range
     budget: float = 1.0  # the share of the cases that a read may ask for, on average
     seed: int = 0
+    allowance: float = ERROR  # this monitor's share of the run's false-hold rate
+    planned_reads: int | None = None  # with the baseline; a run may make more
+    patience: int | None = None  # stop once a hold has lasted this many reads; None is the default rule
+    excluded: Collection[int] = ()  # leaked cases, which are left out of the evidence
 
 
 @dataclass(frozen=True)
@@ -62,6 +69,7 @@ class Difference:
 class SliceDifference:
     name: str
     difference: Difference
+    level: float  # the slice's mean score in this read
 
 
 @dataclass(frozen=True)
@@ -85,6 +93,9 @@ class Judgement:
     versus_reference: Difference | None = None
     versus_baseline: Difference | None = None
     gain: Gain = "not_shown"
+    gain_pending: bool = False  # the interval over the baseline is above zero, but one of many looks may be
+    stop: bool = False  # hold: the run is not coming back
+    reads_until_stop: int | None = None  # hold: how many more reads it must last to become a stop
     since_step: int | None = None  # hold: the first fallen step
     fall: Difference | None = None  # hold: the reads since then against the reference, in `slice` if set
     slice: str | None = None  # hold: the slice that caused it, if one did

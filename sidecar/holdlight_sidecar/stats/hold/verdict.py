@@ -68,10 +68,14 @@ class Verdict:
             versus_reference=self._difference(paired),
             versus_baseline=self._difference(compare(self.history, BASELINE, self.latest)),
             gain=self._gain(hold),
+            slice=None,
             slices=self._slices(hold, reference),
             resolvable=self.layout.span * settling.resolvable(paired, self.tolerance) if paired else None,
             good_steps=(self.step,) * (state == "clear") + self.good_steps(hold, reference),
         )
+        if gain := facts.versus_baseline:
+            above = gain.low > 0 if self.layout.design.higher_is_better else gain.high < 0
+            facts = replace(facts, gain_pending=above and facts.gain != "shown")
         if hold:
             return self._with_hold(facts, hold, reference)
         if paired and reason in ("too_few_cases", "possible_fall"):
@@ -96,6 +100,8 @@ class Verdict:
             return "hold", "fell" if hold.group == WHOLE else "slice_fell"
         if paired is None:
             return "unresolved", "unscorable" if hidden else "too_few_cases"
+        if self.past.level(reference, WHOLE)[0] < self.tolerance:
+            return "unresolved", "at_floor"
         most = paired.worst_drop(self.tolerance) + levels.lag(self.past, reference, WHOLE)
         if most + hidden < self.tolerance:
             return "clear", "within_tolerance"
@@ -153,15 +159,24 @@ class Verdict:
             window = self.reference(hold, group) if hold and hold.group == group else reference
             paired = compare(self.history, window, self.latest, group)
             if paired and (difference := self._difference(paired)):
-                found.append((-paired.drop, name, difference))
-        return tuple(SliceDifference(name, difference) for _, name, difference in sorted(found))
+                level = self.layout.score(self.history.level(self.latest, group)[0])
+                found.append((-paired.drop, name, SliceDifference(name, difference, level)))
+        return tuple(each for _, _, each in sorted(found))
 
     def _with_hold(self, facts: Judgement, hold: Hold, reference: Window) -> Judgement:
         if hold.group != WHOLE:
             reference = self.reference(hold, hold.group)
         fallen = self.history.kept_before(hold.since or self.past.reads), self.history.reads
+        was, now = (
+            self.history.level(reference, hold.group)[0],
+            self.history.level(self.latest, hold.group)[0],
+        )
+        waiting = (self.layout.design.patience or 6) - (fallen[1] - fallen[0])
+        stop = waiting <= 0 or self.layout.design.patience == 1 or was - now >= 0.2 or now <= was / 4
         return replace(
             facts,
+            stop=stop,
+            reads_until_stop=None if stop else waiting,
             since_step=hold.since_step,
             fall=self._difference(compare(self.history, reference, fallen, hold.group)),
             slice=None if hold.group == WHOLE else self.layout.slice_names[hold.group - 1],

@@ -11,9 +11,8 @@ from functools import lru_cache
 import numpy as np
 
 from holdlight_sidecar.stats.hold.history import stride
-from holdlight_sidecar.stats.hold.values import Floats, Indices
+from holdlight_sidecar.stats.hold.values import ERROR, Floats, Indices
 
-ERROR = 0.05
 HALF_SPENT = 50  # half of the error is spread evenly over this many looks, and half over all the rest
 SUSTAINED = 16  # reads past which a longer window gains little, since the same cases recur
 ADJACENT = 2 / 3  # the share for windows that end where the recent reads begin
