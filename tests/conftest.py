@@ -3,6 +3,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from holdlight_sidecar.cli.main import main
+
 pytest_plugins = ["sidecar_process", "tiny_model", "models"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
@@ -25,3 +27,17 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip("no shared/data beside the checkout")
     return folder
+
+
+@pytest.fixture
+def holdlight_says(capsys):
+    """Run a command in this process. Returns its output, or its message if it is meant to fail."""
+
+    def run(*words, code=0):
+        capsys.readouterr()
+        returned = main(list(map(str, words)))
+        output = capsys.readouterr()
+        assert returned == code, output
+        return output.err if code == 2 else output.out
+
+    return run

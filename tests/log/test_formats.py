@@ -1,15 +1,22 @@
-"""A log of each released format opens whole. The files under formats/ are never regenerated."""
+"""A log of each released format opens whole.
+
+The logs under formats/ were written by a real sidecar and client, and are never regenerated. The JSON beside
+each is what the release that wrote it said of it.
+"""
 
 import gzip
 import json
+import subprocess
+import sys
 from pathlib import Path
 
+import duckdb
 import pytest
 
 import holdlight
 from holdlight.verdict import STATE_NAMES
 from holdlight_sidecar.log.schema import FORMAT_VERSION
-from holdlight_sidecar.log.verify import verify
+from holdlight_sidecar.log.writer import LogWriter
 from holdlight_sidecar.source import open_source
 from sidecar_process import Sidecar
 from submitted import submit
@@ -17,14 +24,31 @@ from submitted import submit
 FORMATS = Path(__file__).with_name("formats")
 
 
+def unpack(name, data):
+    """Put a released log in a data folder, and return what its release said of it."""
+    data.mkdir(exist_ok=True)
+    (data / "log.duckdb").write_bytes(gzip.decompress((FORMATS / f"{name}.duckdb.gz").read_bytes()))
+    return json.loads((FORMATS / f"{name}.json").read_text())
+
+
+def like(found, expected):
+    """What was found, without the keys that later releases added."""
+    if isinstance(expected, dict):
+        return {key: like(found[key], each) for key, each in expected.items()}
+    if isinstance(expected, list):
+        return [like(*pair) for pair in zip(found, expected, strict=True)]
+    return found
+
+
+def stored(data, sql):
+    with duckdb.connect(data / "log.duckdb", read_only=True) as database:
+        return database.execute(sql).fetchall()
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
-def test_a_released_log_opens_whole_and_its_runs_go_on(version, tmp_path):
-    expected, sidecar = json.loads((FORMATS / f"{version}.json").read_text()), Sidecar(tmp_path)
-    sidecar.data.mkdir()
-    (sidecar.data / "log.duckdb").write_bytes(
-        gzip.decompress((FORMATS / f"{version}.duckdb.gz").read_bytes())
-    )
+def test_the_runs_of_a_released_log_go_on(tmp_path, holdlight_says):
+    sidecar = Sidecar(tmp_path)
+    expected = unpack("1", sidecar.data)
     with open_source(sidecar.data) as source:
         runs = {run.label: run for run in source.status().runs}
     summary = {
@@ -39,9 +63,73 @@ def test_a_released_log_opens_whole_and_its_runs_go_on(version, tmp_path):
             sidecar.address, run="submitted", resume=runs["submitted"].id, resume_step=1
         ) as run:
             assert submit(run, 2, 0.3).hold
-        assert sidecar.sql("FROM events WHERE lower(hex(hash)) = ?", expected["head"])
-        with open_source(sidecar.data) as source:
-            *_, last = verify(source.query)
-        assert last.verified == last.events
+        holdlight_says("log", "verify", "--data", sidecar.data, "--head", expected["head"])
     finally:
         sidecar.stop()
+
+
+@pytest.mark.parametrize("upgraded", [False, True], ids=["read-only", "upgraded"])
+def test_a_log_with_a_sweep_a_shipment_and_a_rollback_says_what_its_release_said(
+    tmp_path, holdlight_says, upgraded
+):
+    expected, log = unpack("1-sweep", tmp_path), tmp_path / "log.duckdb"
+    if upgraded:
+        with LogWriter(log):
+            pass
+    before = log.read_bytes()
+
+    def says(*words):
+        return json.loads(holdlight_says(*words, "--json", "--data", tmp_path))
+
+    found = {
+        "head": says("log", "verify")["head"],
+        "rows": {view: len(says("log", "sql", f"FROM {view}")) for view in expected["rows"]},
+        "report": says("report"),
+        "status": says("status")["runs"],
+        "verdicts": says("log", "sql", "FROM verdicts ORDER BY seq"),
+    }
+    assert like(found, expected) == expected
+    for run in found["status"]:
+        assert run["label"] in holdlight_says("report", run["id"], "--data", tmp_path)
+    assert {(each["run"], each["set"]) for each in found["verdicts"] if each["state"] == "hold"} == {
+        ("sampled", "frozen"),
+        ("submitted", "scores"),
+        ("submitted#2", "scores"),
+    }
+    assert says("log", "sql", "SELECT DISTINCT found_answer FROM samples") == [{"found_answer": None}]
+    assert log.read_bytes() == before
+    assert stored(tmp_path, "FROM log_format") == [(FORMAT_VERSION if upgraded else 1,)]
+
+
+def test_an_upgraded_log_has_the_tables_of_a_new_one_and_its_rollouts_stay_where_they_were(tmp_path):
+    unpack("1-sweep", old := tmp_path / "old")
+    places = "SELECT column_name, block_id, block_offset FROM pragma_storage_info('rollout_rows')"
+    before = stored(old, places)
+    for folder in (old, tmp_path):
+        with LogWriter(folder / "log.duckdb"):
+            pass
+    tables = "SELECT sql FROM duckdb_tables() ORDER BY table_name"
+    assert stored(old, tables) == stored(tmp_path, tables)
+    assert stored(old, places) == before
+
+
+def test_a_kill_during_the_upgrade_leaves_the_old_format_or_the_new(tmp_path, holdlight_says):
+    expected, log, wal = unpack("1-sweep", tmp_path), tmp_path / "log.duckdb", tmp_path / "log.duckdb.wal"
+    program = """if True:
+        import os, pathlib, sys
+        from holdlight_sidecar.log.writer import LogWriter
+        log = LogWriter(pathlib.Path(sys.argv[1]))
+        os.kill(os.getpid(), 9)"""
+    assert subprocess.run([sys.executable, "-c", program, log]).returncode == -9
+    database, upgrade = log.read_bytes(), wal.read_bytes()
+    versions = set()
+    # An earlier kill would have left only the start of the write-ahead log.
+    for written in (0, 150, len(upgrade) // 2, len(upgrade) - 1, len(upgrade)):
+        log.write_bytes(database)
+        wal.write_bytes(upgrade[:written])
+        versions.update(stored(tmp_path, "FROM log_format"))
+        holdlight_says("log", "verify", "--data", tmp_path, "--head", expected["head"])
+        with LogWriter(log):
+            pass
+        holdlight_says("log", "verify", "--data", tmp_path, "--head", expected["head"])
+    assert versions == {(1,), (FORMAT_VERSION,)}

@@ -118,6 +118,22 @@ def test_tampering_is_found_and_named(path, tampering, finding):
         verified(path)
 
 
+@pytest.mark.parametrize(
+    "change", ["reasoning = NULL", "prompt = reasoning, reasoning = NULL", "found_answer = ''"]
+)
+def test_columns_left_out_are_null_and_the_chain_covers_the_later_ones(path, change):
+    with LogWriter(path) as log:
+        log.append([Entry(events.Event(scores_submitted={}), pa.table({"reasoning": ["hm"], "score": [1]}))])
+        assert log.samples([5], ["score", "reasoning", "tokens"]).to_pylist() == [
+            {"seq": 5, "score": 1.0, "reasoning": "hm", "tokens": None}
+        ]
+    assert verified(path) == 5
+    with duckdb.connect(path) as database:
+        database.execute(f"UPDATE sample_rows SET {change}")
+    with pytest.raises(Broken, match=r"event 5 .* rows"):
+        verified(path)
+
+
 def test_a_newer_format_is_refused_untouched(path):
     with duckdb.connect(path) as database:
         database.execute("UPDATE log_format SET version = ?", [FORMAT_VERSION + 1])
@@ -142,11 +158,12 @@ def test_queries_change_nothing_and_reach_no_file(path, tmp_path):
     assert (verified(path), secret.read_text()) == (4, "a\n1\n")
 
 
-def test_no_source_file_updates_or_deletes():
+def test_only_a_migration_changes_what_is_stored():
     files = [
         file for file in Path(holdlight_sidecar.__path__[0]).rglob("*") if file.suffix in (".py", ".sql")
     ]
     assert len(files) > 50
-    assert not [
+    changing = [
         file for file in files if re.search(r"\b(UPDATE|DELETE|TRUNCATE|DROP|ALTER) ", file.read_text())
     ]
+    assert [file.name for file in changing] == ["migrate.py"]

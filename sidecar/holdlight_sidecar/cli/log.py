@@ -25,7 +25,7 @@ SHOWN_ROWS = 100
 SHOWN_CHARACTERS = 400
 _SWEEP_VIEWS = ("launches", "rounds", "latencies", "selections", "ratings", "shipments")
 VIEWS = (
-    *("runs", "verdicts", "rewards", "rollouts", "samples", "read_samples", "cases", "leaks"),
+    *("runs", "verdicts", "rewards", "rollouts", "samples", "read_samples", "cases", "leaks", "warnings"),
     *_SWEEP_VIEWS,
     "events",
 )
@@ -34,6 +34,7 @@ _VIEWS_OF_NO_RUN = ("read_samples", "cases", "launches", "selections", "ratings"
 _ORDERS = {
     "runs": "started_at, run",
     "verdicts": "seq",
+    "warnings": "seq",
     "rewards": "run, attempt, step",
     "leaks": "run, step, case_id",
     "cases": "frozen_set, position",
@@ -110,15 +111,9 @@ def _kept_open(source: Source) -> Iterator[Query]:
         yield source.query
 
 
-def _views(source: Source) -> list[str]:
-    """A log has those of the last sidecar that wrote it."""
-    present = source.query("SELECT table_name FROM information_schema.tables")["table_name"].to_pylist()
-    return [view for view in VIEWS if view in present]
-
-
 def _sql(args: argparse.Namespace, source: Source) -> None:
     if args.statement is None:
-        columns = {view: source.query(f"FROM {view} LIMIT 0").column_names for view in _views(source)}
+        columns = {view: source.query(f"FROM {view} LIMIT 0").column_names for view in VIEWS}
         if args.json:
             print_json(columns)
         else:
@@ -173,8 +168,8 @@ def _export(args: argparse.Namespace, source: Source) -> None:
 
 def _selection(args: argparse.Namespace, source: Source) -> tuple[str, list[str]]:
     view = args.rows.lower()
-    if view.isidentifier() and view not in (views := _views(source)):
-        raise InputError(f"there is no view called {args.rows!r}; the views are {', '.join(views)}")
+    if view.isidentifier() and view not in VIEWS:
+        raise InputError(f"there is no view called {args.rows!r}; the views are {', '.join(VIEWS)}")
     if args.run and (view not in VIEWS or view in _VIEWS_OF_NO_RUN):
         raise InputError("--run needs a view with a run_id column; in a statement, write WHERE run = '…'")
     if view not in VIEWS:

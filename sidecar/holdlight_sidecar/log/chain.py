@@ -2,7 +2,7 @@
 
 import hashlib
 import struct
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -22,17 +22,23 @@ def link(
     body: bytes,
     rows_hash: bytes,
 ) -> bytes:
+    """The hash of one event: of the hash before it and of its own columns."""
     digest = hashlib.sha256(previous + struct.pack("<qqq", seq, logged_at_us, step))
     for field in (kind.encode(), run_id.encode(), detail.encode(), body, rows_hash):
         digest.update(struct.pack("<q", len(field)) + field)
     return digest.digest()
 
 
-def hash_rows(rows: pa.Table | None) -> bytes:
-    if rows is None or not rows.num_rows:
+def hash_rows(rows: pa.Table, optional: Collection[str]) -> bytes:
+    """An optional column counts only where it has a value, so adding one leaves older hashes valid."""
+    if not rows.num_rows:
         return b""
     digest = hashlib.sha256(struct.pack("<q", rows.num_rows))
-    for column in rows.columns:
+    for name, column in zip(rows.column_names, rows.columns, strict=True):
+        if name in optional:
+            if column.null_count == rows.num_rows:
+                continue
+            digest.update(name.encode())
         for piece in _pieces(column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()):
             digest.update(piece)
     return digest.digest()

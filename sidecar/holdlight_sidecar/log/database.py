@@ -7,6 +7,7 @@ from pathlib import Path
 import duckdb
 
 from holdlight_sidecar.errors import InputError
+from holdlight_sidecar.log import migrate
 from holdlight_sidecar.log.schema import FORMAT_VERSION, ROW_GROUP_ROWS, STORAGE_VERSION, TABLES_SQL
 
 # Viewers of a finished log hold it for one query at a time.
@@ -14,6 +15,8 @@ LOCK_WAIT_SECONDS = 60
 # Each column of each row group leaves part of a block empty, and row groups are small.
 BLOCK_BYTES = 2**15
 _WRITING = f"ROW_GROUP_SIZE {ROW_GROUP_ROWS}, STORAGE_VERSION '{STORAGE_VERSION}'"
+# Names are looked up in memory first, where a reader has the present views of an older log.
+SEARCH_PATH = "SET search_path = 'memory.main,log.main'"
 MEMORY_LIMIT, SHED_TO = "1GB", "48MB"
 _CONFIG: dict[str, str | bool | int | float | list[str]] = {
     "autoinstall_known_extensions": False,
@@ -42,6 +45,13 @@ def create(path: Path) -> None:
 
 
 def open_for_reading(path: Path) -> duckdb.DuckDBPyConnection:
+    """Open a log of any released format as if it had the present one, and leave its file as it is."""
+    database, version = _open_read_only(path)
+    migrate.upgrade_in_memory(database.execute(SEARCH_PATH), version)
+    return database
+
+
+def _open_read_only(path: Path) -> tuple[duckdb.DuckDBPyConnection, int]:
     if not path.is_file():
         raise InputError(f"{path.parent}: no log here; give --data the folder that `holdlight serve` used")
     database = _attach(path, "READ_ONLY")
@@ -55,7 +65,7 @@ def open_for_reading(path: Path) -> duckdb.DuckDBPyConnection:
         raise InputError(
             f"{path}: log format {version} is newer than this release's {FORMAT_VERSION}; upgrade Holdlight"
         )
-    return database
+    return database, version
 
 
 def open_for_writing(path: Path) -> duckdb.DuckDBPyConnection:
@@ -65,8 +75,11 @@ def open_for_writing(path: Path) -> duckdb.DuckDBPyConnection:
     while True:
         try:
             # Read-only first: a log from a newer format must be refused untouched.
-            open_for_reading(path).close()
-            return _attach(path, _WRITING)
+            database, version = _open_read_only(path)
+            database.close()
+            database = _attach(path, _WRITING)
+            migrate.upgrade_file(database, version)
+            return database
         except LogBusy:
             if time.monotonic() > deadline:
                 raise

@@ -15,6 +15,10 @@ from holdlight_sidecar.log import database
 BATCH_ROWS = 2048
 
 
+class LogDamaged(InputError):
+    """Some of the log's stored rows cannot be read back. The rest can, and it can still be written."""
+
+
 class LogReader:
     """Safe to share between threads: each query has its own cursor and snapshot."""
 
@@ -59,18 +63,23 @@ class LogReader:
             " WHERE seq BETWEEN ? AND ? AND seq IN (SELECT unnest(?::BIGINT[])) ORDER BY seq, position"
         )
         span = [min(sample_seqs, default=0), max(sample_seqs, default=0), list(sample_seqs)]
-        with self._cursor() as cursor:
-            return cursor.sql(sql, params=span).to_arrow_table()
+        return self._rows(sql, span)
 
     def cases(self, stored_seq: int, columns: Sequence[str]) -> pa.Table:
         sql = f"SELECT {', '.join(columns)} FROM case_rows WHERE seq = ? ORDER BY position"
+        return self._rows(sql, [stored_seq])
+
+    def _rows(self, sql: str, parameters: Sequence[object]) -> pa.Table:
         with self._cursor() as cursor:
-            return cursor.sql(sql, params=[stored_seq]).to_arrow_table()
+            try:
+                return cursor.sql(sql, params=parameters).to_arrow_table()
+            except (duckdb.IOException, OSError) as error:
+                raise LogDamaged("part of the log is damaged; run `holdlight log verify`") from error
 
     @contextmanager
     def _cursor(self) -> Iterator[duckdb.DuckDBPyConnection]:
         with self._connection.cursor() as cursor:
-            cursor.execute("USE log; BEGIN TRANSACTION READ ONLY")
+            cursor.execute(f"{database.SEARCH_PATH}; BEGIN TRANSACTION READ ONLY")
             yield cursor
 
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 from holdlight.v1.events_pb2 import Event
 from holdlight_sidecar.log.chain import hash_rows
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 # Pinned, so that a DuckDB upgrade never rewrites a log into a form that its readers cannot open.
 STORAGE_VERSION = "v1.4.0"
 # Small row groups keep DuckDB's own checkpoints, which stall acknowledgements, short.
@@ -49,6 +49,9 @@ SAMPLE_COLUMNS = pa.schema(
         "fault": pa.string(),
         "slice": pa.string(),
         "cluster": pa.string(),
+        "reasoning": pa.string(),
+        "found_answer": pa.string(),
+        "prompt": pa.string(),
     }
 )
 CASE_COLUMNS = pa.schema(
@@ -62,22 +65,42 @@ ROW_TABLE_OF_KIND = {
     "scores_submitted": "sample_rows",
     "frozen_set_stored": "case_rows",
 }
+# The columns that format 1 did not have, by table.
+LATER_COLUMNS = {"sample_rows": ("reasoning", "found_answer", "prompt")}
 
 
 @dataclass
 class Entry:
-    """An event on its way into the log, with the rows it carries."""
+    """An event on its way into the log, with the rows that it carries. Columns left out are null."""
 
     event: Event
     rows: pa.Table | None = None
-    rows_hash: bytes = field(init=False)
-    size: int = field(init=False)
+    rows_hash: bytes = field(init=False, default=b"")
+    size: int = field(init=False, default=0)
 
     def __post_init__(self) -> None:
-        # Here, so that it is not the one writer's work.
-        self.rows_hash = hash_rows(self.rows)
-        self.size = 0 if self.rows is None else self.rows.get_total_buffer_size()
+        # Done here, so that it is not the one writer's work.
+        if self.rows is not None:
+            table = ROW_TABLE_OF_KIND[kind_of(self.event)]
+            self.rows = _with_all_columns(self.rows, ROW_COLUMNS[table])
+            self.rows_hash = hash_of_rows(table, self.rows)
+            self.size = self.rows.get_total_buffer_size()
 
 
 def kind_of(event: Event) -> str:
     return event.WhichOneof("kind") or ""
+
+
+def hash_of_rows(table: str, rows: pa.Table) -> bytes:
+    """The `rows_hash` of an event that carries these rows of that table."""
+    return hash_rows(rows, optional=LATER_COLUMNS.get(table, ()))
+
+
+def _with_all_columns(rows: pa.Table, schema: pa.Schema) -> pa.Table:
+    if rows.schema == schema:
+        return rows
+    given = dict(zip(rows.column_names, rows.columns, strict=True))
+    columns = [given.pop(each.name, pa.nulls(rows.num_rows, each.type)) for each in schema]
+    if given:
+        raise KeyError(f"the log has no column called {', '.join(given)}")
+    return pa.table(columns, schema=schema)

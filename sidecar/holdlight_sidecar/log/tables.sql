@@ -1,4 +1,4 @@
--- Format 1. Rows are only ever inserted.
+-- The tables of the present format. Rows are only ever inserted. migrate.py brings older logs up to it.
 CREATE TABLE log_format (version INTEGER NOT NULL);
 
 CREATE TABLE events (
@@ -34,7 +34,10 @@ CREATE TABLE sample_rows (
     score DOUBLE,
     fault VARCHAR,
     slice VARCHAR,
-    cluster VARCHAR
+    cluster VARCHAR,
+    reasoning VARCHAR USING COMPRESSION zstd,
+    found_answer VARCHAR,  -- empty where the grader found none, null where it does not say
+    prompt VARCHAR USING COMPRESSION zstd  -- of an episode that has no frozen case
 );
 
 CREATE TABLE case_rows (
@@ -47,3 +50,7 @@ CREATE TABLE case_rows (
     cluster VARCHAR,
     extra VARCHAR
 );
+
+-- The Parquet files that hold the text of these events' rollouts. The chain need not cover this table,
+-- since what it points to is checked against each event's rows_hash.
+CREATE TABLE archives (first_seq BIGINT NOT NULL, last_seq BIGINT NOT NULL, path VARCHAR NOT NULL);

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from holdlight_sidecar.log import chain
-from holdlight_sidecar.log.schema import ROW_COLUMNS, ROW_TABLE_OF_KIND
+from holdlight_sidecar.log.schema import ROW_COLUMNS, ROW_TABLE_OF_KIND, hash_of_rows
 
 Query = Callable[[str, Sequence[object]], pa.Table]
 _Span = tuple[int, pa.Table, dict[str, dict[int, bytes]]]
@@ -97,6 +97,6 @@ def _row_hashes(query: Query, table: str, span: Sequence[int]) -> dict[int, byte
     seqs, starts, counts = np.unique(rows["seq"].to_numpy(), return_index=True, return_counts=True)
     values = rows.select(ROW_COLUMNS[table].names)
     return {
-        int(seq): chain.hash_rows(values.slice(start, count))
+        int(seq): hash_of_rows(table, values.slice(start, count))
         for seq, start, count in zip(seqs, starts, counts, strict=True)
     }

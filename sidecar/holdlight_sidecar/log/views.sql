@@ -1,4 +1,6 @@
 -- Views hold no data, so each release replaces them. docs/log.md describes them.
+
+-- A name with a '#' of its own is always numbered, so that it cannot pass for a later launch of another.
 CREATE OR REPLACE VIEW runs AS
 SELECT
     CASE WHEN launch = 1 AND name NOT LIKE '%#%' THEN name ELSE name || '#' || launch END AS run,
@@ -10,6 +12,8 @@ FROM (
         (detail ->> 'seed')::BIGINT AS seed,
         detail ->> 'sweep' AS sweep,
         detail ->> 'model' AS model,
+        nullif(detail ->> 'group', '') AS "group",
+        coalesce((detail -> 'config')::MAP(VARCHAR, VARCHAR), MAP {}) AS config,
         logged_at AS started_at,
         row_number() OVER (PARTITION BY detail ->> 'name' ORDER BY seq) AS launch
     FROM events WHERE kind = 'run_started'
@@ -38,7 +42,12 @@ GROUP BY run, run_id, attempt, step;
 CREATE OR REPLACE VIEW verdicts AS
 SELECT
     run, step,
+    -- Releases with one set to a run did not name it.
+    coalesce(nullif(verdict ->> 'set', ''), if((detail ->> 'protocol') LIKE 'submitted:%', 'scores', 'frozen')) AS "set",
     lower((verdict ->> 'state')[7:]) AS state,
+    coalesce((verdict ->> 'stop')::BOOLEAN, false) AS stop,
+    coalesce(nullif(verdict ->> 'role', ''), 'guard') AS role,
+    if((detail ->> 'interim')::BOOLEAN, NULL, coalesce(lower((detail ->> '$.run_verdict.state')[7:]), state)) AS run_state,
     verdict ->> 'reason' AS reason,
     (verdict ->> '$.score.value')::DOUBLE AS score,
     (verdict ->> '$.reference.level')::DOUBLE AS reference,
@@ -47,6 +56,7 @@ SELECT
     (verdict ->> '$.versus_reference.high')::DOUBLE AS delta_high,
     (verdict ->> '$.versus_baseline.delta')::DOUBLE AS over_baseline,
     verdict ->> 'gain' AS gain,
+    (verdict ->> '$.texture.no_answer_share')::DOUBLE AS no_answer_share,
     (verdict ->> '$.last_good.step')::BIGINT AS last_good_step,
     verdict ->> 'summary' AS summary,
     (verdict ->> 'starting_model')::BOOLEAN AS starting_model,
@@ -66,11 +76,27 @@ JOIN (
     FROM events WHERE kind IN ('samples_graded', 'scores_submitted')
 ) USING (seq);
 
+-- A read can be judged more than once, so only its first verdict is joined.
 CREATE OR REPLACE VIEW samples AS
 SELECT
-    run, step, case_id, sample, read_samples.score, completion, finish_reason, prompt_tokens, tokens,
-    fault, slice, cluster, starting_model, attempt, read_id, protocol, run_id
-FROM read_samples JOIN verdicts USING (read_id);
+    run, step, "set", case_id, sample, score, prompt, reasoning, completion, found_answer, finish_reason,
+    prompt_tokens, tokens, fault, slice, cluster, starting_model, attempt, read_id, protocol, run_id
+FROM read_samples
+JOIN (
+    SELECT run, step, "set", starting_model, attempt, read_id, protocol, run_id
+    FROM verdicts WHERE "set" <> '*'
+    QUALIFY seq = min(seq) OVER (PARTITION BY run_id, "set", read_id)
+) USING (read_id);
+
+CREATE OR REPLACE VIEW warnings AS
+SELECT
+    run, step,
+    detail ->> '$.warning.kind' AS kind,
+    (detail ->> 'active')::BOOLEAN AS active,
+    detail ->> '$.warning.text' AS text,
+    (detail ->> '$.warning.since_step')::BIGINT AS since_step,
+    logged_at, run_id, seq
+FROM events JOIN runs USING (run_id) WHERE events.kind = 'warning_changed';
 
 CREATE OR REPLACE VIEW cases AS
 SELECT case_id, prompt, answer, slice, cluster, extra, frozen_set, position

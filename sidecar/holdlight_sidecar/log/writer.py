@@ -21,7 +21,6 @@ from holdlight_sidecar.log.schema import (
     EVENT_COLUMNS,
     ROW_GROUP_ROWS,
     ROW_TABLE_OF_KIND,
-    VIEWS_SQL,
     Entry,
     kind_of,
 )
@@ -110,7 +109,6 @@ class LogWriter(LogReader):
     def _open(self) -> None:
         self._connection = database.open_for_writing(self._path)
         self._appender = self._connection.cursor().execute("USE log")
-        self._appender.execute(f"BEGIN; {VIEWS_SQL} COMMIT")
         head = self._appender.execute("SELECT seq, hash FROM events ORDER BY seq DESC LIMIT 1").fetchall()
         if head:
             self._seq, self._hash = head[0]
