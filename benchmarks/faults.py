@@ -68,7 +68,7 @@ def kills(folder, args):
                 steps += 1
             time.sleep(chance.uniform(0, 0.15))
             sidecar.stop(signal.SIGKILL)
-            acknowledged = run._courier.outbox.durable_through
+            acknowledged = run._sender.outbox.durable_through
             stored = sidecar.sql("FROM events WHERE kind IN ('rollouts_logged', 'scores_submitted')")
             assert len(stored) >= acknowledged, "an acknowledged upload was lost"
             unacknowledged += len(stored) > acknowledged

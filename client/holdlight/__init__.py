@@ -8,6 +8,6 @@ os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
 
 from holdlight.fetch import FetchError
 from holdlight.run import Run, connect
-from holdlight.verdict import Difference, Verdict
+from holdlight.verdict import Difference, PassAt, RolloutWarning, Verdict
 
-__all__ = ["Difference", "FetchError", "Run", "Verdict", "connect"]
+__all__ = ["Difference", "FetchError", "PassAt", "RolloutWarning", "Run", "Verdict", "connect"]

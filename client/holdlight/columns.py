@@ -87,7 +87,16 @@ def copy_numbers(name: str, column: Any) -> "array[float]":
 
 
 def copy_labels(name: str, column: Any) -> list[str]:
-    return ["" if value is None else str(value) for value in as_list(name, column)]
+    return [value if type(value) is str else _label(value) for value in as_list(name, column)]
+
+
+def _label(value: Any) -> str:
+    """Whole numbers get one spelling, since a table with a gap turns the ids 1, 2 into 1.0, 2.0."""
+    if getattr(value, "ndim", None) == 0:
+        value = value.item()
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return ""
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
 def require_equal_lengths(columns: Mapping[str, Sized]) -> None:

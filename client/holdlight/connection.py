@@ -77,10 +77,10 @@ def deliver_abandoned(address: str, channel: grpc.Channel) -> None:
 
 
 class Connection:
-    def __init__(self, address: str, outbox: Outbox, on_verdict: Callable[[wire.Verdict], None]) -> None:
+    def __init__(self, address: str, outbox: Outbox, on_download: Callable[[wire.Download], None]) -> None:
         self.address = address
         self._outbox = outbox
-        self._on_verdict = on_verdict
+        self._on_download = on_download
         self._heard_at = time.monotonic()
         self._failure: grpc.StatusCode | None = None
         self._closed = threading.Event()
@@ -117,8 +117,7 @@ class Connection:
                 self._heard_at = time.monotonic()
                 with self._outbox.changed:
                     self._outbox.acknowledge(download.durable_through, download.awaited)
-                    if download.HasField("verdict"):
-                        self._on_verdict(download.verdict)
+                    self._on_download(download)
                     self._failure = None
                 if self._heard_at - adopted_at > ADOPT_EVERY_SECONDS:
                     deliver_abandoned(self.address, channel)

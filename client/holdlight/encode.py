@@ -1,6 +1,7 @@
 """Turning copied columns into messages, away from the trainer's thread."""
 
 import json
+import logging
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate
@@ -15,9 +16,13 @@ BATCH_CHARACTERS = 2**20
 BATCH_ROWS = 2**15
 # Two texts this long, at four bytes a character, still fit in one message.
 MAX_TEXT_CHARACTERS = 12_000_000
+# A read travels as one message, so its prompts and completions share this much.
+READ_TEXT_BYTES = 64 * 2**20
 CUT_MARK = "[cut by holdlight]"
 
 _as_json = json.JSONEncoder(ensure_ascii=False, default=repr).encode
+
+log = logging.getLogger("holdlight")
 
 
 def encodable(text: str) -> str:
@@ -73,3 +78,40 @@ def rollout_uploads(
         for name, values in parts.items():
             batch.parts.add(name=encodable(name), values=values[rows])
         yield upload
+
+
+def score_uploads(
+    scores: wire.Scores, prompts: Sequence[Text], completions: Sequence[Text]
+) -> Iterator[wire.Upload]:
+    """One upload: `scores` with its texts. If they do not fit, the longest lose their middles."""
+    upload = wire.Upload(scores=scores)
+    texts = [text.encode(errors="backslashreplace") for text in (*_flatten(prompts), *_flatten(completions))]
+    limit = _equal_share([len(text) for text in texts], READ_TEXT_BYTES)
+    if cut := sum(len(text) > limit for text in texts):
+        log.warning(
+            "holdlight: %d texts of the scores at step %d were cut to %d bytes to fit; every score is kept",
+            cut,
+            scores.step,
+            limit,
+        )
+    fitted = [_without_middle(text, limit) for text in texts]
+    upload.scores.prompts.extend(fitted[: len(prompts)])
+    upload.scores.completions.extend(fitted[len(prompts) :])
+    yield upload
+
+
+def _equal_share(sizes: Sequence[int], room: int) -> int:
+    """The largest limit on each size with which all of them fit in `room`."""
+    for smaller, size in enumerate(sorted(sizes)):
+        if size > (share := room // (len(sizes) - smaller)):
+            return share
+        room -= size
+    return max(sizes, default=0)
+
+
+def _without_middle(text: bytes, limit: int) -> str:
+    """A transcript's two ends have the task and the answer."""
+    if len(text) <= limit:
+        return text.decode()
+    end = (limit - len(CUT_MARK)) // 2
+    return text[:end].decode(errors="ignore") + CUT_MARK + text[len(text) - end :].decode(errors="ignore")

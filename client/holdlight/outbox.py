@@ -36,6 +36,8 @@ class Outbox:
         self.changed = threading.Condition()
         self.files_wanted = threading.Event()
         self.last_number = 0
+        self.last_judged_number = 0
+        """The number of the latest upload that calls for a verdict: a checkpoint or scores."""
         self.durable_through = 0
         self.advanced_at = 0.0
         self.dropped = 0
@@ -65,6 +67,8 @@ class Outbox:
             upload.number = self.last_number = self.last_number + 1
             payload = upload.SerializeToString()
             self._entries[upload.number] = _Entry(payload, len(payload), len(upload.rollouts.prompts))
+            if upload.WhichOneof("body") in ("checkpoint", "scores"):
+                self.last_judged_number = upload.number
             if upload.checkpoint.ticket:
                 self._files[upload.number] = _Files(upload.checkpoint)
             self._memory += len(payload)
@@ -98,6 +102,7 @@ class Outbox:
                     self._save(number, entry)
                     self.files_wanted.set()
                 self.durable_through, self.advanced_at = number, time.monotonic()
+            self.hello.acknowledged = self.durable_through
             for number, files in list(self._files.items()):
                 if number <= self.durable_through and files.checkpoint.ticket not in awaited:
                     self.delivered(files.checkpoint.ticket)

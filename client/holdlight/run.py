@@ -2,15 +2,18 @@
 
 import atexit
 import os
+import sys
 import threading
 import uuid
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
 from holdlight import columns
 from holdlight.channel import split_address
-from holdlight.encode import encodable, rollout_uploads
+from holdlight.config import flat_config
+from holdlight.encode import encodable, rollout_uploads, score_uploads
 from holdlight.fetch import FetchError, fetch_checkpoint
 from holdlight.ranks import Ranks, group_is_yet_to_form
 from holdlight.sender import BackgroundSender, new_outbox
@@ -22,6 +25,8 @@ from holdlight.verdict import Verdict
 
 MAX_NAME_CHARACTERS = 200
 MAX_SCORES = 500_000
+# What is left of a message beside the texts of a read.
+MAX_SCORES_BYTES = 56 * 2**20
 
 
 def connect(
@@ -30,7 +35,11 @@ def connect(
     run: str,
     seed: int | None = None,
     sweep: str | None = None,
+    group: str | None = None,
+    config: Any = None,
+    reads: int | None = None,
     model: str | os.PathLike[str] | None = None,
+    start: Any = None,
     prompt: str | None = None,
     score_range: tuple[float, float] | None = None,
     lower_is_better: bool = False,
@@ -40,12 +49,18 @@ def connect(
     """Start a run, or resume the one whose `id` is `resume`. Returns at once, sidecar or no sidecar."""
     address = sidecar_address(address)
     split_address(address)
-    if not 0 < len(run) <= MAX_NAME_CHARACTERS:
-        raise ValueError(f"run must be a name of 1 to {MAX_NAME_CHARACTERS} characters")
+    _check_name("run", run)
+    if group is not None:
+        _check_name("group", group)
+    if reads is not None and not 0 < reads < 2**32:
+        raise ValueError(f"reads must be the number of steps that will be read, from 1 up, not {reads}")
     if (resume is None) != (resume_step is None):
         raise ValueError("to resume, give both resume (the run's id) and resume_step (the step restored)")
     seed, sweep = place_in_sweep(seed, sweep)
-    info = wire.RunInfo(name=run, seed=seed, sweep=sweep, prompt=prompt)
+    info = wire.RunInfo(name=run, seed=seed, sweep=sweep, group=group, prompt=prompt)
+    info.planned_reads, info.announces_start = reads or 0, start is not None
+    if config is not None:
+        info.config.update(flat_config(config))
     if model is not None:
         info.model = model_name(model)
     if score_range or lower_is_better:
@@ -54,7 +69,18 @@ def connect(
             raise ValueError(f"score_range must be (low, high), finite and rising, not {score_range}")
         info.scale.CopyFrom(wire.Scale(low=low, high=high, lower_is_better=lower_is_better))
     step = None if resume_step is None else columns.whole_step(resume_step)
-    return Run(address, resume or uuid.uuid4().hex, info.SerializeToString(), resume_step=step)
+    return Run(address, resume or uuid.uuid4().hex, info.SerializeToString(), resume_step=step, start=start)
+
+
+def _check_name(argument: str, name: str) -> None:
+    if not (isinstance(name, str) and 0 < len(name) <= MAX_NAME_CHARACTERS):
+        raise ValueError(f"{argument} must be a name of 1 to {MAX_NAME_CHARACTERS} characters")
+
+
+def _errors_in_flight() -> tuple[BaseException | None, BaseException | None]:
+    """The exception that is being handled, and the uncaught one that Python is exiting on."""
+    interactive = hasattr(sys, "ps1")
+    return sys.exception(), None if interactive else getattr(sys, "last_value", None)
 
 
 def model_name(model: str | os.PathLike[str]) -> str:
@@ -62,11 +88,38 @@ def model_name(model: str | os.PathLike[str]) -> str:
     return os.path.abspath(model) if os.path.isdir(model) else os.fspath(model)
 
 
+@dataclass
+class _Handover:
+    """Where the trainer was when a copy of its `Run` went to another process, such as an evaluator."""
+
+    attempt: int
+    step: int
+    scored: dict[str, int] = field(default_factory=dict)
+    """For each set, the latest step that the copy has scored."""
+
+    def attempt_of(self, set_name: str, step: int) -> int:
+        """The attempt that made the policy of `step`, or 0 if that is unknown.
+
+        A copy that scores a later step, or goes back, outlives its first job and may serve any attempt.
+        """
+        if not self.scored.get(set_name, -1) < step <= self.step:
+            self.attempt = 0
+        self.scored[set_name] = step
+        return self.attempt
+
+
 class Run:
-    """Safe to share between threads, to inherit across a fork and to pickle into a worker."""
+    """A trainer's handle on one run. It can be shared between threads, forked, and pickled into a worker."""
 
     def __init__(
-        self, address: str, run_id: str, info: bytes, owner: bool = True, resume_step: int | None = None
+        self,
+        address: str,
+        run_id: str,
+        info: bytes,
+        owner: bool = True,
+        resume_step: int | None = None,
+        start: Any = None,
+        handover: _Handover | None = None,
     ) -> None:
         self._address, self._proposed_id, self._resume_step = address, run_id, resume_step
         self._info = wire.RunInfo.FromString(info)
@@ -74,6 +127,9 @@ class Run:
         self._pid = os.getpid()
         self._closed = False
         self._announced = False
+        self._start, self._handover = start, handover
+        self._latest_step = -1
+        self._earlier_errors = _errors_in_flight()
         self._joining = threading.Lock()
         self._joined: tuple[Ranks, BackgroundSender] | None = None
         # Ranks can agree on an id only once their process group exists, which it will by the first call.
@@ -84,7 +140,7 @@ class Run:
     @property
     def id(self) -> str:
         """Save it with the trainer's state, to resume the run."""
-        return self._courier.outbox.hello.run_id
+        return self._sender.outbox.hello.run_id
 
     def rollouts(
         self,
@@ -103,7 +159,7 @@ class Run:
         if rewards is not None:
             given["rewards"] = rewards = columns.copy_numbers("rewards", rewards)
         columns.require_equal_lengths(given | {f"part {name!r}": part for name, part in parts.items()})
-        uploads = rollout_uploads(columns.whole_step(step), prompts, completions, rewards or (), parts)
+        uploads = rollout_uploads(self._reach(step), prompts, completions, rewards or (), parts)
         self._post(uploads, len(prompts))
 
     def checkpoint(
@@ -113,7 +169,7 @@ class Run:
 
         `winner` nominates it as the run's entry in its sweep, in place of the last checkpoint.
         """
-        step = columns.whole_step(step)
+        step = self._reach(step)
         if (source is None) == (prompt is None):
             raise ValueError("give either a checkpoint (a folder or a model) or prompt=")
         self._announced = True
@@ -139,9 +195,21 @@ class Run:
         self._post([wire.Upload(round=searched)])
 
     def scores(
-        self, step: int, *, case_ids: Any, scores: Any, slices: Any = None, clusters: Any = None
+        self,
+        step: int,
+        *,
+        case_ids: Any,
+        scores: Any,
+        slices: Any = None,
+        clusters: Any = None,
+        set: str | None = None,
+        prompts: Any = None,
+        completions: Any = None,
     ) -> None:
-        """Submit one whole read that was evaluated elsewhere. None is unscorable, not zero."""
+        """Submit one whole read of `set` that was evaluated elsewhere. None is unscorable, not zero."""
+        step = self._reach(step)
+        if set is not None:
+            _check_name("set", set)
         labelled = {"case_ids": case_ids, "slices": slices, "clusters": clusters}
         given: dict[str, Any] = {
             name: list(map(encodable, columns.copy_labels(name, column)))
@@ -149,50 +217,66 @@ class Run:
             if column is not None or name == "case_ids"
         }
         given["scores"] = columns.copy_numbers("scores", scores)
-        columns.require_equal_lengths(given)
+        texts = {
+            name: columns.copy_texts(
+                name, ["" if text is None else text for text in columns.as_list(name, column)]
+            )
+            for name, column in {"prompts": prompts, "completions": completions}.items()
+            if column is not None
+        }
+        columns.require_equal_lengths(given | texts)
         if not 0 < len(given["scores"]) <= MAX_SCORES:
             raise ValueError(f"a read has 1 to {MAX_SCORES:,} scores, not {len(given['scores']):,}")
+        read = wire.Scores(step=step, set=set, **given)
+        if read.ByteSize() > MAX_SCORES_BYTES:
+            raise ValueError("case_ids, slices and clusters take over 56 MiB; give short ids, not texts")
+        if self._forked and not self._handover:
+            self._handover = self._hand_over()
+        if self._handover:
+            read.attempt = self._handover.attempt_of(read.set, step)
         self._announced = True
-        self._post([wire.Upload(scores=wire.Scores(step=columns.whole_step(step), **given))])
+        self._post(score_uploads(read, texts.get("prompts", ()), texts.get("completions", ())))
 
     @property
     def verdict(self) -> Verdict:
-        verdict = self._courier.verdict
-        out_of_touch = self._forked or (self._courier.connection.down and not self._closed)
+        verdict = self._sender.verdict
+        out_of_touch = self._forked or (self._sender.connection.down and not self._closed)
         return verdict.gone_stale() if out_of_touch else verdict
 
     def should_stop(self) -> bool:
         """True on a hold. Ranks that each call it once a step all get True at the same step."""
-        hold = self._courier.verdict.hold
+        hold = self._sender.verdict.hold
         return hold if self._forked else self._ranks.should_stop(hold)
 
     def wait(self, step: int, timeout: float | None = 600) -> Verdict | None:
-        """Block for the verdict on `step` or a later one. None if it has not come in time."""
+        """Block until every set has judged `step` or later, or the run holds there. None on a timeout."""
 
         def answered() -> bool:
-            sent = self._courier.latest
-            return sent is not None and sent.step >= step and not (sent.starting_model and self._announced)
+            sent = self._sender.latest
+            if sent is None or sent.step < step or (sent.starting_model and self._announced):
+                return False
+            return sent.state == wire.STATE_HOLD or self._sender.has_judged(step)
 
-        if not (self._forked or self._closed):
-            self._courier.wait_for(answered, timeout)
-        return self._courier.verdict if answered() else None
+        came = answered() if self._forked or self._closed else self._sender.wait_for(answered, timeout)
+        return self._sender.verdict if came else None
 
     def flush(self, timeout: float | None = 30) -> bool:
         """Block until the sidecar has everything so far on its disk. Returns whether it has."""
-        return not self._forked and self._courier.flush(timeout) and not self._courier.outbox.dropped
+        return not self._forked and self._sender.flush(timeout) and not self._sender.outbox.dropped
 
     def rollback(self, folder: str | os.PathLike[str], timeout: float = 3600) -> int:
         """Fetch the last good checkpoint into `folder`, open a new attempt from its step, return that.
 
         Nothing is fetched where the last good policy is the starting model, at step 0.
         """
-        sent = None if self._forked else self._courier.latest
+        sent = None if self._forked else self._sender.latest
         if sent is None or not (sent.last_good.checkpoint_id or sent.last_good.starting_model):
             raise FetchError("the sidecar has no good checkpoint of this run")
         if not sent.last_good.starting_model:
             request = wire.FetchRequest(run_id=self.id, checkpoint_id=sent.last_good.checkpoint_id)
             fetch_checkpoint(self._address, request, Path(folder), timeout)
-        self._courier.resume(sent.last_good.step)
+        self._sender.resume(sent.last_good.step)
+        self._latest_step = sent.last_good.step
         self._ranks.publish(hold=False)
         return sent.last_good.step
 
@@ -204,10 +288,10 @@ class Run:
         if self._closed or self._forked or self._joined is None:
             return
         if self._owner and self._ranks.leads:
-            self._post([wire.Upload(end=wire.End())])
+            self._post([wire.Upload(end=wire.End(failure=self._failure()))])
         self._closed = True
         atexit.unregister(self.close)
-        self._courier.close(timeout)
+        self._sender.close(timeout)
 
     def __enter__(self) -> Self:
         return self
@@ -216,19 +300,47 @@ class Run:
         self.close()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Run, (self._address, self.id, self._info.SerializeToString(), False)
+        return Run, (
+            self._address,
+            self.id,
+            self._info.SerializeToString(),
+            False,
+            None,
+            None,
+            self._hand_over(),
+        )
+
+    def _hand_over(self) -> _Handover:
+        if self._handover:
+            return self._handover
+        return _Handover(self._sender.latest.attempt if self._sender.latest else 0, self._latest_step)
+
+    def _reach(self, step: Any) -> int:
+        """Checks a step, and notes how far the trainer has come."""
+        whole = columns.whole_step(step)
+        if not self._forked:
+            self._latest_step = max(self._latest_step, whole)
+        return whole
+
+    def _failure(self) -> str:
+        """The type of the exception that is ending the trainer, if one is."""
+        for error, earlier in zip(_errors_in_flight(), self._earlier_errors, strict=True):
+            finished = isinstance(error, StopIteration) or (isinstance(error, SystemExit) and not error.code)
+            if error is not None and error is not earlier and not finished:
+                return type(error).__name__
+        return ""
 
     def _join(self) -> tuple[Ranks, BackgroundSender]:
         if self._joined is None:
             with self._joining:
                 if self._joined is None:
                     ranks = Ranks(self._info.name if self._owner and not self._forked else None)
-                    courier = BackgroundSender(
-                        self._address, ranks.agree("id", self._proposed_id), self._info
-                    )
+                    sender = BackgroundSender(self._address, ranks.agree("id", self._proposed_id), self._info)
                     if self._resume_step is not None and ranks.leads:
-                        courier.resume(self._resume_step)
-                    self._joined = ranks, courier
+                        sender.resume(self._resume_step)
+                    elif self._start is not None and ranks.leads:
+                        sender.post([wire.Upload(checkpoint=secure(0, self._start))])
+                    self._joined = ranks, sender
         return self._joined
 
     @property
@@ -236,7 +348,7 @@ class Run:
         return self._join()[0]
 
     @property
-    def _courier(self) -> BackgroundSender:
+    def _sender(self) -> BackgroundSender:
         return self._join()[1]
 
     @property
@@ -247,7 +359,7 @@ class Run:
         if self._closed:
             raise ValueError("this run is closed")
         if not self._forked:
-            self._courier.post(uploads, rollouts)
+            self._sender.post(uploads, rollouts)
             return
         # gRPC does not survive a fork, so the child leaves a spool for its parent to deliver.
         outbox = new_outbox(self._address, self.id, self._info)

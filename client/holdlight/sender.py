@@ -28,14 +28,15 @@ class BackgroundSender:
     def __init__(self, address: str, run_id: str, info: wire.RunInfo) -> None:
         self.latest: wire.Verdict | None = None
         self.verdict = Verdict()
+        self.unread_steps: list[int] = []
         self.outbox = new_outbox(address, run_id, info)
         self._jobs: queue.SimpleQueue[tuple[Iterable[wire.Upload], int] | None] = queue.SimpleQueue()
         # Each counter has one writer: `_posted` and the next two under `_posting`, the rest the encoder.
         self._posting = threading.RLock()
         self._posted = self._posted_rollouts = self._refused_rollouts = 0
         self._encoded = self._encoded_rollouts = self._reported_refusals = 0
-        self._resume_job = self._resume_number = 0
-        self._porter = CheckpointUploader(address, self.outbox)
+        self._resume_job = self._resume_number = self._judged_job = 0
+        self._uploader = CheckpointUploader(address, self.outbox)
         self.connection = Connection(address, self.outbox, self._accept)
         threading.Thread(target=self._encode, name="holdlight-encode", daemon=True).start()
 
@@ -48,6 +49,16 @@ class BackgroundSender:
             self._jobs.put((uploads, rollouts))
             self._posted += 1
             self._posted_rollouts += rollouts
+            if not rollouts:
+                self._judged_job = self._posted
+
+    def has_judged(self, step: int) -> bool:
+        """Whether the sidecar has this process's checkpoints and scores, and has read all up to `step`."""
+        return (
+            self._encoded >= self._judged_job
+            and self.outbox.durable_through >= self.outbox.last_judged_number
+            and all(unread > step for unread in self.unread_steps)
+        )
 
     def resume(self, step: int) -> None:
         with self._posting:
@@ -86,9 +97,9 @@ class BackgroundSender:
         finally:  # Ctrl-C ends the wait, and must not cost the spool
             self._jobs.put(None)
             self.wait_for(lambda: self._encoded >= self._posted, timeout=30)
-            self._porter.close()
+            self._uploader.close()
             self.connection.close()
-            if self._porter.needed and not self.wait_for(lambda: not self.outbox.holds_files, 0):
+            if self._uploader.needed and not self.wait_for(lambda: not self.outbox.holds_files, 0):
                 log.warning("holdlight: a checkpoint is still unsent; the next client started here sends it")
             self.outbox.close()
 
@@ -96,11 +107,13 @@ class BackgroundSender:
         """Wait while a checkpoint is on its way. Without a shared disk, wait out a sidecar's restart too."""
         said = False
         while not self.wait_for(lambda: not self.outbox.holds_files, 0.1):
-            moved_at = max(moved_at, self.outbox.advanced_at, self._porter.moved_at)
-            patience = STALL_SECONDS if self._porter.needed else 0 if self.connection.down else CLOSE_SECONDS
+            moved_at = max(moved_at, self.outbox.advanced_at, self._uploader.moved_at)
+            patience = (
+                STALL_SECONDS if self._uploader.needed else 0 if self.connection.down else CLOSE_SECONDS
+            )
             if time.monotonic() - moved_at > patience:
                 return
-            if not said and self._porter.needed:
+            if not said and self._uploader.needed:
                 log.warning("holdlight: waiting for the last checkpoint to reach the sidecar")
                 said = True
 
@@ -134,8 +147,17 @@ class BackgroundSender:
             self._encoded += 1
             self.outbox.changed.notify_all()
 
-    def _accept(self, sent: wire.Verdict) -> None:
+    def _accept(self, download: wire.Download) -> None:
         with self._posting:
+            self.unread_steps = list(download.unread_steps)
+            known = {warning.kind for warning in self.verdict.warnings}
             # Until the sidecar has the resume, it speaks of the attempt that was abandoned.
-            if self._encoded >= self._resume_job and self.outbox.durable_through >= self._resume_number:
-                self.latest, self.verdict = sent, Verdict.from_wire(sent)
+            if self._encoded < self._resume_job or self.outbox.durable_through < self._resume_number:
+                return
+            verdict = self.verdict
+            if download.HasField("verdict"):
+                self.latest, verdict = download.verdict, Verdict.from_wire(download.verdict)
+            self.verdict = verdict.with_warnings(download.warnings)
+        for warning in download.warnings:
+            if warning.kind not in known:
+                log.warning("holdlight: %s", warning.text)

@@ -1,13 +1,19 @@
 """What a trainer passes in is what the log holds."""
 
+import argparse
 import json
 import math
+import re
 
 import numpy as np
 import pytest
 
 import holdlight
-from holdlight.encode import BATCH_CHARACTERS, CUT_MARK, MAX_TEXT_CHARACTERS, rollout_uploads
+from holdlight import encode
+from holdlight.columns import copy_labels
+from holdlight.config import flat_config
+from holdlight.encode import BATCH_CHARACTERS, CUT_MARK, MAX_TEXT_CHARACTERS, rollout_uploads, score_uploads
+from holdlight.v1 import trainer_pb2 as wire
 
 
 @pytest.fixture
@@ -113,3 +119,54 @@ def test_text_past_the_limit_is_cut_and_marked():
 def test_a_callers_mistake_raises_at_the_call(run, call, error, message):
     with pytest.raises(error, match=message):
         call(run)
+
+
+def test_whole_numbers_are_one_id_however_they_are_spelled():
+    spellings = [1, 1.0, "1", np.int64(1), np.float32(1), np.array(1.0)]
+    assert copy_labels("ids", spellings) == ["1"] * 6
+    assert copy_labels("ids", np.array([1, 2.5, np.nan])) == ["1", "2.5", ""]
+    assert copy_labels("ids", ["1.0", "01"]) == ["1.0", "01"]
+
+
+def test_the_longest_texts_of_a_read_lose_their_middles_to_fit_one_message(monkeypatch):
+    monkeypatch.setattr(encode, "READ_TEXT_BYTES", 1000)
+    chat = [{"role": "assistant", "content": "start" + "字" * 5000 + "end"}]
+    read = wire.Scores(case_ids="abc", scores=[1, 0, 1])
+    [upload] = score_uploads(read, ["p"] * 3, ["short \ud83d", chat, "x" * 5000])
+    short, transcript, _ = upload.scores.completions
+    assert short == "short \\ud83d"
+    assert re.fullmatch(rf'.*"start字+{re.escape(CUT_MARK)}字+end"}}]', transcript)
+    assert 980 < len("".join([*upload.scores.prompts, *upload.scores.completions]).encode()) <= 1000
+
+
+def test_config_is_flat_and_has_no_secret_and_nothing_of_one_launch(monkeypatch):
+    monkeypatch.setenv("JUDGE_API_KEY", "an-opaque-value")
+    config = argparse.Namespace(
+        lr=1e-6,
+        seed=3,
+        output_dir="out/3",
+        hub_token="anything",
+        max_token_len=512,
+        reward=len,
+        judge={"apiKey": "x", "url": "https://me:pass@judge.test/v1?k=an-opaque-value"},
+        tools=[{"name": "sh", "command": ["run", "--token", "x", "hf_" + "a" * 34]}],
+    )
+    assert flat_config(config) == {
+        "lr": "1e-06",
+        "max_token_len": "512",
+        "reward": "len",
+        "judge.url": "https://<REDACTED>@judge.test/v1?k=<REDACTED>",
+        "tools.0.name": "sh",
+        "tools.0.command": "[run, --token, <REDACTED>]",
+    }
+
+
+def test_connect_describes_the_run_and_announces_its_start(shared_sidecar, tmp_path):
+    (tmp_path / "adapter_model.safetensors").write_text("weights")
+    described = {"group": "dapo", "config": {"lr": 0.1}, "reads": 12, "start": tmp_path}
+    with holdlight.connect(shared_sidecar.address, run="described", **described) as run:
+        assert run.flush()
+    info = shared_sidecar.status(run.id).info
+    assert (info.group, dict(info.config), info.planned_reads) == ("dapo", {"lr": "0.1"}, 12)
+    assert info.announces_start
+    assert shared_sidecar.steps(run.id, "checkpoint_announced") == [0]

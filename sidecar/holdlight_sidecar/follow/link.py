@@ -31,17 +31,17 @@ class Link(Run):
     @property
     def next_place(self) -> Place:
         """True once everything before it is durable."""
-        outbox = self._courier.outbox
+        outbox = self._sender.outbox
         return Place(outbox.hello.sender, outbox.last_number)
 
     def resume(self, step: int) -> None:
-        self._courier.resume(step)
+        self._sender.resume(step)
 
     def end(self) -> None:
         self._post([wire.Upload(end=wire.End())])
 
     def is_durable(self, timeout: float) -> bool:
-        return self._courier.flush(timeout)
+        return self._sender.flush(timeout)
 
 
 def durable_through(address: str, hello: wire.Hello) -> int:

@@ -1,0 +1,51 @@
+"""Keeping credentials out of the log, which nobody can edit afterwards."""
+
+import json
+import os
+import re
+
+REDACTED = "<REDACTED>"
+# A shorter value, such as "true", would match ordinary text.
+MIN_SECRET_CHARACTERS = 8
+
+_SECRET_WORDS = {"token", "key", "apikey", "secret", "password", "passwd", "credential", "credentials"}
+_SECRET_WORDS |= {"auth", "authorization", "cookie", "webhook", "dsn"}
+
+# Hugging Face, GitHub, OpenAI and Anthropic, Slack, AWS, Google, private keys, and passwords in URLs.
+_SHAPES = re.compile(
+    r"(?:\b|(?<=\\[nrt]))(?:"
+    r"(?:hf|api_org|gh[pousr])_[A-Za-z0-9]{30,}|github_pat_\w{22,}"
+    r"|sk-[\w-]{20,}|xox[a-z]-[\w-]{10,}|A[KS]IA[A-Z0-9]{16}\b|AIza[\w-]{35})"
+    r"|-----BEGIN [A-Z ]*PRIVATE KEY-----(?:[^-\"]|-(?!----))*(?:-----END [A-Z ]*-----)?"
+    r"|(?<=://)[^\s/:@\"\\]*:[^\s/@\"\\]+(?=@)",
+    re.ASCII,
+)
+
+
+def words_of(name: str) -> list[str]:
+    """The lower-case words of a name in any style: `HF_TOKEN`, `apiKey` or `wandb.api-key`."""
+    return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
+
+
+def names_a_secret(name: str) -> bool:
+    words = words_of(name)
+    return not _SECRET_WORDS.isdisjoint(words) and words[-1] not in ("file", "path", "dir", "sock")
+
+
+class Redactor:
+    """Replaces the values of this process's secret variables, and anything shaped like a known token."""
+
+    def __init__(self) -> None:
+        values = {
+            value.strip()
+            for name, value in dict(os.environ).items()
+            if len(value.strip()) >= MIN_SECRET_CHARACTERS and names_a_secret(name)
+        }
+        values |= {json.dumps(value, ensure_ascii=False)[1:-1] for value in values}
+        # Longest first, since one may contain another.
+        self._values = sorted(values, key=len, reverse=True)
+
+    def __call__(self, text: str) -> str:
+        for value in self._values:
+            text = text.replace(value, REDACTED)
+        return _SHAPES.sub(REDACTED, text)
