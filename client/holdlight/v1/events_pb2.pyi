@@ -94,19 +94,21 @@ class Event(_message.Message):
     def __init__(self, run_id: _Optional[str] = ..., step: _Optional[int] = ..., sender: _Optional[str] = ..., number: _Optional[int] = ..., sidecar_started: _Optional[_Union[SidecarStarted, _Mapping]] = ..., frozen_set_stored: _Optional[_Union[FrozenSetStored, _Mapping]] = ..., protocol_declared: _Optional[_Union[ProtocolDeclared, _Mapping]] = ..., run_started: _Optional[_Union[_trainer_pb2.RunInfo, _Mapping]] = ..., attempt_started: _Optional[_Union[AttemptStarted, _Mapping]] = ..., run_ended: _Optional[_Union[RunEnded, _Mapping]] = ..., rollouts_logged: _Optional[_Union[RolloutsLogged, _Mapping]] = ..., rollouts_dropped: _Optional[_Union[_trainer_pb2.Dropped, _Mapping]] = ..., upload_rejected: _Optional[_Union[UploadRejected, _Mapping]] = ..., leak_found: _Optional[_Union[LeakFound, _Mapping]] = ..., checkpoint_announced: _Optional[_Union[CheckpointAnnounced, _Mapping]] = ..., checkpoint_skipped: _Optional[_Union[CheckpointSkipped, _Mapping]] = ..., checkpoint_released: _Optional[_Union[CheckpointReleased, _Mapping]] = ..., scores_submitted: _Optional[_Union[ScoresSubmitted, _Mapping]] = ..., read_started: _Optional[_Union[ReadStarted, _Mapping]] = ..., samples_graded: _Optional[_Union[SamplesGraded, _Mapping]] = ..., read_finished: _Optional[_Union[ReadFinished, _Mapping]] = ..., verdict_issued: _Optional[_Union[VerdictIssued, _Mapping]] = ..., hold_acknowledged: _Optional[_Union[HoldAcknowledged, _Mapping]] = ..., round_logged: _Optional[_Union[_sweeps_pb2.Round, _Mapping]] = ..., sweep_started: _Optional[_Union[_sweeps_pb2.SweepStarted, _Mapping]] = ..., seed_launched: _Optional[_Union[_sweeps_pb2.SeedLaunched, _Mapping]] = ..., seed_exited: _Optional[_Union[_sweeps_pb2.SeedExited, _Mapping]] = ..., requests_timed: _Optional[_Union[_sweeps_pb2.RequestsTimed, _Mapping]] = ..., selection_made: _Optional[_Union[_sweeps_pb2.Selection, _Mapping]] = ..., candidate_rated: _Optional[_Union[_sweeps_pb2.Rating, _Mapping]] = ..., candidate_shipped: _Optional[_Union[_sweeps_pb2.Shipment, _Mapping]] = ..., checkpoint_arrived: _Optional[_Union[CheckpointArrived, _Mapping]] = ..., run_continued: _Optional[_Union[RunContinued, _Mapping]] = ..., history_lost: _Optional[_Union[HistoryLost, _Mapping]] = ..., run_hidden: _Optional[_Union[RunHidden, _Mapping]] = ..., warning_changed: _Optional[_Union[WarningChanged, _Mapping]] = ...) -> None: ...
 
 class SidecarStarted(_message.Message):
-    __slots__ = ("version", "engine", "model", "sets")
+    __slots__ = ("version", "engine", "model", "sets", "other_sets")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     ENGINE_FIELD_NUMBER: _ClassVar[int]
     MODEL_FIELD_NUMBER: _ClassVar[int]
     SETS_FIELD_NUMBER: _ClassVar[int]
+    OTHER_SETS_FIELD_NUMBER: _ClassVar[int]
     version: str
     engine: str
     model: str
     sets: _containers.RepeatedCompositeFieldContainer[SetDeclared]
-    def __init__(self, version: _Optional[str] = ..., engine: _Optional[str] = ..., model: _Optional[str] = ..., sets: _Optional[_Iterable[_Union[SetDeclared, _Mapping]]] = ...) -> None: ...
+    other_sets: SetDeclared
+    def __init__(self, version: _Optional[str] = ..., engine: _Optional[str] = ..., model: _Optional[str] = ..., sets: _Optional[_Iterable[_Union[SetDeclared, _Mapping]]] = ..., other_sets: _Optional[_Union[SetDeclared, _Mapping]] = ...) -> None: ...
 
 class SetDeclared(_message.Message):
-    __slots__ = ("name", "role", "every", "tolerance", "budget", "pass_at", "source", "frozen_set")
+    __slots__ = ("name", "role", "every", "tolerance", "budget", "pass_at", "source", "frozen_set", "patience")
     NAME_FIELD_NUMBER: _ClassVar[int]
     ROLE_FIELD_NUMBER: _ClassVar[int]
     EVERY_FIELD_NUMBER: _ClassVar[int]
@@ -115,6 +117,7 @@ class SetDeclared(_message.Message):
     PASS_AT_FIELD_NUMBER: _ClassVar[int]
     SOURCE_FIELD_NUMBER: _ClassVar[int]
     FROZEN_SET_FIELD_NUMBER: _ClassVar[int]
+    PATIENCE_FIELD_NUMBER: _ClassVar[int]
     name: str
     role: str
     every: int
@@ -123,7 +126,8 @@ class SetDeclared(_message.Message):
     pass_at: _containers.RepeatedScalarFieldContainer[int]
     source: str
     frozen_set: str
-    def __init__(self, name: _Optional[str] = ..., role: _Optional[str] = ..., every: _Optional[int] = ..., tolerance: _Optional[float] = ..., budget: _Optional[float] = ..., pass_at: _Optional[_Iterable[int]] = ..., source: _Optional[str] = ..., frozen_set: _Optional[str] = ...) -> None: ...
+    patience: int
+    def __init__(self, name: _Optional[str] = ..., role: _Optional[str] = ..., every: _Optional[int] = ..., tolerance: _Optional[float] = ..., budget: _Optional[float] = ..., pass_at: _Optional[_Iterable[int]] = ..., source: _Optional[str] = ..., frozen_set: _Optional[str] = ..., patience: _Optional[int] = ...) -> None: ...
 
 class FrozenSetStored(_message.Message):
     __slots__ = ("fingerprint", "source", "cases")
@@ -354,7 +358,7 @@ class ReadFinished(_message.Message):
     def __init__(self, read_id: _Optional[int] = ..., protocol: _Optional[str] = ..., checkpoint_id: _Optional[int] = ..., failure_reason: _Optional[str] = ..., failure: _Optional[str] = ..., weights_digest: _Optional[str] = ..., swap_seconds: _Optional[float] = ..., seconds: _Optional[float] = ..., files_lost: bool = ..., aside: bool = ..., set: _Optional[str] = ...) -> None: ...
 
 class VerdictIssued(_message.Message):
-    __slots__ = ("verdict", "answers", "read_id", "checkpoint_id", "protocol", "since_read_id", "reference_read_ids", "last_good_read_id", "slice", "slices", "tolerance", "budget", "selection", "run_verdict", "interim")
+    __slots__ = ("verdict", "answers", "read_id", "checkpoint_id", "protocol", "since_read_id", "reference_read_ids", "last_good_read_id", "slice", "slices", "tolerance", "budget", "selection", "run_verdict", "interim", "cause_since_step")
     VERDICT_FIELD_NUMBER: _ClassVar[int]
     ANSWERS_FIELD_NUMBER: _ClassVar[int]
     READ_ID_FIELD_NUMBER: _ClassVar[int]
@@ -370,6 +374,7 @@ class VerdictIssued(_message.Message):
     SELECTION_FIELD_NUMBER: _ClassVar[int]
     RUN_VERDICT_FIELD_NUMBER: _ClassVar[int]
     INTERIM_FIELD_NUMBER: _ClassVar[int]
+    CAUSE_SINCE_STEP_FIELD_NUMBER: _ClassVar[int]
     verdict: _trainer_pb2.Verdict
     answers: int
     read_id: int
@@ -385,7 +390,8 @@ class VerdictIssued(_message.Message):
     selection: _sweeps_pb2.Selection
     run_verdict: _trainer_pb2.Verdict
     interim: bool
-    def __init__(self, verdict: _Optional[_Union[_trainer_pb2.Verdict, _Mapping]] = ..., answers: _Optional[int] = ..., read_id: _Optional[int] = ..., checkpoint_id: _Optional[int] = ..., protocol: _Optional[str] = ..., since_read_id: _Optional[int] = ..., reference_read_ids: _Optional[_Iterable[int]] = ..., last_good_read_id: _Optional[int] = ..., slice: _Optional[str] = ..., slices: _Optional[_Iterable[_Union[SliceDifference, _Mapping]]] = ..., tolerance: _Optional[float] = ..., budget: _Optional[float] = ..., selection: _Optional[_Union[_sweeps_pb2.Selection, _Mapping]] = ..., run_verdict: _Optional[_Union[_trainer_pb2.Verdict, _Mapping]] = ..., interim: bool = ...) -> None: ...
+    cause_since_step: int
+    def __init__(self, verdict: _Optional[_Union[_trainer_pb2.Verdict, _Mapping]] = ..., answers: _Optional[int] = ..., read_id: _Optional[int] = ..., checkpoint_id: _Optional[int] = ..., protocol: _Optional[str] = ..., since_read_id: _Optional[int] = ..., reference_read_ids: _Optional[_Iterable[int]] = ..., last_good_read_id: _Optional[int] = ..., slice: _Optional[str] = ..., slices: _Optional[_Iterable[_Union[SliceDifference, _Mapping]]] = ..., tolerance: _Optional[float] = ..., budget: _Optional[float] = ..., selection: _Optional[_Union[_sweeps_pb2.Selection, _Mapping]] = ..., run_verdict: _Optional[_Union[_trainer_pb2.Verdict, _Mapping]] = ..., interim: bool = ..., cause_since_step: _Optional[int] = ...) -> None: ...
 
 class SliceDifference(_message.Message):
     __slots__ = ("name", "difference", "level")
