@@ -25,7 +25,7 @@ import read_peers
 import workloads
 from harness import NO_TELEMETRY, ROOT, heading, progress, row, serve
 from holdlight_sidecar.engines.placement import engine_environment
-from holdlight_sidecar.engines.settings import ReadSettings
+from holdlight_sidecar.engines.settings import EngineSettings
 
 LM_EVAL_PYTHON = ROOT / ".venv-lm-eval" / "bin" / "python"
 TARGETS = {"lm-evaluation-harness": 2.5, "transformers": 2.0}
@@ -46,7 +46,7 @@ WORKLOADS = {
 
 
 def vllm_environment() -> dict[str, str]:
-    return os.environ | NO_TELEMETRY | engine_environment(ReadSettings())
+    return os.environ | NO_TELEMETRY | engine_environment(EngineSettings())
 
 
 @contextmanager

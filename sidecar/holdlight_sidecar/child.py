@@ -40,6 +40,8 @@ class Child:
     The constructor returns at once. An error of the factory is raised by `ready` or by the first call,
     whose time limit includes the building. `env` adds to the parent's environment. The child prints to
     the end of `output`, else to stderr. One thread makes calls; any thread may `kill`.
+
+    If the object has a `main_loop` method, that runs on the child's main thread, and calls run on another.
     """
 
     def __init__(

@@ -6,6 +6,7 @@ import signal
 import socket
 import sys
 import traceback
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pkgutil import resolve_name
 from types import GeneratorType
@@ -35,17 +36,27 @@ def _serve(parent: socket.socket) -> None:
         requests.read()  # Stay, so that the parent hears this error and not a broken pipe.
         return
     reply("value")
-    while True:
-        method, args = pickle.load(requests)
-        try:
-            result = getattr(served, method)(*args)
-            if isinstance(result, GeneratorType):
-                for item in result:
-                    reply("item", item)
-                result = None
-            reply("value", result)
-        except Exception as error:
-            report(error)
+
+    def answer_calls() -> None:
+        while True:
+            method, args = pickle.load(requests)
+            try:
+                result = getattr(served, method)(*args)
+                if isinstance(result, GeneratorType):
+                    for item in result:
+                        reply("item", item)
+                    result = None
+                reply("value", result)
+            except Exception as error:
+                report(error)
+
+    if not hasattr(served, "main_loop"):
+        answer_calls()
+    ThreadPoolExecutor(1).submit(answer_calls).add_done_callback(lambda _: os._exit(1))
+    try:
+        served.main_loop()
+    finally:
+        os._exit(1)  # Otherwise the other thread would go on answering for it.
 
 
 if __name__ == "__main__":

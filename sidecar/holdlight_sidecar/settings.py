@@ -14,7 +14,7 @@ from pydantic import AfterValidator, ConfigDict, Field, SecretStr, ValidationErr
 from holdlight.channel import DEFAULT_ADDRESS, is_loopback, split_address
 from holdlight_sidecar.config import CONFIG_FILE, DEFAULT_DATA, PREFIX, read_config
 from holdlight_sidecar.endpoint.target import ENDPOINT_KEY, JUDGE_KEY, Target
-from holdlight_sidecar.engines.settings import ReadSettings
+from holdlight_sidecar.engines.settings import EngineSettings, SamplingSettings
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.sets.judge.options import JUDGE, JudgeOptions
 from holdlight_sidecar.sets.options import FrozenOptions
@@ -47,7 +47,7 @@ def _url(secret: SecretStr | None) -> SecretStr | None:
     raise ValueError("not a URL; write it as https://HOST/PATH, in ASCII with no spaces")
 
 
-class Settings(JudgeOptions, FrozenOptions, ReadSettings):
+class Settings(JudgeOptions, FrozenOptions, SamplingSettings, EngineSettings):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
 
     frozen: str | None = Field(default=None, description="the frozen set: a file or a Hugging Face dataset")

@@ -12,24 +12,25 @@ import pytest
 
 import holdlight
 from holdlight_sidecar.child import ChildError
-from holdlight_sidecar.endpoint import client, session
+from holdlight_sidecar.endpoint import session
 from holdlight_sidecar.endpoint.replies import Problem, interpret
-from holdlight_sidecar.engines.interface import Draw
+from holdlight_sidecar.engines.interface import Request, Workload, sample_all
 from holdlight_sidecar.engines.opening import open_engine
-from holdlight_sidecar.engines.settings import ReadSettings
+from holdlight_sidecar.engines.settings import EngineSettings, SamplingSettings
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.settings import load_settings
 from models import write_frozen
 from scripted_endpoint import HANG_UP, completion, refusal, scripted_endpoint
+from sidecar_process import eventually
 
 PROMPTS = [f"Secret question {n}" for n in range(40)]
+GREEDY = SamplingSettings()
 KEY = "sk-not-a-real-key-0123456789"
 
 
 @pytest.fixture(autouse=True)
 def short_pauses(monkeypatch, tmp_path):
     monkeypatch.setattr(session, "FIRST_PAUSE", 0.001)
-    monkeypatch.setattr(client, "REPORT_SECONDS", 0)
     monkeypatch.chdir(tmp_path)
 
 
@@ -42,9 +43,9 @@ def server():
 @pytest.fixture
 def opened(server, tmp_path):
     @contextmanager
-    def open_it(prompts=PROMPTS, **settings):
-        settings = ReadSettings(**{"endpoint": server.url, "model": "served"} | settings)
-        with open_engine(settings, prompts, tmp_path / "engine.log") as each:
+    def open_it(sampling=GREEDY, **settings):
+        settings = EngineSettings(**{"endpoint": server.url, "model": "served"} | settings)
+        with open_engine(settings, [Workload(PROMPTS, sampling)], tmp_path / "engine.log") as each:
             each.engine.describe()
             server.requests.clear()
             yield each.engine
@@ -52,9 +53,9 @@ def opened(server, tmp_path):
     return open_it
 
 
-def take(engine, count=1, prompt=""):
-    batches = engine.sample([Draw(case, 0, 2**31 + case) for case in range(count)], prompt)
-    return sorted((sample for batch in batches for sample in batch), key=lambda sample: sample.draw.case)
+def take(engine, count=1, policy="", prompts=PROMPTS, sampling=GREEDY):
+    requests = [Request(case, prompts[case], sampling, 2**31 + case, policy) for case in range(count)]
+    return sorted((each for batch in sample_all(engine, requests) for each in batch), key=lambda s: s.id)
 
 
 def in_turn(*answers):
@@ -64,9 +65,11 @@ def in_turn(*answers):
 
 def test_a_request_carries_the_policy_and_the_sampling(opened, server):
     chat = [{"role": "system", "content": "Own."}, {"role": "user", "content": "one; two"}]
-    options = {"endpoint_option": ["top_p=null", "top_k=5"], "template_option": ["enable_thinking=false"]}
-    with opened([chat], temperature=0.7, max_tokens=9, stop=[";"], **options) as engine:
-        [sample] = take(engine, prompt="Be brief.")
+    sampling = SamplingSettings(
+        temperature=0.7, max_tokens=9, stop=[";"], template_option=["enable_thinking=false"]
+    )
+    with opened(endpoint_option=["top_p=null", "top_k=5"]) as engine:
+        [sample] = take(engine, policy="Be brief.", prompts=[chat], sampling=sampling)
         assert engine.describe().engine == "endpoint served-1 top_k=5 top_p=null"
     assert (sample.completion, sample.prompt_tokens, sample.tokens) == ("ONE", 11, 8)
     assert server.requests[0].body == {
@@ -95,6 +98,18 @@ def test_requests_overlap_up_to_the_concurrency(opened, server):
         server.answer = together
         assert [sample.completion for sample in take(engine, 40)] == PROMPTS
     assert max(peaks) == 8
+
+
+def test_an_aborted_request_is_not_sent_or_not_heard(opened, server):
+    release = threading.Event()
+    with opened(endpoint_concurrency=1) as engine:
+        server.answer = lambda request: release.wait() and request.text
+        engine.add([Request(case, PROMPTS[case], GREEDY, 0) for case in range(3)])
+        eventually(lambda: server.requests)
+        engine.abort([1, 0])
+        release.set()
+        assert [sample.id for sample in engine.finished(60)] == [2]
+    assert [request.text for request in server.requests] == [PROMPTS[0], PROMPTS[2]]
 
 
 def test_the_rate_limit_spaces_requests(opened):
@@ -136,9 +151,9 @@ def test_a_request_that_keeps_failing_fails_the_call_and_quotes_nothing(opened, 
     answered = []
     with opened(endpoint_concurrency=1, endpoint_retries=2) as engine:
         server.answer = lambda r: refusal(500, f"{r.text} with {KEY}") if r.text == PROMPTS[2] else "fine"
-        batches = engine.sample([Draw(case, 0, 0) for case in range(5)], "")
+        batches = sample_all(engine, [Request(case, PROMPTS[case], GREEDY, 0) for case in range(5)])
         with pytest.raises(ChildError, match="answered HTTP 500") as raised:
-            answered.extend(sample.draw.case for batch in batches for sample in batch)
+            answered.extend(sample.id for batch in batches for sample in batch)
     assert answered == [0, 1]
     assert len(server.requests) == 2 + 3
     assert "Secret" not in str(raised.value)
@@ -197,8 +212,8 @@ def test_a_server_that_hangs_gets_two_tries(opened, server):
 def test_the_token_limit_takes_the_name_that_the_server_asks_for(opened, server):
     unsupported = refusal(400, "'max_tokens' is not supported. Use 'max_completion_tokens' instead.")
     server.answer = lambda request: unsupported if "max_tokens" in request.body else "fine"
-    with opened(max_tokens=7) as engine:
-        take(engine)
+    with opened() as engine:
+        take(engine, sampling=SamplingSettings(max_tokens=7))
     assert [request.body["max_completion_tokens"] for request in server.requests] == [7]
 
 
@@ -220,7 +235,7 @@ def test_stopping_ends_a_call_that_waits(opened, server):
 
 def test_a_key_goes_only_where_it_belongs(opened, server, monkeypatch):
     def key_for(url, **more):
-        return ReadSettings(endpoint=url, model="m", **more).endpoint_target().key()
+        return EngineSettings(endpoint=url, model="m", **more).endpoint_target().key()
 
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     with opened() as engine:

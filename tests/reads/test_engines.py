@@ -7,9 +7,9 @@ import pytest
 from holdlight_sidecar.checkpoints.starting_model import StartingModel
 from holdlight_sidecar.checkpoints.weights import checkpoint_weights, starting_weights
 from holdlight_sidecar.child import ChildError
-from holdlight_sidecar.engines.interface import Draw, EngineSpec
+from holdlight_sidecar.engines.interface import EngineSpec, Request, Workload, sample_all
 from holdlight_sidecar.engines.process import SAMPLER, EngineProcess
-from holdlight_sidecar.engines.settings import ReadSettings
+from holdlight_sidecar.engines.settings import EngineSettings, SamplingSettings
 from models import ENGINES, SMALL_CACHE, edited_copy, greedy
 
 pytestmark = pytest.mark.slow
@@ -18,8 +18,10 @@ pytestmark = pytest.mark.slow
 PREAMBLE = "Answer with care, and show each step of the work. " * 6
 PROMPTS = [f"{PREAMBLE}What is {7**n} + {n}?" for n in range(6)] + ["Hi", "A short one?"]
 TOO_LONG, NEARLY_TOO_LONG = "x" * 600, "y" * 505
+CASES = [*PROMPTS, TOO_LONG, NEARLY_TOO_LONG]
 USUAL_CASES = range(len(PROMPTS))
 MAX_TOKENS = 10
+GREEDY = SamplingSettings(max_tokens=MAX_TOKENS)
 
 
 @pytest.fixture(scope="module")
@@ -30,9 +32,11 @@ def running(device):
     def run(name, folder, scratch, sampler=SAMPLER, **options):
         start = StartingModel(str(folder))
         options |= placement | {"vllm_option": SMALL_CACHE if name == "vllm" else {}}
-        settings = ReadSettings(max_tokens=MAX_TOKENS, dtype="float32", **options)
+        settings = EngineSettings(dtype="float32", **options)
         spec = EngineSpec(name, start.folder, starting_weights(start), settings)
-        engine = EngineProcess(spec, [*PROMPTS, TOO_LONG, NEARLY_TOO_LONG], scratch / "engine.log", sampler)
+        engine = EngineProcess(
+            spec, [Workload(CASES, GREEDY), Workload(PROMPTS, GREEDY)], scratch / "engine.log", sampler
+        )
         try:
             engine.describe()
             yield engine
@@ -42,10 +46,10 @@ def running(device):
     return run
 
 
-def take(engine, cases=USUAL_CASES, seed=0, prompt=""):
-    draws = [Draw(case, 0, seed + case) for case in cases]
-    samples = {sample.draw: sample for batch in engine.sample(draws, prompt) for sample in batch}
-    return [samples[draw] for draw in draws]
+def take(engine, cases=USUAL_CASES, seed=0, prompt="", sampling=GREEDY):
+    requests = [Request(case, CASES[case], sampling, seed + case, prompt) for case in cases]
+    samples = {sample.id: sample for batch in sample_all(engine, requests) for sample in batch}
+    return [samples[case] for case in cases]
 
 
 def texts(engine, **options):
@@ -108,7 +112,7 @@ def test_a_long_prompt_is_never_cut_and_fails_no_other(engine, start):
     assert (usual.finish_reason, usual.tokens) == ("length", MAX_TOKENS)
     assert (too_long.completion, too_long.finish_reason) == (None, "prompt_too_long")
     assert (nearly.finish_reason, nearly.prompt_tokens + nearly.tokens) == ("length", 512)
-    assert engine.describe().too_long == 1
+    assert [each.too_long for each in engine.describe().workloads] == [1, 0]
 
 
 def test_a_policy_prompt_changes_what_is_said(engine, start, expected):
@@ -127,12 +131,35 @@ def test_an_adapter_applies_to_the_starting_model(engine, start, models, expecte
     assert texts(engine) == expected["start"]
 
 
-def test_a_sample_depends_on_its_seed_and_not_on_its_batch(running, name, models, tmp_path):
+def test_requests_join_and_leave_while_others_run(engine, start, expected):
+    engine.load(starting_weights(start))
+    long, hot = SamplingSettings(max_tokens=400), SamplingSettings(max_tokens=3, temperature=1.5)
+    [alone] = take(engine, cases=[7], sampling=hot)
+    engine.add([Request(100 + n, "Hi", long, 0) for n in range(4)] + [Request(0, PROMPTS[0], GREEDY, 0)])
+    engine.add([Request(7, PROMPTS[7], hot, 7), Request(1, PROMPTS[1], GREEDY, 0)])
+    engine.abort(range(100, 104))
+    samples = {}
+    while len(samples) < 3:
+        samples |= {sample.id: sample for sample in engine.finished(60)}
+    assert [samples[0].completion, samples[1].completion, samples[7]] == [*expected["start"][:2], alone]
+    assert engine.finished(0.2) == []
+
+
+def test_other_weights_never_finish_a_request(engine, start, models, expected):
+    engine.load(starting_weights(start))
+    engine.add([Request(100 + n, "Hi", SamplingSettings(max_tokens=400), 0) for n in range(4)])
+    engine.load(checkpoint_weights(start, models / "other"))
+    assert texts(engine) == expected["other"]
+    assert engine.finished(0.2) == []
+
+
+def test_a_sample_depends_on_its_seed_and_not_on_its_batch(engine, start):
     stops = list("abcdefgh")
-    with running(name, models / "start", tmp_path, temperature=1.0, top_p=0.9, stop=stops) as engine:
-        samples = take(engine)
-        assert take(engine, cases=[3]) == samples[3:4]
-        assert take(engine, seed=100) != samples
+    sampling = SamplingSettings(max_tokens=MAX_TOKENS, temperature=1.0, top_p=0.9, stop=stops)
+    engine.load(starting_weights(start))
+    samples = take(engine, sampling=sampling)
+    assert take(engine, cases=[3], sampling=sampling) == samples[3:4]
+    assert take(engine, seed=100, sampling=sampling) != samples
     assert not set(stops) & set("".join(sample.completion for sample in samples))
     assert any(sample.finish_reason == "stop" and sample.tokens < MAX_TOKENS for sample in samples)
 

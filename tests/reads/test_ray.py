@@ -9,11 +9,10 @@ import time
 import pytest
 
 import holdlight
-from holdlight_sidecar.checkpoints.starting_model import StartingModel
-from holdlight_sidecar.checkpoints.weights import checkpoint_weights, starting_weights
-from holdlight_sidecar.engines.interface import Draw, EngineSpec
+from holdlight_sidecar.checkpoints.weights import checkpoint_weights
+from holdlight_sidecar.engines.interface import Request, Workload, sample_all
 from holdlight_sidecar.engines.opening import open_engine
-from holdlight_sidecar.engines.settings import ReadSettings
+from holdlight_sidecar.engines.settings import EngineSettings, SamplingSettings
 from holdlight_sidecar.errors import InputError
 from models import write_frozen
 from ray_cluster import Cluster
@@ -22,7 +21,8 @@ from sidecar_process import Sidecar, eventually
 pytestmark = pytest.mark.slow
 
 PROMPTS = [f"Secret question {n}: what is {n * 37} + {n}?" for n in range(96)]
-SAMPLING = {"engine": "transformers", "dtype": "float32", "max_tokens": 12}
+ENGINE = {"engine": "transformers", "dtype": "float32"}
+WORKLOAD = Workload(PROMPTS, SamplingSettings(max_tokens=12))
 
 
 @pytest.fixture(scope="module")
@@ -34,17 +34,15 @@ def cluster():
 
 
 @pytest.fixture(scope="module")
-def alone(models):
+def alone(models, tmp_path_factory):
     """Each case's completion from one engine, by weights."""
-    from holdlight_sidecar.engines.sampler import Sampler
-
-    start = StartingModel(str(models / "start"))
-    spec = EngineSpec("transformers", start.folder, starting_weights(start), ReadSettings(**SAMPLING))
-    sampler, said = Sampler(spec, PROMPTS), {}
-    for name in ("start", "other", "adapter"):
-        sampler.load(checkpoint_weights(start, models / name))
-        batches = sampler.sample([Draw(case, 0, 0) for case in range(len(PROMPTS))], "")
-        said[name] = sorted((f"case-{s.draw.case}", s.completion) for batch in batches for s in batch)
+    settings, said = EngineSettings(model=str(models / "start"), **ENGINE), {}
+    requests = [Request(case, prompt, WORKLOAD.sampling, 0) for case, prompt in enumerate(PROMPTS)]
+    with open_engine(settings, [WORKLOAD], tmp_path_factory.mktemp("alone") / "engine.log") as opened:
+        for name in ("start", "other", "adapter"):
+            opened.engine.load(checkpoint_weights(opened.start, models / name))
+            batches = sample_all(opened.engine, requests)
+            said[name] = sorted((f"case-{s.id}", s.completion) for batch in batches for s in batch)
     return said
 
 
@@ -59,7 +57,7 @@ class TestASidecar:
     @staticmethod
     def pooled(cluster, models, tmp_path_factory):
         folder = tmp_path_factory.mktemp("pooled")
-        flags = [f"--{name.replace('_', '-')}={value}" for name, value in SAMPLING.items()]
+        flags = [f"--{name}={value}" for name, value in ENGINE.items()] + ["--max-tokens=12"]
         flags += ["--model", models / "start", "--grader", "regex:[a-m]", "--answer-column", "none"]
         flags += ["--frozen", write_frozen(folder / "frozen.jsonl", PROMPTS, [""] * len(PROMPTS))]
         flags += ["--ray", cluster.address, "--ray-workers", 2, "--ray-shard", 8, "--ray-copy-weights"]
@@ -123,8 +121,8 @@ class TestASidecar:
 
 
 def describe(model, scratch, **settings):
-    chosen = ReadSettings(model=str(model), **SAMPLING, **settings)
-    with open_engine(chosen, PROMPTS, scratch / "engine.log") as opened:
+    chosen = EngineSettings(model=str(model), **ENGINE, **settings)
+    with open_engine(chosen, [WORKLOAD], scratch / "engine.log") as opened:
         return opened.engine.describe()
 
 

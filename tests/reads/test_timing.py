@@ -7,14 +7,16 @@ from holdlight_sidecar.reads import timing
 def test_prompts_are_warmed_then_take_turns_on_the_same_requests_until_time_is_up(monkeypatch):
     sent, clock = [], SimpleNamespace(now=0)
 
-    def sample(draws, prompt):
-        sent.append((prompt, draws))
+    def sample_all(_, requests):
+        prompt = requests[0].policy_prompt
+        sent.append((prompt, [request.id for request in requests]))
         clock.now += len(prompt)
-        yield [Sample(draw, "text", "stop", 1, 1) for draw in draws]
+        yield [Sample(request.id, "text", "stop", 1, 1) for request in requests]
 
+    monkeypatch.setattr(timing, "sample_all", sample_all)
     monkeypatch.setattr(timing, "time", SimpleNamespace(perf_counter=lambda: clock.now))
-    cases = [SimpleNamespace(id=str(number)) for number in range(50)]
-    timed = timing.time_requests(SimpleNamespace(sample=sample), cases, ["a", "bb", "a"], read_seconds=45)
+    cases = [SimpleNamespace(id=str(number), prompt="") for number in range(50)]
+    timed = timing.time_requests(None, cases, None, ["a", "bb", "a"], read_seconds=45)
     assert timed == {"a": [1] * 11, "bb": [2] * 11}  # a third of 45 s, at 1.5 s a request
     (_, batch), (_, again), *singles = sent
     assert batch == again

@@ -65,7 +65,9 @@ def _take(subject: Subject, model: Model | None, bars: Progress) -> Inventory:
     note, dropped = "", 0
     if model:
         try:
-            breakdowns = break_down(subject.texts, model.settings, _bar(bars, "Breaking prompts into rules"))
+            breakdowns = break_down(
+                subject.texts, model.settings, model.sampling, _bar(bars, "Breaking prompts into rules")
+            )
         except Incapable as failure:
             note, dropped = f"{model.settings.model} is not capable: {failure}. ", failure.dropped
         except InputError as error:

@@ -11,7 +11,7 @@ from pydantic import Field, create_model
 from holdlight_sidecar.cli.flags import add_flags, given
 from holdlight_sidecar.cli.source import locate
 from holdlight_sidecar.config import PREFIX, read_config
-from holdlight_sidecar.engines.settings import ReadSettings
+from holdlight_sidecar.engines.settings import EngineSettings, SamplingSettings
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.launch.serve_settings import ServeSettings
 from holdlight_sidecar.server.narration import configure_logging
@@ -30,11 +30,13 @@ _OWN_SETTINGS = {
     "system_prompt": None,
     "chat_template": True,
 }
+_FIELDS = EngineSettings.model_fields | SamplingSettings.model_fields
 
 
 @dataclass(frozen=True)
 class Model:
-    settings: ReadSettings
+    settings: EngineSettings
+    sampling: SamplingSettings
     asked_for: bool
 
 
@@ -43,7 +45,7 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--config", type=Path, help="settings file (default: holdlight.toml, if it exists)")
     fields: dict[str, Any] = {
         name: (field.annotation, field)
-        for name, field in ReadSettings.model_fields.items()
+        for name, field in _FIELDS.items()
         if name == "max_tokens" or name not in _OWN_SETTINGS
     }
     fields["model"] = (
@@ -55,7 +57,7 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
 
 def chosen_model(args: argparse.Namespace, in_log: bool) -> Model | None:
     """A sweep's endpoint is used unasked: it has seen the prompts, and needs no loading and no GPU."""
-    flags = given(args, ReadSettings)
+    flags = given(args, EngineSettings) | given(args, SamplingSettings)
     first = "--" + min(flags, default="").replace("_", "-")
     if args.sentences and flags:
         raise InputError(f"--sentences uses no model; leave out {first}")
@@ -75,10 +77,11 @@ def chosen_model(args: argparse.Namespace, in_log: bool) -> Model | None:
     configure_logging(as_json=False)
     # An endpoint that was shut down after the sweep must not hold up an inventory that can do without it.
     patience = {} if flags else {"endpoint_retries": 1}
-    return Model(load_settings(_OWN_SETTINGS | patience | flags, environment, args.config), bool(flags))
+    settings = load_settings(_OWN_SETTINGS | patience | flags, environment, args.config)
+    return Model(settings, settings, bool(flags))
 
 
 def _last_sidecar(data: Path) -> dict[str, str]:
     """The engine's settings, as variables, with which `holdlight sweep` last started one on this folder."""
     settings = ServeSettings(data.resolve(), {}, {}, "").as_before().plain
-    return {PREFIX + key.upper(): text for key, text in settings.items() if key in ReadSettings.model_fields}
+    return {PREFIX + key.upper(): text for key, text in settings.items() if key in _FIELDS}

@@ -2,12 +2,11 @@
 
 import asyncio
 import threading
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
 from pathlib import Path
-from queue import SimpleQueue
 from urllib.parse import parse_qsl, urlsplit
 
-from holdlight_sidecar.batching import gathered
 from holdlight_sidecar.child import ChildDied
 from holdlight_sidecar.endpoint.replies import Problem, Reply
 from holdlight_sidecar.endpoint.session import Ask, Session
@@ -17,8 +16,6 @@ from holdlight_sidecar.text import printable
 
 PROBE_RETRIES = 2
 DETAIL_CHARACTERS = 400
-# Each report is a commit of the log.
-REPORT_SECONDS = 1.0
 _SHORTEST_SECRET = 12
 
 
@@ -27,43 +24,87 @@ class EndpointFailed(ChildDied):
 
 
 class Client:
-    """One thread makes calls; any may `close`. The server's own words on a failure go to `output`."""
+    """Requests to one endpoint, sent in the order added. The server's own words on a failure go to `output`.
+
+    One thread makes calls; any may `close`. A request that fails for good ends all the others.
+    """
 
     def __init__(self, target: Target, output: Path) -> None:
         self._target, self._output, self._key = target, output, target.key()
         self._closing = threading.Lock()
-        self._closed = False
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, name=target.role, daemon=True)
         self._thread.start()
         self._session = asyncio.run_coroutine_threadsafe(self._open(), self._loop).result()
+        self._in_flight = asyncio.Semaphore(target.concurrency)
+        # Hold this to touch what follows.
+        self._changed = threading.Condition()
+        self._closed = False
+        self._unanswered: dict[int, tuple[Ask, Future[None]]] = {}
+        self._answered: dict[int, Reply] = {}
+        self._failure: Exception | None = None
 
     def probe(self, ask: Ask) -> Reply:
         """A request with no case in it, so that the server's words can be shown. Raises InputError."""
+        self.reset()
         try:
-            [[(_, reply)]] = self._replies([ask], min(PROBE_RETRIES, self._target.retries))
-            if reply.text is None:
-                raise Problem("refused a short prompt", reply.detail, may_pass=False, status=400)
+            self.add({0: ask}, min(PROBE_RETRIES, self._target.retries))
+            [reply] = self._wait(None).values()
+            if reply.text is None or reply.detail:
+                raise Problem("refused a short prompt", reply.detail, retryable=False, status=400)
         except Problem as problem:
             said = f" ({detail})" if (detail := self._detail(problem)) else ""
             where = f"the {self._target.role} at {self._target.shown}"
             raise InputError(f"{where} {problem}{said}; {self._cure(problem)}") from None
         return reply
 
-    def replies(self, asks: Sequence[Ask]) -> Generator[list[tuple[int, Reply]], None, None]:
-        """Each request's position and reply, as they come. What was answered comes before any failure."""
+    def add(self, asks: Mapping[int, Ask], retries: int | None = None) -> None:
+        with self._changed:
+            self._require_open()
+            for number, ask in asks.items():
+                work = self._complete(number, ask, self._target.retries if retries is None else retries)
+                self._unanswered[number] = ask, asyncio.run_coroutine_threadsafe(work, self._loop)
+
+    def abort(self, numbers: Iterable[int]) -> None:
+        with self._changed:
+            for number in list(numbers):
+                self._answered.pop(number, None)
+                if number in self._unanswered:
+                    self._unanswered.pop(number)[1].cancel()
+
+    def reset(self) -> None:
+        """Forgets every request, and any failure."""
+        with self._changed:
+            self.abort([*self._unanswered, *self._answered])
+            self._failure = None
+
+    def finished(self, timeout: float | None) -> dict[int, Reply]:
+        """The new replies, after waiting for the first. What was answered comes before any failure."""
         try:
-            yield from self._replies(asks, self._target.retries)
+            return self._wait(timeout)
         except Problem as problem:
             with self._output.open("a", encoding="utf-8") as output:
                 print(f"{self._target.shown} {problem}: {self._detail(problem)}", file=output)
             raise EndpointFailed(f"the {self._target.role} {problem}; {self._cure(problem)}") from None
 
+    def replies(self, asks: Sequence[Ask]) -> Iterator[list[tuple[int, Reply]]]:
+        """Each request's position and reply, as they come, on a client that has no other work."""
+        self.reset()
+        self.add(dict(enumerate(asks)))
+        left = len(asks)
+        while left:
+            answered = self.finished(None)
+            left -= len(answered)
+            yield list(answered.items())
+
     def close(self) -> None:
         with self._closing:
             if self._closed:
                 return
-            self._closed = True
+            with self._changed:
+                self._closed = True
+                self.reset()
+                self._changed.notify_all()
             asyncio.run_coroutine_threadsafe(self._shut(), self._loop).result()
             self._loop.call_soon_threadsafe(self._loop.stop)
             self._thread.join()
@@ -79,37 +120,35 @@ class Client:
         await asyncio.gather(*tasks, return_exceptions=True)
         await self._session.close()
 
-    def _replies(self, asks: Sequence[Ask], retries: int) -> Iterator[list[tuple[int, Reply]]]:
-        arrived: SimpleQueue[list[tuple[int, Reply]] | None] = SimpleQueue()
-        stopped = EndpointFailed(f"the {self._target.role} was stopped")
-        with self._closing:
-            if self._closed:
-                raise stopped
-            work = asyncio.run_coroutine_threadsafe(self._ask_all(asks, retries, arrived.put), self._loop)
-        work.add_done_callback(lambda _: arrived.put(None))
-        try:
-            yield from gathered(arrived, REPORT_SECONDS)
-            if work.cancelled():
-                raise stopped
-            work.result()
-        finally:
-            work.cancel()
+    async def _complete(self, number: int, ask: Ask, retries: int) -> None:
+        async with self._in_flight:
+            try:
+                outcome: Reply | Exception = await self._session.complete(ask, retries)
+            except Exception as error:
+                outcome = error
+            with self._changed:
+                if number not in self._unanswered or self._unanswered[number][0] is not ask:
+                    return  # It was aborted as its answer came.
+                del self._unanswered[number]
+                if isinstance(outcome, Exception):
+                    self._failure = outcome
+                    self.abort(self._unanswered)
+                else:
+                    self._answered[number] = outcome
+                self._changed.notify_all()
 
-    async def _ask_all(
-        self, asks: Sequence[Ask], retries: int, deliver: Callable[[list[tuple[int, Reply]]], object]
-    ) -> None:
-        waiting = enumerate(asks)
+    def _wait(self, timeout: float | None) -> dict[int, Reply]:
+        with self._changed:
+            self._changed.wait_for(lambda: self._answered or self._failure or self._closed, timeout)
+            self._require_open()
+            if self._failure and not self._answered:
+                raise self._failure
+            answered, self._answered = self._answered, {}
+            return answered
 
-        async def lane() -> None:
-            for position, ask in waiting:
-                deliver([(position, await self._session.complete(ask, retries))])
-
-        try:
-            async with asyncio.TaskGroup() as lanes:
-                for _ in range(min(len(asks), self._target.concurrency)):
-                    lanes.create_task(lane())
-        except ExceptionGroup as failures:
-            raise failures.exceptions[0] from None
+    def _require_open(self) -> None:
+        if self._closed:
+            raise EndpointFailed(f"the {self._target.role} was stopped")
 
     def _detail(self, problem: Problem) -> str:
         # A server that refuses a key often quotes part of it.

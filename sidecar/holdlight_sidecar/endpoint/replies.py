@@ -37,10 +37,10 @@ class Problem(Exception):
     """The message is safe to pass on. `detail` is the server's own, and may quote a case."""
 
     def __init__(
-        self, what: str, detail: str = "", *, may_pass: bool, status: int = 0, wait: float | None = None
+        self, what: str, detail: str = "", *, retryable: bool, status: int = 0, wait: float | None = None
     ) -> None:
         super().__init__(what)
-        self.detail, self.may_pass, self.status, self.wait = detail, may_pass, status, wait
+        self.detail, self.retryable, self.status, self.wait = detail, retryable, status, wait
 
 
 def interpret(status: int, headers: Mapping[str, str], body: str, seconds: float) -> Reply:
@@ -48,16 +48,16 @@ def interpret(status: int, headers: Mapping[str, str], body: str, seconds: float
         try:
             return _completion(json.loads(body), seconds)
         except (ValueError, LookupError, TypeError, AttributeError):
-            raise Problem("answered with something other than a completion", body, may_pass=True) from None
+            raise Problem("answered with something other than a completion", body, retryable=True) from None
     if status in (400, 413, 422):
         if status == 413 or _TOO_LONG.search(body):
             return Reply(None, "prompt_too_long", seconds=seconds, detail=body)
         if _FILTERED.search(body):
             return Reply(None, "content_filter", seconds=seconds, detail=body)
     if status == 429 and "insufficient_quota" in body:
-        raise Problem("says that the account has no credit left", body, may_pass=False)
-    may_pass = status in (408, 409, 429) or (status >= 500 and status != 501)
-    raise Problem(f"answered HTTP {status}", body, may_pass=may_pass, status=status, wait=_wait(headers))
+        raise Problem("says that the account has no credit left", body, retryable=False)
+    retryable = status in (408, 409, 429) or (status >= 500 and status != 501)
+    raise Problem(f"answered HTTP {status}", body, retryable=retryable, status=status, wait=_wait(headers))
 
 
 def _completion(answer: Any, seconds: float) -> Reply:

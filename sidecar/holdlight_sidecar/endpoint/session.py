@@ -67,11 +67,11 @@ class Session:
                     continue
                 if (problem.wait or 0) > LONGEST_RETRY_AFTER:
                     raise Problem(
-                        f"{problem} and asks for a wait of {problem.wait:,.0f} s", may_pass=False
+                        f"{problem} and asks for a wait of {problem.wait:,.0f} s", retryable=False
                     ) from None
                 wasted += time.monotonic() - began
                 if (
-                    not problem.may_pass
+                    not problem.retryable
                     or failures >= retries
                     or wasted >= MOST_TIMEOUTS * self._target.timeout
                 ):
@@ -111,16 +111,16 @@ class Session:
                 async for piece in response.content.iter_any():
                     content += piece
                     if len(content) > MAX_REPLY_BYTES:
-                        raise Problem(f"sent a reply of over {MAX_REPLY_BYTES >> 20} MiB", may_pass=False)
+                        raise Problem(f"sent a reply of over {MAX_REPLY_BYTES >> 20} MiB", retryable=False)
         except aiohttp.ClientSSLError as error:
-            raise Problem("has no TLS that can be trusted", str(error), may_pass=False) from None
+            raise Problem("has no TLS that can be trusted", str(error), retryable=False) from None
         except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
             cause = getattr(error, "strerror", None) or "the connection timed out"
-            raise Problem("cannot be reached", cause, may_pass=True) from None
+            raise Problem("cannot be reached", cause, retryable=True) from None
         except TimeoutError:
-            raise Problem(f"gave no answer in {self._target.timeout:g} s", may_pass=True) from None
+            raise Problem(f"gave no answer in {self._target.timeout:g} s", retryable=True) from None
         except aiohttp.ClientError as error:
             # The class alone: the text of these errors can hold the URL and the headers.
-            raise Problem("broke the connection", type(error).__name__, may_pass=True) from None
+            raise Problem("broke the connection", type(error).__name__, retryable=True) from None
         text = content.decode(errors="replace")
         return interpret(response.status, response.headers, text, time.monotonic() - began)

@@ -1,14 +1,18 @@
 """What every engine does. tests/reads/test_engines.py holds each to it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import Any, Protocol
 
 from holdlight_sidecar.checkpoints.weights import Weights
-from holdlight_sidecar.engines.settings import ReadSettings
+from holdlight_sidecar.engines.settings import EngineSettings, SamplingSettings
+from holdlight_sidecar.sets.case import Prompt
 
-FinishReason = Literal["stop", "length"]
+Tools = Sequence[dict[str, Any]]
+"""Functions that the model may call, as OpenAI's API and chat templates take them."""
+
 _FAULTS = {
     "prompt_too_long": "the prompt does not fit in the model's context",
     "content_filter": "the endpoint's content filter withheld the completion",
@@ -17,53 +21,70 @@ _FAULTS = {
 
 @dataclass(frozen=True)
 class EngineSpec:
+    """What an engine's process is started with."""
+
     name: str
     model_folder: Path
     start: Weights
-    settings: ReadSettings
+    settings: EngineSettings
     adapter_rank: int = 0
     """The highest LoRA rank that it must take."""
 
 
 @dataclass(frozen=True)
+class Workload:
+    """The prompts of one set and how they are sampled, which tell an engine how much room it needs."""
+
+    prompts: Sequence[Prompt]
+    """Empty for a set whose requests come from a harness."""
+    sampling: SamplingSettings
+    tools: Sequence[Tools] = ()
+    """Each prompt's tools, or empty if none has any."""
+
+    def prompts_with_tools(self) -> Iterator[tuple[Prompt, Tools]]:
+        return zip(self.prompts, self.tools or [()] * len(self.prompts), strict=True)
+
+
+@dataclass(frozen=True)
 class Request:
-    tokens: Sequence[int]
-    max_tokens: int
+    """One sample to take. The caller chooses its id, which no unfinished request may share."""
+
+    id: int
+    prompt: Prompt
+    sampling: SamplingSettings
     seed: int
-
-
-@dataclass(frozen=True)
-class Generated:
-    request: int
-    tokens: Sequence[int]
-    """With the end-of-sequence token, if one ended it."""
-    finish_reason: FinishReason
-
-
-@dataclass(frozen=True)
-class Draw:
-    """One sample to take of one case."""
-
-    case: int
-    sample: int
-    seed: int
+    policy_prompt: str = ""
+    """A prompt checkpoint's text, which takes the place of the system prompt."""
+    tools: Tools = ()
 
 
 @dataclass(frozen=True)
 class Sample:
-    draw: Draw
+    """The answer to the request with the same id."""
+
+    id: int
     completion: str | None
-    """None where there is none to be had, and `fault` says why."""
+    """The reply, without its reasoning. None where there is none to be had, and `fault` says why."""
     finish_reason: str
     prompt_tokens: int
     """This and `tokens` are zero where an endpoint does not report them."""
     tokens: int
+    reasoning: str | None = None
     seconds: float | None = field(default=None, compare=False)
-    """The request's own time, from an engine whose calls also wait for rate limits, retries or workers."""
+    """The request's own time, without waits for a rate limit, a retry or a Ray worker."""
 
     @property
     def fault(self) -> str | None:
         return _FAULTS.get(self.finish_reason)
+
+
+@dataclass(frozen=True)
+class RenderedPrompts:
+    """One workload's prompts as the model sees them."""
+
+    digest: str
+    too_long: int
+    """How many do not fit in the model's context."""
 
 
 @dataclass(frozen=True)
@@ -72,14 +93,24 @@ class Description:
 
     engine: str
     dtype: str
-    prompts_digest: str
-    too_long: int
+    workloads: tuple[RenderedPrompts, ...]
+
+
+@dataclass(frozen=True)
+class Served:
+    """An OpenAI-compatible endpoint on the loaded weights."""
+
+    url: str
+    """It ends in /v1."""
+    key: str = field(repr=False)
+    model: str
 
 
 class ReadingEngine(Protocol):
-    """An engine as reads use it, wherever it runs. One thread calls it; any may `stop` it.
+    """An engine as reads use it, wherever it runs. It generates on while its caller does other work.
 
-    Its methods raise `ChildError`, or InputError where the settings are at fault.
+    One thread calls it; any may `serve` or `stop`. Its methods raise `ChildError`, or InputError where the
+    settings are at fault.
     """
 
     output: Path
@@ -93,24 +124,35 @@ class ReadingEngine(Protocol):
     def describe(self) -> Description:
         """Starts it, if it is not running."""
 
-    def load(self, weights: Weights) -> None: ...
+    def load(self, weights: Weights) -> None:
+        """Loading other weights aborts every unfinished request, and ends all serving."""
 
-    def sample(self, draws: Sequence[Draw], policy_prompt: str) -> Iterator[list[Sample]]:
-        """One sample for each draw, in any order, from the weights loaded last."""
+    def add(self, requests: Sequence[Request]) -> None:
+        """Requests start in the order added, on the weights loaded last."""
+
+    def abort(self, ids: Collection[int]) -> None:
+        """No sample is returned for these afterwards. Unknown ids are ignored."""
+
+    def finished(self, timeout: float) -> list[Sample]:
+        """All that has finished since the last call, after waiting up to `timeout` for the first.
+
+        Raises if the engine has died, or has had work and made no progress for `engine_timeout`.
+        """
+
+    def serve(self, sampling: SamplingSettings, seed: int) -> AbstractContextManager[Served]:
+        """Lends the loaded weights to a harness. On exit its unfinished and later requests are refused."""
 
     def discard(self) -> None:
-        """After a failure: the next use starts afresh."""
+        """After a failure: forget all requests, so that the next use starts afresh."""
 
     def stop(self) -> None: ...
 
 
-class Engine(Protocol):
-    """What turns tokens into tokens, inside an engine's process."""
-
-    version: str
-
-    def load(self, weights: Weights) -> None:
-        """Afterwards no output depends on earlier weights, or on the files staying as they are."""
-
-    def generate(self, requests: Sequence[Request]) -> Iterator[list[Generated]]:
-        """Yields after each decoding step whatever it finished, which may be nothing."""
+def sample_all(engine: ReadingEngine, requests: Sequence[Request]) -> Iterator[list[Sample]]:
+    """One sample for each request, in batches as they finish, from an engine that has no other work."""
+    engine.add(requests)
+    left = len(requests)
+    while left:
+        if samples := engine.finished(timeout=1):
+            left -= len(samples)
+            yield samples

@@ -10,19 +10,20 @@ import structlog
 from holdlight_sidecar.checkpoints.starting_model import ServedModel, StartingModel
 from holdlight_sidecar.checkpoints.weights import starting_weights
 from holdlight_sidecar.endpoint.target import Target
-from holdlight_sidecar.engines.interface import EngineSpec, ReadingEngine
+from holdlight_sidecar.engines.interface import EngineSpec, ReadingEngine, Workload
 from holdlight_sidecar.engines.placement import choose_engine
 from holdlight_sidecar.engines.pool.engine import RAY, PoolEngine
 from holdlight_sidecar.engines.process import EngineProcess
-from holdlight_sidecar.engines.settings import ReadSettings
+from holdlight_sidecar.engines.settings import EngineSettings
 from holdlight_sidecar.errors import InputError
-from holdlight_sidecar.sets.case import Prompt
 
 logger = structlog.get_logger()
 
 
 @dataclass(frozen=True)
 class OpenedEngine:
+    """An engine, its name, and the starting model that it reads."""
+
     name: str
     start: StartingModel
     engine: ReadingEngine
@@ -30,14 +31,16 @@ class OpenedEngine:
 
 
 @contextmanager
-def open_engine(settings: ReadSettings, prompts: Sequence[Prompt], output: Path) -> Iterator[OpenedEngine]:
+def open_engine(
+    settings: EngineSettings, workloads: Sequence[Workload], output: Path
+) -> Iterator[OpenedEngine]:
     if not settings.model:
         raise InputError("give --model")
     target = settings.endpoint_target()
     opened = (
-        _on_endpoint(target, settings, prompts, output)
+        _on_endpoint(target, workloads, output)
         if target
-        else _from_weights(settings.model, settings, prompts, output)
+        else _from_weights(settings.model, settings, workloads, output)
     )
     try:
         yield opened
@@ -45,29 +48,27 @@ def open_engine(settings: ReadSettings, prompts: Sequence[Prompt], output: Path)
         opened.engine.stop()
 
 
-def _on_endpoint(
-    target: Target, settings: ReadSettings, prompts: Sequence[Prompt], output: Path
-) -> OpenedEngine:
+def _on_endpoint(target: Target, workloads: Sequence[Workload], output: Path) -> OpenedEngine:
     from holdlight_sidecar.engines.endpoint_engine import EndpointEngine  # aiohttp is slow to import
 
     logger.info("sampling on an endpoint", url=target.shown, model=target.model)
-    engine = EndpointEngine(target, settings, prompts, output)
+    engine = EndpointEngine(target, workloads, output)
     return OpenedEngine("endpoint", ServedModel(target.model, target.shown), engine)
 
 
 def _from_weights(
-    model: str, settings: ReadSettings, prompts: Sequence[Prompt], output: Path
+    model: str, settings: EngineSettings, workloads: Sequence[Workload], output: Path
 ) -> OpenedEngine:
     if settings.ray:
         logger.info(
             "starting engines on Ray", model=model, address=settings.ray, workers=settings.ray_workers
         )
         start = StartingModel(model, with_code=settings.trust_remote_code)
-        return OpenedEngine(RAY, start, PoolEngine(start, settings, prompts, output))
+        return OpenedEngine(RAY, start, PoolEngine(start, settings, workloads, output))
     name, advice = choose_engine(settings)
     logger.info(f"starting the {name} engine", model=model, gpu=settings.gpu or "none")
     if advice:
         logger.info(advice)
     start = StartingModel(model, with_code=settings.trust_remote_code)
     spec = EngineSpec(name, start.folder, starting_weights(start), settings)
-    return OpenedEngine(name, start, EngineProcess(spec, prompts, output))
+    return OpenedEngine(name, start, EngineProcess(spec, workloads, output))

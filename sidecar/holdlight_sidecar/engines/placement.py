@@ -4,7 +4,7 @@ import os
 import subprocess
 from importlib import metadata, util
 
-from holdlight_sidecar.engines.settings import ReadSettings
+from holdlight_sidecar.engines.settings import EngineSettings
 from holdlight_sidecar.errors import InputError
 
 # An idle GPU shows a few hundred MiB in use; any process on it takes more.
@@ -26,7 +26,7 @@ _OVERRIDABLE = {
 }
 
 
-def choose_engine(settings: ReadSettings) -> tuple[str, str]:
+def choose_engine(settings: EngineSettings) -> tuple[str, str]:
     """The engine's name, and advice if it is not vLLM."""
     if not all(map(util.find_spec, ("torch", "transformers"))):
         raise InputError("--model needs an engine: install Holdlight with its [engine] or [vllm] extra")
@@ -49,13 +49,13 @@ def choose_engine(settings: ReadSettings) -> tuple[str, str]:
     return "transformers", obstacle
 
 
-def engine_environment(settings: ReadSettings) -> dict[str, str]:
+def engine_environment(settings: EngineSettings) -> dict[str, str]:
     defaults = {name: value for name, value in _OVERRIDABLE.items() if name not in os.environ}
     devices = {"CUDA_VISIBLE_DEVICES": settings.gpu or "", "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
     return defaults | devices | _QUIET | _ON_LOOPBACK
 
 
-def require_idle_gpus(settings: ReadSettings) -> None:
+def require_idle_gpus(settings: EngineSettings) -> None:
     if not settings.gpu or settings.gpu_memory_share or "gpu_memory_utilization" in settings.vllm_option:
         return
     command = [

@@ -1,18 +1,17 @@
 """The engine as the reader sees it: a child process that is started again when it is lost."""
 
 import threading
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from queue import SimpleQueue
+from typing import Any
 
-from holdlight_sidecar.batching import gathered
 from holdlight_sidecar.checkpoints.weights import Weights
-from holdlight_sidecar.child import Child, ChildDied
-from holdlight_sidecar.engines.interface import Description, Draw, EngineSpec, Sample
+from holdlight_sidecar.child import Child, ChildDied, ChildTimeout
+from holdlight_sidecar.engines.interface import Description, EngineSpec, Request, Sample, Served, Workload
 from holdlight_sidecar.engines.placement import engine_environment, require_idle_gpus
-from holdlight_sidecar.sets.case import Prompt
+from holdlight_sidecar.engines.settings import SamplingSettings
 
 SAMPLER = "holdlight_sidecar.engines.sampler:Sampler"
 # A large model takes far longer to load and compile than to make progress.
@@ -20,14 +19,16 @@ START_SECONDS = 3600
 
 
 class EngineProcess:
-    """Its methods raise `ChildError`. One thread uses it; any may `stop` it or read `up` and `starts`."""
+    """A `ReadingEngine` whose `sampler` runs in a child process."""
 
     def __init__(
-        self, spec: EngineSpec, prompts: Sequence[Prompt], output: Path, sampler: str = SAMPLER
+        self, spec: EngineSpec, workloads: Sequence[Workload], output: Path, sampler: str = SAMPLER
     ) -> None:
         self.output = output
         self.starts = 0
-        self._spec, self._prompts, self._sampler = spec, prompts, sampler
+        self.stalled_seconds = 0.0
+        """How long the engine had been on one step when `finished` last returned."""
+        self._spec, self._workloads, self._sampler = spec, workloads, sampler
         self._timeout = spec.settings.engine_timeout
         self._child: Child | None = None
         self._description: Description | None = None
@@ -35,31 +36,52 @@ class EngineProcess:
         self._wanted = spec.start
         self._stopped = False
         self._spawning = threading.Lock()
+        self._calling = threading.Lock()
 
     @property
     def up(self) -> bool:
         return self._description is not None and self._child is not None and self._child.alive
 
     def describe(self) -> Description:
-        return self._running()[1]
+        return self._running()
 
     def load(self, weights: Weights) -> None:
         # vLLM sets room aside for adapters when it starts, and is slower with it, so it waits for the first.
         if self._spec.name == "vllm" and weights.adapter_rank > self._spec.adapter_rank:
             self._spec = replace(self._spec, adapter_rank=weights.adapter_rank)
             self.discard()
-        child, _ = self._running()
+        self._running()
         self._wanted = weights
         if weights != self._loaded:
             self._loaded = None
-            child.call("load", weights, timeout=self._timeout)
+            self._call("load", weights)
             self._loaded = weights
 
-    def sample(self, draws: Sequence[Draw], policy_prompt: str) -> Iterator[list[Sample]]:
-        """Never restarts the engine, which would then sample the starting model."""
-        if self._child is None or self._loaded != self._wanted:
-            raise ChildDied("no weights are loaded")
-        return _ahead(self._child, self._child.stream("sample", draws, policy_prompt, timeout=self._timeout))
+    def add(self, requests: Sequence[Request]) -> None:
+        self._require_weights()
+        self._call("add", requests)
+
+    def abort(self, ids: Collection[int]) -> None:
+        if self.up:
+            self._call("abort", list(ids))
+
+    def finished(self, timeout: float) -> list[Sample]:
+        reply: tuple[list[Sample], float] = self._call("finished", timeout, extra_seconds=timeout)
+        samples, self.stalled_seconds = reply
+        if not samples and self.stalled_seconds > self._timeout:
+            self.discard()
+            raise ChildTimeout(f"no progress in {self._timeout:g} s")
+        return samples
+
+    @contextmanager
+    def serve(self, sampling: SamplingSettings, seed: int) -> Iterator[Served]:
+        self._require_weights()
+        child, served = self._child, self._call("begin_serving", sampling, seed)
+        try:
+            yield served
+        finally:
+            if child is self._child and self.up:
+                self._call("end_serving", served.key)
 
     def discard(self) -> None:
         self._description = self._loaded = None
@@ -71,34 +93,33 @@ class EngineProcess:
             self._stopped = True
         self.discard()
 
+    def _require_weights(self) -> None:
+        """Only `load` and `describe` restart the engine, since a new one holds the starting model."""
+        if self._loaded != self._wanted:
+            raise ChildDied("no weights are loaded")
+
+    def _call(self, method: str, *args: object, extra_seconds: float = 0) -> Any:
+        if self._child is None:
+            raise ChildDied("the engine is not running")
+        with self._calling:
+            return self._child.call(method, *args, timeout=self._timeout + extra_seconds)
+
     def _environment(self) -> dict[str, str]:
         return engine_environment(self._spec.settings)
 
-    def _running(self) -> tuple[Child, Description]:
+    def _running(self) -> Description:
         if self._child and self._description and self._child.alive:
-            return self._child, self._description
+            return self._description
         self.discard()
         require_idle_gpus(self._spec.settings)
         with self._spawning:
             if self._stopped:
                 raise ChildDied("the sidecar is stopping")
             environment = self._environment()
-            self._child = Child(self._sampler, self._spec, self._prompts, env=environment, output=self.output)
+            self._child = Child(
+                self._sampler, self._spec, self._workloads, env=environment, output=self.output
+            )
             self.starts += 1
-        description: Description = self._child.call("describe", timeout=max(self._timeout, START_SECONDS))
+        description: Description = self._call("describe", extra_seconds=START_SECONDS)
         self._description, self._loaded = description, self._spec.start
-        return self._child, description
-
-
-def _ahead(child: Child, batches: Iterator[list[Sample]]) -> Iterator[list[Sample]]:
-    """A slow grader never stalls the engine, and gets all that has come since its last batch."""
-    arrived: SimpleQueue[list[Sample] | None] = SimpleQueue()
-    with ThreadPoolExecutor(1, thread_name_prefix="engine") as thread:
-        work = thread.submit(lambda: list(map(arrived.put, batches)))
-        work.add_done_callback(lambda _: arrived.put(None))
-        try:
-            yield from gathered(arrived)
-        finally:
-            if not work.done():
-                child.kill()
-    work.result()
+        return description

@@ -1,91 +1,219 @@
-"""The object in the engine's process: it turns cases into requests, and tokens into samples."""
+"""The object in an engine's process: it renders requests, keeps the decoder busy, and collects samples."""
 
 import hashlib
 import json
+import threading
 import time
-from collections.abc import Iterator, Sequence
-from functools import lru_cache
+import traceback
+from collections.abc import Callable, Collection, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass
+from functools import partial
+from itertools import count
+from queue import SimpleQueue
 
 import torch
 import transformers
 
 from holdlight_sidecar.checkpoints.weights import Weights
-from holdlight_sidecar.engines.interface import Description, Draw, Engine, EngineSpec, Request, Sample
+from holdlight_sidecar.engines.decoder import Decoder, Generated, TokenRequest
+from holdlight_sidecar.engines.interface import (
+    Description,
+    EngineSpec,
+    RenderedPrompts,
+    Request,
+    Sample,
+    Tools,
+    Workload,
+)
 from holdlight_sidecar.engines.prompts import render, until_stop
+from holdlight_sidecar.engines.settings import SamplingSettings
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.sets.case import Prompt
 
-# Each report is graded and logged while the engine goes on, and shows that it is alive.
-REPORT_SECONDS = 1.0
 # Room in the context for a checkpoint that is a prompt.
 PROMPT_HEADROOM = 4096
+# Room for a harness's prompts, which are not known beforehand.
+HARNESS_PROMPT_TOKENS = 32_768
+
+
+@dataclass(frozen=True)
+class _Unfinished:
+    request: Request
+    prompt_tokens: Sequence[int]
+    added_at: float
 
 
 class Sampler:
-    def __init__(self, spec: EngineSpec, prompts: Sequence[Prompt]) -> None:
-        self._spec, self._settings = spec, spec.settings
+    """The process's main thread runs the decoder in `main_loop`, while another answers the parent's calls."""
+
+    def __init__(self, spec: EngineSpec, workloads: Sequence[Workload]) -> None:
+        self._spec = spec
         transformers.logging.disable_progress_bar()
         source = {"trust_remote_code": spec.settings.trust_remote_code}
         self._tokenizer = transformers.AutoTokenizer.from_pretrained(spec.model_folder, **source)
-        self._rendered = render(self._tokenizer, prompts, "", spec.settings)
-        # Case by case, so that one timed request does not wait for the whole set.
-        self._under_policy = lru_cache(2 * len(prompts))(
-            lambda policy, case: render(self._tokenizer, [prompts[case]], policy, spec.settings)[0]
-        )
         config = transformers.AutoConfig.from_pretrained(spec.model_folder, **source).get_text_config()
-        wanted = max(map(len, self._rendered)) + spec.settings.max_tokens + PROMPT_HEADROOM
-        self._context: int = spec.settings.vllm_option.get("max_model_len") or min(
+        self._rendered: dict[str, list[int]] = {}
+        prompts = [
+            [self._render(prompt, each.sampling, tools) for prompt, tools in each.prompts_with_tools()]
+            for each in workloads
+        ]
+        wanted = max(
+            _context_for(max(map(len, rendered), default=HARNESS_PROMPT_TOKENS), each.sampling)
+            for each, rendered in zip(workloads, prompts, strict=True)
+        )
+        self._given_context: int | None = spec.settings.vllm_option.get("max_model_len")
+        self._context: int = self._given_context or min(
             wanted, getattr(config, "max_position_embeddings", None) or wanted
         )
-        self._dtype = _choose_dtype(spec)
-        self._engine = self._start_engine()
+        dtype = _choose_dtype(spec)
+        self._decoder = self._start_decoder(dtype)
+        self._description = Description(
+            f"{spec.name} {self._decoder.version}", dtype, tuple(map(self._summarise, prompts))
+        )
+        self._weights = spec.start
+        self._keys = count()
+        self._tasks: SimpleQueue[Callable[[], object]] = SimpleQueue()
+        # Hold this to touch what follows.
+        self._changed = threading.Condition()
+        self._unfinished: dict[int, _Unfinished] = {}
+        self._samples: list[Sample] = []
+        self._failure: Exception | None = None
+        self._working_since: float | None = None
+
+    def main_loop(self) -> None:
+        while True:
+            ready = self._decoder.busy and self._tasks.empty() and not self._failure
+            task = self._step if ready else self._tasks.get()
+            self._working_since = time.monotonic()
+            try:
+                task()
+            except Exception as error:
+                traceback.print_exception(error)
+                with self._changed:
+                    self._failure = error
+                    self._changed.notify_all()
+            self._working_since = None
 
     def describe(self) -> Description:
-        rendered = self._rendered
-        return Description(
-            engine=f"{self._spec.name} {self._engine.version}",
-            dtype=self._dtype,
-            # Sorted, as the order of a frozen set's rows does not count.
-            prompts_digest=hashlib.sha256(json.dumps(sorted(rendered)).encode()).hexdigest()[:32],
-            too_long=sum(len(tokens) >= self._context for tokens in rendered),
-        )
+        return self._description
 
     def load(self, weights: Weights) -> None:
-        self._engine.load(weights)
+        with self._changed:
+            self.abort([each.request.id for each in self._unfinished.values()])
+            self._samples = []
+        self._on_main_thread(partial(self._decoder.load, weights))
+        self._weights = weights
 
-    def sample(self, draws: Sequence[Draw], policy_prompt: str) -> Iterator[list[Sample]]:
-        ready, sent, requests = [], [], []
-        for draw in draws:
-            tokens = (
-                self._under_policy(policy_prompt, draw.case) if policy_prompt else self._rendered[draw.case]
-            )
-            if (room := self._context - len(tokens)) > 0:
-                sent.append(draw)
-                requests.append(Request(tokens, min(room, self._settings.max_tokens), draw.seed))
+    def add(self, requests: Sequence[Request]) -> None:
+        now, accepted, too_long = time.monotonic(), [], []
+        with_policy: dict[tuple[int, str], list[int]] = {}
+        for request in requests:
+            sampling, policy = request.sampling, request.policy_prompt
+            tokens = bare = self._render(request.prompt, sampling, request.tools)
+            if policy:
+                if (id(bare), policy) not in with_policy:
+                    with_policy[id(bare), policy] = render(
+                        self._tokenizer, request.prompt, sampling, policy, request.tools
+                    )
+                tokens = with_policy[id(bare), policy]
+            # The request's own context, so that a longer set beside it changes nothing.
+            context = self._given_context or min(self._context, _context_for(len(bare), sampling))
+            if (room := context - len(tokens)) > 0:
+                limit, stops = min(room, sampling.max_tokens), self._stop_token_ids()
+                accepted.append(
+                    (request, TokenRequest(next(self._keys), tokens, sampling, request.seed, limit, stops))
+                )
             else:
-                ready.append(Sample(draw, None, "prompt_too_long", len(tokens), 0))
-        reported_at = time.monotonic()
-        for finished in self._engine.generate(requests):
-            for each in finished:
-                draw, text = sent[each.request], self._text(each.tokens)
-                prompt_tokens = len(requests[each.request].tokens)
-                ready.append(Sample(draw, text, each.finish_reason, prompt_tokens, len(each.tokens)))
-            if time.monotonic() - reported_at > REPORT_SECONDS:
-                yield ready
-                ready, reported_at = [], time.monotonic()
-        yield ready
+                too_long.append(Sample(request.id, None, "prompt_too_long", len(tokens), 0))
+        with self._changed:
+            self._samples += too_long
+            self._unfinished |= {
+                sent.key: _Unfinished(request, sent.tokens, now) for request, sent in accepted
+            }
+        self._tasks.put(partial(self._decoder.add, [sent for _, sent in accepted]))
 
-    def _text(self, tokens: Sequence[int]) -> str:
-        return until_stop(self._tokenizer.decode(tokens, skip_special_tokens=True), self._settings)
+    def abort(self, ids: Collection[int]) -> None:
+        unwanted = set(ids)
+        with self._changed:
+            keys = [key for key, each in self._unfinished.items() if each.request.id in unwanted]
+            for key in keys:
+                del self._unfinished[key]
+            self._samples = [sample for sample in self._samples if sample.id not in unwanted]
+        self._tasks.put(partial(self._decoder.abort, keys))
 
-    def _start_engine(self) -> Engine:
+    def finished(self, timeout: float) -> tuple[list[Sample], float]:
+        """The new samples, and for how many seconds the decoder has been on its present step."""
+        with self._changed:
+            self._changed.wait_for(lambda: self._samples or self._failure, timeout)
+            if self._failure and not self._samples:
+                raise self._failure
+            samples, self._samples = self._samples, []
+        since = self._working_since
+        return samples, 0 if since is None else time.monotonic() - since
+
+    def _on_main_thread(self, call: Callable[[], object]) -> None:
+        done: Future[object] = Future()
+
+        def task() -> None:
+            try:
+                done.set_result(call())
+            except Exception as error:
+                done.set_exception(error)
+
+        self._tasks.put(task)
+        done.result()
+
+    def _step(self) -> None:
+        if generated := self._decoder.step():
+            with self._changed:
+                self._samples += [
+                    self._sample(self._unfinished.pop(each.key), each)
+                    for each in generated
+                    if each.key in self._unfinished
+                ]
+                self._changed.notify_all()
+
+    def _sample(self, asked: _Unfinished, generated: Generated) -> Sample:
+        text = self._tokenizer.decode(generated.tokens, skip_special_tokens=True)
+        return Sample(
+            asked.request.id,
+            until_stop(text, asked.request.sampling),
+            generated.finish_reason,
+            len(asked.prompt_tokens),
+            len(generated.tokens),
+            seconds=time.monotonic() - asked.added_at,
+        )
+
+    def _stop_token_ids(self) -> frozenset[int]:
+        return frozenset({self._tokenizer.eos_token_id, *self._weights.stop_token_ids} - {None})
+
+    def _render(self, prompt: Prompt, sampling: SamplingSettings, tools: Tools) -> list[int]:
+        """A case's tokens without a policy's prompt. They are kept, since every read needs them again."""
+        key = repr(
+            (prompt, list(tools), sampling.system_prompt, sampling.chat_template, sampling.template_option)
+        )
+        if key not in self._rendered:
+            self._rendered[key] = render(self._tokenizer, prompt, sampling, tools=tools)
+        return self._rendered[key]
+
+    def _summarise(self, prompts: Sequence[list[int]]) -> RenderedPrompts:
+        # Sorted, as the order of a frozen set's rows does not count.
+        digest = hashlib.sha256(json.dumps(sorted(prompts)).encode()).hexdigest()[:32]
+        return RenderedPrompts(digest, sum(len(tokens) >= self._context for tokens in prompts))
+
+    def _start_decoder(self, dtype: str) -> Decoder:
         if self._spec.name == "vllm":
-            from holdlight_sidecar.engines.vllm_engine import VllmEngine
+            from holdlight_sidecar.engines.vllm_engine import VllmDecoder
 
-            return VllmEngine(self._spec, self._dtype, self._context)
-        from holdlight_sidecar.engines.transformers_engine import TransformersEngine
+            return VllmDecoder(self._spec, dtype, self._context)
+        from holdlight_sidecar.engines.transformers_engine import TransformersDecoder
 
-        return TransformersEngine(self._spec, self._dtype, self._tokenizer)
+        return TransformersDecoder(self._spec, dtype, self._tokenizer)
+
+
+def _context_for(prompt_tokens: int, sampling: SamplingSettings) -> int:
+    return prompt_tokens + sampling.max_tokens + PROMPT_HEADROOM
 
 
 def _choose_dtype(spec: EngineSpec) -> str:

@@ -155,7 +155,3 @@ class SamplingSettings(BaseModel):
     template_option: Options = Field(
         default_factory=dict, description="KEY=VALUE for the chat template, like enable_thinking=false"
     )
-
-
-class ReadSettings(SamplingSettings, EngineSettings):
-    """An engine's settings together with the sampling of its one set."""

@@ -1,7 +1,7 @@
-"""The embedded engine: batched decoding on transformers, for where vLLM is not installed."""
+"""Batched decoding on transformers, for where vLLM is not installed."""
 
-from collections.abc import Iterator, Sequence
-from itertools import takewhile
+from collections.abc import Collection, Iterator, Sequence
+from itertools import islice, takewhile
 from typing import Any
 
 import torch
@@ -9,59 +9,86 @@ import transformers
 from transformers.cache_utils import DynamicCache, DynamicLayer
 
 from holdlight_sidecar.checkpoints.weights import Weights
-from holdlight_sidecar.engines.interface import EngineSpec, Generated, Request
+from holdlight_sidecar.engines.decoder import Generated, TokenRequest
+from holdlight_sidecar.engines.interface import EngineSpec
 from holdlight_sidecar.engines.transformers_model import TransformersModel
 
 BATCH_ROWS = 64
 BATCH_TOKENS = 32_768
 
 
-class TransformersEngine:
+class TransformersDecoder:
+    """It decodes one batch at a time. Requests that are added meanwhile wait for the next."""
+
     def __init__(self, spec: EngineSpec, dtype: str, tokenizer: Any) -> None:
         self.version: str = transformers.__version__
-        self._settings, self._tokenizer = spec.settings, tokenizer
+        self._tokenizer = tokenizer
         self._model = TransformersModel(spec, dtype)
         self._device = self._model.device
-        ends = self._model.module.generation_config.eos_token_id
-        self._ends = {tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])}
+        self._waiting: dict[int, TokenRequest] = {}
+        self._running: set[int] = set()
+        self._steps: Iterator[list[Generated]] = iter(())
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._waiting or self._running)
 
     def load(self, weights: Weights) -> None:
+        self._steps = iter(())  # frees the last batch's cache
         self._model.load(weights)
 
-    def generate(self, requests: Sequence[Request]) -> Iterator[list[Generated]]:
-        # Longest first: rows of like length pad least, and a lack of memory shows at once.
-        waiting = sorted(range(len(requests)), key=lambda index: -len(requests[index].tokens))
-        while waiting:
-            longest = requests[waiting[0]]
-            rows = max(1, min(BATCH_ROWS, BATCH_TOKENS // (len(longest.tokens) + longest.max_tokens)))
-            yield from self._decode({index: requests[index] for index in waiting[:rows]})
-            waiting = waiting[rows:]
+    def add(self, requests: Sequence[TokenRequest]) -> None:
+        self._waiting |= {request.key: request for request in requests}
+
+    def abort(self, keys: Collection[int]) -> None:
+        self._running.difference_update(keys)
+        for key in keys:
+            self._waiting.pop(key, None)
+
+    def step(self) -> list[Generated]:
+        if not self._running:
+            batch = self._next_batch()
+            self._running, self._steps = {request.key for request in batch}, self._decode(batch)
+        finished = next(self._steps)
+        self._running.difference_update(each.key for each in finished)
+        return finished
+
+    def _next_batch(self) -> list[TokenRequest]:
+        keys: list[int] = []
+        longest_prompt = longest_reply = 0
+        for key, request in islice(self._waiting.items(), BATCH_ROWS):
+            longest_prompt = max(longest_prompt, len(request.tokens))
+            longest_reply = max(longest_reply, request.max_tokens)
+            if keys and (len(keys) + 1) * (longest_prompt + longest_reply) > BATCH_TOKENS:
+                break
+            keys.append(key)
+        return [self._waiting.pop(key) for key in keys]
 
     @torch.inference_mode()
-    def _decode(self, batch: dict[int, Request]) -> Iterator[list[Generated]]:
-        active = list(batch)
-        written: dict[int, list[int]] = {index: [] for index in active}
-        draws = {index: torch.Generator(self._device).manual_seed(batch[index].seed) for index in active}
-        cache, tokens, mask = self._start([batch[index].tokens for index in active])
+    def _decode(self, batch: list[TokenRequest]) -> Iterator[list[Generated]]:
+        """Yields what each step finishes, and drops finished and aborted rows before the next."""
+        written: dict[int, list[int]] = {request.key: [] for request in batch}
+        generators = {each.key: torch.Generator(self._device).manual_seed(each.seed) for each in batch}
+        cache, tokens, mask = self._start([request.tokens for request in batch])
         while True:
             logits = self._forward(cache, tokens, mask)
-            chosen = self._choose(logits, [draws[index] for index in active])
-            finished, going = [], []
-            for row, (index, token) in enumerate(zip(active, chosen.tolist(), strict=True)):
-                written[index].append(token)
-                if token in self._ends or self._reached_stop(written[index]):
-                    finished.append(Generated(index, written[index], "stop"))
-                elif len(written[index]) == batch[index].max_tokens:
-                    finished.append(Generated(index, written[index], "length"))
-                else:
-                    going.append(row)
+            chosen = logits.argmax(1)
+            finished = []
+            for row, request in enumerate(batch):
+                if request.sampling.temperature:
+                    chosen[row] = _draw(logits[row], request, generators[request.key])
+            for request, token in zip(batch, chosen.tolist(), strict=True):
+                (so_far := written[request.key]).append(token)
+                if token in request.stop_token_ids or self._reached_stop(so_far, request.sampling.stop):
+                    finished.append(Generated(request.key, so_far, "stop"))
+                elif len(so_far) == request.max_tokens:
+                    finished.append(Generated(request.key, so_far, "length"))
             yield finished
-            if not going:
-                return
-            if finished:
+            going = [row for row, request in enumerate(batch) if request.key in self._running]
+            if len(going) < len(batch):
                 rows = torch.tensor(going, device=self._device)
                 cache.reorder_cache(rows)
-                active, chosen, mask = [active[row] for row in going], chosen[rows], mask[rows]
+                batch, chosen, mask = [batch[row] for row in going], chosen[rows], mask[rows]
             tokens, mask = chosen[:, None], torch.nn.functional.pad(mask, (0, 1), value=1)
 
     def _start(self, prompts: Sequence[Sequence[int]]) -> tuple[Any, torch.Tensor, torch.Tensor]:
@@ -96,18 +123,16 @@ class TransformersEngine:
         logits: torch.Tensor = output.logits[:, -1].float()
         return logits
 
-    def _choose(self, logits: torch.Tensor, draws: Sequence[torch.Generator]) -> torch.Tensor:
-        if not self._settings.temperature:
-            return logits.argmax(1)
-        logits = logits / self._settings.temperature
-        if self._settings.top_p < 1:
-            logits = transformers.TopPLogitsWarper(self._settings.top_p)(None, logits)
-        # A race of exponential clocks, one generator a row, so that a sample does not depend on its batch.
-        clocks = [torch.empty_like(logits[0]).exponential_(generator=generator) for generator in draws]
-        return (logits.softmax(1) / torch.stack(clocks)).argmax(1)
-
-    def _reached_stop(self, tokens: Sequence[int]) -> bool:
-        if not self._settings.stop:
+    def _reached_stop(self, tokens: Sequence[int], stops: Sequence[str]) -> bool:
+        if not stops:
             return False
-        tail = self._tokenizer.decode(tokens[-4 * max(map(len, self._settings.stop)) :])
-        return any(stop in tail for stop in self._settings.stop)
+        tail = self._tokenizer.decode(tokens[-4 * max(map(len, stops)) :])
+        return any(stop in tail for stop in stops)
+
+
+def _draw(logits: torch.Tensor, request: TokenRequest, generator: torch.Generator) -> torch.Tensor:
+    """A race of exponential clocks from the request's own generator, so that its batch does not matter."""
+    logits = logits[None] / request.sampling.temperature
+    if request.sampling.top_p < 1:
+        logits = transformers.TopPLogitsWarper(request.sampling.top_p)(None, logits)
+    return (logits.softmax(1) / torch.empty_like(logits).exponential_(generator=generator)).argmax()

@@ -58,7 +58,7 @@ def check_truncation(trial: Trial, settings: Settings) -> Finding:
     cures = []
     if cut > SOME:
         cures.append("Raise --max-tokens to the trainer's own limit at least, or the score measures length.")
-    if too_long := trial.engine.too_long:
+    if too_long := trial.engine.workloads[0].too_long:
         summary += f" {too_long:,} of {trial.all_cases:,} prompts do not fit in the model's context."
         cures.append("Shorten or remove the cases that do not fit.")
     failed = cut > MOST or too_long > SOME * trial.all_cases
@@ -118,7 +118,7 @@ def _case_shares(trial: Trial, settings: Settings) -> list[float]:
     by_case: dict[int, list[float]] = {}
     for sample, grade in zip(trial.samples, trial.grades, strict=True):
         if grade.score is not None and low <= grade.score <= high:
-            by_case.setdefault(sample.draw.case, []).append((grade.score - low) / (high - low))
+            by_case.setdefault(sample.id // settings.samples, []).append((grade.score - low) / (high - low))
     return list(map(fmean, by_case.values()))
 
 

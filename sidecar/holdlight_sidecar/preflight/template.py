@@ -47,7 +47,7 @@ def check_template(reading: Reading, settings: Settings, trainer: TrainerFormat)
     tokenizer = _tokenizer(str(reading.start.folder), settings)
 
     def ours(prompt: Prompt) -> str:
-        return str(tokenizer.decode(render(tokenizer, [prompt], "", settings)[0]))
+        return str(tokenizer.decode(render(tokenizer, prompt, settings)))
 
     shown = {"a frozen prompt": ours(prompt)}
     if not (trainer.template or trainer.options or trainer.prompt):

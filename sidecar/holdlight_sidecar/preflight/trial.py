@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from holdlight_sidecar.checkpoints.weights import starting_weights
-from holdlight_sidecar.engines.interface import Description, Draw, Sample
+from holdlight_sidecar.engines.interface import Description, Request, Sample, sample_all
 from holdlight_sidecar.reads.setup import Reading
 from holdlight_sidecar.sets.grading import Grade
 
@@ -49,14 +49,19 @@ def try_reading(
     ready = time.monotonic()
     chosen = chosen_cases(len(reading.cases), most)
     draws = [
-        Draw(case, sample, zlib.crc32(f"{reading.cases[case].id}:{sample}".encode()))
+        Request(
+            case * samples + sample,
+            reading.cases[case].prompt,
+            reading.sampling,
+            zlib.crc32(f"{reading.cases[case].id}:{sample}".encode()),
+        )
         for case in chosen
         for sample in range(samples)
     ]
     taken: list[Sample] = []
     grades: list[Grade] = []
-    for batch in reading.engine.sample(draws, ""):
-        said = [(reading.cases[s.draw.case], s.completion) for s in batch if s.completion is not None]
+    for batch in sample_all(reading.engine, draws):
+        said = [(reading.cases[s.id // samples], s.completion) for s in batch if s.completion is not None]
         graded = iter(reading.graders.grade(said))
         grades += [Grade(None, each.fault) if each.completion is None else next(graded) for each in batch]
         taken += batch

@@ -52,8 +52,8 @@ class Attempts:
         logger.info(
             "engine ready", engine=description.engine, dtype=description.dtype, protocol=self.protocol.id
         )
-        if description.too_long:
-            logger.warning("some cases do not fit in the model's context", unscorable=description.too_long)
+        if too_long := description.workloads[0].too_long:
+            logger.warning("some cases do not fit in the model's context", unscorable=too_long)
 
     def stop(self) -> None:
         self.stopping.set()

@@ -8,10 +8,11 @@ import pyarrow as pa
 
 from holdlight.v1 import events_pb2 as events
 from holdlight_sidecar.engines.interface import Description
-from holdlight_sidecar.engines.settings import ReadSettings
+from holdlight_sidecar.engines.settings import SamplingSettings
 from holdlight_sidecar.log.schema import CASE_COLUMNS, Entry
 from holdlight_sidecar.sets.case import Case
 from holdlight_sidecar.sets.load import FrozenSet
+from holdlight_sidecar.settings import Settings
 
 
 def in_log_order(frozen: FrozenSet) -> list[Case]:
@@ -41,7 +42,7 @@ def _json(value: Sequence[object] | dict[str, object]) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def sampling_of(settings: ReadSettings) -> events.Sampling:
+def sampling_of(settings: SamplingSettings) -> events.Sampling:
     sampling = events.Sampling(max_tokens=settings.max_tokens, samples=settings.samples, stop=settings.stop)
     # Greedy decoding ignores the rest, so changing them must not start a new protocol.
     if settings.temperature:
@@ -51,7 +52,7 @@ def sampling_of(settings: ReadSettings) -> events.Sampling:
 
 
 def declare(
-    given: events.ProtocolDeclared, engine: Description, settings: ReadSettings, model_digest: str
+    given: events.ProtocolDeclared, engine: Description, settings: Settings, model_digest: str
 ) -> events.ProtocolDeclared:
     """`given` has the frozen set, the grader and the scale."""
     # Of vLLM's options, these change the numbers that it computes.
@@ -62,7 +63,7 @@ def declare(
     ]
     protocol = events.ProtocolDeclared(
         model_digest=model_digest,
-        prompts_digest=engine.prompts_digest,
+        prompts_digest=engine.workloads[0].digest,
         sampling=sampling_of(settings),
         engine=" ".join([engine.engine, *options]),
         dtype=engine.dtype,

@@ -8,7 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from holdlight.v1 import events_pb2 as events
-from holdlight_sidecar.engines.interface import Draw, ReadingEngine, Sample
+from holdlight_sidecar.engines.interface import ReadingEngine, Request, Sample, sample_all
+from holdlight_sidecar.engines.settings import SamplingSettings
 from holdlight_sidecar.journal import Journal
 from holdlight_sidecar.log.schema import SAMPLE_COLUMNS, Entry
 from holdlight_sidecar.reads.timing import time_requests
@@ -31,8 +32,14 @@ class Order:
 
 class Sampling:
     def __init__(
-        self, journal: Journal, cases: Sequence[Case], engine: ReadingEngine, graders: Graders
+        self,
+        journal: Journal,
+        cases: Sequence[Case],
+        engine: ReadingEngine,
+        graders: Graders,
+        settings: SamplingSettings,
     ) -> None:
+        self._settings = settings
         self._journal, self._cases, self._engine, self._graders = journal, cases, engine, graders
         self._index = {case.id: index for index, case in enumerate(cases)}
 
@@ -41,11 +48,12 @@ class Sampling:
         scores = {(self._index[row["case_id"]], row["sample"]): row["score"] for row in logged.to_pylist()}
         while draws := self._next_draws(order, scores):
             planned = len(scores) + len(draws)
-            for samples in filter(None, self._engine.sample(draws, order.policy_prompt)):
+            for samples in sample_all(self._engine, draws):
                 grades = self._grade(order, samples)
                 self._journal.append(self._entry(order, samples, grades, planned))
                 scores |= {
-                    (s.draw.case, s.draw.sample): g.score for s, g in zip(samples, grades, strict=True)
+                    divmod(s.id, self._settings.samples): g.score
+                    for s, g in zip(samples, grades, strict=True)
                 }
 
     def stop(self) -> None:
@@ -53,15 +61,21 @@ class Sampling:
         self._graders.close()
 
     def time(self, prompts: Sequence[str], read_seconds: float) -> dict[str, list[float]]:
-        return time_requests(self._engine, self._cases, prompts, read_seconds)
+        return time_requests(self._engine, self._cases, self._settings, prompts, read_seconds)
 
-    def _next_draws(self, order: Order, scores: dict[tuple[int, int], float | None]) -> list[Draw]:
+    def _next_draws(self, order: Order, scores: dict[tuple[int, int], float | None]) -> list[Request]:
         sampling = order.protocol.sampling
         salt = f"{sampling.seed}:{order.read.id if sampling.fresh_seeds else ''}"
 
-        def missing(cases: Sequence[int]) -> list[Draw]:
+        def missing(cases: Sequence[int]) -> list[Request]:
             return [
-                Draw(case, sample, zlib.crc32(f"{salt}:{self._cases[case].id}:{sample}".encode()))
+                Request(
+                    case * sampling.samples + sample,
+                    self._cases[case].prompt,
+                    self._settings,
+                    zlib.crc32(f"{salt}:{self._cases[case].id}:{sample}".encode()),
+                    order.policy_prompt,
+                )
                 for case in cases
                 for sample in range(sampling.samples)
                 if (case, sample) not in scores
@@ -79,7 +93,11 @@ class Sampling:
         return missing(np.union1d(begun, planned).tolist())
 
     def _grade(self, order: Order, samples: Sequence[Sample]) -> list[Grade]:
-        items = [(self._cases[s.draw.case], s.completion) for s in samples if s.completion is not None]
+        items = [
+            (self._cases[s.id // self._settings.samples], s.completion)
+            for s in samples
+            if s.completion is not None
+        ]
         graded = iter(self._graders.grade(items))
         grades = [
             Grade(None, sample.fault) if sample.completion is None else next(graded) for sample in samples
@@ -96,8 +114,8 @@ class Sampling:
     def _entry(self, order: Order, samples: Sequence[Sample], grades: Sequence[Grade], planned: int) -> Entry:
         rows = [
             {
-                "case_id": (case := self._cases[sample.draw.case]).id,
-                "sample": sample.draw.sample,
+                "case_id": (case := self._cases[sample.id // self._settings.samples]).id,
+                "sample": sample.id % self._settings.samples,
                 "completion": sample.completion,
                 "finish_reason": sample.finish_reason,
                 "prompt_tokens": sample.prompt_tokens,

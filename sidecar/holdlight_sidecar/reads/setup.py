@@ -8,8 +8,9 @@ from pathlib import Path
 import structlog
 
 from holdlight_sidecar.checkpoints.starting_model import StartingModel
-from holdlight_sidecar.engines.interface import ReadingEngine
+from holdlight_sidecar.engines.interface import ReadingEngine, Workload
 from holdlight_sidecar.engines.opening import open_engine
+from holdlight_sidecar.engines.settings import SamplingSettings
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.reads.protocol import in_log_order
 from holdlight_sidecar.sets.case import Case
@@ -30,6 +31,7 @@ class Reading:
     engine_name: str
     engine: ReadingEngine
     """It starts on first use."""
+    sampling: SamplingSettings
 
 
 def start_graders(settings: Settings, cases: Sequence[Case], output: Path) -> Graders:
@@ -51,5 +53,7 @@ def prepare_reading(settings: Settings, engine_output: Path) -> Iterator[Reading
             "frozen set", cases=len(frozen.cases), fingerprint=frozen.fingerprint, grader=graders.identity
         )
         cases = in_log_order(frozen)
-        with open_engine(settings, [case.prompt for case in cases], engine_output) as opened:
-            yield Reading(frozen, cases, graders, opened.start, opened.name, opened.engine)
+        with open_engine(
+            settings, [Workload([case.prompt for case in cases], settings)], engine_output
+        ) as opened:
+            yield Reading(frozen, cases, graders, opened.start, opened.name, opened.engine, settings)

@@ -3,8 +3,10 @@
 import time
 import zlib
 from collections.abc import Sequence
+from dataclasses import replace
 
-from holdlight_sidecar.engines.interface import Draw, ReadingEngine, Sample
+from holdlight_sidecar.engines.interface import ReadingEngine, Request, Sample, sample_all
+from holdlight_sidecar.engines.settings import SamplingSettings
 from holdlight_sidecar.sets.case import Case
 
 MOST_REQUESTS, FEWEST_REQUESTS = 20, 5
@@ -12,7 +14,11 @@ LEAST_SECONDS, MOST_SECONDS = 3.0, 30.0
 
 
 def time_requests(
-    engine: ReadingEngine, cases: Sequence[Case], prompts: Sequence[str], read_seconds: float
+    engine: ReadingEngine,
+    cases: Sequence[Case],
+    sampling: SamplingSettings,
+    prompts: Sequence[str],
+    read_seconds: float,
 ) -> dict[str, list[float]]:
     """By policy prompt. They take turns on each draw, so that a change in the machine's load meets them all.
 
@@ -20,7 +26,7 @@ def time_requests(
     whichever of them was read last.
     """
     seeds = sorted((zlib.crc32(case.id.encode()), index) for index, case in enumerate(cases))
-    draws = [Draw(index, 0, seed) for seed, index in seeds[:MOST_REQUESTS]]
+    draws = [Request(index, cases[index].prompt, sampling, seed) for seed, index in seeds[:MOST_REQUESTS]]
     timed: dict[str, list[float]] = {prompt: [] for prompt in prompts}
     for prompt in timed:
         _samples(engine, draws, prompt)
@@ -37,7 +43,7 @@ def time_requests(
     return timed
 
 
-def _time(engine: ReadingEngine, draw: Draw, prompt: str) -> float | None:
+def _time(engine: ReadingEngine, draw: Request, prompt: str) -> float | None:
     sent = time.perf_counter()
     [sample] = _samples(engine, [draw], prompt)
     if sample.completion is None:
@@ -45,5 +51,6 @@ def _time(engine: ReadingEngine, draw: Draw, prompt: str) -> float | None:
     return time.perf_counter() - sent if sample.seconds is None else sample.seconds
 
 
-def _samples(engine: ReadingEngine, draws: Sequence[Draw], prompt: str) -> list[Sample]:
-    return [each for batch in engine.sample(draws, prompt) for each in batch]
+def _samples(engine: ReadingEngine, draws: Sequence[Request], prompt: str) -> list[Sample]:
+    requests = [replace(draw, policy_prompt=prompt) for draw in draws]
+    return [each for batch in sample_all(engine, requests) for each in batch]

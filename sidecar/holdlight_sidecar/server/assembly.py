@@ -110,7 +110,7 @@ def _reader(
         start,
         store,
         reading.engine,
-        Sampling(journal, reading.cases, reading.engine, reading.graders),
+        Sampling(journal, reading.cases, reading.engine, reading.graders, settings),
         lambda description: protocol.declare(given, description, settings, start.digest),
     )
     return Reader(journal, attempts)

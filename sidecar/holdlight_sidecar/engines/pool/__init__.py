@@ -1,1 +1,1 @@
-"""Engines as Ray actors. Only `driver` and `link` import Ray, in a child process of the sidecar."""
+"""Engines as Ray actors. Only `driver` and `cluster` import Ray, in a child process of the sidecar."""

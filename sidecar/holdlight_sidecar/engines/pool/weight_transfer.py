@@ -17,13 +17,15 @@ from holdlight_sidecar.engines.interface import EngineSpec
 
 _PREFIX = "holdlight-worker-"
 # Deletes a folder once its owner's pipe closes. It leaves the owner's family, which Ray kills with it.
-_JANITOR = ["/bin/sh", "-c", 'exec 3<&0; (trap "" INT TERM HUP; read line <&3; rm -rf -- "$0") &']
+_DELETE_ON_EXIT = ["/bin/sh", "-c", 'exec 3<&0; (trap "" INT TERM HUP; read line <&3; rm -rf -- "$0") &']
 
 
 @dataclass(frozen=True)
-class Parcel:
+class FileSet:
+    """Some files of one folder, as they were when it was made."""
+
     folder: Path
-    files: tuple[tuple[str, int, int], ...]
+    entries: tuple[tuple[str, int, int], ...]
     """Each one's name, size and time."""
 
     @classmethod
@@ -38,52 +40,52 @@ class Parcel:
     def is_here(self) -> bool:
         """Whether this machine has the files in their place, as they were."""
         with suppress(OSError):
-            readable = all(os.access(self.folder / name, os.R_OK) for name, _, _ in self.files)
-            return readable and self == self.of(self.folder, (name for name, _, _ in self.files))
+            readable = all(os.access(self.folder / name, os.R_OK) for name, _, _ in self.entries)
+            return readable and self == self.of(self.folder, (name for name, _, _ in self.entries))
         return False
 
 
-def model_parcel(spec: EngineSpec) -> Parcel:
+def model_files(spec: EngineSpec) -> FileSet:
     patterns = [*DESCRIBING_FILES, *["*.py"] * spec.settings.trust_remote_code]
     files = [file for pattern in patterns for file in spec.model_folder.glob(pattern) if file.is_file()]
     files += [tensor.file for tensor in spec.start.tensors.values()]
-    return Parcel.of(spec.model_folder, (file.name for file in files))
+    return FileSet.of(spec.model_folder, (file.name for file in files))
 
 
-def checkpoint_parcel(weights: Weights, model: Parcel) -> Parcel:
+def checkpoint_files(weights: Weights, model: FileSet) -> FileSet:
     if weights.adapter:
-        return Parcel.of(weights.adapter, ["adapter_config.json", "adapter_model.safetensors"])
+        return FileSet.of(weights.adapter, ["adapter_config.json", "adapter_model.safetensors"])
     files = {tensor.file for tensor in weights.tensors.values()}
     folder = next(iter(files)).parent
-    return model if folder == model.folder else Parcel.of(folder, (file.name for file in files))
+    return model if folder == model.folder else FileSet.of(folder, (file.name for file in files))
 
 
-class Depot:
-    """Holds the starting model and the latest checkpoint, and is deleted however its process ends."""
+class LocalCopies:
+    """A worker's copies of the starting model and the latest checkpoint, deleted however it ends."""
 
     def __init__(self, *, always_copy: bool) -> None:
         self._always_copy = always_copy
         self._root = Path(tempfile.mkdtemp(prefix=_PREFIX))
         self._copies: dict[Path, Path] = {}
-        self._janitor = subprocess.Popen(
-            [*_JANITOR, self._root], stdin=subprocess.PIPE, start_new_session=True
+        self._deleter = subprocess.Popen(
+            [*_DELETE_ON_EXIT, self._root], stdin=subprocess.PIPE, start_new_session=True
         )
 
-    def expect(self, parcel: Parcel, model: Parcel) -> list[str]:
+    def expect(self, files: FileSet, model: FileSet) -> list[str]:
         """Makes room for it, and returns the names of the files that must be sent."""
         for folder in self._copies.keys() - {model.folder}:
             shutil.rmtree(self._copies.pop(folder))
-        if parcel.folder in self._copies or (parcel.is_here() and not self._always_copy):
+        if files.folder in self._copies or (files.is_here() and not self._always_copy):
             return []
-        copy = self._copies[parcel.folder] = self._root / parcel.id
+        copy = self._copies[files.folder] = self._root / files.id
         copy.mkdir()
-        for name, _, _ in parcel.files:
+        for name, _, _ in files.entries:
             # Another worker on this node may have it already.
             for other in self._root.parent.glob(f"{_PREFIX}*"):
                 with suppress(OSError):
                     if other.stat().st_uid == os.getuid():
-                        os.link(other / parcel.id / name, copy / name)
-        return [name for name, _, _ in parcel.files if not (copy / name).exists()]
+                        os.link(other / files.id / name, copy / name)
+        return [name for name, _, _ in files.entries if not (copy / name).exists()]
 
     def receive(self, folder: Path, name: str, chunk: bytes) -> None:
         """An empty chunk ends the file."""

@@ -1,65 +1,66 @@
 """The Ray actor. It keeps the same engine process that a sidecar would, on the GPUs that Ray gave it."""
 
-import time
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 
 from holdlight_sidecar.checkpoints.weights import Weights
 from holdlight_sidecar.child import ChildDied
-from holdlight_sidecar.engines.interface import Description, Draw, EngineSpec, Sample
+from holdlight_sidecar.engines.interface import Description, EngineSpec, Request, Sample, Workload
 from holdlight_sidecar.engines.placement import choose_engine
-from holdlight_sidecar.engines.pool.weight_transfer import Depot, Parcel
+from holdlight_sidecar.engines.pool.weight_transfer import FileSet, LocalCopies
 from holdlight_sidecar.engines.process import EngineProcess
-from holdlight_sidecar.sets.case import Prompt
 
 # Ray passes a worker's output on to the driver, whose own is the engine's log.
 _OUTPUT = Path("/dev/stderr")
 
 
 class Worker:
+    """An engine process on one node, and the weights that were copied there for it."""
+
     def __init__(self, always_copy: bool) -> None:
-        self._depot = Depot(always_copy=always_copy)
-        self._batches: Iterator[list[Sample]] = iter(())
+        self._copies = LocalCopies(always_copy=always_copy)
+        self._unfinished: set[int] = set()
 
     def version(self) -> str:
         return version("holdlight")
 
-    def expect(self, parcel: Parcel, model: Parcel) -> list[str]:
-        return self._depot.expect(parcel, model)
+    def expect(self, files: FileSet, model: FileSet) -> list[str]:
+        return self._copies.expect(files, model)
 
     def receive(self, folder: Path, name: str, chunk: bytes) -> None:
-        self._depot.receive(folder, name, chunk)
+        self._copies.receive(folder, name, chunk)
 
-    def start(self, spec: EngineSpec, prompts: Sequence[Prompt], gpus: Sequence[object]) -> Description:
+    def start(self, spec: EngineSpec, workloads: Sequence[Workload], gpus: Sequence[object]) -> Description:
         settings = spec.settings.model_copy(update={"gpu": ",".join(map(str, gpus)) or None})
         name, _ = choose_engine(settings)
         here = EngineSpec(
-            name, self._depot.folder(spec.model_folder), self._depot.weights(spec.start), settings
+            name, self._copies.folder(spec.model_folder), self._copies.weights(spec.start), settings
         )
-        self._engine = EngineProcess(here, prompts, _OUTPUT)
+        self._engine = EngineProcess(here, workloads, _OUTPUT)
         return self._engine.describe()
 
     def load(self, weights: Weights) -> Description:
         """Loading can restart the engine, so it is described again."""
-        self._engine.load(self._depot.weights(weights))
+        self._engine.abort(self._unfinished)  # Loading the same weights again would leave them running.
+        self._unfinished = set()
+        self._engine.load(self._copies.weights(weights))
         return self._engine.describe()
 
     def require_engine(self) -> None:
         if not self._engine.up:
             raise ChildDied("its engine has ended")
 
-    def begin(self, draws: Sequence[Draw], policy_prompt: str) -> list[Sample] | None:
-        began = time.monotonic()
-        self._batches = self._engine.sample(draws, policy_prompt)
-        if len(draws) == 1:
-            self._batches = (
-                [replace(sample, seconds=time.monotonic() - began) for sample in batch]
-                for batch in self._batches
-            )
-        return self.advance()
-
-    def advance(self) -> list[Sample] | None:
-        """What has been sampled since the last call, or None at the end."""
-        return next(self._batches, None)
+    def exchange(
+        self, to_abort: Sequence[int], to_add: Sequence[Request], timeout: float
+    ) -> tuple[list[Sample], float]:
+        """In one trip, changes its requests and returns the new samples and the length of any stall."""
+        if to_abort:
+            self._engine.abort(to_abort)
+        if to_add:
+            self._engine.add(to_add)
+        samples = self._engine.finished(timeout)
+        self._unfinished.difference_update(to_abort)
+        self._unfinished.update(request.id for request in to_add)
+        self._unfinished.difference_update(sample.id for sample in samples)
+        return samples, self._engine.stalled_seconds

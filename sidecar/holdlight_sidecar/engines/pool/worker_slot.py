@@ -5,135 +5,131 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 
 from holdlight_sidecar.child import ChildDied, ChildError, ChildTimeout
-from holdlight_sidecar.engines.interface import Description, Draw, EngineSpec
-from holdlight_sidecar.engines.pool.link import Cluster, Link
-from holdlight_sidecar.engines.pool.pool_state import Board, Job, Load
-from holdlight_sidecar.engines.pool.weight_transfer import Parcel
+from holdlight_sidecar.engines.interface import Description, EngineSpec, Workload
+from holdlight_sidecar.engines.pool.cluster import Cluster, WorkerHandle
+from holdlight_sidecar.engines.pool.pool_state import Load, PoolState
+from holdlight_sidecar.engines.pool.weight_transfer import FileSet
 from holdlight_sidecar.engines.process import START_SECONDS
 from holdlight_sidecar.errors import InputError
-from holdlight_sidecar.sets.case import Prompt
 
 LONGEST_PAUSE = 300
 # An idle worker is checked, so that its replacement is warm before the next read.
 CHECK_SECONDS = 10
-# How often an idle worker looks whether a shard has become late.
+# How often an idle worker looks whether another has stalled, and a busy one whether it has new requests.
 LOOK_SECONDS = 0.25
-_PARTS = {"engine": "engine", "dtype": "dtype", "prompts_digest": "prompts", "too_long": "cases too long"}
+_PARTS = {"engine": "engine", "dtype": "dtype", "workloads": "prompts"}
 
 
 @dataclass(eq=False)
-class Seat:
-    board: Board
+class WorkerSlot:
+    """One place in the pool. A thread runs `keep_filled` for as long as the driver lives."""
+
+    state: PoolState
     cluster: Cluster
     spec: EngineSpec
-    prompts: Sequence[Prompt]
+    workloads: Sequence[Workload]
     start: Load
     pause: float = 0
 
     @property
-    def model(self) -> Parcel:
-        return self.start.parcel
+    def model(self) -> FileSet:
+        return self.start.files
 
     def keep_filled(self) -> None:
         while True:
-            link = Link(self.cluster)
+            worker = WorkerHandle(self.cluster)
             try:
-                self._start(link)
+                self._start(worker)
                 while True:
-                    self._take_turn(link)
+                    self._take_turn(worker)
             except Exception as error:
-                self._lose(link, error)
-            link.kill()
+                self._lose(worker, error)
+            worker.kill()
             time.sleep(self.pause)
             self.pause = min(LONGEST_PAUSE, max(2, 2 * self.pause))
 
-    def _start(self, link: Link) -> None:
-        board = self.board
-        link.wait_for_room()
-        with board.changed:
-            board.starting.add(link)
-        description = link.start(self.spec, self.prompts, self.model)
+    def _start(self, worker: WorkerHandle) -> None:
+        state = self.state
+        worker.wait_for_room()
+        with state.changed:
+            state.starting.add(worker)
+        description = worker.start(self.spec, self.workloads, self.model)
         if not self.model.is_here():
             raise InputError(f"the files of --model {self.spec.settings.model} have changed")
-        with board.changed:
-            self._require_same(description, link)
-            board.starting.remove(link)
-            board.ready[link] = self.start
-            board.tell(f"a worker is ready on {link.where}", warning=False)
+        with state.changed:
+            self._require_same(description, worker)
+            state.starting.remove(worker)
+            state.ready[worker] = self.start
+            state.tell(f"a worker is ready on {worker.where}", warning=False)
 
-    def _require_same(self, description: Description, link: Link) -> None:
-        self.board.description = self.board.description or description
-        ours, theirs = asdict(self.board.description), asdict(description)
+    def _require_same(self, description: Description, worker: WorkerHandle) -> None:
+        self.state.description = self.state.description or description
+        ours, theirs = asdict(self.state.description), asdict(description)
         if parts := [f"{_PARTS[k]} {theirs[k]}, not {ours[k]}" for k in _PARTS if theirs[k] != ours[k]]:
             problem = f"it would sample under another protocol ({'; '.join(parts)})"
-            self.board.disagreement = f"the worker on {link.where} differs from the first: {problem}"
+            self.state.disagreement = f"the worker on {worker.where} differs from the first: {problem}"
             raise InputError(problem)
 
-    def _take_turn(self, link: Link) -> None:
-        board, draws = self.board, []
+    def _take_turn(self, worker: WorkerHandle) -> None:
+        state = self.state
         due = time.monotonic() + CHECK_SECONDS
-        with board.changed:
+        with state.changed:
             while True:
-                load, job, held = board.load, board.job, board.ready[link]
-                if job and job.load is held:
-                    draws = job.shards.take(link, time.monotonic())
-                must_load = held is not load and not load.spoiled
-                if draws or must_load or time.monotonic() > due:
+                load, dispatcher, held = state.load, state.dispatcher, state.ready[worker]
+                must_load = held is not load and not load.files_changed
+                if held is load:
+                    workers = len(state.ready) + len(state.starting)
+                    to_abort, to_add = dispatcher.take(worker, workers, time.monotonic())
+                must_sample = held is load and (to_abort or dispatcher.has_work(worker))
+                if must_sample or must_load or time.monotonic() > due:
                     break
-                board.changed.wait(LOOK_SECONDS if job else CHECK_SECONDS)
-        if job and draws:
-            self._sample(link, job, draws)
+                state.changed.wait(LOOK_SECONDS if dispatcher.unfinished else CHECK_SECONDS)
+        if must_sample:
+            samples, stalled_seconds = worker.call("exchange", to_abort, to_add, LOOK_SECONDS)
+            with state.changed:
+                if dispatcher is state.dispatcher:
+                    state.samples += dispatcher.accept(worker, samples, time.monotonic() - stalled_seconds)
+                    state.changed.notify_all()
+            self.pause = 0 if samples else self.pause
         elif must_load:
-            self._load(link, load)
+            self._load(worker, load)
         else:
-            link.call("require_engine")
+            worker.call("require_engine")
 
-    def _load(self, link: Link, load: Load) -> None:
-        board = self.board
-        with board.changed:
-            board.ready[link] = None
+    def _load(self, worker: WorkerHandle, load: Load) -> None:
+        state = self.state
+        with state.changed:
+            state.ready[worker] = None
         try:
-            link.deliver(load.parcel, self.model)
-            description = link.call("load", load.weights, at_least=START_SECONDS * bool(load.weights.adapter))
+            worker.deliver(load.files, self.model)
+            description = worker.call("load", load.weights, at_least=START_SECONDS)
         except (ChildError, InputError, OSError) as error:
-            with board.changed:
-                load.spoiled, load.losses = not load.parcel.is_here(), load.losses + 1
+            with state.changed:
+                load.files_changed, load.losses = not load.files.is_here(), load.losses + 1
                 load.refusal = str(error) if type(error) is ChildError else load.refusal
-                board.changed.notify_all()
-            if isinstance(error, OSError) and load.spoiled:  # Its engine was not touched.
+                state.changed.notify_all()
+            if isinstance(error, OSError) and load.files_changed:  # Its engine was not touched.
                 return
             raise
         # The reader has checked the files only up to the first worker's load, and this may be long after.
-        intact = load.parcel.is_here()
-        with board.changed:
-            self._require_same(description, link)
-            board.ready[link], load.spoiled = load if intact else None, not intact
-            board.changed.notify_all()
+        intact = load.files.is_here()
+        with state.changed:
+            self._require_same(description, worker)
+            state.ready[worker], load.files_changed = load if intact else None, not intact
+            state.changed.notify_all()
 
-    def _sample(self, link: Link, job: Job, draws: Sequence[Draw]) -> None:
-        samples = link.call("begin", draws, job.policy_prompt)
-        while samples is not None:
-            with self.board.changed:
-                job.samples += job.shards.accept(samples)
-                self.board.changed.notify_all()
-            samples = link.call("advance")
-        with self.board.changed:
-            job.shards.finish(link, time.monotonic())
-        self.pause = 0
-
-    def _lose(self, link: Link, error: Exception) -> None:
-        board = self.board
-        with board.changed:
-            if link in board.ready:
+    def _lose(self, worker: WorkerHandle, error: Exception) -> None:
+        state = self.state
+        with state.changed:
+            if worker in state.ready:
                 # An engine's own message may quote a prompt.
                 plain = isinstance(error, ChildDied | ChildTimeout | InputError)
-                news = f"lost the worker on {link.where}: {error if plain else 'it raised an error'}"
-                del board.ready[link]
-                if not board.ready:
-                    board.empty_since, board.start_failure = time.monotonic(), ""
+                messages = f"lost the worker on {worker.where}: {error if plain else 'it raised an error'}"
+                del state.ready[worker]
+                if not state.ready:
+                    state.empty_since, state.start_failure = time.monotonic(), ""
             else:
-                news = board.start_failure = f"refused a worker on {link.where}: {error}"
-                board.starting.discard(link)
-            if board.job:
-                board.job.shards.lose(link)
-            board.tell(news, warning=True)
+                messages = state.start_failure = f"refused a worker on {worker.where}: {error}"
+                state.starting.discard(worker)
+            state.dispatcher.lose(worker)
+            state.tell(messages, warning=True)

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from holdlight_sidecar.checkpoints.weights import starting_weights
 from holdlight_sidecar.child import ChildError
-from holdlight_sidecar.engines.interface import Draw
+from holdlight_sidecar.engines.interface import Request, Workload, sample_all
 from holdlight_sidecar.engines.opening import open_engine
-from holdlight_sidecar.engines.settings import ReadSettings
+from holdlight_sidecar.engines.settings import EngineSettings, SamplingSettings
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.sweeps.inventory.breakdown import (
     Answer,
@@ -32,7 +32,9 @@ class Incapable(Exception):
         self.dropped = dropped
 
 
-def break_down(prompts: Sequence[str], settings: ReadSettings, progress: Progress) -> dict[str, Breakdown]:
+def break_down(
+    prompts: Sequence[str], settings: EngineSettings, sampling: SamplingSettings, progress: Progress
+) -> dict[str, Breakdown]:
     """By prompt. A model that fails on the first few passages is asked no more."""
     model = settings.model or ""
     done = {prompt: made for prompt, made in remembered(prompts).items() if made.model == model}
@@ -40,20 +42,24 @@ def break_down(prompts: Sequence[str], settings: ReadSettings, progress: Progres
     work = [passage for prompt in wanted for passage in passages(prompt)]
     answers: dict[int, Answer] = {}
     if work:
-        draws = [Draw(index, 0, 0) for index in range(len(work))]
-        step = -(-len(draws) // TRIAL_PASSAGES)
-        stages = draws[::step], [draw for draw in draws if draw.case % step]
+        requests = [
+            Request(index, passage.messages(), sampling, seed=0) for index, passage in enumerate(work)
+        ]
+        step = -(-len(requests) // TRIAL_PASSAGES)
+        stages = requests[::step], [each for each in requests if each.id % step]
         with (
             tempfile.NamedTemporaryFile(prefix="holdlight-engine-") as output,
-            open_engine(settings, [each.messages() for each in work], Path(output.name)) as opened,
+            open_engine(
+                settings, [Workload([each.prompt for each in requests], sampling)], Path(output.name)
+            ) as opened,
         ):
             try:
                 opened.engine.describe()
                 opened.engine.load(starting_weights(opened.start))
                 for stage in filter(None, stages):
-                    for batch in opened.engine.sample(stage, ""):
+                    for batch in sample_all(opened.engine, stage):
                         for each in batch:
-                            answers[each.draw.case] = read_answer(work[each.draw.case], each.completion or "")
+                            answers[each.id] = read_answer(work[each.id], each.completion or "")
                         progress(len(answers), len(work))
                     if reason := incapable(list(answers.values())):
                         raise Incapable(reason, sum(each.dropped for each in answers.values()))

@@ -13,20 +13,19 @@ from ray.exceptions import GetTimeoutError, RayError, RayTaskError
 
 from holdlight.channel import split_address
 from holdlight_sidecar.child import ChildDied, ChildError, ChildTimeout
-from holdlight_sidecar.engines.interface import Description, EngineSpec
-from holdlight_sidecar.engines.pool.weight_transfer import Parcel
+from holdlight_sidecar.engines.interface import Description, EngineSpec, Workload
+from holdlight_sidecar.engines.pool.weight_transfer import FileSet
 from holdlight_sidecar.engines.pool.worker import Worker
 from holdlight_sidecar.engines.process import START_SECONDS
-from holdlight_sidecar.engines.settings import ReadSettings
+from holdlight_sidecar.engines.settings import EngineSettings
 from holdlight_sidecar.errors import InputError
-from holdlight_sidecar.sets.case import Prompt
 
 CONNECT_SECONDS = 10
 CHUNK_BYTES = 8 * 2**20
 CHUNKS_IN_FLIGHT = 3
 CHUNK_SECONDS = 120
 # Most that a GPU or a CPU samples together without each sample taking much longer.
-GPU_SHARD, CPU_SHARD = 256, 32
+GPU_CAPACITY, CPU_CAPACITY = 256, 32
 
 
 class _Actor(Worker):
@@ -35,7 +34,9 @@ class _Actor(Worker):
 
 
 class Cluster:
-    def __init__(self, settings: ReadSettings) -> None:
+    """The Ray cluster that the driver has joined, and what each worker needs from it."""
+
+    def __init__(self, settings: EngineSettings) -> None:
         self.settings = settings
         address = settings.ray or "auto"
         try:
@@ -48,7 +49,7 @@ class Cluster:
                 " and run the sidecar on a machine that is one of the nodes"
             ) from None
         gpus = int("GPU" in ray.cluster_resources()) if settings.ray_gpus is None else settings.ray_gpus
-        self.shard = settings.ray_shard or (GPU_SHARD if gpus else CPU_SHARD)
+        self.capacity = settings.ray_shard or (GPU_CAPACITY if gpus else CPU_CAPACITY)
         self._needs = {"CPU": settings.ray_cpus, "GPU": gpus, **settings.ray_resource}
         self.actors = ray.remote(_Actor).options(
             num_cpus=settings.ray_cpus,
@@ -68,8 +69,8 @@ class Cluster:
         )
 
 
-class Link:
-    """Its methods raise what the worker's engine does, and `ChildDied` if the worker is gone."""
+class WorkerHandle:
+    """One worker's actor. Its methods raise what the engine there does, and `ChildDied` if it is gone."""
 
     def __init__(self, cluster: Cluster) -> None:
         self.where = "a node"
@@ -80,17 +81,17 @@ class Link:
         self._node, address, self._gpus = self._get(self._actor.place.remote(), None)
         self.where = f"node {address} ({self._node[:8]})"
 
-    def start(self, spec: EngineSpec, prompts: Sequence[Prompt], model: Parcel) -> Description:
+    def start(self, spec: EngineSpec, workloads: Sequence[Workload], model: FileSet) -> Description:
         if (theirs := self.call("version")) != version("holdlight"):
             raise InputError(f"it has Holdlight {theirs}; install {version('holdlight')}, as the sidecar has")
         self.deliver(model, model)
-        description: Description = self.call("start", spec, prompts, self._gpus, at_least=START_SECONDS)
+        description: Description = self.call("start", spec, workloads, self._gpus, at_least=START_SECONDS)
         return description
 
-    def deliver(self, parcel: Parcel, model: Parcel) -> None:
+    def deliver(self, files: FileSet, model: FileSet) -> None:
         with self._cluster.sending[self._node]:
-            for name in self._get(self._actor.expect.remote(parcel, model), CHUNK_SECONDS):
-                self._send(parcel, name)
+            for name in self._get(self._actor.expect.remote(files, model), CHUNK_SECONDS):
+                self._send(files, name)
 
     def call(self, method: str, *args: object, at_least: float = 0) -> Any:
         timeout = max(at_least, self._cluster.settings.engine_timeout)
@@ -99,15 +100,15 @@ class Link:
     def kill(self) -> None:
         ray.kill(self._actor)
 
-    def _send(self, parcel: Parcel, name: str) -> None:
+    def _send(self, files: FileSet, name: str) -> None:
         sent: deque[Any] = deque()
-        with (parcel.folder / name).open("rb") as file:
+        with (files.folder / name).open("rb") as file:
             while chunk := file.read(CHUNK_BYTES):
-                sent.append(self._actor.receive.remote(parcel.folder, name, chunk))
+                sent.append(self._actor.receive.remote(files.folder, name, chunk))
                 if len(sent) == CHUNKS_IN_FLIGHT:
                     self._get(sent.popleft(), CHUNK_SECONDS)
         self._get(list(sent), CHUNK_SECONDS)
-        self._get(self._actor.receive.remote(parcel.folder, name, b""), CHUNK_SECONDS)
+        self._get(self._actor.receive.remote(files.folder, name, b""), CHUNK_SECONDS)
 
     def _get(self, reference: Any, timeout: float | None) -> Any:
         try:

@@ -1,0 +1,50 @@
+"""What vLLM and transformers each do inside an engine's process: tokens in, tokens out."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+from holdlight_sidecar.checkpoints.weights import Weights
+from holdlight_sidecar.engines.settings import SamplingSettings
+
+
+@dataclass(frozen=True)
+class TokenRequest:
+    """A rendered prompt and how to continue it. Its key is never used again."""
+
+    key: int
+    tokens: Sequence[int]
+    sampling: SamplingSettings
+    seed: int
+    max_tokens: int
+    """The sampling's own limit, or less where the context ends sooner."""
+    stop_token_ids: frozenset[int]
+
+
+@dataclass(frozen=True)
+class Generated:
+    """The continuation of the request with the same key."""
+
+    key: int
+    tokens: Sequence[int]
+    """With the stop token, if one ended it."""
+    finish_reason: Literal["stop", "length"]
+
+
+class Decoder(Protocol):
+    """A model that continues many prompts at once, a step at a time. One thread calls it."""
+
+    version: str
+
+    @property
+    def busy(self) -> bool: ...
+
+    def load(self, weights: Weights) -> None:
+        """Afterwards no output depends on earlier weights, or on the files staying as they are."""
+
+    def add(self, requests: Sequence[TokenRequest]) -> None: ...
+
+    def abort(self, keys: Collection[int]) -> None: ...
+
+    def step(self) -> list[Generated]:
+        """Runs one decoding step, and returns whatever it finished."""
