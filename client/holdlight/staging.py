@@ -14,7 +14,19 @@ from typing import Any
 from holdlight.v1 import trainer_pb2 as wire
 
 STAGING_FOLDER = ".holdlight-staged"
-DESCRIPTION_FILES = ("config.json", "adapter_config.json", "model.safetensors.index.json")
+CONFIG_FILES = (
+    "config.json",
+    "adapter_config.json",
+    "generation_config.json",
+    "model.safetensors.index.json",
+)
+TOKENIZER_FILES = (
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "chat_template.jinja",
+)
+DESCRIPTION_FILES = (*CONFIG_FILES, *TOKENIZER_FILES)
 OVERWRITTEN = "was overwritten after it was announced; save each checkpoint to a folder of its own"
 NO_WEIGHTS = "it has no safetensors weights; save with save_pretrained, as pickles are never loaded"
 

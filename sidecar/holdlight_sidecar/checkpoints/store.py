@@ -10,7 +10,7 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from holdlight.staging import DESCRIPTION_FILES, OVERWRITTEN, identify, is_url
+from holdlight.staging import CONFIG_FILES, DESCRIPTION_FILES, OVERWRITTEN, identify, is_url
 from holdlight.v1 import trainer_pb2 as wire
 from holdlight.v1.events_pb2 import CheckpointAnnounced
 from holdlight_sidecar.checkpoints.failure import BadCheckpoint
@@ -72,7 +72,7 @@ class CheckpointStore:
         """What has come into an awaited checkpoint's folder, held to the same checks."""
         folder = self.path(awaited)
         try:
-            for name in DESCRIPTION_FILES:
+            for name in CONFIG_FILES:
                 read_json(folder / name)
             read_tensors(folder)
             in_use = files_in_use(folder)
@@ -133,7 +133,8 @@ class CheckpointStore:
                 if (allowed := self._allowed(source / name)).stat().st_size > MAX_DESCRIPTION_BYTES:
                     raise BadCheckpoint(f"{name} is over {MAX_DESCRIPTION_BYTES >> 20} MiB")
                 _copy(allowed, target / name)
-                read_json(target / name)
+                if name in CONFIG_FILES:
+                    read_json(target / name)
         at_the_call = {noted.name: noted for noted in files}
         for file in filter(Path.exists, files_in_use(source)):
             now = identify(file)

@@ -43,6 +43,8 @@ class Weights:
 
 
 def starting_weights(start: StartingModel) -> Weights:
+    if isinstance(start, ServedModel):
+        return Weights({}, HEAD)
     tensors = {name: tensor for name, tensor in start.tensors.items() if not _NOT_WEIGHTS.search(name)}
     embedding = next(filter(_EMBEDDING.search, tensors), None)
     stops = _stop_token_ids(start.folder)
