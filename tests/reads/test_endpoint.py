@@ -121,6 +121,7 @@ def test_the_rate_limit_spaces_requests(opened):
 
 def test_passing_faults_are_retried_and_their_waits_are_not_latency(opened, server):
     faults = [refusal(503), HANG_UP, (200, b"<html>"), completion("half", "abort")]
+    faults.append(completion("half", "insufficient_system_resource"))
     with opened() as engine:
         server.answer = in_turn(*faults, refusal(429, retry_after="0.2"))
         began = time.monotonic()
@@ -165,7 +166,18 @@ def test_a_request_that_keeps_failing_fails_the_call_and_quotes_nothing(opened, 
     [
         (refusal(400, "This model's maximum context length is 8 tokens"), None, "prompt_too_long"),
         (completion("half", "content_filter"), None, "content_filter"),
+        (completion(None, "content_filter: RECITATION"), None, "content_filter"),
+        ((200, {"choices": [{"finish_reason": "content_filter: OTHER"}]}), None, "content_filter"),
+        (completion("", "SAFETY"), None, "content_filter"),
         (completion(None, "length"), "", "length"),
+        ((200, {"choices": [{"finish_reason": "MAX_TOKENS"}]}), "", "length"),
+        (
+            refusal(
+                400, "Could not finish the message because max_tokens or model output limit was reached."
+            ),
+            "",
+            "length",
+        ),
         (completion("odd \ud800", usage=None), "odd \\ud800", "stop"),
     ],
 )
@@ -198,6 +210,47 @@ def test_a_setup_that_cannot_work_is_explained_at_once(opened, server, monkeypat
     assert [request.path for request in server.requests] == ["/v1/chat/completions?key=in-the-query"]
     assert "sk-" not in str(raised.value)
     assert "in-the-query" not in str(raised.value)
+
+
+def message(**fields):
+    return 200, {"choices": [{"message": fields, "finish_reason": "stop"}]}
+
+
+@pytest.mark.parametrize(
+    ("answer", "reasoning", "reply"),
+    [
+        (message(content="4", reasoning="Say 3?"), "Say 3?", "4"),
+        (message(content=None, reasoning_content="Say 3?"), "Say 3?", ""),
+        (
+            message(
+                content=[
+                    {"type": "thinking", "thinking": [{"type": "text", "text": "3?"}]},
+                    {"type": "text", "text": "4"},
+                ]
+            ),
+            "3?",
+            "4",
+        ),
+        ("<think>3?</think>\n4", "3?", "4"),
+        (
+            message(content=None, tool_calls=[{"function": {"name": "add", "arguments": '{"a": 1}'}}]),
+            None,
+            '<tool_call>\n{"name": "add", "arguments": {"a": 1}}\n</tool_call>',
+        ),
+    ],
+)
+def test_reasoning_is_parted_from_the_reply(opened, server, answer, reasoning, reply):
+    with opened() as engine:
+        server.answer = in_turn(answer)
+        [sample] = take(engine)
+    assert (sample.reasoning, sample.completion) == (reasoning, reply)
+
+
+def test_reasoning_that_the_servers_template_opens_is_no_answer_when_cut_off(opened, server):
+    server.answer = in_turn("They want OK.</think>OK", completion("It may be 4", "length"))
+    with opened() as engine:
+        [sample] = take(engine)
+    assert (sample.reasoning, sample.completion) == ("It may be 4", "")
 
 
 def test_a_server_that_hangs_gets_two_tries(opened, server):

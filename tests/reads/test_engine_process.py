@@ -18,7 +18,7 @@ from holdlight_sidecar.engines.decoder import Generated
 from holdlight_sidecar.engines.sampler import Sampler
 
 class Echo:
-    version, busy = "1", []
+    version, busy, server = "1", [], None
     def load(self, weights): pass
     def add(self, requests): self.busy += requests
     def abort(self, keys): pass
@@ -32,7 +32,7 @@ class Echo:
         return [Generated(request.key, request.tokens[1:-2], "stop")]
 
 class Echoing(Sampler):
-    def _start_decoder(self, dtype):
+    def _start_decoder(self, dtype, serves):
         return Echo()
 """
 FAILS, HANGS = 1, 600

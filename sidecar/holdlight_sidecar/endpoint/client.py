@@ -50,7 +50,7 @@ class Client:
         try:
             self.add({0: ask}, min(PROBE_RETRIES, self._target.retries))
             [reply] = self._wait(None).values()
-            if reply.text is None or reply.detail:
+            if reply.text is None:
                 raise Problem("refused a short prompt", reply.detail, retryable=False, status=400)
         except Problem as problem:
             said = f" ({detail})" if (detail := self._detail(problem)) else ""

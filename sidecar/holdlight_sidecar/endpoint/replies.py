@@ -15,11 +15,18 @@ _TOO_LONG = re.compile(
     re.IGNORECASE,
 )
 _FILTERED = re.compile(r"content[ _](filter|policy|management)|invalid_prompt", re.IGNORECASE)
-_ENDINGS = {"length": "length", "max_tokens": "length", "model_length": "length"}
+# A server that wants a reply in full, and refuses the request when the limit cuts it short.
+_CUT_SHORT = re.compile(r"output limit was reached|could not finish the message", re.IGNORECASE)
+# Servers name their finish reasons freely, and some add a cause, as in `content_filter: RECITATION`.
+_WITHHELD = re.compile(r"filter|safety|sensitive|recitation|prohibited|block|spii|refusal|guardrail")
+_GAVE_UP = re.compile(r"error|abort|cancel|insufficient|resource|overload|time_?out")
+_AT_LIMIT = re.compile(r"length|max_?(output_?|completion_?|new_?)?tokens|token_limit|context_window")
 
 
 @dataclass(frozen=True)
 class Reply:
+    """What a server made of one request."""
+
     text: str | None
     """None where the server will not complete this one request; `finish_reason` says why."""
     finish_reason: str
@@ -31,6 +38,9 @@ class Reply:
     seconds: float = 0
     """Of the attempt that was answered, without waits for a turn or a retry."""
     detail: str = ""
+    """The server's words, where it refused the request."""
+    reasoning: str | None = None
+    """Where the server gives it apart from the text."""
 
 
 class Problem(Exception):
@@ -50,6 +60,8 @@ def interpret(status: int, headers: Mapping[str, str], body: str, seconds: float
         except (ValueError, LookupError, TypeError, AttributeError):
             raise Problem("answered with something other than a completion", body, retryable=True) from None
     if status in (400, 413, 422):
+        if _CUT_SHORT.search(body):
+            return Reply("", "length", seconds=seconds, detail=body)
         if status == 413 or _TOO_LONG.search(body):
             return Reply(None, "prompt_too_long", seconds=seconds, detail=body)
         if _FILTERED.search(body):
@@ -63,19 +75,44 @@ def interpret(status: int, headers: Mapping[str, str], body: str, seconds: float
 def _completion(answer: Any, seconds: float) -> Reply:
     choice, usage = answer["choices"][0], answer.get("usage") or {}
     ending = str(choice.get("finish_reason")).lower()
-    if ending in ("error", "abort") or choice.get("error"):
-        raise ValueError("the server gave up part of the way")
-    if ending == "content_filter":
-        text = None
+    if _WITHHELD.search(ending):
+        ending, text, reasoning = "content_filter", None, None
+    elif _GAVE_UP.search(ending) or choice.get("error"):
+        raise Problem("gave up part of the way through a completion", json.dumps(choice), retryable=True)
     else:
-        ending, message = _ENDINGS.get(ending, "stop"), choice.get("message")
-        # A model that spends all its tokens on reasoning has no content.
-        said = choice["text"] if message is None else message.get("content") or message.get("refusal") or ""
-        if isinstance(said, list):
-            said = "".join(part["text"] for part in said if part["type"] == "text")
-        text = said.encode(errors="backslashreplace").decode()
+        ending, message = "length" if _AT_LIMIT.search(ending) else "stop", choice.get("message")
+        if message is None:
+            # A model that spends all its tokens on reasoning can have no message at all.
+            message = {"content": choice.get("text") if ending == "length" else choice["text"]}
+        text, reasoning = _reply_text(message), _reasoning(message)
     counts = [max(0, int(usage.get(name) or 0)) for name in ("prompt_tokens", "completion_tokens")]
-    return Reply(text, ending, counts[0], counts[1], str(answer.get("model") or ""), seconds)
+    return Reply(
+        text, ending, counts[0], counts[1], str(answer.get("model") or ""), seconds, reasoning=reasoning
+    )
+
+
+def _reply_text(message: Any) -> str:
+    """The content, and after it any tool calls as most open models write them, for a grader to see."""
+    pieces = [_text(message.get("content") or message.get("refusal"))]
+    for call in message.get("tool_calls") or []:
+        name, arguments = json.dumps(call["function"]["name"]), call["function"]["arguments"] or "{}"
+        arguments = arguments if isinstance(arguments, str) else json.dumps(arguments)
+        pieces.append(_text(f'<tool_call>\n{{"name": {name}, "arguments": {arguments}}}\n</tool_call>'))
+    return "\n".join(filter(None, pieces))
+
+
+def _reasoning(message: Any) -> str | None:
+    parts = message["content"] if isinstance(message.get("content"), list) else []
+    thoughts = [part.get("thinking") for part in parts if part["type"] == "thinking"]
+    named = message.get("reasoning") or message.get("reasoning_content")
+    return "".join(_text(each) for each in [named, *thoughts] if isinstance(each, str | list)) or None
+
+
+def _text(content: Any) -> str:
+    """Text or a list of parts, as text that can be stored."""
+    if isinstance(content, list):
+        content = "".join(part["text"] for part in content if part["type"] == "text")
+    return str((content or "").encode(errors="backslashreplace").decode())
 
 
 def _wait(headers: Mapping[str, str]) -> float | None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal, Protocol
 
 from holdlight_sidecar.checkpoints.weights import Weights
+from holdlight_sidecar.engines.interface import Served
 from holdlight_sidecar.engines.settings import SamplingSettings
 
 
@@ -31,10 +32,34 @@ class Generated:
     finish_reason: Literal["stop", "length"]
 
 
+@dataclass(frozen=True)
+class HarnessRead:
+    """How the requests of one harness are sampled, where they do not say."""
+
+    sampling: SamplingSettings
+    seed: int
+    policy_prompt: str
+    context: int
+    stop_token_ids: frozenset[int]
+    chat_stop_token_ids: frozenset[int]
+    """The same, and the template's end of turn."""
+
+
+class Server(Protocol):
+    """An OpenAI-compatible endpoint on a decoder. The decoder's thread calls it."""
+
+    def begin(self, read: HarnessRead) -> Served: ...
+
+    def end(self, key: str | None = None) -> None:
+        """Refuses the unfinished and later requests with this key, or with any."""
+
+
 class Decoder(Protocol):
     """A model that continues many prompts at once, a step at a time. One thread calls it."""
 
     version: str
+    server: Server | None
+    """It has one if any set is read by a harness."""
 
     @property
     def busy(self) -> bool: ...

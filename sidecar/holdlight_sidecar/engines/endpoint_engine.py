@@ -25,6 +25,7 @@ from holdlight_sidecar.engines.interface import (
     Workload,
 )
 from holdlight_sidecar.engines.prompts import as_messages, as_text, until_stop
+from holdlight_sidecar.engines.reasoning import closed_unopened, opened_by_prompt, part_reasoning
 from holdlight_sidecar.engines.settings import SamplingSettings
 from holdlight_sidecar.errors import InputError
 
@@ -51,12 +52,18 @@ class EndpointEngine:
         self._description: Description | None = None
         self._answers_as = ""
         self._unfinished: dict[int, Request] = {}
+        self._template_opens: dict[str, str] = {}
+        """By template options, the reasoning mark that the server's template is seen to open."""
 
     def describe(self) -> Description:
         if self._description is None:
             self.starts += 1
             for workload in self._workloads:
                 reply = self._client.probe(_ask(Request(0, _PROBE, workload.sampling, 0)))
+                if workload.sampling.chat_template:
+                    self._template_opens[repr(workload.sampling.template_option)] = closed_unopened(
+                        reply.text or ""
+                    )
             if not reply.prompt_tokens:
                 logger.warning("the endpoint reports no token usage, so lengths and costs are unknown")
             self._answers_as, self.up = reply.model, True
@@ -86,9 +93,11 @@ class EndpointEngine:
             self._description = None
             raise EndpointFailed("the endpoint has begun to answer with another model")
         self.up = self.up or bool(replies)
-        return [_sample(self._unfinished.pop(number), reply) for number, reply in replies.items()]
+        return [self._sample(self._unfinished.pop(number), reply) for number, reply in replies.items()]
 
-    def serve(self, sampling: SamplingSettings, seed: int) -> AbstractContextManager[Served]:
+    def serve(
+        self, sampling: SamplingSettings, seed: int, policy_prompt: str = ""
+    ) -> AbstractContextManager[Served]:
         raise InputError(_NOT_SERVED)
 
     def discard(self) -> None:
@@ -98,6 +107,19 @@ class EndpointEngine:
     def stop(self) -> None:
         self.up = False
         self._client.close()
+
+    def _sample(self, request: Request, reply: Reply) -> Sample:
+        reasoning, text = reply.reasoning, reply.text and until_stop(reply.text, request.sampling)
+        if text and reasoning is None:  # The server has no parser for it.
+            sent = _input(request)
+            if "prompt" in sent or "continue_final_message" in sent:
+                opened = opened_by_prompt(sent.get("prompt", ""), request.prompt)
+            else:
+                opened = self._template_opens.get(repr(request.sampling.template_option), "")
+            reasoning, text = part_reasoning(text, opened)
+        return Sample(
+            request.id, text, reply.finish_reason, reply.prompt_tokens, reply.tokens, reasoning, reply.seconds
+        )
 
 
 def _summarise(workload: Workload) -> RenderedPrompts:
@@ -135,10 +157,3 @@ def _ask(request: Request) -> Ask:
         # Some servers take a seed as a signed 32-bit number.
         body |= {"top_p": settings.top_p, "seed": request.seed % 2**31}
     return Ask("chat/completions" if "messages" in body else "completions", body)
-
-
-def _sample(request: Request, reply: Reply) -> Sample:
-    text = None if reply.text is None else until_stop(reply.text, request.sampling)
-    return Sample(
-        request.id, text, reply.finish_reason, reply.prompt_tokens, reply.tokens, seconds=reply.seconds
-    )

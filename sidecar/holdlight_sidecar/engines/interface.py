@@ -139,8 +139,13 @@ class ReadingEngine(Protocol):
         Raises if the engine has died, or has had work and made no progress for `engine_timeout`.
         """
 
-    def serve(self, sampling: SamplingSettings, seed: int) -> AbstractContextManager[Served]:
-        """Lends the loaded weights to a harness. On exit its unfinished and later requests are refused."""
+    def serve(
+        self, sampling: SamplingSettings, seed: int, policy_prompt: str = ""
+    ) -> AbstractContextManager[Served]:
+        """Lends the loaded weights to a harness. On exit its unfinished and later requests are refused.
+
+        The engine must have been opened with a workload that has no prompts.
+        """
 
     def discard(self) -> None:
         """After a failure: forget all requests, so that the next use starts afresh."""

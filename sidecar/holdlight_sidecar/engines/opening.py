@@ -66,6 +66,9 @@ def _from_weights(
         start = StartingModel(model, with_code=settings.trust_remote_code)
         return OpenedEngine(RAY, start, PoolEngine(start, settings, workloads, output))
     name, advice = choose_engine(settings)
+    if name != "vllm" and not all(each.prompts for each in workloads):
+        cure = advice or "leave out --engine transformers"
+        raise InputError(f"a set that a harness reads needs vLLM, not the transformers engine; {cure}")
     logger.info(f"starting the {name} engine", model=model, gpu=settings.gpu or "none")
     if advice:
         logger.info(advice)

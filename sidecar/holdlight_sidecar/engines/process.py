@@ -74,9 +74,9 @@ class EngineProcess:
         return samples
 
     @contextmanager
-    def serve(self, sampling: SamplingSettings, seed: int) -> Iterator[Served]:
+    def serve(self, sampling: SamplingSettings, seed: int, policy_prompt: str = "") -> Iterator[Served]:
         self._require_weights()
-        child, served = self._child, self._call("begin_serving", sampling, seed)
+        child, served = self._child, self._call("begin_serving", sampling, seed, policy_prompt)
         try:
             yield served
         finally:

@@ -11,22 +11,25 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import count
 from queue import SimpleQueue
+from typing import TypeVar
 
 import torch
 import transformers
 
 from holdlight_sidecar.checkpoints.weights import Weights
-from holdlight_sidecar.engines.decoder import Decoder, Generated, TokenRequest
+from holdlight_sidecar.engines.decoder import Decoder, Generated, HarnessRead, TokenRequest
 from holdlight_sidecar.engines.interface import (
     Description,
     EngineSpec,
     RenderedPrompts,
     Request,
     Sample,
+    Served,
     Tools,
     Workload,
 )
-from holdlight_sidecar.engines.prompts import render, until_stop
+from holdlight_sidecar.engines.prompts import end_of_turn, render, until_stop, uses_template
+from holdlight_sidecar.engines.reasoning import opened_by_prompt, part_reasoning
 from holdlight_sidecar.engines.settings import SamplingSettings
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.sets.case import Prompt
@@ -35,12 +38,16 @@ from holdlight_sidecar.sets.case import Prompt
 PROMPT_HEADROOM = 4096
 # Room for a harness's prompts, which are not known beforehand.
 HARNESS_PROMPT_TOKENS = 32_768
+# Enough of a prompt's end to hold a mark that opens reasoning.
+_ENDING_TOKENS = 24
+
+_T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
 class _Unfinished:
     request: Request
-    prompt_tokens: Sequence[int]
+    sent: TokenRequest
     added_at: float
 
 
@@ -53,6 +60,9 @@ class Sampler:
         source = {"trust_remote_code": spec.settings.trust_remote_code}
         self._tokenizer = transformers.AutoTokenizer.from_pretrained(spec.model_folder, **source)
         config = transformers.AutoConfig.from_pretrained(spec.model_folder, **source).get_text_config()
+        self._end_of_turn = end_of_turn(self._tokenizer)
+        added = self._tokenizer.added_tokens_decoder
+        self._special_tokens = {number: each.content for number, each in added.items() if each.special}
         self._rendered: dict[str, list[int]] = {}
         prompts = [
             [self._render(prompt, each.sampling, tools) for prompt, tools in each.prompts_with_tools()]
@@ -67,13 +77,13 @@ class Sampler:
             wanted, getattr(config, "max_position_embeddings", None) or wanted
         )
         dtype = _choose_dtype(spec)
-        self._decoder = self._start_decoder(dtype)
+        self._tasks: SimpleQueue[Callable[[], object]] = SimpleQueue()
+        self._decoder = self._start_decoder(dtype, serves=not all(each.prompts for each in workloads))
         self._description = Description(
             f"{spec.name} {self._decoder.version}", dtype, tuple(map(self._summarise, prompts))
         )
         self._weights = spec.start
         self._keys = count()
-        self._tasks: SimpleQueue[Callable[[], object]] = SimpleQueue()
         # Hold this to touch what follows.
         self._changed = threading.Condition()
         self._unfinished: dict[int, _Unfinished] = {}
@@ -93,6 +103,8 @@ class Sampler:
                 with self._changed:
                     self._failure = error
                     self._changed.notify_all()
+                if self._decoder.server:
+                    self._decoder.server.end()
             self._working_since = None
 
     def describe(self) -> Description:
@@ -102,6 +114,8 @@ class Sampler:
         with self._changed:
             self.abort([each.request.id for each in self._unfinished.values()])
             self._samples = []
+        if self._decoder.server:
+            self._on_main_thread(self._decoder.server.end)
         self._on_main_thread(partial(self._decoder.load, weights))
         self._weights = weights
 
@@ -117,10 +131,9 @@ class Sampler:
                         self._tokenizer, request.prompt, sampling, policy, request.tools
                     )
                 tokens = with_policy[id(bare), policy]
-            # The request's own context, so that a longer set beside it changes nothing.
-            context = self._given_context or min(self._context, _context_for(len(bare), sampling))
-            if (room := context - len(tokens)) > 0:
-                limit, stops = min(room, sampling.max_tokens), self._stop_token_ids()
+            if (room := self._own_context(len(bare), sampling) - len(tokens)) > 0:
+                stops = self._stop_token_ids(uses_template(self._tokenizer, request.prompt, sampling))
+                limit = min(room, sampling.max_tokens)
                 accepted.append(
                     (request, TokenRequest(next(self._keys), tokens, sampling, request.seed, limit, stops))
                 )
@@ -128,9 +141,7 @@ class Sampler:
                 too_long.append(Sample(request.id, None, "prompt_too_long", len(tokens), 0))
         with self._changed:
             self._samples += too_long
-            self._unfinished |= {
-                sent.key: _Unfinished(request, sent.tokens, now) for request, sent in accepted
-            }
+            self._unfinished |= {sent.key: _Unfinished(request, sent, now) for request, sent in accepted}
         self._tasks.put(partial(self._decoder.add, [sent for _, sent in accepted]))
 
     def abort(self, ids: Collection[int]) -> None:
@@ -152,8 +163,22 @@ class Sampler:
         since = self._working_since
         return samples, 0 if since is None else time.monotonic() - since
 
-    def _on_main_thread(self, call: Callable[[], object]) -> None:
-        done: Future[object] = Future()
+    def begin_serving(self, sampling: SamplingSettings, seed: int, policy_prompt: str) -> Served:
+        if not self._decoder.server:
+            raise RuntimeError("this engine was started with no set for a harness")
+        if self._failure:
+            raise self._failure
+        context = self._own_context(HARNESS_PROMPT_TOKENS, sampling)
+        stops = self._stop_token_ids(chat=False), self._stop_token_ids(chat=True)
+        read = HarnessRead(sampling, seed, policy_prompt, context, *stops)
+        return self._on_main_thread(partial(self._decoder.server.begin, read))
+
+    def end_serving(self, key: str) -> None:
+        assert self._decoder.server
+        self._on_main_thread(partial(self._decoder.server.end, key))
+
+    def _on_main_thread(self, call: Callable[[], _T]) -> _T:
+        done: Future[_T] = Future()
 
         def task() -> None:
             try:
@@ -162,7 +187,7 @@ class Sampler:
                 done.set_exception(error)
 
         self._tasks.put(task)
-        done.result()
+        return done.result()
 
     def _step(self) -> None:
         if generated := self._decoder.step():
@@ -175,18 +200,27 @@ class Sampler:
                 self._changed.notify_all()
 
     def _sample(self, asked: _Unfinished, generated: Generated) -> Sample:
-        text = self._tokenizer.decode(generated.tokens, skip_special_tokens=True)
+        request, prompt, tokens = asked.request, asked.sent.tokens, generated.tokens
+        said = tokens[:-1] if tokens and tokens[-1] in asked.sent.stop_token_ids else tokens
+        # With its special tokens, since they can be stops and can mark where reasoning ends.
+        text = until_stop(self._tokenizer.decode(said), request.sampling)
+        opened = opened_by_prompt(self._tokenizer.decode(prompt[-_ENDING_TOKENS:]), request.prompt)
+        reasoning, reply = part_reasoning(text, opened)
+        if not request.tools:  # Some models write a tool call's syntax in special tokens.
+            for special in self._special_tokens.keys() & said:
+                reply = reply.replace(self._special_tokens[special], "")
+        seconds = time.monotonic() - asked.added_at
         return Sample(
-            asked.request.id,
-            until_stop(text, asked.request.sampling),
-            generated.finish_reason,
-            len(asked.prompt_tokens),
-            len(generated.tokens),
-            seconds=time.monotonic() - asked.added_at,
+            request.id, reply, generated.finish_reason, len(prompt), len(tokens), reasoning, seconds
         )
 
-    def _stop_token_ids(self) -> frozenset[int]:
-        return frozenset({self._tokenizer.eos_token_id, *self._weights.stop_token_ids} - {None})
+    def _stop_token_ids(self, chat: bool) -> frozenset[int]:
+        ends = [self._tokenizer.eos_token_id, self._end_of_turn if chat else None]
+        return self._weights.stop_token_ids | {each for each in ends if each is not None}
+
+    def _own_context(self, prompt_tokens: int, sampling: SamplingSettings) -> int:
+        """The context that a request gets, which a longer set on the same engine does not widen."""
+        return self._given_context or min(self._context, _context_for(prompt_tokens, sampling))
 
     def _render(self, prompt: Prompt, sampling: SamplingSettings, tools: Tools) -> list[int]:
         """A case's tokens without a policy's prompt. They are kept, since every read needs them again."""
@@ -202,11 +236,13 @@ class Sampler:
         digest = hashlib.sha256(json.dumps(sorted(prompts)).encode()).hexdigest()[:32]
         return RenderedPrompts(digest, sum(len(tokens) >= self._context for tokens in prompts))
 
-    def _start_decoder(self, dtype: str) -> Decoder:
+    def _start_decoder(self, dtype: str, *, serves: bool) -> Decoder:
         if self._spec.name == "vllm":
             from holdlight_sidecar.engines.vllm_engine import VllmDecoder
 
-            return VllmDecoder(self._spec, dtype, self._context)
+            return VllmDecoder(
+                self._spec, dtype, self._context, self._tokenizer, self._tasks.put if serves else None
+            )
         from holdlight_sidecar.engines.transformers_engine import TransformersDecoder
 
         return TransformersDecoder(self._spec, dtype, self._tokenizer)

@@ -64,6 +64,11 @@ class EngineSettings(BaseModel):
     engine_timeout: float = Field(
         default=1800, gt=0, description="seconds without progress before the engine is restarted"
     )
+    harness_host: str = Field(
+        default="127.0.0.1",
+        min_length=1,
+        description="this machine's address at which harnesses reach the engine",
+    )
 
     endpoint: BaseUrl = Field(
         default=None,

@@ -9,7 +9,7 @@ import transformers
 from transformers.cache_utils import DynamicCache, DynamicLayer
 
 from holdlight_sidecar.checkpoints.weights import Weights
-from holdlight_sidecar.engines.decoder import Generated, TokenRequest
+from holdlight_sidecar.engines.decoder import Generated, Server, TokenRequest
 from holdlight_sidecar.engines.interface import EngineSpec
 from holdlight_sidecar.engines.transformers_model import TransformersModel
 
@@ -22,6 +22,7 @@ class TransformersDecoder:
 
     def __init__(self, spec: EngineSpec, dtype: str, tokenizer: Any) -> None:
         self.version: str = transformers.__version__
+        self.server: Server | None = None
         self._tokenizer = tokenizer
         self._model = TransformersModel(spec, dtype)
         self._device = self._model.device

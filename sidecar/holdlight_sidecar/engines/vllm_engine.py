@@ -1,6 +1,7 @@
 """Decoding on vLLM, which batches requests continuously."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 from typing import Any
 
 import vllm
@@ -10,13 +11,34 @@ from holdlight_sidecar.checkpoints.weights import Weights
 from holdlight_sidecar.engines.decoder import Generated, TokenRequest
 from holdlight_sidecar.engines.interface import EngineSpec
 from holdlight_sidecar.engines.vllm_model import VllmModel
+from holdlight_sidecar.engines.vllm_parsers import choose_parsers
 
 
 class VllmDecoder:
-    def __init__(self, spec: EngineSpec, dtype: str, context: int) -> None:
+    """A `Decoder` on vLLM. Given `on_decoder_thread`, it also serves harnesses, in the same batch."""
+
+    def __init__(
+        self,
+        spec: EngineSpec,
+        dtype: str,
+        context: int,
+        tokenizer: Any,
+        on_decoder_thread: Callable[[Callable[[], None]], None] | None,
+    ) -> None:
         self.version: str = vllm.__version__
-        self._model = VllmModel(spec, dtype, context)
+        options = dict(spec.settings.vllm_option)
+        parsers = choose_parsers(tokenizer, options) if on_decoder_thread else None
+        options.pop("tool_call_parser", None)  # an option of the server alone
+        if parsers and parsers.reasoning:
+            options["reasoning_parser"] = parsers.reasoning  # so that a forced format starts after reasoning
+        settings = spec.settings.model_copy(update={"vllm_option": options})
+        self._model = VllmModel(replace(spec, settings=settings), dtype, context)
         self._engine = self._model.engine
+        self.server: Any = None
+        if parsers and on_decoder_thread:
+            from holdlight_sidecar.engines.vllm_server import VllmServer  # slow to import
+
+            self.server = VllmServer(self._model, parsers, settings.harness_host, on_decoder_thread)
 
     @property
     def busy(self) -> bool:
@@ -36,6 +58,9 @@ class VllmDecoder:
                 stop=settings.stop,
                 stop_token_ids=sorted(request.stop_token_ids),
                 detokenize=bool(settings.stop),
+                # A stop can be a special token.
+                skip_special_tokens=False,
+                spaces_between_special_tokens=False,
                 output_kind=RequestOutputKind.FINAL_ONLY,
             )
             prompt = {"type": "token", "prompt_token_ids": list(request.tokens)}
@@ -45,7 +70,10 @@ class VllmDecoder:
         self._engine.abort_request([str(key) for key in keys])
 
     def step(self) -> list[Generated]:
-        return [_generated(output) for output in self._engine.step() if output.finished]
+        outputs = self._engine.step()
+        if self.server:
+            outputs = self.server.deliver(outputs)
+        return [_generated(output) for output in outputs if output.finished]
 
 
 def _generated(output: Any) -> Generated:

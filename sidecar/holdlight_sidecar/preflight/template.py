@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from holdlight_sidecar.engines.prompts import as_messages, as_text, render
+from holdlight_sidecar.engines.prompts import TEMPLATE_CLOCK, as_messages, as_text, render
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.preflight.finding import Finding, Status
 from holdlight_sidecar.reads.setup import Reading
@@ -93,7 +93,7 @@ def _as_sent(prompt: Prompt, settings: Settings) -> str:
 
 def _applied(tokenizer: Any, messages: Sequence[Mapping[str, str]], trainer: TrainerFormat) -> str:
     try:
-        options = {"tokenize": False, "add_generation_prompt": True, **trainer.options}
+        options = {"tokenize": False, "add_generation_prompt": True, **TEMPLATE_CLOCK, **trainer.options}
         text = tokenizer.apply_chat_template(list(messages), **options)
     except Exception as error:  # A template is a program, and raises what it likes.
         raise InputError(
