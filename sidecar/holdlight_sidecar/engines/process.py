@@ -36,7 +36,7 @@ class EngineProcess:
         self._wanted = spec.start
         self._stopped = False
         self._spawning = threading.Lock()
-        self._calling = threading.Lock()
+        self._calling, self._next_to_call = threading.Lock(), threading.Lock()
 
     @property
     def up(self) -> bool:
@@ -101,8 +101,13 @@ class EngineProcess:
     def _call(self, method: str, *args: object, extra_seconds: float = 0) -> Any:
         if self._child is None:
             raise ChildDied("the engine is not running")
-        with self._calling:
+        # Locks are not fair: with one alone, a thread that polls `finished` could shut the others out.
+        with self._next_to_call:
+            self._calling.acquire()
+        try:
             return self._child.call(method, *args, timeout=self._timeout + extra_seconds)
+        finally:
+            self._calling.release()
 
     def _environment(self) -> dict[str, str]:
         return engine_environment(self._spec.settings)

@@ -36,8 +36,8 @@ from holdlight_sidecar.sets.case import Prompt
 
 # Room in the context for a checkpoint that is a prompt.
 PROMPT_HEADROOM = 4096
-# Room for a harness's prompts, which are not known beforehand.
-HARNESS_PROMPT_TOKENS = 32_768
+# Room for a harness's prompts, which are not known beforehand. The cache on a CPU is small.
+HARNESS_PROMPT_TOKENS_GPU, HARNESS_PROMPT_TOKENS_CPU = 32_768, 2048
 # Enough of a prompt's end to hold a mark that opens reasoning.
 _ENDING_TOKENS = 24
 
@@ -68,8 +68,9 @@ class Sampler:
             [self._render(prompt, each.sampling, tools) for prompt, tools in each.prompts_with_tools()]
             for each in workloads
         ]
+        self._harness_tokens = HARNESS_PROMPT_TOKENS_GPU if spec.settings.gpu else HARNESS_PROMPT_TOKENS_CPU
         wanted = max(
-            _context_for(max(map(len, rendered), default=HARNESS_PROMPT_TOKENS), each.sampling)
+            _context_for(max(map(len, rendered), default=self._harness_tokens), each.sampling)
             for each, rendered in zip(workloads, prompts, strict=True)
         )
         self._given_context: int | None = spec.settings.vllm_option.get("max_model_len")
@@ -80,7 +81,7 @@ class Sampler:
         self._tasks: SimpleQueue[Callable[[], object]] = SimpleQueue()
         self._decoder = self._start_decoder(dtype, serves=not all(each.prompts for each in workloads))
         self._description = Description(
-            f"{spec.name} {self._decoder.version}", dtype, tuple(map(self._summarise, prompts))
+            f"{spec.name} {self._decoder.version}", dtype, tuple(map(self._summarise, workloads, prompts))
         )
         self._weights = spec.start
         self._keys = count()
@@ -168,7 +169,7 @@ class Sampler:
             raise RuntimeError("this engine was started with no set for a harness")
         if self._failure:
             raise self._failure
-        context = self._own_context(HARNESS_PROMPT_TOKENS, sampling)
+        context = self._own_context(self._harness_tokens, sampling)
         stops = self._stop_token_ids(chat=False), self._stop_token_ids(chat=True)
         read = HarnessRead(sampling, seed, policy_prompt, context, *stops)
         return self._on_main_thread(partial(self._decoder.server.begin, read))
@@ -231,9 +232,22 @@ class Sampler:
             self._rendered[key] = render(self._tokenizer, prompt, sampling, tools=tools)
         return self._rendered[key]
 
-    def _summarise(self, prompts: Sequence[list[int]]) -> RenderedPrompts:
+    def _summarise(self, workload: Workload, prompts: Sequence[list[int]]) -> RenderedPrompts:
         # Sorted, as the order of a frozen set's rows does not count.
-        digest = hashlib.sha256(json.dumps(sorted(prompts)).encode()).hexdigest()[:32]
+        facts: list[object] = [*sorted(prompts)]
+        if (
+            not prompts
+        ):  # A harness's prompts are unknown, so these are what would change them or its replies.
+            sampling, options = workload.sampling, self._spec.settings.vllm_option
+            facts = [
+                self._tokenizer.chat_template,
+                sampling.system_prompt,
+                sampling.template_option,
+                self._own_context(self._harness_tokens, sampling),
+                options.get("tool_call_parser"),
+                options.get("reasoning_parser"),
+            ]
+        digest = hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:32]
         return RenderedPrompts(digest, sum(len(tokens) >= self._context for tokens in prompts))
 
     def _start_decoder(self, dtype: str, *, serves: bool) -> Decoder:

@@ -1,6 +1,7 @@
 """Batched decoding on transformers, for where vLLM is not installed."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import islice, takewhile
 from typing import Any
 
@@ -73,11 +74,8 @@ class TransformersDecoder:
         cache, tokens, mask = self._start([request.tokens for request in batch])
         while True:
             logits = self._forward(cache, tokens, mask)
-            chosen = logits.argmax(1)
+            chosen = _choose(logits, batch, generators)
             finished = []
-            for row, request in enumerate(batch):
-                if request.sampling.temperature:
-                    chosen[row] = _draw(logits[row], request, generators[request.key])
             for request, token in zip(batch, chosen.tolist(), strict=True):
                 (so_far := written[request.key]).append(token)
                 if token in request.stop_token_ids or self._reached_stop(so_far, request.sampling.stop):
@@ -131,9 +129,22 @@ class TransformersDecoder:
         return any(stop in tail for stop in stops)
 
 
-def _draw(logits: torch.Tensor, request: TokenRequest, generator: torch.Generator) -> torch.Tensor:
-    """A race of exponential clocks from the request's own generator, so that its batch does not matter."""
-    logits = logits[None] / request.sampling.temperature
-    if request.sampling.top_p < 1:
-        logits = transformers.TopPLogitsWarper(request.sampling.top_p)(None, logits)
-    return (logits.softmax(1) / torch.empty_like(logits).exponential_(generator=generator)).argmax()
+def _choose(
+    logits: torch.Tensor, batch: Sequence[TokenRequest], generators: Mapping[int, torch.Generator]
+) -> torch.Tensor:
+    """The next token of each row. Rows that are sampled alike are done together."""
+    alike = defaultdict(list)
+    for row, request in enumerate(batch):
+        if request.sampling.temperature:
+            alike[request.sampling.temperature, request.sampling.top_p].append(row)
+    chosen = logits.argmax(1)
+    for (temperature, top_p), rows in alike.items():
+        scaled = logits[rows] / temperature
+        if top_p < 1:
+            scaled = transformers.TopPLogitsWarper(top_p)(None, scaled)
+        # A race of exponential clocks, one generator a row, so that a sample does not depend on its batch.
+        clocks = [
+            torch.empty_like(scaled[0]).exponential_(generator=generators[batch[row].key]) for row in rows
+        ]
+        chosen[rows] = (scaled.softmax(1) / torch.stack(clocks)).argmax(1)
+    return chosen
