@@ -75,7 +75,7 @@ class Monitor:
             unscorable=int(np.count_nonzero(failed)) / max(int(np.count_nonzero(asked)), 1),
         )
         if np.array_equal(failed, asked):
-            return replace(facts, good_steps=self._good_steps())
+            return replace(facts, good_steps=self.good_steps())
         mean, low, high = map(layout.score, mean_interval(shares, layout.clusters))
         facts = replace(facts, score=mean, score_interval=(min(low, high), max(low, high)))
         if not self._history.reads:
@@ -124,7 +124,7 @@ class Monitor:
             return ()
         places = {step: course.position(step) for step in steps_on_disk}
         places = {step: p for step, p in places.items() if p < reads and course.steps[p] == step}
-        good = [places[step] for step in self._good_steps() if step in places]
+        good = [places[step] for step in self.good_steps() if step in places]
         if course.hold:
             kept = spread_by_age(good[:2], good, reads)
         else:
@@ -155,7 +155,8 @@ class Monitor:
     def _present(self) -> Verdict:
         return Verdict(self._history, self._history, self._course, 0, self._error())
 
-    def _good_steps(self) -> tuple[int, ...]:
+    def good_steps(self) -> tuple[int, ...]:
+        """The recorded steps from before any fall, best first."""
         present, hold = self._present(), self._course.hold
         return present.good_steps(hold, present.reference(hold)) if self._history.reads else ()
 
