@@ -7,7 +7,7 @@ from holdlight_sidecar.preflight.finding import Finding, Status, some_of
 from holdlight_sidecar.preflight.trial import chosen_cases
 from holdlight_sidecar.reads.setup import Reading
 from holdlight_sidecar.sets.case import Case
-from holdlight_sidecar.sets.graders.extract import marked_answer
+from holdlight_sidecar.sets.graders.final_answer import marked_answer
 from holdlight_sidecar.sets.grading import Grade
 from holdlight_sidecar.settings import Settings
 

@@ -1,4 +1,4 @@
-"""Score tables: `case_id` and `score`, and optionally `run`, `step`, `set`, `slice`, `cluster` and `reward`."""
+"""Score tables: `case_id` and `score`, and perhaps `run`, `step`, `set`, `slice`, `cluster` and `reward`."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping

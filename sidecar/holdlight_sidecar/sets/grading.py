@@ -6,34 +6,23 @@ import threading
 from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol, Self
 
 from holdlight_sidecar.child import Child, ChildDied, ChildError, ChildTimeout
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.inputs.chunk import batched
-from holdlight_sidecar.sets.case import Case
-from holdlight_sidecar.sets.graders.builtin import expected_number
-from holdlight_sidecar.sets.graders.extract import marked_answer
+from holdlight_sidecar.sets.case import Case, Grade
+from holdlight_sidecar.sets.graders.accepted import accepted_answers, listed_answers
+from holdlight_sidecar.sets.graders.builtin import expected_numbers
+
+__all__ = ["Grade", "GraderPool", "Graders", "is_built_in", "suggest_grader", "ungradable"]
 
 _WORKER = "holdlight_sidecar.sets.graders.worker:Worker"
 _START_SECONDS = 300.0  # A judge may load a model.
 _BATCH = 32
 # Cached bytecode can hide an edit; a fixed hash seed keeps a grader that iterates over a set repeatable.
 _WORKER_ENV = {"PYTHONDONTWRITEBYTECODE": "1", "PYTHONHASHSEED": "0"}
-
-
-@dataclass(frozen=True, slots=True)
-class Grade:
-    """A grade is the outcome of grading one completion."""
-
-    score: float | None
-    """None if the completion is unscorable."""
-    fault: str | None = None
-    """Why it is unscorable. Never quotes a case or a completion."""
-    answer: str | None = None
-    """The answer found in the completion: "" if there was none, None if the grader does not say."""
 
 
 class Graders(Protocol):
@@ -112,8 +101,8 @@ class GraderPool:
             return []
         try:
             chosen = [items[index] for index in batch]
-            for position, outcome in self._children[slot].stream("grade", chosen, timeout=self._timeout):
-                grades[batch[position]] = Grade(*outcome)
+            for position, grade in self._children[slot].stream("grade", chosen, timeout=self._timeout):
+                grades[batch[position]] = grade
         except ChildError as error:
             self._children[slot].kill()
             left = [index for index in batch if index not in grades]
@@ -161,17 +150,19 @@ def ungradable(cases: Sequence[Case], graders: Graders) -> dict[str, str]:
 
 def suggest_grader(cases: Sequence[Case]) -> str:
     """The built-in grader that the answers call for. Free text calls for none in particular."""
-    answers = [marked_answer(case.answer) or case.answer for case in cases]
+    answers = [next(iter(accepted_answers(case.answer)), "") for case in cases]
     if all(re.fullmatch(r"\(?[A-Z]\)?", answer) for answer in answers) and (
         all("choices" in case.extra for case in cases) or all(answer.strip("()") <= "J" for answer in answers)
     ):
         return "choice"
-    numbers = [bool(re.fullmatch(r"[-−+$€£\d.,/% ]+(e[+-]?\d+)?", answer)) for answer in answers]
-    if all(numbers) and all(expected_number(answer) is not None for answer in answers):
+    numbers = [bool(re.fullmatch(r"[-−+$€£\d.,/% ]+([eE][+-]?\d+)?", answer)) for answer in answers]
+    if all(numbers) and all(map(expected_numbers, answers)):
         return "numeric"
     latex = [bool(re.search(r"\\[a-zA-Z]{2}|\^", answer)) for answer in answers]
     if all(answers) and any(latex) and 2 * sum(map(max, numbers, latex)) > len(answers):
         return "math"
+    if all(answers) and any(listed_answers(case.answer) for case in cases):
+        return "exact"  # Only a set that is matched word for word lists the spellings that it accepts.
     raise InputError(
         "the frozen set's answers do not show how to grade them; give --grader exact, numeric, math, "
         "choice, judge, regex:PATTERN or module:function"

@@ -1,149 +1,129 @@
-"""The built-in graders. A completion with no answer scores zero; an unusable frozen answer is a fault."""
+"""The `exact`, `numeric`, `choice` and `regex` graders.
 
-import json
+A reply with no answer scores zero. A case whose own answer is of no use is unscorable.
+"""
+
 import re
-import unicodedata
 from collections.abc import Callable
-from contextlib import suppress
 from fractions import Fraction
-from functools import cache
+from functools import lru_cache
 
 from holdlight_sidecar.errors import InputError
-from holdlight_sidecar.sets.case import Case
-from holdlight_sidecar.sets.graders.extract import (
-    after_thinking,
-    last_number,
-    marked_answer,
-    only_number,
-    without_latex,
+from holdlight_sidecar.sets.case import Case, Grade, Unscorable
+from holdlight_sidecar.sets.graders.accepted import accepted_answers
+from holdlight_sidecar.sets.graders.final_answer import (
+    Statement,
+    clauses,
+    final_answer,
+    statements,
+    whole_reply,
 )
+from holdlight_sidecar.sets.graders.letters import LetterReader
+from holdlight_sidecar.sets.graders.notation import plain_characters, plain_text
+from holdlight_sidecar.sets.graders.numbers import SCALES, last_numbers, lone_number, stated_numbers, value_of
 
-VERSION = 1
+VERSION = 2
 """Part of every protocol: raise it when any completion could get another score."""
 
-Scorer = Callable[[Case, str], object]
-
-_STATED = re.compile(r"\banswer(?:\s+is\b\s*:?|\**\s*:)", re.IGNORECASE)
-_LETTER_ALONE = re.compile(r"\W*+(?:(?i:option|choice)\W*+)?([A-Za-z])\W*")
-# Not the subject of "A dog", "I think" or "B is wrong", nor the first of "B or C".
-_LETTER_FIRST = re.compile(
-    r"\W*+(?:(?i:option|choice)\W*+)?([A-Z])(?![\w'’])"
-    r"(?! (?!because|since|is (?:the )?(?:correct|right|answer))[a-z])"
-    r"(?!\)?(?:,| or| and|/) ?\(?[A-Z]\b(?!(?<=I) [a-z]))"
-)
-_LETTER_CALLED = re.compile(
-    r"\b(?i:option|choice) \(?([A-Z])\b|\(([A-Z])\)|\*\*([A-Z])(?:[.)]|\*\*)|\bis ([A-Z])\W*$"
-)
-_LETTER_LISTED = re.compile(r"^\W{0,3}([A-Z])[.)]", re.MULTILINE)
+_LONGEST_ANSWER_SHOWN = 200
+_MOST_WORDS_IN_A_BARE_ANSWER = 8
 
 
-class Unscorable(Exception):
-    """The message is the fault, so it quotes nothing from the case."""
+def graded(right: bool, found: list[str]) -> Grade:
+    """The grade of a reply in which these values were found."""
+    # A lone surrogate from a JSON escape could not be stored.
+    shown = ", ".join(found)[:_LONGEST_ANSWER_SHOWN].encode(errors="replace").decode()
+    return Grade(float(right), answer=shown)
 
 
-def exact(case: Case, completion: str) -> bool:
-    text = after_thinking(completion)
-    return any(_matches(case, given) for given in (text, _final_answer(text)))
+def exact(case: Case, completion: str) -> Grade:
+    accepted = _accepted_texts(case.answer)
+    if _folded(reply := whole_reply(completion)) in accepted:
+        return graded(True, [reply])
+
+    def stated(statement: Statement) -> list[str]:
+        # An answer may have a full stop of its own, as "St. Louis" has.
+        readings = [*(clauses(statement.text) if statement.kind != "mark" else ()), statement.text]
+        reading = next((one for one in readings if _folded(one) in accepted), readings[0])
+        return [reading] if reading.strip("*( ") or _folded(reading) in accepted else []
+
+    def unstated(text: str) -> list[str]:
+        is_bare = 0 < len(text.split()) <= _MOST_WORDS_IN_A_BARE_ANSWER
+        return [text] if is_bare or _folded(text) in accepted else []
+
+    found = final_answer(completion, stated, unstated)
+    return graded(bool(found) and all(_folded(one) in accepted for one in found), found)
 
 
-def numeric(case: Case, completion: str) -> bool:
-    expected = expected_number(case.answer)
-    if expected is None:
+def numeric(case: Case, completion: str) -> Grade:
+    expected = expected_numbers(case.answer)
+    if not expected:
         raise Unscorable("the case's answer is not one number; use the math or exact grader")
-    text = after_thinking(completion)
-    marked = marked_answer(text)
-    given = last_number(text) if marked is None else only_number(marked)
-    if given is None and marked and "<answer>" in text and "\\" not in marked:
-        given = last_number(marked)
-    return given is not None and abs(given - expected) <= min(abs(expected), Fraction(1)) / 100_000
+    expected = [number * scale for number in expected for scale in scales_asked(case)]
+
+    def is_right(text: str) -> bool:
+        given = value_of(text)
+        return given is not None and any(
+            abs(given - one) <= min(abs(one), Fraction(1)) / 100_000 for one in expected
+        )
+
+    found = final_answer(completion, stated_numbers, last_numbers)
+    return graded(bool(found) and all(map(is_right, found)), found)
 
 
-def expected_number(answer: str) -> Fraction | None:
-    if re.fullmatch(r"-?(\d+,\d{1,2}|0,\d+)", answer):  # A decimal comma; not a thousands separator.
-        answer = answer.replace(",", ".")
-    return only_number(marked_answer(answer) or answer)
+@lru_cache(maxsize=1 << 16)
+def expected_numbers(answer: str) -> list[Fraction]:
+    """The numbers that a case accepts; none if its answer is something else."""
+    texts = [plain_characters(text) for text in accepted_answers(answer)]
+    if len(texts) == 1 and (stated := statements(texts[0])):  # A worked solution that ends in words.
+        texts = [next(clauses(stated[-1].text))]
+    numbers = [lone_number(text.rpartition("=")[2] if text.count("=") == 1 else text) for text in texts]
+    return [value for number in numbers if number and (value := value_of(number)) is not None]
 
 
-def choice(case: Case, completion: str) -> bool:
-    expected = _LETTER_ALONE.fullmatch(case.answer)
+def scales_asked(case: Case) -> list[int]:
+    """1, and a million if the question speaks of millions, for its answer 2.5 may then be 2.5 million."""
+    return [1, *(scale for word, scale in SCALES.items() if word in case.question)]
+
+
+def choice(case: Case, completion: str) -> Grade:
+    reader = LetterReader(case)
+    expected = set()
+    for answer in accepted_answers(case.answer):
+        letter = re.fullmatch(r"\W*+(?:(?i:option|choice)\W*+)?([A-Za-z])\W*", plain_text(answer))
+        expected.update([letter[1].upper()] if letter else reader.named(answer))
     if not expected:
         raise Unscorable("the case's answer is not a letter; name its options with --choices-column")
-    text = after_thinking(completion)
-    final = without_latex(_final_answer(text)).strip()
-    first_line = final.partition("\n")[0]
-    options = [_folded(str(option)) for option in case.extra.get("choices") or ()]
-    if found := _LETTER_ALONE.fullmatch(first_line):
-        letters = {found[1].upper()}
-    elif _folded(first_line) in options:
-        letters = {chr(ord("A") + options.index(_folded(first_line)))}
-    elif found := _LETTER_FIRST.match(final):
-        # A completion that only repeats the list of options has chosen none.
-        listed = _LETTER_LISTED.findall(final) if final == without_latex(text).strip() else []
-        letters = {found[1], *listed}
-    else:
-        letters = {"".join(groups) for groups in _LETTER_CALLED.findall(final)} or {
-            *_LETTER_LISTED.findall(final)
-        }
-    return letters == {expected[1].upper()}
+    found = final_answer(completion, reader.stated, reader.unstated)
+    return graded(len(found) == 1 and found[0] in expected, found)
 
 
-def regex(pattern: str) -> Scorer:
+def regex(pattern: str) -> Callable[[Case, str], Grade]:
     try:
         compiled = re.compile(pattern)
     except re.error as error:
         raise InputError(f"grader regex:{pattern}: not a regular expression ({error}); correct it") from None
 
-    def score(case: Case, completion: str) -> bool:
-        found = list(compiled.finditer(completion))
-        if not found or not case.answer:
-            return bool(found)
-        return _matches(
-            case, next((group for group in found[-1].groups() if group is not None), found[-1][0])
-        )
+    def grade(case: Case, completion: str) -> Grade:
+        for found in list(compiled.finditer(completion))[-1:]:
+            given = next((group for group in found.groups() if group is not None), found[0])
+            return graded(not case.answer or _folded(given) in _accepted_texts(case.answer), [given])
+        return graded(False, [])
 
-    return score
+    return grade
 
 
-def math() -> Scorer:
-    from math_verify import parse, verify
-
-    # The pool keeps the time. math-verify's own alarm would score a slow comparison as wrong.
-    @cache
-    def expected(answer: str) -> object:
-        bare = (marked_answer(answer) or answer).replace("\\$", "").replace("$", "")
-        return parse(f"$\\boxed{{{bare}}}$", parsing_timeout=None) if bare else []
-
-    def score(case: Case, completion: str) -> bool:
-        if not expected(case.answer):
-            raise Unscorable("the case's answer cannot be read as mathematics")
-        text = after_thinking(completion)
-        if (marked := marked_answer(text)) is not None:
-            text = (
-                marked
-                if "$" in marked.strip("$") and "\\$" not in marked
-                else f"$\\boxed{{{marked.strip('$')}}}$"
-            )
-        return bool(verify(expected(case.answer), parse(text, parsing_timeout=None), timeout_seconds=None))
-
-    score(Case("", "", "1"), "$x$")  # Builds the parser outside any completion's time limit.
-    return score
-
-
-def _final_answer(text: str) -> str:
-    marked = marked_answer(text)
-    return _STATED.split(text)[-1] if marked is None else marked
-
-
-def _matches(case: Case, given: str) -> bool:
-    if not case.answer:
+@lru_cache(maxsize=1 << 16)
+def _accepted_texts(answer: str) -> set[str]:
+    if not answer:
         raise Unscorable("the case has no answer")
-    accepted = [case.answer, marked_answer(case.answer) or case.answer]
-    if case.answer.startswith('["'):  # A list of answers, any of which is right.
-        with suppress(ValueError):
-            accepted += map(str, json.loads(case.answer))
-    return _folded(given) in map(_folded, accepted)
+    return {_folded(text) for text in (answer, *accepted_answers(answer))}
 
 
 def _folded(text: str) -> str:
-    text = " ".join(unicodedata.normalize("NFC", text).casefold().split())
-    return text.lstrip("*`\"' ").rstrip(".*`\"' ") or text
+    """Without what does not change an answer: letter case, spacing, typesetting, quotes and a full stop."""
+    text = plain_characters(text)
+    if re.search(r"\\[a-z(\[]|\$.*\$", text):
+        text = plain_text(text)
+    text = " ".join(text.casefold().split())
+    return re.sub(r"(?<=[a-z]{2})!$", "", text.lstrip("*`\"' ").rstrip(".。*`\"' ")) or text

@@ -15,8 +15,7 @@ from typing import Any
 
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.inputs.chunk import column_key
-from holdlight_sidecar.sets.case import Case
-from holdlight_sidecar.sets.graders.builtin import Unscorable
+from holdlight_sidecar.sets.case import Case, Unscorable
 
 _COMPLETION = ("completion", "solution_str", "response", "output", "prediction")
 _ANSWER = ("answer", "ground_truth", "target", "reference", "expected", "solution", "gold", "label")

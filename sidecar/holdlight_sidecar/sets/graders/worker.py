@@ -3,33 +3,37 @@
 import inspect
 import math
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from holdlight_sidecar.errors import InputError
-from holdlight_sidecar.sets.case import Case
+from holdlight_sidecar.sets.case import Case, Grade, Unscorable
 from holdlight_sidecar.sets.graders import builtin
 from holdlight_sidecar.sets.graders.user import UserGrader
 
 if TYPE_CHECKING:
     import asyncio
 
-Outcome = tuple[float | None, str | None]
 _PLAIN = {"exact": builtin.exact, "numeric": builtin.numeric, "choice": builtin.choice}
 
 
 class Worker:
+    """A worker loads the grader that `spec` names, and grades batches with it."""
+
     def __init__(self, spec: str) -> None:
         self._identity, self._is_async = f"{spec}/{builtin.VERSION}", False
         self._loop: asyncio.AbstractEventLoop | None = None
-        self._score: builtin.Scorer
+        self._score: Callable[[Case, str], object]
         if spec in _PLAIN:
             self._score = _PLAIN[spec]
         elif spec == "math":
             from importlib.metadata import version
 
-            self._score = builtin.math()
+            from holdlight_sidecar.sets.graders import mathematics  # SymPy is slow to import.
+
+            mathematics.warm_up()
+            self._score = mathematics.math
             self._identity += f"/math-verify {version('math-verify')}"
         elif spec.startswith("regex:") and spec != "regex:":
             self._score = builtin.regex(spec.removeprefix("regex:"))
@@ -46,7 +50,7 @@ class Worker:
         """The identity, and whether the items of a batch are graded at the same time."""
         return self._identity, self._is_async
 
-    def grade(self, items: Sequence[tuple[Case, str]]) -> Iterator[tuple[int, Outcome]]:
+    def grade(self, items: Sequence[tuple[Case, str]]) -> Iterator[tuple[int, Grade]]:
         """Each item's position and outcome, as soon as it is known."""
         waiting = {}
         for position, (case, completion) in enumerate(items):
@@ -62,7 +66,7 @@ class Worker:
         if waiting:
             yield from self._await(waiting)
 
-    def _await(self, waiting: dict[int, Any]) -> Iterator[tuple[int, Outcome]]:
+    def _await(self, waiting: dict[int, Any]) -> Iterator[tuple[int, Grade]]:
         import asyncio
 
         # One loop for the worker's life, because clients that the grader keeps are bound to it.
@@ -78,7 +82,9 @@ class Worker:
                 yield tasks.pop(task), outcome
 
 
-def _outcome(result: Any) -> Outcome:
+def _outcome(result: Any) -> Grade:
+    if isinstance(result, Grade):
+        return result
     if hasattr(result, "tolist"):
         result = result.tolist()
     if isinstance(result, list | tuple) and len(result) == 1:  # TRL's batch of one.
@@ -86,18 +92,20 @@ def _outcome(result: Any) -> Outcome:
     if isinstance(result, dict) and "score" in result:  # verl's scores with details.
         result = result["score"]
     if result is None:
-        return None, "the grader returned None"
+        return Grade(None, "the grader returned None")
     if not hasattr(result, "__float__"):
-        return None, f"the grader returned a {type(result).__name__}, not a number"
+        return Grade(None, f"the grader returned a {type(result).__name__}, not a number")
     score = float(result)
-    return (score, None) if math.isfinite(score) else (None, f"the grader returned {score}")
+    return Grade(score) if math.isfinite(score) else Grade(None, f"the grader returned {score}")
 
 
-def _fault(error: BaseException) -> Outcome:
-    if isinstance(error, builtin.Unscorable):
-        return None, str(error)
+def _fault(error: BaseException) -> Grade:
+    if isinstance(error, Unscorable):
+        return Grade(None, str(error))
     # An exception's message may quote the case, so the fault gives only its type and its place.
     frames = traceback.extract_tb(error.__traceback__)
     theirs = [frame for frame in frames if Path(frame.filename).parent != Path(__file__).parent]
     frame = [one for one in theirs if one.filename == theirs[0].filename][-1] if theirs else frames[-1]
-    return None, f"the grader raised {type(error).__name__} at {Path(frame.filename).name}:{frame.lineno}"
+    return Grade(
+        None, f"the grader raised {type(error).__name__} at {Path(frame.filename).name}:{frame.lineno}"
+    )

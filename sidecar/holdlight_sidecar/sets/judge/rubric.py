@@ -5,9 +5,9 @@ import re
 from dataclasses import dataclass
 
 from holdlight_sidecar.sets.case import Case
-from holdlight_sidecar.sets.graders.extract import after_thinking
+from holdlight_sidecar.sets.graders.final_answer import after_thinking
 
-VERSION = 1
+VERSION = 2
 """Part of the protocol: raise it when the question or the reading of an answer changes."""
 
 DEFAULT_RUBRIC = (
