@@ -55,7 +55,7 @@ def grade(spec, completions, case=CASE, **settings):
 
 def test_grades_keep_their_order_across_workers():
     grades = grade("numeric", [f"It is {n % 20}." for n in range(200)], workers=2)
-    assert grades == [Grade(float(n % 20 == 19)) for n in range(200)]
+    assert grades == [Grade(float(n % 20 == 19), answer=str(n % 20)) for n in range(200)]
 
 
 @pytest.mark.parametrize("spec", ["mine:plain", "mine.py:named", "mine:verl", "mine:trl", "mine:trl_async"])
