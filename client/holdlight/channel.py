@@ -37,6 +37,11 @@ def authorization(role: Role) -> tuple[tuple[str, str], ...]:
 
 
 def split_address(address: str) -> tuple[str, int]:
+    if "://" in address:
+        bare = address.partition("://")[2].partition("/")[0].rpartition("@")[2]
+        raise ValueError(
+            f"the sidecar's address is HOST:PORT and not a URL, since it speaks gRPC: write {bare}"
+        )
     host, _, port = address.rpartition(":")
     if not (host and port.isdecimal() and int(port) < 2**16):
         raise ValueError(f"{address!r} is not an address: write it as HOST:PORT, like {DEFAULT_ADDRESS}")

@@ -1,11 +1,11 @@
 """Copying a caller's columns. This runs on the trainer's thread, so it checks and copies and no more."""
 
+import gc
 import math
 import operator
 from array import array
 from collections.abc import Mapping, Sized
 from contextlib import suppress
-from itertools import chain
 from typing import Any
 
 Text = str | list[dict[str, Any]]
@@ -30,32 +30,25 @@ def as_list(name: str, column: Any) -> list[Any]:
 
 def copy_texts(name: str, column: Any) -> list[Text]:
     values = as_list(name, column)
-    kinds = set(map(type, values))
-    if kinds <= {str}:
+    if set(map(type, values)) <= {str}:
         return values
-    if kinds == {list}:
-        with suppress(TypeError, ValueError, RuntimeError):  # arrays and tensors refuse to be compared
-            return _copy_plain_chats(values)
-    return [_copy_text(name, value) for value in values]
-
-
-def _copy_plain_chats(chats: list[Any]) -> list[Text]:
-    """One copy for each run of equal chats. TypeError unless all messages are dicts of text."""
-    copies: list[Text] = []
-    messages: list[dict[str, Any]] = []
-    copy = None
-    for chat in chats:
-        if copy is None or chat != copy:
-            copy = [*map(dict.copy, chat)]
-            messages += copy
-        copies.append(copy)
-    keys, contents = set().union(*messages), chain.from_iterable(map(dict.values, messages))
-    if not set(map(type, chain(keys, contents))) <= {str, type(None)} or None in keys:
-        raise TypeError
-    return copies
+    # Copying long transcripts would set off the garbage collector, at twice the cost of the copy.
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        return [_copy_text(name, value) for value in values]
+    finally:
+        if collecting:
+            gc.enable()
 
 
 def _copy_text(name: str, value: Any) -> Text:
+    if type(value) is list:
+        with suppress(TypeError):  # a message is no dict
+            chat = [*map(dict.copy, value)]
+            for message in filter(gc.is_tracked, chat):
+                _copy_values(message)
+            return chat
     if isinstance(value, str):
         return value
     messages = [value] if isinstance(value, Mapping) else value
@@ -68,9 +61,24 @@ def _copy_text(name: str, value: Any) -> Text:
 
 def _snapshot(value: Any) -> Any:
     """Copy the containers and share the leaves; `deepcopy` would copy images too."""
-    if hasattr(value, "items"):
-        return {str(key): item if type(item) is str else _snapshot(item) for key, item in value.items()}
-    return [_snapshot(item) for item in value] if isinstance(value, list | tuple) else value
+    if type(value) is dict:
+        copy = value.copy()
+    elif isinstance(value, (list, tuple)):
+        return [*map(_snapshot, value)]
+    elif hasattr(value, "items"):
+        copy = dict(value.items())
+    else:
+        return value
+    # The collector does not track a dict that holds no container.
+    if gc.is_tracked(copy):
+        _copy_values(copy)
+    return copy
+
+
+def _copy_values(copy: dict[str, Any]) -> None:
+    for key, item in copy.items():
+        if type(item) is not str:
+            copy[key] = _snapshot(item)
 
 
 def copy_numbers(name: str, column: Any) -> "array[float]":

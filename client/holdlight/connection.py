@@ -5,6 +5,8 @@ import os
 import threading
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import suppress
+from functools import partial
 from itertools import chain
 
 import grpc
@@ -12,13 +14,15 @@ from google.protobuf.message import DecodeError
 
 from holdlight.channel import authorization, open_channel
 from holdlight.outbox import Outbox
-from holdlight.spool import Spool
+from holdlight.spool import Spool, sidecar_at
 from holdlight.staging import unstage
-from holdlight.uploader import Parcel
+from holdlight.uploader import Transfer
 from holdlight.v1 import trainer_pb2 as wire
 
 # The sidecar speaks at least every two seconds.
 SILENCE_SECONDS = 10.0
+# A connection can die without a word, as when a node or a tunnel goes away.
+RECONNECT_SECONDS = 15.0
 RETRY_SECONDS = 0.25
 ADOPT_EVERY_SECONDS = 2.0
 # A damaged spool must not keep other events waiting.
@@ -32,10 +36,24 @@ def _stream(channel: grpc.Channel, hello: wire.Hello, payloads: Iterable[bytes])
         "/holdlight.v1.TrainerService/Stream", response_deserializer=wire.Download.FromString
     )
     greeting = wire.Upload(hello=hello).SerializeToString()
-    for download in stream(chain([greeting], payloads), metadata=authorization("trainer")):
-        if download.notice:
-            log.warning("holdlight: %s", download.notice)
-        yield download
+    call = stream(chain([greeting], payloads), metadata=authorization("trainer"))
+    heard_at, over = time.monotonic(), threading.Event()
+
+    def cancel_when_silent() -> None:
+        while not over.wait(heard_at + RECONNECT_SECONDS - time.monotonic()):
+            if time.monotonic() - heard_at >= RECONNECT_SECONDS:
+                call.cancel()
+                return
+
+    threading.Thread(target=cancel_when_silent, name="holdlight-silence", daemon=True).start()
+    try:
+        for download in call:
+            heard_at = time.monotonic()
+            if download.notice:
+                log.warning("holdlight: %s", download.notice)
+            yield download
+    finally:
+        over.set()
 
 
 def _finisher(address: str, spool: Spool, awaited: Collection[str]) -> Callable[[], None]:
@@ -48,8 +66,8 @@ def _finisher(address: str, spool: Spool, awaited: Collection[str]) -> Callable[
     def finish() -> None:
         for each in wanted:
             skipped = each is not wanted[-1] and not os.path.isdir(each.staged_path or each.path)
-            parcel = Parcel(address, run_id, each, skipped=skipped)
-            while not parcel.send():
+            transfer = Transfer(address, run_id, each, skipped=skipped)
+            while not transfer.send():
                 time.sleep(ADOPT_EVERY_SECONDS)
         for each in checkpoints:
             unstage(each.staged_path)
@@ -77,6 +95,8 @@ def deliver_abandoned(address: str, channel: grpc.Channel) -> None:
 
 
 class Connection:
+    """Keeps a stream open for one outbox, in a thread, and hands each reply to `on_download`."""
+
     def __init__(self, address: str, outbox: Outbox, on_download: Callable[[wire.Download], None]) -> None:
         self.address = address
         self._outbox = outbox
@@ -103,29 +123,35 @@ class Connection:
                     self._converse(self._channel)
             except grpc.RpcError as error:
                 self._note_failure(error.code(), error.details())
-            except (OSError, ValueError) as error:  # ValueError: the channel was closed under us
+            except (OSError, ValueError, RuntimeError) as error:  # a closed channel, or no more threads
                 self._note_failure(grpc.StatusCode.UNKNOWN, str(error))
             self._closed.wait(RETRY_SECONDS)
 
     def _converse(self, channel: grpc.Channel) -> None:
         # An earlier launch's events go first, so that a resume follows what it resumes.
         deliver_abandoned(self.address, channel)
-        adopted_at = time.monotonic()
-        over = threading.Event()
+        over, heard = threading.Event(), False
         try:
             for download in _stream(channel, self._outbox.hello, self._payloads(over)):
                 self._heard_at = time.monotonic()
+                if not heard:
+                    heard, self._outbox.sidecar = True, sidecar_at(self.address)
+                    adopt = partial(self._keep_adopting, channel, over)
+                    threading.Thread(target=adopt, name="holdlight-adopt", daemon=True).start()
                 with self._outbox.changed:
                     self._outbox.acknowledge(download.durable_through, download.awaited)
                     self._on_download(download)
                     self._failure = None
-                if self._heard_at - adopted_at > ADOPT_EVERY_SECONDS:
-                    deliver_abandoned(self.address, channel)
-                    adopted_at = self._heard_at
         finally:
             with self._outbox.changed:
                 over.set()
                 self._outbox.changed.notify_all()
+
+    def _keep_adopting(self, channel: grpc.Channel, over: threading.Event) -> None:
+        """Deliver what forked children and other processes leave, without holding up verdicts."""
+        while not over.wait(ADOPT_EVERY_SECONDS):
+            with suppress(grpc.RpcError, OSError, ValueError):
+                deliver_abandoned(self.address, channel)
 
     def _payloads(self, over: threading.Event) -> Iterator[bytes]:
         sent = 0
@@ -141,6 +167,8 @@ class Connection:
     def _note_failure(self, code: grpc.StatusCode, details: str | None) -> None:
         if self._closed.is_set():
             return
+        if code == grpc.StatusCode.CANCELLED:  # for its silence
+            code = grpc.StatusCode.UNAVAILABLE
         if code != self._failure:
             cause = "no sidecar answers" if code == grpc.StatusCode.UNAVAILABLE else details
             log.warning("holdlight: %s at %s; training goes on and events are kept", cause, self.address)

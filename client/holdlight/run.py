@@ -5,26 +5,29 @@ import os
 import sys
 import threading
 import uuid
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
 from holdlight import columns
 from holdlight.channel import split_address
 from holdlight.config import flat_config
-from holdlight.encode import encodable, rollout_uploads, score_uploads
+from holdlight.encode import RolloutBatches, encodable, scores_upload
 from holdlight.fetch import FetchError, fetch_checkpoint
 from holdlight.ranks import Ranks, group_is_yet_to_form
-from holdlight.sender import BackgroundSender, new_outbox
+from holdlight.sender import BackgroundSender, Message, spool_only
 from holdlight.staging import secure
 from holdlight.sweep import fingerprint, place_in_sweep, sidecar_address
+from holdlight.termination import sigterm_watch
 from holdlight.v1 import trainer_pb2 as wire
 from holdlight.v1.sweeps_pb2 import Round
 from holdlight.verdict import Verdict
 
 MAX_NAME_CHARACTERS = 200
 MAX_SCORES = 500_000
+SIGTERM_WAIT_SECONDS = 3.0
 # What is left of a message beside the texts of a read.
 MAX_SCORES_BYTES = 56 * 2**20
 
@@ -135,6 +138,9 @@ class Run:
         # Ranks can agree on an id only once their process group exists, which it will by the first call.
         if not group_is_yet_to_form():
             self._join()
+        self._sigterm = sigterm_watch(self._pid) if owner else None
+        if self._sigterm:
+            self._sigterm.begin(self._end_on_sigterm)
         atexit.register(self.close)
 
     @property
@@ -159,8 +165,9 @@ class Run:
         if rewards is not None:
             given["rewards"] = rewards = columns.copy_numbers("rewards", rewards)
         columns.require_equal_lengths(given | {f"part {name!r}": part for name, part in parts.items()})
-        uploads = rollout_uploads(self._reach(step), prompts, completions, rewards or (), parts)
-        self._post(uploads, len(prompts))
+        batches = RolloutBatches(self._reach(step), prompts, completions, rewards or (), parts)
+        if prompts:
+            self._post(batches)
 
     def checkpoint(
         self, step: int, source: Any = None, *, prompt: str | None = None, winner: bool = False
@@ -180,7 +187,7 @@ class Run:
         else:
             checkpoint = wire.Checkpoint(step=step, prompt=encodable(prompt))
         checkpoint.winner = winner
-        self._post([wire.Upload(checkpoint=checkpoint)])
+        self._post(wire.Upload(checkpoint=checkpoint))
 
     def round(self, step: int, *, sampled: Any = (), proposed: Any = (), cost: float = 0.0) -> None:
         """Fingerprint the cases that a round of a search sampled and the texts it proposed. Calls add up."""
@@ -192,7 +199,7 @@ class Run:
             proposed=fingerprint(columns.copy_labels("proposed", proposed)),
             cost=cost,
         )
-        self._post([wire.Upload(round=searched)])
+        self._post(wire.Upload(round=searched))
 
     def scores(
         self,
@@ -235,7 +242,7 @@ class Run:
         if self._handover:
             read.attempt = self._handover.attempt_of(read.set, step)
         self._announced = True
-        self._post(score_uploads(read, texts.get("prompts", ()), texts.get("completions", ())))
+        self._post(partial(scores_upload, read, texts.get("prompts", ()), texts.get("completions", ())))
 
     @property
     def verdict(self) -> Verdict:
@@ -277,21 +284,18 @@ class Run:
             fetch_checkpoint(self._address, request, Path(folder), timeout)
         self._sender.resume(sent.last_good.step)
         self._latest_step = sent.last_good.step
-        self._ranks.publish(hold=False)
+        self._ranks.publish(stop=False)
         return sent.last_good.step
 
     def close(self, timeout: float | None = None) -> None:
         """End the run. What the sidecar has not taken by `timeout` stays in the spool. Also runs at exit.
 
-        Without one it waits five seconds, and then for as long as a checkpoint is on its way.
+        Without one it waits for as long as the sidecar is taking data.
         """
-        if self._closed or self._forked or self._joined is None:
-            return
-        if self._owner and self._ranks.leads:
-            self._post([wire.Upload(end=wire.End(failure=self._failure()))])
-        self._closed = True
-        atexit.unregister(self.close)
-        self._sender.close(timeout)
+        if not self._forked:
+            self._wait_if_dying()
+            self._end(timeout)
+            self._wait_if_dying()
 
     def __enter__(self) -> Self:
         return self
@@ -323,7 +327,9 @@ class Run:
         return whole
 
     def _failure(self) -> str:
-        """The type of the exception that is ending the trainer, if one is."""
+        """The signal or the type of the exception that is ending the trainer, if one is."""
+        if self._sigterm and self._sigterm.received():
+            return "SIGTERM"
         for error, earlier in zip(_errors_in_flight(), self._earlier_errors, strict=True):
             finished = isinstance(error, StopIteration) or (isinstance(error, SystemExit) and not error.code)
             if error is not None and error is not earlier and not finished:
@@ -339,7 +345,7 @@ class Run:
                     if self._resume_step is not None and ranks.leads:
                         sender.resume(self._resume_step)
                     elif self._start is not None and ranks.leads:
-                        sender.post([wire.Upload(checkpoint=secure(0, self._start))])
+                        sender.post(wire.Upload(checkpoint=secure(0, self._start)))
                     self._joined = ranks, sender
         return self._joined
 
@@ -355,14 +361,33 @@ class Run:
     def _forked(self) -> bool:
         return os.getpid() != self._pid
 
-    def _post(self, uploads: Iterable[wire.Upload], rollouts: int = 0) -> None:
+    def _post(self, posted: RolloutBatches | Message) -> None:
         if self._closed:
+            self._wait_if_dying()
             raise ValueError("this run is closed")
-        if not self._forked:
-            self._sender.post(uploads, rollouts)
+        if self._forked:
+            spool_only(self._address, self.id, self._info, posted)
+        else:
+            self._sender.post(posted)
+
+    def _end(self, timeout: float | None) -> None:
+        if self._closed or self._joined is None:
             return
-        # gRPC does not survive a fork, so the child leaves a spool for its parent to deliver.
-        outbox = new_outbox(self._address, self.id, self._info)
-        for upload in uploads:
-            outbox.add(upload)
-        outbox.close()
+        self._closed = True
+        atexit.unregister(self.close)
+        if self._owner and self._ranks.leads:
+            self._sender.post(wire.Upload(end=wire.End(failure=self._failure())))
+        try:
+            self._sender.close(timeout)
+        finally:
+            if self._sigterm:
+                self._sigterm.finish(self._end_on_sigterm)
+
+    def _end_on_sigterm(self) -> None:
+        if self._closed:  # the trainer's own close is still waiting
+            self._sender.close(SIGTERM_WAIT_SECONDS)
+        self._end(SIGTERM_WAIT_SECONDS)
+
+    def _wait_if_dying(self) -> None:
+        if self._sigterm and not self._forked:
+            self._sigterm.wait_if_dying()

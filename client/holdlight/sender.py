@@ -4,160 +4,238 @@ import logging
 import queue
 import threading
 import time
-import uuid
-from collections.abc import Callable, Iterable
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import count
 
 from holdlight.connection import Connection
-from holdlight.outbox import Outbox
+from holdlight.encode import RolloutBatches
+from holdlight.outbox import SMALL_BACKLOG_BYTES, Outbox
 from holdlight.uploader import STALL_SECONDS, CheckpointUploader
 from holdlight.v1 import trainer_pb2 as wire
 from holdlight.verdict import Verdict
 
-# Rollouts waiting to be encoded. Only a stalled disk or a loop that does nothing else gets this far ahead.
+# Rollouts that wait to be encoded keep the trainer's own strings alive, so only so many may wait.
+MAX_WAITING_BYTES = 4 * 2**30
 MAX_WAITING_ROLLOUTS = 1_000_000
-CLOSE_SECONDS = 5.0
+# How long `close` may spend on writing text to the spool.
+SPOOL_SECONDS = 5.0
+SPILL_EVERY_SECONDS = 0.5
 
 log = logging.getLogger("holdlight")
 
+Message = wire.Upload | Callable[[], wire.Upload]
+"""Anything but rollouts: an upload, or the function that makes it in the background."""
 
-def new_outbox(address: str, run_id: str, info: wire.RunInfo) -> Outbox:
-    return Outbox(address, wire.Hello(sender=uuid.uuid4().hex, run_id=run_id, run=info))
+
+@dataclass
+class _Call:
+    """A message that waits to be encoded, with its place among all the trainer's calls."""
+
+    place: int
+    message: Message
+
+    @property
+    def kind(self) -> str | None:
+        return self.message.WhichOneof("body") if isinstance(self.message, wire.Upload) else None
 
 
 class BackgroundSender:
+    """Takes a process's calls without blocking, and encodes them as fast as the sidecar takes them.
+
+    They go out in the order of the calls, except that checkpoints and scores pass a large backlog of
+    rollouts. A resume or an end passes nothing, and nothing passes it.
+    """
+
     def __init__(self, address: str, run_id: str, info: wire.RunInfo) -> None:
         self.latest: wire.Verdict | None = None
         self.verdict = Verdict()
-        self.unread_steps: list[int] = []
-        self.outbox = new_outbox(address, run_id, info)
-        self._jobs: queue.SimpleQueue[tuple[Iterable[wire.Upload], int] | None] = queue.SimpleQueue()
-        # Each counter has one writer: `_posted` and the next two under `_posting`, the rest the encoder.
+        self.outbox = Outbox(address, run_id, info)
+        # A call leaves its queue only once all of it is in the outbox.
+        self._rollouts: deque[tuple[int, RolloutBatches]] = deque()
+        self._messages: deque[_Call] = deque()
+        # This lock and this queue are re-entrant, since a trainer's signal handler may announce a checkpoint.
         self._posting = threading.RLock()
-        self._posted = self._posted_rollouts = self._refused_rollouts = 0
-        self._encoded = self._encoded_rollouts = self._reported_refusals = 0
-        self._resume_job = self._resume_number = self._judged_job = 0
+        self._wake: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self._places = count(1)
+        self._last_place = self._waiting_rows = self._resumes_waiting = self._resume_number = 0
+        self._bytes_per_row = self._bytes_ahead_of_message = 0
+        self._unread_steps: list[int] = []
+        self._spool_by: float | None = None
         self._uploader = CheckpointUploader(address, self.outbox)
         self.connection = Connection(address, self.outbox, self._accept)
-        threading.Thread(target=self._encode, name="holdlight-encode", daemon=True).start()
+        self._encoder = threading.Thread(target=self._encode, name="holdlight-encode", daemon=True)
+        self._encoder.start()
 
-    def post(self, uploads: Iterable[wire.Upload], rollouts: int = 0) -> None:
-        """Never blocks. `uploads` is consumed in the background."""
+    def post(self, posted: RolloutBatches | Message) -> None:
         with self._posting:
-            if rollouts and self._posted_rollouts - self._encoded_rollouts > MAX_WAITING_ROLLOUTS:
-                self._refused_rollouts += rollouts
-                return
-            self._jobs.put((uploads, rollouts))
-            self._posted += 1
-            self._posted_rollouts += rollouts
-            if not rollouts:
-                self._judged_job = self._posted
+            self._last_place = place = next(self._places)
+            if isinstance(posted, RolloutBatches):
+                if self._waiting_rows > MAX_WAITING_ROLLOUTS:
+                    posted.drop_text("client_overrun")
+                self._waiting_rows += posted.rows_left
+                self._rollouts.append((place, posted))
+            else:
+                self._messages.append(_Call(place, posted))
+        self._wake.put(None)
+
+    def resume(self, step: int) -> None:
+        with self._posting:
+            self._resumes_waiting += 1
+            self.latest = None
+            self.verdict = Verdict(reason="resumed", summary=f"Resumed from step {step}.")
+            self.post(wire.Upload(resume=wire.Resume(step=step)))
 
     def has_judged(self, step: int) -> bool:
         """Whether the sidecar has this process's checkpoints and scores, and has read all up to `step`."""
         return (
-            self._encoded >= self._judged_job
+            not self._messages
             and self.outbox.durable_through >= self.outbox.last_judged_number
-            and all(unread > step for unread in self.unread_steps)
+            and all(unread > step for unread in self._unread_steps)
         )
-
-    def resume(self, step: int) -> None:
-        with self._posting:
-            self._resume_job = self._posted + 1
-            self.latest = None
-            self.verdict = Verdict(reason="resumed", summary=f"Resumed from step {step}.")
-            self.post([wire.Upload(resume=wire.Resume(step=step))])
 
     def wait_for(self, done: Callable[[], bool], timeout: float | None) -> bool:
         with self.outbox.changed:
             return self.outbox.changed.wait_for(done, timeout)
 
-    def flush(self, timeout: float | None, *, closing: bool = False) -> bool:
-        """When `closing`, it waits neither for checkpoints' files nor for a sidecar that is down."""
-        posted = self._posted
-        deadline = None if timeout is None else time.monotonic() + timeout
-        if not self.wait_for(lambda: self._encoded >= posted, timeout):
+    def flush(self, timeout: float | None) -> bool:
+        """Wait until every call so far is durable, with its checkpoint's files."""
+        place, began = self._last_place, time.monotonic()
+        if not self.wait_for(lambda: self._has_encoded(place), timeout):
             return False
         last = self.outbox.last_number
-        self.wait_for(
-            lambda: (
-                self.outbox.durable_through >= last or self.connection.down
-                if closing
-                else self.outbox.settled(last)
-            ),
-            None if deadline is None else deadline - time.monotonic(),
-        )
-        return self.wait_for(lambda: self.outbox.settled(last), 0)
+        left = None if timeout is None else timeout - (time.monotonic() - began)
+        return self.wait_for(lambda: self.outbox.settled(last), left)
 
     def close(self, timeout: float | None) -> None:
         try:
-            began = time.monotonic()
-            self.flush(CLOSE_SECONDS if timeout is None else timeout, closing=True)
-            if timeout is None:
-                self._see_files_off(began)
+            self._wait_while_moving(timeout)
         finally:  # Ctrl-C ends the wait, and must not cost the spool
-            self._jobs.put(None)
-            self.wait_for(lambda: self._encoded >= self._posted, timeout=30)
+            self._spool_by = time.monotonic() + SPOOL_SECONDS
+            self._wake.put(None)
+            self._encoder.join(timeout=30)
             self._uploader.close()
             self.connection.close()
-            if self._uploader.needed and not self.wait_for(lambda: not self.outbox.holds_files, 0):
+            if self._uploader.needed and self.outbox.holds_files:
                 log.warning("holdlight: a checkpoint is still unsent; the next client started here sends it")
             self.outbox.close()
 
-    def _see_files_off(self, moved_at: float) -> None:
-        """Wait while a checkpoint is on its way. Without a shared disk, wait out a sidecar's restart too."""
-        said = False
-        while not self.wait_for(lambda: not self.outbox.holds_files, 0.1):
-            moved_at = max(moved_at, self.outbox.advanced_at, self._uploader.moved_at)
-            patience = (
-                STALL_SECONDS if self._uploader.needed else 0 if self.connection.down else CLOSE_SECONDS
-            )
-            if time.monotonic() - moved_at > patience:
+    def _wait_while_moving(self, timeout: float | None) -> None:
+        """Wait while the sidecar takes data. If it has asked for files, wait out its restart too."""
+        began, said = time.monotonic(), False
+        while not self.flush(0.1 if timeout is None else min(timeout, 0.1)):
+            now = time.monotonic()
+            moved_at = max(began, self.outbox.advanced_at, self._uploader.moved_at)
+            sending_files = self._uploader.needed and self.outbox.holds_files
+            out_of_time = now - began >= timeout if timeout is not None else now - moved_at > STALL_SECONDS
+            if out_of_time or (self.connection.down and not sending_files):
                 return
-            if not said and self._uploader.needed:
-                log.warning("holdlight: waiting for the last checkpoint to reach the sidecar")
+            if not said and now - began > 5:
+                last = "checkpoint" if sending_files else "uploads"
+                log.warning("holdlight: waiting for the last %s to reach the sidecar", last)
                 said = True
 
-    def _encode(self) -> None:
-        while True:
-            try:
-                job = self._jobs.get(timeout=1)
-            except queue.Empty:
-                pass
-            else:
-                if job is None:
-                    return
-                self._enqueue(*job)
-            if self.connection.down:
-                self.outbox.spill()
+    def _has_encoded(self, place: int) -> bool:
+        return not (self._messages and self._messages[0].place <= place) and not (
+            self._rollouts and self._rollouts[0][0] <= place
+        )
 
-    def _enqueue(self, uploads: Iterable[wire.Upload], rollouts: int) -> None:
+    def _encode(self) -> None:
+        spilled_at = 0.0
+        while self._spool_by is None or self._messages or self._rollouts:
+            if self.connection.down and time.monotonic() - spilled_at > SPILL_EVERY_SECONDS:
+                self.outbox.spill()
+                spilled_at = time.monotonic()
+            if self._message_is_next():
+                self._encode_message()
+            elif self._rollouts and self._make_room(self._rollouts[0][1]):
+                self._encode_rollouts(self._rollouts[0][1])
+            else:
+                with suppress(queue.Empty):
+                    self._wake.get(timeout=SPILL_EVERY_SECONDS)
+
+    def _message_is_next(self) -> bool:
+        if not self._messages:
+            return False
+        if not self._rollouts or self._messages[0].place < self._rollouts[0][0]:
+            return True
+        ahead = max(self.outbox.backlog_bytes, self._bytes_ahead_of_message)
+        return ahead > SMALL_BACKLOG_BYTES and self._messages[0].kind not in ("resume", "end")
+
+    def _encode_message(self) -> None:
+        call = self._messages[0]
         try:
-            for upload in uploads:
-                self.outbox.add(upload)
+            upload = call.message if isinstance(call.message, wire.Upload) else call.message()
+            self.outbox.add(upload)
         except Exception:
-            log.exception("holdlight: could not encode %d rollouts", rollouts)
-            self.outbox.report_dropped(rollouts, "not_encodable")
-        if unreported := self._refused_rollouts - self._reported_refusals:
-            self._reported_refusals += unreported
-            self.outbox.report_dropped(unreported, "client_overrun")
-        with self.outbox.changed:
-            self._encoded_rollouts += rollouts
-            if self._encoded + 1 == self._resume_job:
+            log.exception("holdlight: could not encode a call, and training goes on without it")
+        with self.outbox.changed, self._posting:
+            if call.kind == "resume":
+                self._resumes_waiting -= 1
                 self._resume_number = self.outbox.last_number
-            self._encoded += 1
+            self._messages.popleft()
+            if not self._messages:
+                self._bytes_ahead_of_message = 0
             self.outbox.changed.notify_all()
 
+    def _make_room(self, batches: RolloutBatches) -> bool:
+        """False if the rollouts should wait for the sidecar. Otherwise they fit, or have lost their text."""
+        closing = self._spool_by is not None
+        if self._spool_by is not None and time.monotonic() > self._spool_by:
+            batches.drop_text("closed")
+        if not (self.outbox.full and batches.has_text):
+            return True
+        # One step may always wait, whatever its size: the trainer has just held it.
+        one_step = batches.step == self._rollouts[-1][1].step
+        little = self._waiting_rows * self._bytes_per_row < MAX_WAITING_BYTES and not self.connection.down
+        if (one_step or little) and not closing:
+            return False
+        self.outbox.spill()
+        if self.outbox.full:
+            batches.drop_text("spool_full")
+        return True
+
+    def _encode_rollouts(self, batches: RolloutBatches) -> None:
+        rows = batches.rows_left
+        size = self.outbox.add_batch(batches)
+        rows -= batches.rows_left
+        if batches.has_text:
+            self._bytes_per_row = size // rows
+        if self._messages:
+            self._bytes_ahead_of_message += size
+        with self.outbox.changed, self._posting:
+            self._waiting_rows -= rows
+            if not batches.rows_left:
+                self._rollouts.popleft()
+                self.outbox.changed.notify_all()
+
     def _accept(self, download: wire.Download) -> None:
+        self._wake.put(None)
         with self._posting:
-            self.unread_steps = list(download.unread_steps)
-            known = {warning.kind for warning in self.verdict.warnings}
+            self._unread_steps = list(download.unread_steps)
             # Until the sidecar has the resume, it speaks of the attempt that was abandoned.
-            if self._encoded < self._resume_job or self.outbox.durable_through < self._resume_number:
+            if self._resumes_waiting or self.outbox.durable_through < self._resume_number:
                 return
-            verdict = self.verdict
+            verdict, known = self.verdict, {warning.kind for warning in self.verdict.warnings}
             if download.HasField("verdict"):
                 self.latest, verdict = download.verdict, Verdict.from_wire(download.verdict)
             self.verdict = verdict.with_warnings(download.warnings)
         for warning in download.warnings:
             if warning.kind not in known:
                 log.warning("holdlight: %s", warning.text)
+
+
+def spool_only(address: str, run_id: str, info: wire.RunInfo, posted: RolloutBatches | Message) -> None:
+    """Leave one call in the spool for another process to deliver, since gRPC does not survive a fork."""
+    outbox = Outbox(address, run_id, info)
+    if isinstance(posted, RolloutBatches):
+        while posted.rows_left:
+            outbox.spill()
+            if outbox.full:
+                posted.drop_text("spool_full")
+            outbox.add_batch(posted)
+    else:
+        outbox.add(posted if isinstance(posted, wire.Upload) else posted())
+    outbox.close()

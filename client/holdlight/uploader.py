@@ -24,8 +24,8 @@ MAX_DAMAGED_SENDS = 3
 log = logging.getLogger("holdlight")
 
 
-class Parcel:
-    """One checkpoint on its way."""
+class Transfer:
+    """The files of one checkpoint on their way to the sidecar."""
 
     def __init__(self, address: str, run_id: str, checkpoint: wire.Checkpoint, *, skipped: bool) -> None:
         self.moved_at = 0.0
@@ -93,18 +93,18 @@ class CheckpointUploader:
 
     def __init__(self, address: str, outbox: Outbox) -> None:
         self._address, self._outbox = address, outbox
-        self._parcel: Parcel | None = None
+        self._transfer: Transfer | None = None
         self._closed = threading.Event()
         threading.Thread(target=self._work, name="holdlight-checkpoints", daemon=True).start()
 
     @property
     def needed(self) -> bool:
         """Whether the sidecar has ever asked for files."""
-        return self._parcel is not None or self._outbox.next_to_send() is not None
+        return self._transfer is not None or self._outbox.next_to_send() is not None
 
     @property
     def moved_at(self) -> float:
-        return self._parcel.moved_at if self._parcel else 0.0
+        return self._transfer.moved_at if self._transfer else 0.0
 
     def close(self) -> None:
         self._closed.set()
@@ -118,10 +118,10 @@ class CheckpointUploader:
                 self._deliver(*wanted)
 
     def _deliver(self, checkpoint: wire.Checkpoint, skipped: bool) -> None:
-        if self._parcel is None:
+        if self._transfer is None:
             log.info("holdlight: the sidecar cannot see this disk, so checkpoints are sent to it")
-        self._parcel = Parcel(self._address, self._outbox.hello.run_id, checkpoint, skipped=skipped)
-        while not self._parcel.send():
+        self._transfer = Transfer(self._address, self._outbox.hello.run_id, checkpoint, skipped=skipped)
+        while not self._transfer.send():
             if self._closed.wait(RETRY_SECONDS):
                 return
         self._outbox.delivered(checkpoint.ticket)

@@ -12,7 +12,7 @@ import holdlight
 from holdlight import encode
 from holdlight.columns import copy_labels
 from holdlight.config import flat_config
-from holdlight.encode import BATCH_CHARACTERS, CUT_MARK, MAX_TEXT_CHARACTERS, rollout_uploads, score_uploads
+from holdlight.encode import BATCH_CHARACTERS, CUT_MARK, MAX_TEXT_CHARACTERS, RolloutBatches, scores_upload
 from holdlight.v1 import trainer_pb2 as wire
 
 
@@ -88,14 +88,15 @@ def test_awkward_text_poisons_no_batch(run, stored):
 
 def test_batches_split_by_size():
     completions = ["字" * 10_000] * 200
-    uploads = list(rollout_uploads(7, ["p"] * 200, completions, range(200), {"part": range(200)}))
-    assert len(uploads) == 2
-    assert max(upload.ByteSize() for upload in uploads) <= 3 * BATCH_CHARACTERS + 2000
+    batches = RolloutBatches(7, ["p"] * 200, completions, range(200), {"part": range(200)})
+    uploads = [batches.next_batch(), batches.next_batch()]
+    assert batches.rows_left == 0
+    assert max(upload.ByteSize() for upload in uploads) <= 3 * (BATCH_CHARACTERS + 10_000) + 2000
     assert [reward for upload in uploads for reward in upload.rollouts.parts[0].values] == list(range(200))
 
 
 def test_text_past_the_limit_is_cut_and_marked():
-    [upload] = rollout_uploads(0, ["p"], ["x" * (MAX_TEXT_CHARACTERS + 1)], (), {})
+    upload = RolloutBatches(0, ["p"], ["x" * (MAX_TEXT_CHARACTERS + 1)], (), {}).next_batch()
     assert upload.rollouts.completions[0][MAX_TEXT_CHARACTERS - 1 :] == "x" + CUT_MARK
 
 
@@ -113,6 +114,7 @@ def test_text_past_the_limit_is_cut_and_marked():
         (lambda r: r.checkpoint(0, 3), TypeError, "save_pretrained"),
         (lambda r: r.rollback("unused"), holdlight.FetchError, "no good checkpoint"),
         (lambda _: holdlight.connect("nowhere", run="a"), ValueError, "HOST:PORT"),
+        (lambda _: holdlight.connect("http://127.0.0.1:0/", run="a"), ValueError, "write 127.0.0.1:0$"),
         (lambda _: holdlight.connect(run="a", resume="id"), ValueError, "resume_step"),
     ],
 )
@@ -132,7 +134,7 @@ def test_the_longest_texts_of_a_read_lose_their_middles_to_fit_one_message(monke
     monkeypatch.setattr(encode, "READ_TEXT_BYTES", 1000)
     chat = [{"role": "assistant", "content": "start" + "字" * 5000 + "end"}]
     read = wire.Scores(case_ids="abc", scores=[1, 0, 1])
-    [upload] = score_uploads(read, ["p"] * 3, ["short \ud83d", chat, "x" * 5000])
+    upload = scores_upload(read, ["p"] * 3, ["short \ud83d", chat, "x" * 5000])
     short, transcript, _ = upload.scores.completions
     assert short == "short \\ud83d"
     assert re.fullmatch(rf'.*"start字+{re.escape(CUT_MARK)}字+end"}}]', transcript)
@@ -170,3 +172,21 @@ def test_connect_describes_the_run_and_announces_its_start(shared_sidecar, tmp_p
     assert (info.group, dict(info.config), info.planned_reads) == ("dapo", {"lr": "0.1"}, 12)
     assert info.announces_start
     assert shared_sidecar.steps(run.id, "checkpoint_announced") == [0]
+
+
+def test_secrets_reach_no_log(run, stored, monkeypatch):
+    monkeypatch.setenv("DB_PASSWORD", 'with "quotes" inside')
+    monkeypatch.setenv("TOKENIZERS_PARALLELISM", "not-a-secret")
+    key = "-----BEGIN RSA PRIVATE KEY-----\nMIIE\nvQ==\n-----END RSA PRIVATE KEY-----"
+    tokens = ["hf_" + "a" * 34, "sk-ant-" + "b" * 30, "ghp_" + "c" * 36, "AKIA" + "D" * 16, "AIza" + "e" * 35]
+    secrets = ['with "quotes" inside', key, "xoxb-" + "1" * 12, "github_pat_" + "f" * 22, *tokens]
+    texts = [f"env:\n{secret}\nnext" for secret in secrets]
+    run.rollouts(0, prompts=texts, completions=[[{"role": "tool", "content": text}] for text in texts])
+    harmless = (
+        "not-a-secret: a task-specific-and-well-known-method, MASIA" + "A" * 16 + ", http://a.test:80/@b"
+    )
+    run.rollouts(1, prompts=[harmless], completions=['["postgres://me:pass@db.test"]'])
+    assert stored("prompt") == ["env:\n<REDACTED>\nnext"] * len(secrets) + [harmless]
+    *chats, url = map(json.loads, stored("completion"))
+    assert [chat[0]["content"] for chat in chats] == ["env:\n<REDACTED>\nnext"] * len(secrets)
+    assert url == ["postgres://<REDACTED>@db.test"]

@@ -56,15 +56,15 @@ def link(monkeypatch):
     class Link:
         stalled, opened, chunks = threading.Event(), threading.Event(), []
 
-    def chunks(parcel, held, unhindered=uploader.Parcel._chunks):
-        for place, chunk in enumerate(unhindered(parcel, held)):
+    def chunks(transfer, held, unhindered=uploader.Transfer._chunks):
+        for place, chunk in enumerate(unhindered(transfer, held)):
             if chunk.name == "model.safetensors" and place > 3:
                 Link.stalled.set()
                 Link.opened.wait()
             Link.chunks.append((chunk.name, chunk.offset))
             yield chunk
 
-    monkeypatch.setattr(uploader.Parcel, "_chunks", chunks)
+    monkeypatch.setattr(uploader.Transfer, "_chunks", chunks)
     yield Link
     Link.opened.set()
 

@@ -97,6 +97,7 @@ def test_a_silent_sidecar_leaves_no_clear_and_lifts_no_hold(sidecar, monkeypatch
 def test_events_outlive_the_trainer_and_a_full_spool_gives_up_rollouts_only(sidecar, monkeypatch):
     running = sidecar()
     running.stop()
+    monkeypatch.chdir(running.data.parent)
     monkeypatch.setattr(outbox, "SPOOL_BYTES", 25_000)
     with holdlight.connect(running.address, run="early") as early:
         for step in range(5):

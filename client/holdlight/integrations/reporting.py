@@ -28,7 +28,7 @@ def announce(run: Run, saved: Saved, scratch: Path) -> None:
         problem = f"its adapter could not be taken out: {error}"
     log.warning("holdlight: %s: %s", saved.folder, problem)
     failed = wire.Checkpoint(step=saved.step, path=encodable(str(saved.folder)), failure=encodable(problem))
-    run._post([wire.Upload(checkpoint=failed)])
+    run._post(wire.Upload(checkpoint=failed))
 
 
 def figures(verdict: Verdict) -> dict[str, float]:

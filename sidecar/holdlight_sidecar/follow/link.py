@@ -38,7 +38,7 @@ class Link(Run):
         self._sender.resume(step)
 
     def end(self) -> None:
-        self._post([wire.Upload(end=wire.End())])
+        self._post(wire.Upload(end=wire.End()))
 
     def is_durable(self, timeout: float) -> bool:
         return self._sender.flush(timeout)
