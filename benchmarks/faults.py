@@ -47,8 +47,9 @@ def batch(rollouts, chance):
 
 def verified_events(sidecar):
     with open_source(sidecar.data) as source:
-        *_, last = verify(source.query)
-    return last.verified
+        found = verify(source.batches)
+    assert not found.problems, found.problems
+    return found.events
 
 
 def kills(folder, args):

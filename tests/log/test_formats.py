@@ -117,9 +117,10 @@ def test_a_kill_during_the_upgrade_leaves_the_old_format_or_the_new(tmp_path, ho
     expected, log, wal = unpack("1-sweep", tmp_path), tmp_path / "log.duckdb", tmp_path / "log.duckdb.wal"
     program = """if True:
         import os, pathlib, sys
-        from holdlight_sidecar.log.writer import LogWriter
-        log = LogWriter(pathlib.Path(sys.argv[1]))
-        os.kill(os.getpid(), 9)"""
+        from holdlight_sidecar.log import migrate, writer
+        upgrade = migrate.upgrade_file
+        migrate.upgrade_file = lambda *arguments: (upgrade(*arguments), os.kill(os.getpid(), 9))
+        writer.LogWriter(pathlib.Path(sys.argv[1]))"""
     assert subprocess.run([sys.executable, "-c", program, log]).returncode == -9
     database, upgrade = log.read_bytes(), wal.read_bytes()
     versions = set()

@@ -14,7 +14,7 @@ from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.log import writer
 from holdlight_sidecar.log.reader import LogReader
 from holdlight_sidecar.log.schema import FORMAT_VERSION, ROLLOUT_COLUMNS, ROW_GROUP_ROWS, Entry
-from holdlight_sidecar.log.verify import Broken, verify
+from holdlight_sidecar.log.verify import verify
 from holdlight_sidecar.log.writer import LogWriter
 
 
@@ -25,8 +25,14 @@ def rollouts(rows):
 
 def verified(path):
     with LogReader.open(path) as log:
-        *_, last = verify(lambda sql, parameters: pa.Table.from_batches(list(log.query(sql, parameters))))
-    return last.verified
+        found = verify(log.query)
+    assert found.problems == []
+    return found.events
+
+
+def first_problem(path):
+    with LogReader.open(path) as log:
+        return str(verify(log.query).problems[0])
 
 
 @pytest.fixture
@@ -98,7 +104,7 @@ def test_any_rows_hash_the_same_once_stored(tmp_path_factory, batches):
         ("UPDATE events SET seq = 5 - seq WHERE seq IN (2, 3)", "event 2 .* moved"),
         ("DELETE FROM events WHERE seq = 3", "event 3 is missing"),
         ("DELETE FROM events WHERE seq = 4", "event 4 is missing"),
-        ("INSERT INTO events FROM events WHERE seq = 2", "event 2 is repeated"),
+        ("INSERT INTO events FROM events WHERE seq = 2", "event 2 .* is repeated"),
         (
             "UPDATE rollout_rows SET prompt = 'a', completion = 'bc' WHERE seq = 3 AND position = 0",
             "event 3 .* rows",
@@ -107,6 +113,8 @@ def test_any_rows_hash_the_same_once_stored(tmp_path_factory, batches):
             "UPDATE rollout_rows SET parts = MAP {'right': 0} WHERE seq = 1 AND position = 0",
             "event 1 .* rows",
         ),
+        ("INSERT INTO case_rows (seq, position) VALUES (-1, 0)", "event -1 is out of place"),
+        ("INSERT INTO events SELECT * REPLACE (1e15 AS seq) FROM events LIMIT 1", "out of place"),
         ("DELETE FROM rollout_rows WHERE seq = 2", "event 2 .* rows"),
         ("INSERT INTO sample_rows (seq, position) VALUES (2, 0)", "event 2 has rows in sample_rows"),
     ],
@@ -114,8 +122,7 @@ def test_any_rows_hash_the_same_once_stored(tmp_path_factory, batches):
 def test_tampering_is_found_and_named(path, tampering, finding):
     with duckdb.connect(path) as database:
         database.execute(tampering)
-    with pytest.raises(Broken, match=finding):
-        verified(path)
+    assert re.search(finding, first_problem(path))
 
 
 @pytest.mark.parametrize(
@@ -130,8 +137,7 @@ def test_columns_left_out_are_null_and_the_chain_covers_the_later_ones(path, cha
     assert verified(path) == 5
     with duckdb.connect(path) as database:
         database.execute(f"UPDATE sample_rows SET {change}")
-    with pytest.raises(Broken, match=r"event 5 .* rows"):
-        verified(path)
+    assert re.search(r"event 5 .* rows", first_problem(path))
 
 
 def test_a_newer_format_is_refused_untouched(path):

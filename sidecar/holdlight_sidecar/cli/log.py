@@ -1,27 +1,40 @@
-"""`holdlight log verify|sql|export`"""
+"""`holdlight log verify|sql|export|archive|recover`"""
 
 import argparse
 import json
+import math
 import re
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
 
-import pyarrow as pa
 from rich.progress import Progress, ProgressColumn, SpinnerColumn, TextColumn, TimeElapsedColumn
 
+from holdlight.v1.events_pb2 import Record
 from holdlight_sidecar.cli.destination import add_destination_arguments, chosen_format, open_destination
 from holdlight_sidecar.cli.output import console, print_json, print_table, progress_console
 from holdlight_sidecar.cli.source import add_source_arguments, open_source
 from holdlight_sidecar.errors import InputError
-from holdlight_sidecar.log.reader import LogReader
-from holdlight_sidecar.log.verify import Broken, Query, verify
+from holdlight_sidecar.log.archive import archive_rows, drop_archived_text, plan_archive
+from holdlight_sidecar.log.folder import DataFolder
+from holdlight_sidecar.log.reader import LogReader, Select, fetch_table
+from holdlight_sidecar.log.recover import recover
+from holdlight_sidecar.log.schema import Archive
+from holdlight_sidecar.log.verify import verify
+from holdlight_sidecar.log.writer import LogWriter, WriteFailed
 from holdlight_sidecar.reports.export import WRITERS, Batches, json_rows, plain_values
+from holdlight_sidecar.reports.whole_file import whole_file
+from holdlight_sidecar.runs import fold
+from holdlight_sidecar.runs.state import State
 from holdlight_sidecar.runs.status import find_run
 from holdlight_sidecar.source import FileSource, Source
 from holdlight_sidecar.text import printable
 
 SHOWN_ROWS = 100
+SHOWN_PROBLEMS = 20
 SHOWN_CHARACTERS = 400
 _SWEEP_VIEWS = ("launches", "rounds", "latencies", "selections", "ratings", "shipments")
 VIEWS = (
@@ -46,7 +59,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     actions = parser.add_subparsers(required=True, metavar="ACTION")
     check = actions.add_parser("verify", help="check the hash chain; exits 1 if it is broken")
     check.add_argument("--head", metavar="HASH", help="a head noted earlier, which must still be in the log")
-    check.add_argument("--json", action="store_true", help="print one JSON object")
+    check.add_argument(
+        "--archive", type=Path, metavar="DIR", help="where archived text is now, if it was moved"
+    )
 
     sql = actions.add_parser("sql", help="run one SELECT statement")
     sql.add_argument("statement", nargs="?", metavar="SQL", help="without one, list the views and columns")
@@ -57,7 +72,26 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     export.add_argument("--run", help="only this run's rows of the view")
     add_destination_arguments(export, WRITERS)
 
-    for each, action in ((check, _verify), (sql, _sql), (export, _export)):
+    archive = actions.add_parser("archive", help="move the text of old rollouts to Parquet, to free the disk")
+    archive.add_argument("--to", type=Path, required=True, metavar="DIR", help="the folder for the file")
+    archive.add_argument(
+        "--keep-hours",
+        type=float,
+        default=24,
+        metavar="H",
+        help="leave text this recent in the log (default: 24)",
+    )
+
+    salvage = actions.add_parser("recover", help="copy all that is readable in a damaged log into a new one")
+    salvage.add_argument(
+        "--data", type=Path, metavar="DIR", help="the damaged log's folder, which is only read"
+    )
+    salvage.add_argument("--to", type=Path, required=True, metavar="DIR", help="the new data folder")
+    salvage.set_defaults(action=_recover, connect=None)
+
+    for each in (check, archive, salvage):
+        each.add_argument("--json", action="store_true", help="print one JSON object")
+    for each, action in ((check, _verify), (sql, _sql), (export, _export), (archive, _archive)):
         add_source_arguments(each)
         each.set_defaults(action=action)
 
@@ -73,42 +107,142 @@ def _progress(*columns: ProgressColumn, wanted: bool = True) -> Progress:
     return Progress(*columns, console=progress_console, transient=True, disable=not shown)
 
 
-def _verify(args: argparse.Namespace, source: Source) -> int:
-    if args.head is not None and not re.fullmatch("[0-9a-fA-F]{64}", args.head):
-        raise InputError("--head: give the 64 hexadecimal digits that an earlier `log verify` printed")
-    problem = None
-    with _kept_open(source) as query, _progress() as bar:
-        task = bar.add_task("Verifying")
-        try:
-            for done in verify(query):
-                bar.update(task, completed=done.verified, total=done.events)
-        except Broken as broken:
-            problem, seq = str(broken), broken.seq
-        else:
-            sql = "SELECT seq FROM events WHERE hash = unhex(?) AND seq <= ?"
-            if args.head and not query(sql, [args.head, done.verified]).num_rows:
-                problem, seq = "the noted head is not in it, so it was cut short, rewritten or is another", 0
-    if problem:
-        outcome = {"intact": False, "problem": problem, "seq": seq or None}
-        sentence = f"The log fails the check: {problem}."
-    else:
-        outcome = {"intact": True, "events": done.verified, "head": done.head.hex()}
-        sentence = f"The log is intact: {done.verified:,} events.\nHead: {done.head.hex()}"
+def _say(args: argparse.Namespace, outcome: dict[str, object], *lines: str) -> None:
     if args.json:
         print_json(outcome)
     else:
-        console.print(printable(sentence))
-    return 1 if problem else 0
+        console.print("\n".join(map(printable, lines)))
 
 
 @contextmanager
-def _kept_open(source: Source) -> Iterator[Query]:
+def _kept_open(source: Source) -> Iterator[Select]:
     """Opening the file for each of many small queries would take longer than they do."""
     if isinstance(source, FileSource):
         with LogReader.open(source.folder.database) as log:
-            yield lambda sql, parameters: pa.Table.from_batches(list(log.query(sql, parameters)))
+            yield log.query
     else:
-        yield source.query
+        yield source.batches
+
+
+def _verify(args: argparse.Namespace, source: Source) -> int:
+    if args.head is not None and not re.fullmatch("[0-9a-fA-F]{64}", args.head):
+        raise InputError("--head: give the 64 hexadecimal digits that an earlier `log verify` printed")
+    with _kept_open(source) as select, _progress() as bar:
+        task = bar.add_task("Verifying")
+        archives = args.archive and args.archive.expanduser()
+        found = verify(select, archives, lambda done, total: bar.update(task, completed=done, total=total))
+        sql = "SELECT seq FROM events WHERE hash = unhex(?) AND seq <= ?"
+        if args.head and not found.problems and not fetch_table(select, sql, args.head, found.events):
+            cut = "the noted head is not in it, so it was cut short, rewritten or is another"
+            outcome = {"intact": False, "problem": cut, "seq": None, "runs": [], "problems": [cut]}
+            _say(args, outcome, f"The log fails the check: {cut}.")
+            return 1
+    if not found.problems:
+        outcome = {"intact": True, "events": found.events, "head": found.head.hex()}
+        _say(args, outcome, f"The log is intact: {found.events:,} events.", f"Head: {found.head.hex()}")
+        return 0
+    problems = list(map(str, found.problems))
+    outcome = {
+        "intact": False,
+        "problem": problems[0],
+        "seq": found.problems[0].first_seq,
+        "problems": problems,
+    }
+    outcome["runs"] = list(dict.fromkeys(each.run for each in found.problems if each.run))
+    lines = [f"  {each}." for each in problems[:SHOWN_PROBLEMS]]
+    if len(problems) > SHOWN_PROBLEMS:
+        lines.append(f"  --json lists {len(problems) - SHOWN_PROBLEMS:,} more.")
+    if not all(each.of_archive for each in found.problems):
+        lines.append("`holdlight log recover --to NEW_FOLDER` copies all that is intact into a new log.")
+    _say(args, outcome, "The log fails the check:", *lines)
+    return 1
+
+
+def _archive(args: argparse.Namespace, source: Source) -> None:
+    if not 0 <= args.keep_hours < math.inf:
+        raise InputError("--keep-hours: give a number of hours, or 0 to move all the text")
+    folder = args.to.expanduser()
+    with _kept_open(source) as select, _progress() as bar:
+        before_us = max(0, round((time.time() - args.keep_hours * 3600) * 1e6))
+        if not (archive := plan_archive(select, folder, before_us)):
+            _say(
+                args, {"file": None}, f"The log has no rollout text from over {args.keep_hours:g} hours ago."
+            )
+            return
+        try:
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(f"{folder}: {error.strerror}; give --to a folder you can write") from None
+        task = bar.add_task("Writing Parquet", total=archive.last_seq - archive.first_seq + 1)
+        with whole_file(Path(archive.path), overwrite=True) as file:
+            WRITERS["parquet"](archive_rows(select, archive, lambda: bar.advance(task)), file)
+    with _progress(
+        SpinnerColumn(), TextColumn("Copying the log without that text"), TimeElapsedColumn()
+    ) as bar:
+        bar.add_task("", total=None)
+        size = _drop_text(source, archive)
+    outcome = {
+        "file": archive.path,
+        "first_seq": archive.first_seq,
+        "last_seq": archive.last_seq,
+        "log_bytes": size,
+    }
+    _say(args, outcome, f"Moved the text to {archive.path}", f"The log now takes {size / 1e6:,.1f} MB.")
+
+
+def _drop_text(source: Source, archive: Archive) -> int:
+    if not isinstance(source, FileSource):
+        raise InputError(
+            "the file is written, but the log keeps its text; stop the sidecar and run this again"
+        )
+    with _writing_to(source.folder), LogWriter(source.folder.database) as log:
+        return drop_archived_text(log, archive)
+
+
+@contextmanager
+def _writing_to(folder: DataFolder) -> Iterator[None]:
+    try:
+        with folder.claim():
+            yield
+    except (WriteFailed, OSError) as error:
+        raise InputError(f"{folder.path}: cannot write there ({error}); free some disk and retry") from None
+
+
+def _recover(args: argparse.Namespace, source: Source) -> None:
+    if not isinstance(source, FileSource):
+        raise InputError("give --data the damaged log's folder, and stop its sidecar first")
+    old, new = source.folder, DataFolder(args.to.expanduser())
+    if not old.database.is_file():
+        raise InputError(f"{old.path}: no log here; give --data the folder that `holdlight serve` used")
+    if new.database.exists():
+        raise InputError(f"{new.path}: it already has a log; give --to a new folder")
+    state = State()
+
+    def follows(record: Record) -> bool:
+        try:
+            fold.apply(state, record)
+        except (LookupError, AttributeError, ValueError):  # It refers to an event that was lost.
+            return False
+        return True
+
+    with _writing_to(new), _progress() as bar:
+        task = bar.add_task("Recovering")
+        kept = recover(old, new, follows, lambda done, total: bar.update(task, completed=done, total=total))
+    runs = [state.runs[run_id].label for run_id in kept.runs_with_gaps]
+    counts = {
+        "events": kept.lost_events,
+        "rollouts": kept.lost_rollouts,
+        "samples or cases": kept.lost_samples,
+    }
+    losses = [f"{name}: {count:,}" for name, count in counts.items() if count]
+    if kept.lost_end:
+        losses.append("whatever was logged after the last event copied")
+    lines = [f"Copied {kept.events:,} events to {new.path}."]
+    lines.append(f"Lost {'; '.join(losses)}." if losses else "Nothing that the log lists was lost.")
+    if runs:
+        lines.append(f"These runs are marked as having lost history: {', '.join(runs)}.")
+    lines.append(f"Start the sidecar with --data {new.path}")
+    _say(args, asdict(kept) | {"runs_with_gaps": runs, "data": str(new.path)}, *lines)
 
 
 def _sql(args: argparse.Namespace, source: Source) -> None:

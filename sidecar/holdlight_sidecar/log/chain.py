@@ -3,6 +3,7 @@
 import hashlib
 import struct
 from collections.abc import Collection, Iterator
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -11,20 +12,24 @@ GENESIS = bytes(32)
 _STRING, _MAP = pa.string().id, pa.map_(pa.string(), pa.float64()).id
 
 
-def link(
-    previous: bytes,
-    seq: int,
-    logged_at_us: int,
-    kind: str,
-    run_id: str,
-    step: int,
-    detail: str,
-    body: bytes,
-    rows_hash: bytes,
-) -> bytes:
+class StoredEvent(NamedTuple):
+    """A row of the `events` table, without its hash."""
+
+    seq: int
+    logged_at_us: int
+    kind: str
+    run_id: str
+    step: int
+    detail: str
+    body: bytes
+    rows_hash: bytes
+
+
+def link(previous: bytes, event: StoredEvent) -> bytes:
     """The hash of one event: of the hash before it and of its own columns."""
-    digest = hashlib.sha256(previous + struct.pack("<qqq", seq, logged_at_us, step))
-    for field in (kind.encode(), run_id.encode(), detail.encode(), body, rows_hash):
+    digest = hashlib.sha256(previous + struct.pack("<qqq", event.seq, event.logged_at_us, event.step))
+    texts = event.kind.encode(), event.run_id.encode(), event.detail.encode()
+    for field in (*texts, event.body, event.rows_hash):
         digest.update(struct.pack("<q", len(field)) + field)
     return digest.digest()
 

@@ -13,6 +13,8 @@ from holdlight_sidecar.errors import InputError
 
 @dataclass(frozen=True)
 class DataFolder:
+    """The folder that holds one log and the checkpoints that are kept for it."""
+
     path: Path
 
     @property
@@ -43,17 +45,25 @@ class DataFolder:
         except OSError as error:
             raise InputError(f"{self.path}: {error.strerror}; give --data a folder you can write") from None
         try:
-            # A viewer holds the lock for an instant when it looks for a live sidecar.
-            for _ in range(10):
-                if _try_lock(lock, fcntl.LOCK_EX):
-                    break
-                time.sleep(0.05)
-            else:
-                raise InputError(f"{self.path}: another sidecar is using it; stop that one or change --data")
+            self._lock_exclusively(lock)
             os.ftruncate(lock, 0)
             yield
         finally:
             os.close(lock)
+
+    def _lock_exclusively(self, lock: int) -> None:
+        # A viewer holds the lock for an instant when it looks for a live sidecar.
+        for _ in range(10):
+            try:
+                return fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                time.sleep(0.05)
+            except OSError as error:
+                raise InputError(
+                    f"{self.path}: its file system cannot lock files ({error.strerror}), so two sidecars"
+                    " could corrupt the log; give --data a local folder, or mount this one with `flock`"
+                ) from None
+        raise InputError(f"{self.path}: another sidecar is using it; stop that one or change --data")
 
     def announce(self, address: str) -> None:
         self._lock.write_text(address)
@@ -62,16 +72,17 @@ class DataFolder:
         """None with no sidecar on this folder, and empty while one is starting."""
         try:
             with self._lock.open() as lock:
-                return None if _try_lock(lock.fileno(), fcntl.LOCK_SH) else lock.read()
+                return lock.read() if _is_locked(lock.fileno()) else None
         except (FileNotFoundError, NotADirectoryError):
             return None
         except PermissionError:
             raise InputError(f"{self.path}: it belongs to another user; use --connect with a token") from None
 
 
-def _try_lock(descriptor: int, mode: int) -> bool:
+def _is_locked(descriptor: int) -> bool:
     try:
-        fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
+        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        # Any other error means that the file system has no locks, and no sidecar starts on such a one.
+        return isinstance(error, BlockingIOError)
+    return False

@@ -87,6 +87,19 @@ class Entry:
             self.size = self.rows.get_total_buffer_size()
 
 
+@dataclass(frozen=True)
+class Archive:
+    """A Parquet file that holds the rollouts of a span of events, whose text the log has dropped."""
+
+    first_seq: int
+    last_seq: int
+    path: str
+
+
+def without_text(rollouts: pa.Table) -> pa.Table:
+    return _with_all_columns(rollouts.drop_columns(["prompt", "completion"]), ROLLOUT_COLUMNS)
+
+
 def kind_of(event: Event) -> str:
     return event.WhichOneof("kind") or ""
 

@@ -1,10 +1,10 @@
-"""Appending to the log. There is no other way to change it."""
+"""Appending to the log."""
 
 import json
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -16,18 +16,19 @@ from google.protobuf.json_format import MessageToDict
 from holdlight.v1.events_pb2 import Event, Record
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.log import chain, database
+from holdlight_sidecar.log.chain import StoredEvent
+from holdlight_sidecar.log.growth import GrowthForecast
 from holdlight_sidecar.log.reader import LogReader
-from holdlight_sidecar.log.schema import (
-    EVENT_COLUMNS,
-    ROW_GROUP_ROWS,
-    ROW_TABLE_OF_KIND,
-    Entry,
-    kind_of,
-)
+from holdlight_sidecar.log.schema import EVENT_COLUMNS, ROW_GROUP_ROWS, ROW_TABLE_OF_KIND, Entry, kind_of
 
 # DuckDB would wait for 16 MiB and then do it inside a commit. Much less makes row groups that waste disk.
 COMPACT_BYTES = 5 * 2**20
-SHED_EVERY_BYTES = 128 * 2**20
+# DuckDB keeps the blocks that it wrote until it reaches its limit.
+SHED_EVERY_BYTES, SHED_TO = 128 * 2**20, "48MB"
+# It also keeps about 1 kB for each block that it wrote, outside that limit, until the file is closed.
+REOPEN_EVERY_BYTES = 2**30
+# The limit while the log's own work runs beside a query, which may have taken all of the usual one.
+RAISED_MEMORY_LIMIT = "8GB"
 
 
 class WriteFailed(Exception):
@@ -35,90 +36,192 @@ class WriteFailed(Exception):
 
 
 class LogWriter(LogReader):
-    """One thread appends; any may read."""
+    """The log, open for appending. One thread appends, and any may read."""
 
     def __init__(self, path: Path) -> None:
-        self._path = path
-        self._seq, self._hash = 0, chain.GENESIS
-        self._readers, self._counting = 0, threading.RLock()
-        self._written = 0
-        self._open()
+        self.path = path
+        super().__init__(database.open_for_writing(path))
+        self._writing = threading.RLock()
+        self._open_cursors = self._raised_limits = 0
+        self._bytes_since_shed = self._bytes_since_open = 0
+        self._growth = GrowthForecast(path)
+        self._find_head()
 
     def append(self, entries: Sequence[Entry]) -> list[Record]:
         """Returns once all the entries are durable."""
-        seq, previous, now = self._seq, self._hash, time.time_ns() // 1000
-        records, events = [], []
-        carried: dict[str, dict[int, pa.Table]] = defaultdict(dict)
-        for entry in entries:
-            seq += 1
-            event, kind = entry.event, kind_of(entry.event)
-            body, rows_hash = event.SerializeToString(deterministic=True), entry.rows_hash
-            stored = (seq, now, kind, event.run_id, event.step, _detail(event, kind), body, rows_hash)
-            previous = chain.link(previous, *stored)
-            events.append((*stored, previous))
-            records.append(Record(seq=seq, logged_at_us=now, event=event))
-            if entry.rows is not None:
-                carried[ROW_TABLE_OF_KIND[kind]][seq] = entry.rows
-        tables = {name: _numbered(rows) for name, rows in carried.items()}
-        tables["events"] = pa.table(list(zip(*events, strict=True)), schema=EVENT_COLUMNS)
-        try:
-            self._appender.begin()
-            for name, table in tables.items():
-                self._appender.from_arrow(table).insert_into(name)
-            self._appender.commit()
-            self._written += sum(entry.size for entry in entries)
-            with self._counting:
-                if self._written >= SHED_EVERY_BYTES and not self._readers:
-                    database.shed_cache(self._appender)
-                    self._written = 0
-        except duckdb.Error as error:
-            raise WriteFailed(str(error)) from error
-        self._seq, self._hash = seq, previous
+        now = time.time_ns() // 1000
+        records = [
+            Record(seq=seq, logged_at_us=now, event=entry.event)
+            for seq, entry in enumerate(entries, self.last_seq + 1)
+        ]
+        self._growth.note(records)
+        self.store(
+            [
+                (stored_form(record, entry.rows_hash), entry.rows)
+                for record, entry in zip(records, entries, strict=True)
+            ]
+        )
         return records
+
+    def store(self, events: Sequence[tuple[StoredEvent, pa.Table | None]]) -> None:
+        """Chain events that already have their numbers and times, and commit them with their rows."""
+        head, linked = self._head, []
+        carried: dict[str, dict[int, pa.Table]] = defaultdict(dict)
+        for event, rows in events:
+            head = chain.link(head, event)
+            linked.append((*event, head))
+            if rows is not None:
+                carried[ROW_TABLE_OF_KIND[event.kind]][event.seq] = rows
+        tables = {name: _numbered(rows) for name, rows in carried.items()}
+        tables["events"] = pa.table(list(zip(*linked, strict=True)), schema=EVENT_COLUMNS)
+        with self._writing:
+            self.insert(tables)
+            self.last_seq, self._head = events[-1][0].seq, head
+
+    def insert(self, tables: Mapping[str, pa.Table]) -> None:
+        """Commit rows to these tables as they are."""
+        with self._writing, _as_write_failed():
+            with self._memory_beside_queries():
+                self._appender.begin()
+                for name, table in tables.items():
+                    self._appender.from_arrow(table).insert_into(name)
+                self._appender.commit()
+            self._free_memory(sum(table.get_total_buffer_size() for table in tables.values()))
 
     def compact(self) -> None:
         """Compress the write-ahead log into the file, if it is due. Best done while nothing waits."""
-        with suppress(FileNotFoundError):
-            if self._path.with_name(f"{self._path.name}.wal").stat().st_size >= COMPACT_BYTES:
-                try:
+        with suppress(FileNotFoundError), self._writing, _as_write_failed():
+            if database.wal_of(self.path).stat().st_size >= COMPACT_BYTES:
+                with self._memory_beside_queries():
                     self._appender.execute("CHECKPOINT")
-                except duckdb.Error as error:
-                    raise WriteFailed(str(error)) from error
 
     def reopen(self) -> None:
-        self._connection.close()
+        """After a failed write, find out what the log really holds."""
+        self._end_queries("the sidecar could not write to its log")
+        with self._writing, self._lock:
+            self._connection.close()
+            self._open_again()
+
+    def replace_file(self, finish_copy: Callable[[], Path]) -> None:
+        """Go on in another file. Nothing is appended from before `finish_copy` is called until then."""
+        with self._writing, _as_write_failed():
+            copy = finish_copy()
+            with self._without_readers():
+                self._connection.close()
+                try:
+                    database.move(copy, self.path)
+                finally:
+                    self._open_again()
+
+    def _open_again(self) -> None:
         try:
-            self._open()
+            self._connection = database.open_for_writing(self.path)
+            self._find_head()
         except (duckdb.Error, InputError) as error:
             raise WriteFailed(str(error)) from error
+        self._bytes_since_shed = self._bytes_since_open = 0
+
+    def _find_head(self) -> None:
+        self._appender = self._connection.cursor().execute("USE log")
+        with database.reporting_damage():
+            head = self._appender.execute("SELECT seq, hash FROM events ORDER BY seq DESC LIMIT 1").fetchall()
+        self.last_seq: int = head[0][0] if head else 0
+        self._head: bytes = head[0][1] if head else chain.GENESIS
+
+    def _free_memory(self, written: int) -> None:
+        self._bytes_since_shed += written
+        self._bytes_since_open += written
+        with self._lock:
+            if self._open_cursors:
+                return
+            if self._bytes_since_open >= REOPEN_EVERY_BYTES:
+                self._connection.close()
+                self._open_again()
+            elif self._bytes_since_shed >= SHED_EVERY_BYTES:
+                self._set_limit(SHED_TO)
+                self._set_limit(database.MEMORY_LIMIT)
+                self._bytes_since_shed = 0
+
+    @contextmanager
+    def _memory_beside_queries(self) -> Iterator[None]:
+        """Let the log's own work exceed the limit that it shares with queries, and end them if need be."""
+        if not (self._queries and self._open_cursors):
+            yield
+            return
+        with self._lock:
+            self._set_limit(RAISED_MEMORY_LIMIT)
+            self._raised_limits += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._raised_limits -= 1
+                fits = self._raised_limits > 0 or self._set_limit(database.MEMORY_LIMIT)
+            if not fits:
+                self._end_queries(database.TOO_HEAVY)
+                self._set_limit(database.MEMORY_LIMIT)
+
+    def _set_limit(self, limit: str) -> bool:
+        """Drops cached blocks down to the limit. False, with no change, if more than that is in use."""
+        try:
+            with self._connection.cursor() as cursor:
+                cursor.execute(f"SET memory_limit = '{limit}'")
+        except duckdb.OutOfMemoryException:
+            return False
+        return True
+
+    @contextmanager
+    def _without_readers(self) -> Iterator[None]:
+        deadline = time.monotonic() + 2
+        while True:
+            with self._lock:
+                if not self._open_cursors:
+                    yield
+                    return
+            time.sleep(0.01)
+            if time.monotonic() > deadline:
+                self._end_queries("old rollout text was moved out of the log meanwhile; run it again")
+
+    def _rows(self, sql: str, parameters: Sequence[object]) -> pa.Table:
+        with self._cursor() as cursor, self._memory_beside_queries():
+            return cursor.sql(sql, params=parameters).to_arrow_table()
 
     @contextmanager
     def _cursor(self) -> Iterator[duckdb.DuckDBPyConnection]:
         """Between a failed commit and the reopening, reads fail too."""
-        with self._counting:
-            self._readers += 1
+        with self._lock:
+            self._open_cursors += 1
         try:
-            with super()._cursor() as cursor:
+            with _as_write_failed(), super()._cursor() as cursor:
                 yield cursor
-        except duckdb.Error as error:
-            raise WriteFailed(str(error)) from error
         finally:
-            with self._counting:
-                self._readers -= 1
-
-    def _open(self) -> None:
-        self._connection = database.open_for_writing(self._path)
-        self._appender = self._connection.cursor().execute("USE log")
-        head = self._appender.execute("SELECT seq, hash FROM events ORDER BY seq DESC LIMIT 1").fetchall()
-        if head:
-            self._seq, self._hash = head[0]
+            with self._lock:
+                self._open_cursors -= 1
 
 
-def _detail(event: Event, kind: str) -> str:
-    fields = MessageToDict(
+def stored_form(record: Record, rows_hash: bytes) -> StoredEvent:
+    event, kind = record.event, kind_of(record.event)
+    body = event.SerializeToString(deterministic=True)
+    detail = json.dumps(_fields(event, kind), ensure_ascii=False, separators=(",", ":"))
+    return StoredEvent(
+        record.seq, record.logged_at_us, kind, event.run_id, event.step, detail, body, rows_hash
+    )
+
+
+def _fields(event: Event, kind: str) -> dict[str, object]:
+    if not kind:  # It stands in for an event that was lost.
+        return {}
+    return MessageToDict(
         getattr(event, kind), always_print_fields_with_no_presence=True, preserving_proto_field_name=True
     )
-    return json.dumps(fields, ensure_ascii=False, separators=(",", ":"))
+
+
+@contextmanager
+def _as_write_failed() -> Iterator[None]:
+    try:
+        yield
+    except duckdb.Error as error:
+        raise WriteFailed(str(error)) from error
 
 
 def _numbered(rows_by_seq: Mapping[int, pa.Table]) -> pa.Table:

@@ -3,7 +3,7 @@
 import json
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from decimal import Decimal
 from itertools import chain, pairwise
@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 from pyarrow import csv, parquet
 
 from holdlight_sidecar.errors import InputError
+from holdlight_sidecar.log.reader import in_groups
 
 ROW_GROUP_BYTES = 32 * 2**20
 # A leading apostrophe gets one too, so that dropping the first always gives the text back.
@@ -75,7 +76,7 @@ def write_parquet(batches: Batches, file: IO[bytes]) -> None:
     schema, batches = _distinct_columns(batches)
     try:
         with parquet.ParquetWriter(file, schema, compression="zstd") as writer:
-            for group in _row_groups(batches):
+            for group in in_groups(batches, ROW_GROUP_BYTES):
                 writer.write_table(pa.Table.from_batches(group, schema))
     except pa.ArrowNotImplementedError as error:
         raise InputError(f"Parquet cannot hold one of the columns ({error}); cast it to VARCHAR") from None
@@ -94,16 +95,6 @@ def _distinct_columns(batches: Batches) -> tuple[pa.Schema, Batches]:
     if count > 1:
         raise InputError(f"the query has {count} columns called {name!r}; rename them with AS")
     return first.schema, chain([first], batches)
-
-
-def _row_groups(batches: Iterable[pa.RecordBatch]) -> Iterator[list[pa.RecordBatch]]:
-    group, size = [], 0
-    for batch in batches:
-        group.append(batch)
-        if (size := size + batch.nbytes) >= ROW_GROUP_BYTES:
-            yield group
-            group, size = [], 0
-    yield group
 
 
 def _csv_column(column: pa.Array) -> pa.Array:
