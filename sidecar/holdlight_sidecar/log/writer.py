@@ -44,6 +44,7 @@ class LogWriter(LogReader):
         self._writing = threading.RLock()
         self._open_cursors = self._raised_limits = 0
         self._bytes_since_shed = self._bytes_since_open = 0
+        self.last_seq, self._head = 0, chain.GENESIS
         self._growth = GrowthForecast(path)
         self._find_head()
 
@@ -125,8 +126,8 @@ class LogWriter(LogReader):
         self._appender = self._connection.cursor().execute("USE log")
         with database.reporting_damage():
             head = self._appender.execute("SELECT seq, hash FROM events ORDER BY seq DESC LIMIT 1").fetchall()
-        self.last_seq: int = head[0][0] if head else 0
-        self._head: bytes = head[0][1] if head else chain.GENESIS
+        if head:
+            self.last_seq, self._head = head[0]
 
     def _free_memory(self, written: int) -> None:
         self._bytes_since_shed += written
