@@ -170,11 +170,12 @@ class VllmServer:
     def _generate(self, prompt: Any, params: Any, *_: object, **__: object) -> AsyncIterator[Any]:
         call, tokens = _call.get(), prompt["prompt_token_ids"]
         read = call.session.read
-        if (room := read.context - len(tokens)) < 1:
-            raise VLLMValidationError(f"The maximum context length is {read.context} tokens.")
-        params.max_tokens = min(
-            room, params.max_tokens if call.gives_max_tokens else read.sampling.max_tokens
-        )
+        room = read.context - len(tokens)
+        if not call.gives_max_tokens:
+            params.max_tokens = min(room, read.sampling.max_tokens)
+        # vLLM has checked only against the engine's context, which another set may have widened.
+        if not 0 < params.max_tokens <= room:
+            raise VLLMValidationError(f"The maximum context length is {read.context} tokens, with the reply.")
         if not params.ignore_eos:
             stops = read.chat_stop_token_ids if call.is_chat else read.stop_token_ids
             params.stop_token_ids = sorted({*params.stop_token_ids, *stops})
