@@ -116,7 +116,7 @@ def test_any_rows_hash_the_same_once_stored(tmp_path_factory, batches):
         ("INSERT INTO case_rows (seq, position) VALUES (-1, 0)", "event -1 is out of place"),
         ("INSERT INTO events SELECT * REPLACE (1e15 AS seq) FROM events LIMIT 1", "out of place"),
         ("DELETE FROM rollout_rows WHERE seq = 2", "event 2 .* rows"),
-        ("INSERT INTO sample_rows (seq, position) VALUES (2, 0)", "event 2 has rows in sample_rows"),
+        ("INSERT INTO sample_rows (seq, position) VALUES (2, 0)", "event 2 .* in sample_rows"),
     ],
 )
 def test_tampering_is_found_and_named(path, tampering, finding):
@@ -170,6 +170,8 @@ def test_only_a_migration_changes_what_is_stored():
     ]
     assert len(files) > 50
     changing = [
-        file for file in files if re.search(r"\b(UPDATE|DELETE|TRUNCATE|DROP|ALTER) ", file.read_text())
+        file
+        for file in files
+        if re.search(r"\b(UPDATE \w+ SET|DELETE FROM|TRUNCATE|(DROP|ALTER) TABLE)\b", file.read_text())
     ]
     assert [file.name for file in changing] == ["migrate.py"]

@@ -102,6 +102,15 @@ def test_a_login_becomes_a_header_and_a_name_stays_text(receiver):
     assert receiver.messages[0]["text"].startswith("&lt;!channel&gt; is now hold")
 
 
+def test_discord_gets_content_that_is_short_enough_and_pings_nobody(receiver):
+    with Webhook(receiver.url) as webhook:
+        tell(webhook, HOLD, name="@everyone [a_b](x)" + "😀" * 1500)
+    [message] = receiver.messages
+    assert message["content"].startswith(r"@everyone \[a\_b\](x)")
+    assert len(message["content"].encode("utf-16-le")) <= 2 * 2000
+    assert message["allowed_mentions"] == {"parse": []}
+
+
 @pytest.mark.parametrize(
     "url", ["s3cret", "ftp://localhost/s3cret", "http://localhost:s3cret", "http://localhost/ s3cret"]
 )

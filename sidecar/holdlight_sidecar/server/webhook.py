@@ -2,6 +2,7 @@
 
 import html
 import json
+import re
 import threading
 import time
 from base64 import b64encode
@@ -28,6 +29,8 @@ RETRY_SECONDS = (1, 2, 4, 8, 15, 30, 60, 60, 60, 60)
 TIMEOUT_SECONDS = 10
 CLOSE_SECONDS = 5
 MAX_WAITING = 1000
+# Discord takes 2,000 UTF-16 units, and an escaped character or an emoji is two.
+DISCORD_CHARACTERS = 1000
 OUTCOMES = ("delivered", "failed", "dropped")
 
 logger = structlog.get_logger()
@@ -132,6 +135,9 @@ def _message(change: Transition, record: Record) -> dict[str, Any]:
         "sweep": run.info.sweep or None,
         "previous_state": change.before.state,
         **verdict,
-        # What chat services show. They read <…> as a link or a mention.
+        # What Slack shows. It reads <…> as a link or a mention.
         "text": html.escape(printable(line), quote=False),
+        # What Discord shows. It reads Markdown, and refuses a message without this field.
+        "content": re.sub(r"([\\*_~`|<>\[\]#])", r"\\\1", printable(line)[:DISCORD_CHARACTERS]),
+        "allowed_mentions": {"parse": []},
     }
