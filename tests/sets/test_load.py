@@ -162,18 +162,19 @@ def test_a_dataset_folder_is_read_through_datasets(load, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("name", "cases", "grader"),
+    ("name", "cases", "grader", "fingerprint"),
     [
-        ("gsm8k_test.jsonl", 1319, "numeric"),
-        ("math500_verl.parquet", 500, "math"),
-        ("pi1_r128_verl.parquet", 1, "numeric"),
-        ("inspect_theory_of_mind.jsonl", 100, None),
+        ("gsm8k_test.jsonl", 1319, "numeric", "831c017d"),
+        ("math500_verl.parquet", 500, "math", "96ee8d3e"),
+        ("pi1_r128_verl.parquet", 1, "numeric", "553fcee7"),
+        ("inspect_theory_of_mind.jsonl", 100, None, "6b746568"),
     ],
 )
-def test_published_sets(shared_data, capsys, name, cases, grader):
+def test_published_sets(shared_data, capsys, name, cases, grader, fingerprint):
     assert main(["frozen", str(shared_data / "frozen" / name), "--json"]) == 0
     shown = json.loads(capsys.readouterr().out)
-    assert (shown["cases"], shown["grader"]) == (cases, grader)
+    assert (shown["cases"], shown["grader"], shown["unscorable"]) == (cases, grader, {})
+    assert shown["fingerprint"].startswith(fingerprint), "stored reads of this file would be sampled again"
 
 
 def test_the_command_refuses_in_one_line(shared_data, capsys):
@@ -191,3 +192,165 @@ def test_the_command_shows_control_codes_as_text(load, tmp_path, capsys):
     load([{"question": "[red]\x1b[2J", "answer": "1"}])
     main(["frozen", str(tmp_path / "set.jsonl")])
     assert "[red]\\x1b[2J" in capsys.readouterr().out
+
+
+SUMS = [(14, 5, "buns"), (12, 3, "figs"), (20, 4, "pens")]
+LEFT_OUT = {
+    "Body": lambda a, b, it: {
+        "Body": f"A tray held {a} {it}. {b} were sold.",
+        "question": "How many are left?",
+    },
+    "z_setup": lambda a, b, it: {
+        "question": f"How many {it} are left?",
+        "answer": a - b,
+        "z_setup": f"A tray held {a} {it}, and then {b} were sold.",
+    },
+    "context": lambda a, b, it: {"question": f"{a} - {b}?", "context": [f"One on {it}.", "Another."]},
+    "docs": lambda a, b, it: {
+        "question": f"Who sold the {it}?",
+        "docs": [{"title": "Shop", "text": f"On day {a} all of the {it} were sold by Ann."}],
+        "answer": "Ann",
+    },
+    "transcript": lambda a, b, it: {
+        "answer": "no",
+        "question": f"Does the dialogue name {b} people?",
+        "transcript": f"A: Have you bought the {it} that we spoke of? B: Not yet, I will go later.",
+    },
+}
+NOT_ASKED = {
+    "solution": lambda a, b, it: f"We take {b} {it} from {a}, and what is left is the result.",
+    "worked": lambda a, b, it: f"We take {b} {it} from {a}, so {a} - {b} = {a - b}.",
+    "original_question": lambda a, b, it: f"Tom has {b} {it} and buys {a}. How many has he now?",
+    "formatted": lambda a, b, it: f"Solve this with care. Of {a} {it}, {b} are sold. How many are left?",
+    "licence": lambda a, b, it: "Free for any use, so long as the authors are named",
+    "subject": lambda a, b, it: it,
+    "skills": lambda a, b, it: ["subtraction", it],
+}
+
+
+@pytest.mark.parametrize("name", LEFT_OUT)
+def test_a_part_of_the_question_is_never_dropped_in_silence(load, name):
+    rows = [(row := LEFT_OUT[name](*one)) | {"answer": row.get("answer", one[0] - one[1])} for one in SUMS]
+    with pytest.raises(InputError, match=f"'{name}' may belong in the prompt"):
+        load(rows)
+    assert len(load(rows, prompt_template=f"{{{name}}} {{question}}").cases) == 3
+
+
+@pytest.mark.parametrize("name", NOT_ASKED)
+def test_other_text_beside_a_whole_question_is_no_obstacle(load, name):
+    rows = [
+        {
+            name: NOT_ASKED[name](a, b, it),
+            "question": f"Of {a} {it}, {b} are sold. How many are left?",
+            "answer": a - b,
+        }
+        for a, b, it in SUMS
+    ]
+    assert load(rows).fingerprint == load(rows, prompt_column="question").fingerprint
+
+
+@pytest.mark.parametrize(
+    ("options", "flag"),
+    [({"endings": ["red", "blue"]}, "endings"), ({"sol1": "red", "sol2": "blue"}, "sol1,sol2")],
+)
+def test_options_under_another_name_are_noticed(load, options, flag):
+    rows = [{"question": thing, **options, "label": n} for n, thing in enumerate(["Blood?", "Sky?"])]
+    with pytest.raises(InputError, match=f"may hold the options.*--choices-column '{flag}'"):
+        load(rows)
+    assert [case.answer for case in load(rows, choices_column=flag).cases] == ["A", "B"]
+
+
+def test_wrong_answers_become_options_in_a_repeatable_order(load):
+    rows = [
+        {"Question": f"{n} + 1?", "Correct Answer": n + 1}
+        | {f"Incorrect Answer {k}": n - k for k in (1, 2, 3)}
+        for n in range(40)
+    ]
+    frozen = load(rows)
+    for n, case in enumerate(frozen.cases):
+        assert f"\n{case.answer}. {n + 1}\n" in case.prompt
+    assert {case.answer for case in frozen.cases} == set("ABCD")
+    assert load(rows[::-1]).fingerprint == frozen.fingerprint
+    assert load(rows, choices_column="none").cases[0].answer == "1"
+
+
+def test_a_nested_stem_and_choices(load):
+    choices = [{"label": "A", "text": "red"}, {"label": "B", "text": "blue"}]
+    frozen = load([{"question": {"stem": "Sky?", "choices": choices}, "answerKey": "B"}])
+    assert frozen.cases[0].prompt.startswith("Sky?\n\nA. red\nB. blue\n")
+    assert not frozen.notes
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "prompt", "answers"),
+    [
+        (
+            "a.csv",
+            '"Sky,\nby day?",red,blue,B\nWhich is it?,input,output,A\n',
+            "Sky,\nby day?\n\nA. red",
+            "BA",
+        ),
+        (
+            "a.tsv",
+            "Un, deux, trois, et puis ?\t4\nEt avant, alors ?\t2\n",
+            "Un, deux, trois, et puis ?",
+            "42",
+        ),
+        ("a.csv", "Was ist 7,5 durch 3?;2,5\nUnd 3 mal 400?;1.200\n", "Was ist 7,5", ["2,5", "1200"]),
+    ],
+)
+def test_a_file_with_no_header_keeps_its_first_row(tmp_path, name, text, prompt, answers):
+    (tmp_path / name).write_text(text)
+    cases = load_frozen(str(tmp_path / name)).cases
+    assert cases[0].prompt.startswith(prompt)
+    assert [case.answer for case in cases] == list(answers)
+
+
+def test_another_layout_with_no_header_is_refused_with_the_cause(tmp_path):
+    (tmp_path / "a.csv").write_text("What is 1 and 1?,easy,2\n")
+    with pytest.raises(InputError, match="has no header"):
+        load_frozen(str(tmp_path / "a.csv"))
+    options = FrozenOptions(prompt_column="column 1", answer_column="column 3")
+    assert load_frozen(str(tmp_path / "a.csv"), options).cases[0].answer == "2"
+
+
+def test_tools_and_tool_calls_in_arrow_json_columns(load, tmp_path):
+    tool = {"type": "function", "function": {"name": "add", "parameters": {"type": "object"}}}
+    messages = [
+        {"role": "user", "content": "2 + 2?"},
+        {
+            "role": "assistant",
+            "content": "",
+            "tool_calls": [{"function": {"name": "add", "arguments": {"a": 2}}}],
+        },
+        {"role": "tool", "name": "add", "content": "4"},
+    ]
+
+    def json_list(values):
+        return pa.ListArray.from_arrays([0, len(values)], pa.array(map(json.dumps, values), pa.json_()))
+
+    table = pa.table({"prompt": json_list(messages), "tools": json_list([tool]), "answer": ["4"]})
+    pq.write_table(table, tmp_path / "a.parquet")
+    frozen = load_frozen(str(tmp_path / "a.parquet"))
+    assert (frozen.cases[0].prompt, frozen.cases[0].tools) == (messages, (tool,))
+    row = {"prompt": messages, "answer": "4"}
+    assert load([row | {"tools": json.dumps([tool["function"]])}]).fingerprint == frozen.fingerprint
+    assert "no JSON schemas" in load([row | {"tools": ["calculator"]}]).notes[0]
+
+
+def test_data_sources_are_slices_and_keep_the_fingerprint(load):
+    rows = [row | {"data_source": "ab"[n % 2]} for n, row in enumerate(ROWS)]
+    assert [case.slice for case in load(rows).cases] == list("ababab")
+    assert load(rows).fingerprint == load(rows, slice_column="none").fingerprint
+    assert load(rows[::2]).cases[0].slice is None
+
+
+def test_one_letter_for_nearly_every_answer_is_noted(load):
+    rows = [{"question": f"{n}? A. x B. y", "answer": "A" if n else "B"} for n in range(20)]
+    assert "19 of 20 answers are A" in load(rows).notes[0]
+
+
+def test_the_command_names_cases_whose_own_answer_fails(load, tmp_path, capsys):
+    load([{"id": "ok", "question": "a", "answer": "1"}, {"id": "bad", "question": "b", "answer": "3 or 4"}])
+    main(["frozen", str(tmp_path / "set.jsonl"), "--grader", "numeric", "--json"])
+    assert list(json.loads(capsys.readouterr().out)["unscorable"]) == ["bad"]

@@ -14,7 +14,7 @@ from holdlight_sidecar.cli.output import console, print_json, progress_console
 from holdlight_sidecar.cli.settings import add_settings_arguments, read_settings
 from holdlight_sidecar.cli.source import locate
 from holdlight_sidecar.errors import InputError
-from holdlight_sidecar.inputs.prompt_file import read_prompt
+from holdlight_sidecar.inputs.text_file import read_text
 from holdlight_sidecar.launch.sidecar import Reached, reach_sidecar
 from holdlight_sidecar.recording import typed, user
 from holdlight_sidecar.runs.state import NO_ENGINE
@@ -88,7 +88,9 @@ def _entrant(args: argparse.Namespace, logged: LoggedSweep) -> entries.Entrant:
     name = typed("--name", args.name or (args.file.stem if args.file else ""), MAX_NAME_CHARACTERS)
     if args.file is None:
         return entries.without_flagged(logged, args.without_flagged, name, author)
-    return entries.Entrant(name, read_prompt(args.file), Entry(author=user() if author is None else author))
+    return entries.Entrant(
+        name, read_text(args.file, "prompt"), Entry(author=user() if author is None else author)
+    )
 
 
 def _awaited(sidecar: Reached, name: str) -> str:

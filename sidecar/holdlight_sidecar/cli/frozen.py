@@ -2,28 +2,40 @@
 
 import argparse
 from collections import Counter
+from collections.abc import Sequence
 
 from pydantic import ValidationError
+from rich.progress import track
 
 from holdlight_sidecar.cli.flags import add_flags, given
-from holdlight_sidecar.cli.output import print_json, print_table
+from holdlight_sidecar.cli.output import print_json, print_table, progress_console
 from holdlight_sidecar.errors import InputError
-from holdlight_sidecar.sets.grading import suggest_grader
+from holdlight_sidecar.inputs.chunk import batched
+from holdlight_sidecar.sets.case import Case
+from holdlight_sidecar.sets.grading import (
+    BUILT_IN,
+    GraderPool,
+    describe_ungradable,
+    suggest_grader,
+    ungradable,
+)
 from holdlight_sidecar.sets.load import FrozenOptions, load_frozen
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("source", metavar="FILE", help="JSONL, JSON, CSV, TSV, Parquet or a dataset's name")
     add_flags(parser, FrozenOptions)
+    parser.add_argument("--grader", help="try the answers with this built-in grader (default: inferred)")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 
 
 def run(args: argparse.Namespace) -> None:
-    frozen = load_frozen(args.source, _options(args))
+    frozen = load_frozen(args.source, frozen_options(args))
     try:
-        grader = suggest_grader(frozen.cases)
+        grader = args.grader or suggest_grader(frozen.cases)
     except InputError:
         grader = None
+    unscorable = _ungradable(frozen.cases, grader) if grader in BUILT_IN else {}
     slices = Counter(case.slice for case in frozen.cases if case.slice is not None)
     clusters = len({case.cluster for case in frozen.cases} - {None})
     if args.json:
@@ -38,6 +50,7 @@ def run(args: argparse.Namespace) -> None:
                 "slices": slices,
                 "clusters": clusters,
                 "grader": grader,
+                "unscorable": unscorable,
                 "notes": frozen.notes,
             }
         )
@@ -58,6 +71,7 @@ def run(args: argparse.Namespace) -> None:
         ("slices", ", ".join(f"{name} ({count})" for name, count in slices.most_common(20))),
         ("clusters", clusters),
         ("grader", grader or "not clear from the answers: name one with --grader when you serve"),
+        ("unscorable", unscorable and describe_ungradable(unscorable)),
         ("first prompt", _excerpt(prompt)),
         ("first answer", _excerpt(first.answer)),
         *(("note", note) for note in frozen.notes),
@@ -65,7 +79,16 @@ def run(args: argparse.Namespace) -> None:
     print_table(["frozen set", args.source], [line for line in lines if line[1]])
 
 
-def _options(args: argparse.Namespace) -> FrozenOptions:
+def _ungradable(cases: Sequence[Case], grader: str) -> dict[str, str]:
+    batches = list(batched(cases, 500))
+    shown = track(
+        batches, "trying the answers", console=progress_console, transient=True, disable=len(batches) < 5
+    )
+    with GraderPool(grader) as graders:
+        return {case_id: fault for batch in shown for case_id, fault in ungradable(batch, graders).items()}
+
+
+def frozen_options(args: argparse.Namespace) -> FrozenOptions:
     try:
         return FrozenOptions(**given(args, FrozenOptions))
     except ValidationError as error:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from holdlight_sidecar.cli.source import add_source_arguments, open_source
 from holdlight_sidecar.errors import InputError
-from holdlight_sidecar.inputs.prompt_file import read_prompt
+from holdlight_sidecar.inputs.text_file import read_text
 from holdlight_sidecar.scores.prompt_table import PromptRow, load_prompts
 from holdlight_sidecar.sweeps.inventory.take import identical_groups
 from holdlight_sidecar.sweeps.model import Lineage
@@ -74,14 +74,14 @@ def subjects(args: argparse.Namespace) -> list[Subject]:
 def _from_files(files: Sequence[Path], baseline: Path | None) -> Subject:
     # `*.txt --baseline start.txt` names the baseline twice.
     winners = [path for path in files if not baseline or path.resolve() != baseline.resolve()] or files
-    prompts = {str(path): read_prompt(path) for path in winners}
-    return Subject("prompt files", prompts, read_prompt(baseline) if baseline else None)
+    prompts = {str(path): read_text(path, "prompt") for path in winners}
+    return Subject("prompt files", prompts, read_text(baseline, "prompt") if baseline else None)
 
 
 def _from_table(path: Path, only: Sequence[str], baseline: str | None) -> list[Subject]:
     rows = load_prompts(path)
     starts = [row for row in rows if baseline and baseline in (row.run, f"{row.run}@{row.step}")]
-    start = read_prompt(Path(baseline)) if baseline and not starts else None
+    start = read_text(Path(baseline), "prompt") if baseline and not starts else None
     starts = starts or [row for row in rows if (row.run or "").lower() == "baseline"]
     known = dict.fromkeys(label for row in rows for label in row.labels.values())
     rows = [row for row in rows if row not in starts and set(only) <= set(row.labels.values())]

@@ -26,6 +26,7 @@ COMMANDS = {
     "ack": "acknowledge a hold and reset the reference",
     "log": "verify, query or export the event log",
     "frozen": "show how a frozen set will be understood",
+    "grade": "mark saved completions, and show the answer found in each",
     "replay": "run the hold rule over recorded scores",
     "compare": "compare two reads case by case",
     "power": "work out the cases needed to resolve a difference",

@@ -11,7 +11,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Chunk:
-    """Some rows of a file, by column. Text is as typed; a cell that a row lacks is None."""
+    """A chunk is some rows of a file, by column. Text is as typed; a cell that a row lacks is None."""
 
     columns: Mapping[str, Any]
     """A sequence of Python values, or an Arrow array, for each column."""
@@ -21,6 +21,8 @@ class Chunk:
     layout: str
     """The format, in words."""
     decimal_comma: bool = False
+    has_header: bool = True
+    """If not, the columns are named `column 1`, `column 2` and so on."""
 
     def place(self, row: int) -> str:
         return f"{self.unit} {self.numbers[row]}"

@@ -1,6 +1,7 @@
 """CSV and TSV. The reader is strict, so a stray quote is an error and cannot swallow the rows below it."""
 
 import csv
+import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from functools import partial
@@ -12,7 +13,7 @@ import pyarrow.csv
 
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.inputs.chunk import Chunk, column_key
-from holdlight_sidecar.inputs.lines import MAX_LINE_CHARACTERS, read_lines
+from holdlight_sidecar.inputs.text_file import MAX_LINE_CHARACTERS, read_lines
 
 _DELIMITERS = {",": "commas", "\t": "tabs", ";": "semicolons", "|": "bars"}
 _HEADER_WITHIN_LINES = 50
@@ -23,15 +24,19 @@ def read_delimited(path: Path, known: Collection[str]) -> Iterator[Chunk]:
     csv.field_size_limit(MAX_LINE_CHARACTERS)
     lines = read_lines(path)
     head = list(islice(lines, _HEADER_WITHIN_LINES))
-    skipped, delimiter = _find_header(head, known)
-    layout = f"text separated by {_DELIMITERS[delimiter]}, header on line {skipped + 1}"
+    skipped, delimiter, has_header = _find_header(head, known, path.suffix.lower())
+    layout = f"text separated by {_DELIMITERS[delimiter]}, "
+    layout += f"header on line {skipped + 1}" if has_header else "with no header"
     strict = partial(csv.reader, delimiter=delimiter, skipinitialspace=True, strict=True)
-    chunk = partial(Chunk, unit="line", layout=layout, decimal_comma=delimiter == ";")
+    chunk = partial(Chunk, unit="line", layout=layout, decimal_comma=delimiter == ";", has_header=has_header)
     lines, line = chain(head[skipped:], lines), skipped + 1
     try:
-        header = next(reader := strict(lines), [])
-        names = _column_names(header, f"{path}, line {line}")
-        line += reader.line_num
+        if has_header:
+            header = next(reader := strict(lines), [])
+            names = _column_names(header, f"{path}, line {line}")
+            line += reader.line_num
+        else:
+            header, names = [], [f"column {n + 1}" for n in range(len(_first_row(head[skipped:], delimiter)))]
         while plain := _plain_columns(block := list(islice(lines, _CHUNK_ROWS)), names, delimiter):
             yield chunk(plain, range(line, line + len(block)))
             line += len(block)
@@ -77,21 +82,44 @@ def _plain_columns(lines: Sequence[str], names: Sequence[str], delimiter: str) -
     return {name: table[name].combine_chunks() for name in names}
 
 
-def _find_header(head: Sequence[str], known: Collection[str]) -> tuple[int, str]:
-    """The first line that names two known columns, else the first that has several cells."""
+def _find_header(head: Sequence[str], known: Collection[str], suffix: str) -> tuple[int, str, bool]:
+    """The lines to skip, the delimiter, and whether the next line is a header.
+
+    That is the first line that names two known columns, else the first that has several cells.
+    """
     fallback = None
-    for index, line in enumerate(head):
+    for index in range(len(head)):
         splits = []
         for delimiter in _DELIMITERS:
-            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+            cells = _first_row(head[index:], delimiter)
             keys = {column_key(cell) for cell in cells} - {""}
-            splits.append((sum(key in known for key in keys), len(keys), delimiter))
-        named, filled, delimiter = max(splits, key=lambda split: split[:2])
+            named = 0 if _is_data(cells) else sum(key in known for key in keys)
+            # Sentences have commas of their own, so more cells do not show the delimiter of a row of data.
+            is_likely = len(keys) >= 2 and ((delimiter, suffix) == ("\t", ".tsv") or _ends_in_answer(cells))
+            splits.append((named, is_likely, is_likely and delimiter != ",", len(keys), delimiter))
+        named, *_, filled, delimiter = max(splits, key=lambda split: split[:-1])
         if named >= 2:
-            return index, delimiter
+            return index, delimiter, True
         if fallback is None and (named or filled >= 2):
-            fallback = index, delimiter
-    return fallback or (0, ",")
+            fallback = index, delimiter, not _is_data(_first_row(head[index:], delimiter))
+    return fallback or (0, ",", True)
+
+
+def _first_row(lines: Sequence[str], delimiter: str) -> list[str]:
+    cells = next(csv.reader(lines, delimiter=delimiter, skipinitialspace=True), [])
+    while cells and not cells[-1].strip():
+        cells.pop()
+    return cells
+
+
+def _is_data(cells: Sequence[str]) -> bool:
+    """Whether a row is a question and its answer, and so neither a header nor a title."""
+    is_name = cells and re.fullmatch(r"[A-Za-z_\d.-]*(?: [\w.-]+){0,2}", cells[0].strip())
+    return len(cells) >= 2 and not is_name and (_ends_in_answer(cells) or cells[0].rstrip().endswith("?"))
+
+
+def _ends_in_answer(cells: Sequence[str]) -> bool:
+    return re.fullmatch(r"[A-Z]|-?\d[\d.,]*", cells[-1].strip()) is not None
 
 
 def _column_names(header: Sequence[str], place: str) -> list[str]:
@@ -112,4 +140,4 @@ def _fit(row: list[str], width: int, delimiter: str, place: str) -> list[str]:
         cure = f"put quotes around cells that contain {_DELIMITERS[delimiter]}"
     else:
         return row[:width]
-    raise InputError(f"{place}: {len(row)} cells where the header has {width}; {cure}")
+    raise InputError(f"{place}: {len(row)} cells where the first row has {width}; {cure}")

@@ -1,8 +1,9 @@
 """The one table reader: JSONL, JSON, CSV, TSV and Parquet."""
 
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -10,7 +11,7 @@ import pyarrow.parquet as pq
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.inputs.chunk import Chunk, column_key
 from holdlight_sidecar.inputs.delimited import read_delimited
-from holdlight_sidecar.inputs.json_rows import read_json
+from holdlight_sidecar.inputs.json_rows import parse_json, read_json
 
 _PARQUET_CHUNK_ROWS = 1 << 18
 _NOT_TABLES = {
@@ -80,5 +81,28 @@ def _read_parquet(path: Path, wanted: Collection[str] | None) -> Iterator[Chunk]
 
 
 def arrow_chunk(batch: pa.RecordBatch, first_row: int, layout: str) -> Chunk:
-    columns = dict(zip(batch.schema.names, batch.columns, strict=True))
+    columns = {
+        name: [_decoded(cell, column.type) for cell in column.to_pylist()]
+        if _holds_json(column.type)
+        else column
+        for name, column in zip(batch.schema.names, batch.columns, strict=True)
+    }
     return Chunk(columns, range(first_row, first_row + len(batch)), "row", layout)
+
+
+def _is_json(kind: pa.DataType) -> bool:
+    return getattr(kind, "extension_name", None) == "arrow.json"
+
+
+def _holds_json(kind: pa.DataType) -> bool:
+    return _is_json(kind) or any(_holds_json(kind.field(index).type) for index in range(kind.num_fields))
+
+
+def _decoded(cell: Any, kind: pa.DataType) -> Any:
+    """With Arrow's JSON text parsed. `datasets` and TRL store messages that differ in shape as that."""
+    if _is_json(kind) and isinstance(cell, str):
+        with suppress(InputError):  # Arrow does not check the text, which then stays text.
+            return parse_json(cell, "a cell")
+    if isinstance(cell, dict):
+        return {field.name: _decoded(cell[field.name], field.type) for field in kind}
+    return [_decoded(item, kind.field(0).type) for item in cell] if isinstance(cell, list) else cell

@@ -10,9 +10,9 @@ from holdlight_sidecar.preflight.finding import Finding, some_of
 from holdlight_sidecar.sets.case import Case, Prompt
 from holdlight_sidecar.sets.columns import Row, cell, choose_columns, known_names
 from holdlight_sidecar.sets.leaks import LeakIndex
+from holdlight_sidecar.sets.load import read_source
 from holdlight_sidecar.sets.options import FrozenOptions
-from holdlight_sidecar.sets.sources import read_source
-from holdlight_sidecar.sets.values import as_prompt
+from holdlight_sidecar.sets.values import as_prompt, texts_in
 
 _SHORTEST_PROMPT = 8
 
@@ -58,9 +58,9 @@ def check_overlap(
     found: set[int] = set()
     for batch in (batch for data in training for batch in data.batches()):
         # All of a row's text, since a case may be built from several columns.
-        found |= index.find(" <|> ".join(_texts(row)) for row in batch)
+        found |= index.find(" <|> ".join(texts_in(row)) for row in batch)
         rows += len(batch)
-        has_text = has_text or any(len(text) >= _SHORTEST_PROMPT for text in _texts(batch))
+        has_text = has_text or any(len(text) >= _SHORTEST_PROMPT for text in texts_in(batch))
         on_progress(rows)
     leaked = [cases[each].id for each in sorted(found)]
     figures = {"training_rows": rows, "leaked": len(leaked), "case_ids": leaked}
@@ -74,11 +74,3 @@ def check_overlap(
     summary = f"{len(leaked):,} of {len(cases):,} frozen cases are in the training data: {some_of(leaked)}."
     cure = "Remove them from the training data or from the frozen set; --json lists them all."
     return Finding("overlap", "failed", summary, cure, figures)
-
-
-def _texts(value: object) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list):
-        for inner in value.values() if isinstance(value, dict) else value:
-            yield from _texts(inner)

@@ -1,5 +1,6 @@
 """Multiple choice: the options go into the prompt, and the answer becomes a letter."""
 
+import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from string import ascii_uppercase
@@ -15,6 +16,8 @@ _INSTRUCTION = 'End your reply with "Answer: " and the letter of the right optio
 
 @dataclass(frozen=True)
 class Options:
+    """These are the options of one question, in the order in which they are lettered."""
+
     texts: list[str]
     labels: list[str]
     """The file's own names for the options, if it has any."""
@@ -36,6 +39,18 @@ def as_options(cell: Any) -> Options:
         if all(text.startswith(form.format(letter)) for letter, text in pairs):
             texts = [text.removeprefix(form.format(letter)).strip() for letter, text in pairs]
     return Options(texts, [as_text(label).upper() for label in labels])
+
+
+def shuffled(right: str, wrong: Sequence[str], question: str) -> Options:
+    """In an order that depends only on the texts, so that it is the same in every read."""
+
+    def rank(text: str) -> bytes:
+        return hashlib.sha256(ascii((question, text)).encode()).digest()
+
+    texts = sorted({right, *wrong}, key=rank)
+    if not 2 <= len(texts) <= len(ascii_uppercase):
+        raise ValueError("has no wrong answer, or over 25; correct that, or give --choices-column none")
+    return Options(texts, [])
 
 
 def with_options(prompt: Prompt, options: Options) -> Prompt:

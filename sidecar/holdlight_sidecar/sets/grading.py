@@ -4,19 +4,21 @@ import os
 import re
 import threading
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
 from pathlib import Path
 from typing import Protocol, Self
 
 from holdlight_sidecar.child import Child, ChildDied, ChildError, ChildTimeout
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.inputs.chunk import batched
-from holdlight_sidecar.sets.case import Case, Grade
+from holdlight_sidecar.sets.case import Case
+from holdlight_sidecar.sets.case import Grade as Grade
 from holdlight_sidecar.sets.graders.accepted import accepted_answers, listed_answers
 from holdlight_sidecar.sets.graders.builtin import expected_numbers
 
-__all__ = ["Grade", "GraderPool", "Graders", "is_built_in", "suggest_grader", "ungradable"]
+BUILT_IN = ("exact", "numeric", "choice", "math")
 
 _WORKER = "holdlight_sidecar.sets.graders.worker:Worker"
 _START_SECONDS = 300.0  # A judge may load a model.
@@ -26,6 +28,8 @@ _WORKER_ENV = {"PYTHONDONTWRITEBYTECODE": "1", "PYTHONHASHSEED": "0"}
 
 
 class Graders(Protocol):
+    """Graders are whatever grades a batch: a pool of processes, or a model that judges."""
+
     identity: str
 
     def grade(self, items: Sequence[tuple[Case, str]]) -> list[Grade]:
@@ -35,7 +39,10 @@ class Graders(Protocol):
 
 
 class GraderPool:
-    """Starts its workers at once. What a grader prints may quote cases, so it is discarded by default."""
+    """A grader pool runs one grader in worker processes, which it starts at once.
+
+    What a grader prints may quote cases, so it is discarded by default.
+    """
 
     def __init__(
         self, spec: str, *, workers: int = 1, timeout: float = 10.0, output: Path = Path(os.devnull)
@@ -134,7 +141,7 @@ class GraderPool:
 
 def is_built_in(graders: Graders) -> bool:
     """Whether these are `exact`, `numeric`, `choice` or `math`. A user's function has a longer hash."""
-    return re.fullmatch(r"(exact|numeric|choice|math)/\d{1,3}(/.*)?", graders.identity) is not None
+    return re.fullmatch(rf"({'|'.join(BUILT_IN)})/\d{{1,3}}(/.*)?", graders.identity) is not None
 
 
 def ungradable(cases: Sequence[Case], graders: Graders) -> dict[str, str]:
@@ -146,6 +153,12 @@ def ungradable(cases: Sequence[Case], graders: Graders) -> dict[str, str]:
         return {}
     grades = graders.grade([(case, "") for case in cases])
     return {case.id: grade.fault for case, grade in zip(cases, grades, strict=True) if grade.fault}
+
+
+def describe_ungradable(faults: Mapping[str, str]) -> str:
+    """What `ungradable` found, in one sentence."""
+    ids = ", ".join(islice(faults, 5)) + (", ..." if len(faults) > 5 else "")
+    return f"{len(faults):,} left out of every score ({ids}): {next(iter(faults.values()))}"
 
 
 def suggest_grader(cases: Sequence[Case]) -> str:

@@ -6,6 +6,8 @@ from pydantic import BaseModel, ConfigDict, Field
 
 
 class FrozenOptions(BaseModel):
+    """These are the flags that say how a frozen file is read."""
+
     model_config = ConfigDict(extra="forbid")
 
     prompt_column: str | None = Field(
@@ -25,7 +27,11 @@ class FrozenOptions(BaseModel):
         default=None, description="column that groups related cases, such as questions on one passage"
     )
     choices_column: str | None = Field(
-        default=None, description="column with a multiple-choice question's options, or 'none'"
+        default=None,
+        description="column with a multiple-choice question's options, several between commas, or 'none'",
+    )
+    tools_column: str | None = Field(
+        default=None, description="column with the schemas of the tools that the model may call, or 'none'"
     )
     choice_answers: Literal["letter", "text", "from-0", "from-1"] | None = Field(
         default=None, description="how the answer names the right option, where that is ambiguous"

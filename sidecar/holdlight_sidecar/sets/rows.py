@@ -1,15 +1,16 @@
-"""Rows into cases. A case that has no id in the file gets one later, from its content."""
+"""Making cases of rows. A case that has no id in the file gets one later, from its content."""
 
 from collections.abc import Sequence
 from dataclasses import replace
+from string import ascii_uppercase
 
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.inputs.cells import label
 from holdlight_sidecar.sets.case import Case, Prompt
-from holdlight_sidecar.sets.choices import Options, answer_letters, as_options, with_options
-from holdlight_sidecar.sets.columns import PLACEHOLDER, Columns, Row, cell
+from holdlight_sidecar.sets.choices import Options, answer_letters, as_options, shuffled, with_options
+from holdlight_sidecar.sets.columns import PLACEHOLDER, Columns, Row, cell, wrong_answers
 from holdlight_sidecar.sets.options import FrozenOptions
-from holdlight_sidecar.sets.values import as_json, as_prompt, as_text
+from holdlight_sidecar.sets.values import as_json, as_prompt, as_text, as_tools
 
 
 def make_cases(
@@ -46,10 +47,16 @@ def _case(row: Row, columns: Columns, options: FrozenOptions) -> tuple[Case, Opt
         raise ValueError("the id is blank; fill it in, or give --id-column none")
 
     extra = {name: as_json(value) for name, value in row.items() if (name,) != roles.get("prompt")}
-    choices = _options(row, columns)
+    choices = to_be_lettered = options_of(row, columns)
+    if columns.wrong_answers:
+        choices = shuffled(answer, wrong_answers(row, columns.wrong_answers), str(prompt))
+        answer = ascii_uppercase[choices.texts.index(answer)]
     if choices:
         prompt, extra["choices"] = with_options(prompt, choices), choices.texts
-    return Case(labels["id"] or "", prompt, answer, labels["slice"], labels["cluster"], extra), choices
+    tools = as_tools(cell(row, roles.get("tools")))
+    return Case(
+        labels["id"] or "", prompt, answer, labels["slice"], labels["cluster"], extra, tools
+    ), to_be_lettered
 
 
 def _prompt(row: Row, columns: Columns, template: str | None) -> tuple[Prompt, str]:
@@ -60,7 +67,7 @@ def _prompt(row: Row, columns: Columns, template: str | None) -> tuple[Prompt, s
         prompt = as_prompt(cell(row, columns.roles["prompt"]))
     reply = ""
     if not isinstance(prompt, str) and prompt[-1]["role"] == "assistant":
-        prompt, reply = prompt[:-1], prompt[-1]["content"].strip()
+        prompt, reply = prompt[:-1], prompt[-1]["content"].strip() or as_text(prompt[-1].get("tool_calls"))
     if not (prompt if isinstance(prompt, str) else "".join(turn["content"] for turn in prompt)).strip():
         raise ValueError("the prompt is blank; fill it in or remove the row")
     return prompt, reply
@@ -73,12 +80,12 @@ def _label(row: Row, columns: Columns, role: str) -> str | None:
         raise ValueError(f"the {role} {error}") from None
 
 
-def _options(row: Row, columns: Columns) -> Options | None:
+def options_of(row: Row, columns: Columns) -> Options | None:
     if "choices" in columns.roles:
         return as_options(cell(row, columns.roles["choices"]))
-    if not columns.lettered:
+    if not columns.options:
         return None
-    texts = [as_text(cell(row, column)) for column in columns.lettered]
+    texts = [as_text(cell(row, column)) for column in columns.options]
     while texts and not texts[-1]:
         texts.pop()
     return as_options(texts)

@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Iterator
 from contextlib import suppress
 from decimal import Decimal
 from typing import Any
@@ -37,6 +38,15 @@ def as_text(cell: Any) -> str:
     return str(cell).strip()
 
 
+def texts_in(cell: object) -> Iterator[str]:
+    """Every text in a cell, however deep."""
+    if isinstance(cell, str):
+        yield cell
+    elif isinstance(cell, dict | list):
+        for inner in cell.values() if isinstance(cell, dict) else cell:
+            yield from texts_in(inner)
+
+
 def unpacked(cell: Any) -> Any:
     """A list that a CSV file holds as JSON text; any other cell as it is."""
     if isinstance(cell, str) and cell.lstrip().startswith("["):
@@ -56,18 +66,44 @@ def as_prompt(cell: Any) -> Prompt:
     return cell if isinstance(cell, str) else as_text(cell)
 
 
+def as_tools(cell: Any) -> tuple[dict[str, Any], ...]:
+    """The schemas in a `tools` cell, in the form that chat templates take."""
+    tools = [] if is_blank(cell) else unpacked(cell)
+    if isinstance(tools, list):
+        with suppress(ValueError, RecursionError):
+            schemas = [
+                _without_nulls(as_json(json.loads(one) if isinstance(one, str) else one)) for one in tools
+            ]
+            if all(isinstance(one, dict) and one.keys() & {"name", "function"} for one in schemas):
+                return tuple(
+                    one if "function" in one else {"type": "function", "function": one} for one in schemas
+                )
+    raise ValueError("the tools are not a list of JSON schemas; correct them, or give --tools-column none")
+
+
+def _without_nulls(value: Any) -> Any:
+    """Parquet gives every object of a column the fields of all the others, as nulls."""
+    if isinstance(value, dict):
+        return {key: _without_nulls(inner) for key, inner in value.items() if inner is not None}
+    return list(map(_without_nulls, value)) if isinstance(value, list) else value
+
+
 def _is_message(item: Any) -> bool:
     keys = set(map(column_key, item)) if isinstance(item, dict) else set()
-    return keys >= {"role", "content"} or keys >= {"from", "value"}
+    return keys >= {"role", "content"} or keys >= {"role", "toolcalls"} or keys >= {"from", "value"}
 
 
-def _message(item: dict[str, Any]) -> dict[str, str]:
+def _message(item: dict[str, Any]) -> dict[str, Any]:
     fields = {column_key(key): value for key, value in item.items()}
     role = as_text(fields.get("role", fields.get("from"))).lower()
     content = fields.get("content", fields.get("value"))
+    kept = ("tool_calls", "tool_call_id", *(["name"] if role == "tool" else []))
+    tool_use = {key: _without_nulls(as_json(item[key])) for key in kept if item.get(key)}
+    if "tool_calls" in tool_use:
+        content, tool_use["tool_calls"] = content or "", unpacked(tool_use["tool_calls"])
     if isinstance(content, list) and all(isinstance(part, dict) for part in content):
         content = [part.get("text") for part in content]
     parts = content if isinstance(content, list) else [content]
     if not role or not all(isinstance(part, str) for part in parts):
         raise ValueError("a message lacks a role or has content other than text; give text messages only")
-    return {"role": _SHAREGPT_ROLES.get(role, role), "content": "\n".join(map(str, parts))}
+    return {"role": _SHAREGPT_ROLES.get(role, role), "content": "\n".join(map(str, parts))} | tool_use

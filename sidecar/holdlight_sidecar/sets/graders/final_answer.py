@@ -97,7 +97,8 @@ _NOTHING_BETWEEN = re.compile(rf"(?:{AND}|\\(?:q?quad|text)|\b[a-zA-Z](?:_\S+)? 
 _CORRECTION = re.compile(r"\b(?:no|wait|actually|rather|wrong|final|equivalently)\b", re.IGNORECASE)
 _CLAUSE_END = re.compile(
     rf"(?:(?<!\\)[.!](?=[*$]*\s)|。|\n)(?![*\s]*{OR})"
-    r"|,? (?=(?:because|since|which|whereas|but not)\b)|, (?=(?:as|so|where|not|i\.e\.)\W)| [-–—] (?=[A-Za-z]{3,} )"
+    r"|,? (?=(?:because|since|which|whereas|but not)\b)"
+    r"|, (?=(?:as|so|where|not|i\.e\.)\W)| [-–—] (?=[A-Za-z]{3,} )"
 )
 
 

@@ -12,13 +12,11 @@ from holdlight_sidecar.endpoint.client import Client, EndpointFailed
 from holdlight_sidecar.endpoint.replies import Reply
 from holdlight_sidecar.endpoint.session import Ask
 from holdlight_sidecar.endpoint.target import Target
-from holdlight_sidecar.errors import InputError
-from holdlight_sidecar.sets.case import Case
-from holdlight_sidecar.sets.grading import Grade
+from holdlight_sidecar.inputs.text_file import read_text
+from holdlight_sidecar.sets.case import Case, Grade
 from holdlight_sidecar.sets.judge.options import JudgeOptions, scale_ends
 from holdlight_sidecar.sets.judge.rubric import DEFAULT_RUBRIC, VERSION, Question, Rubric
 
-MAX_RUBRIC_BYTES = 2**18
 _TRIAL = Case("", "What is 2 + 2?", "4")
 _FAULTS = {
     "prompt_too_long": "the case and completion do not fit in the judge's context",
@@ -31,13 +29,17 @@ logger = structlog.get_logger()
 
 
 class ModelJudge:
-    """A judge that cannot be reached raises `EndpointFailed`: an outage says nothing of a completion."""
+    """A model judge grades completions by asking a model on an endpoint.
+
+    One that cannot be reached raises `EndpointFailed`, since an outage says nothing of a completion.
+    """
 
     def __init__(
         self, target: Target, options: JudgeOptions, score_range: tuple[float, float], output: Path
     ) -> None:
         self._options, self._range = options, score_range
-        self._rubric = Rubric(_read_rubric(options.judge_rubric), *scale_ends(options.judge_scale))
+        rubric = read_text(options.judge_rubric, "rubric") if options.judge_rubric else DEFAULT_RUBRIC
+        self._rubric = Rubric(rubric, *scale_ends(options.judge_scale))
         self._client = Client(target, output)
         trial = self._rubric.question(_TRIAL, "4")
         try:
@@ -89,21 +91,3 @@ def _average(judgements: Sequence[Grade]) -> Grade:
     if 2 * len(scores) < len(judgements):
         return next(each for each in judgements if each.fault)
     return Grade(max(min(scores), min(max(scores), fmean(scores))))  # Rounding must not leave the range.
-
-
-def _read_rubric(file: Path | None) -> str:
-    if file is None:
-        return DEFAULT_RUBRIC
-    try:
-        if file.expanduser().stat().st_size > MAX_RUBRIC_BYTES:
-            raise InputError(f"--judge-rubric {file}: it is over {MAX_RUBRIC_BYTES >> 10} KiB; shorten it")
-        text = file.expanduser().read_text(encoding="utf-8-sig").strip()
-    except OSError as error:
-        raise InputError(f"--judge-rubric {file}: {error.strerror}; name a text file") from None
-    except UnicodeDecodeError:
-        text = "\0"
-    if "\0" in text:
-        raise InputError(f"--judge-rubric {file}: it is not UTF-8 text; save it as that")
-    if not text:
-        raise InputError(f"--judge-rubric {file}: it is empty; say in it what to score")
-    return text
