@@ -24,6 +24,10 @@ def trl(completions, solution, **kwargs):
 async def trl_async(prompts, completions, answer, **kwargs): return trl(completions, answer, **kwargs)
 def trl_chat(completions, **kwargs): return [len(turns[0]["content"]) for turns in completions]
 
+def parted(completion, reasoning): return len(completion) + 10 * len(reasoning)
+def verl_length(solution_str, ground_truth): return len(solution_str)
+def trl_length(completions, **kwargs): return [len(completions[0])]
+
 def moody(completion, answer, prompt):
     print(prompt)
     if completion == "raise": raise KeyError(prompt)
@@ -61,6 +65,12 @@ def test_grades_keep_their_order_across_workers():
 @pytest.mark.parametrize("spec", ["mine:plain", "mine.py:named", "mine:verl", "mine:trl", "mine:trl_async"])
 def test_signatures(spec):
     assert grade(spec, ["19", "20"]) == [Grade(1), Grade(0)]
+
+
+def test_reasoning_is_parted_off_except_for_a_trainers_own_function():
+    text = "<think>hm</think>19!"
+    scores = [grade(f"mine:{name}", [text])[0].score for name in ("parted", "verl_length", "trl_length")]
+    assert scores == [23, len(text), len(text)]
 
 
 def test_trl_gets_chat_completions_for_chat_prompts():

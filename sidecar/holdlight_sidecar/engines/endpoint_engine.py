@@ -25,9 +25,9 @@ from holdlight_sidecar.engines.interface import (
     Workload,
 )
 from holdlight_sidecar.engines.prompts import as_messages, as_text, until_stop
-from holdlight_sidecar.engines.reasoning import closed_unopened, opened_by_prompt, part_reasoning
 from holdlight_sidecar.engines.settings import SamplingSettings
 from holdlight_sidecar.errors import InputError
+from holdlight_sidecar.sets.reasoning import closed_unopened, opened_by_prompt, part_reasoning
 
 _PROBE = "Reply with the word OK."
 _NOT_SERVED = (

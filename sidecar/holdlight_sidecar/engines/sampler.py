@@ -29,10 +29,10 @@ from holdlight_sidecar.engines.interface import (
     Workload,
 )
 from holdlight_sidecar.engines.prompts import end_of_turn, render, until_stop, uses_template
-from holdlight_sidecar.engines.reasoning import opened_by_prompt, part_reasoning
 from holdlight_sidecar.engines.settings import SamplingSettings
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.sets.case import Prompt
+from holdlight_sidecar.sets.reasoning import opened_by_prompt, part_reasoning
 
 # Room in the context for a checkpoint that is a prompt.
 PROMPT_HEADROOM = 4096

@@ -26,6 +26,7 @@ OR = (
 AND = r"(?:\b(?i:and|und|et|и)\b|[和与、])"
 APPROXIMATELY = r"(?:\b(?i:about|around|roughly|approx(?:imately|\.)?|etwa|environ|примерно)\b|[≈~约約])"
 
+# More lenient than `part_reasoning`: saved text may have tags that a prompt asked for, or several blocks.
 _THINKING = r"(?:\w{1,10}:)?(?:think|thinking|thought|reasoning|scratchpad)"
 _THINKING_TAG = re.compile(
     rf"(?P<open>[<\[◁]{_THINKING}[>\]▷]|<\|(?:START_THINKING|begin_of_thought|open\|>think<\|sep)\|>"
@@ -137,11 +138,6 @@ def final_answer(
             return values
     reply = _after_last_thinking(text[start:])
     return _last_stated(reply, stated) or unstated(reply.strip())
-
-
-def after_thinking(completion: str) -> str:
-    """What follows the reasoning, in the tags of any family. Reasoning that was cut off gave no reply."""
-    return _after_last_thinking(_without_thinking(completion))
 
 
 def whole_reply(completion: str) -> str:

@@ -16,7 +16,10 @@ from typing import Any
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.inputs.chunk import column_key
 from holdlight_sidecar.sets.case import Case, Unscorable
+from holdlight_sidecar.sets.reasoning import part_reasoning
 
+_CALLING_VERSION = b"2"
+"""Part of every user grader's identity: raise it when a function could be given other arguments."""
 _COMPLETION = ("completion", "solution_str", "response", "output", "prediction")
 _ANSWER = ("answer", "ground_truth", "target", "reference", "expected", "solution", "gold", "label")
 _PROMPT = ("prompt", "question", "problem")
@@ -25,6 +28,8 @@ _TRL_EXTRAS = {"trainer_state": None, "log_extra": lambda *_, **__: None, "log_m
 
 
 class UserGrader:
+    """A user grader calls the user's function with the arguments that its parameters' names ask for."""
+
     def __init__(self, spec: str) -> None:
         location, _, name = spec.rpartition(":")
         before = set(sys.modules)
@@ -40,6 +45,8 @@ class UserGrader:
         self._named = [one for one in parameters if one.kind not in (one.VAR_POSITIONAL, one.VAR_KEYWORD)]
         self._takes_any = any(one.kind is one.VAR_KEYWORD for one in parameters)
         self._batched = any(one.name == "completions" for one in self._named)
+        # TRL and verl give their reward functions the reasoning too, and rewards for a format look at it.
+        self._takes_whole_text = self._batched or any(one.name == "solution_str" for one in self._named)
         if not self._named:
             raise InputError(f"grader {spec}: names no argument; define it as {name}(completion, answer)")
         own = [module, inspect.getmodule(inspect.unwrap(self._function))]
@@ -49,7 +56,11 @@ class UserGrader:
 
     def __call__(self, case: Case, completion: str) -> object:
         case = deepcopy(case)  # Samples of one case share it, and the function may change its arguments.
+        reasoning, completion = (None, completion) if self._takes_whole_text else part_reasoning(completion)
         offered = _trl_arguments(case, completion) if self._batched else _arguments(case, completion)
+        if not self._takes_whole_text:
+            # A column of that name, which holds a reference, keeps its place.
+            offered.setdefault("reasoning", reasoning or "")
         usual: dict[str, object] = dict.fromkeys(_ANSWER, case.answer)
         usual |= dict.fromkeys(_PROMPT, case.prompt) | dict.fromkeys(_COMPLETION, completion)
         if self._batched:
@@ -122,7 +133,7 @@ def _source_hash(own: list[ModuleType | None], imported: list[ModuleType]) -> st
     hashes = sorted(
         hashlib.sha256(Path(file).read_bytes()).digest() for file in files if Path(file).is_file()
     )
-    return hashlib.sha256(b"".join(hashes)).hexdigest()[:16]
+    return hashlib.sha256(b"".join([_CALLING_VERSION, *hashes])).hexdigest()[:16]
 
 
 def _file(module: ModuleType | None) -> str:

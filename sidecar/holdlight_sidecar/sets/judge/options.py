@@ -19,6 +19,8 @@ def scale_ends(scale: str) -> tuple[int, int]:
 
 
 class JudgeOptions(BaseModel):
+    """These settings say which model judges, and how it is asked."""
+
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
 
     judge_model: str | None = Field(default=None, description="the model that --grader judge asks")

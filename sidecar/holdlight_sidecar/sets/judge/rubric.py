@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 
 from holdlight_sidecar.sets.case import Case
-from holdlight_sidecar.sets.graders.final_answer import after_thinking
+from holdlight_sidecar.sets.reasoning import part_reasoning
 
 VERSION = 2
 """Part of the protocol: raise it when the question or the reading of an answer changes."""
@@ -38,12 +38,16 @@ def _plain(text: str) -> str:
 
 @dataclass(frozen=True)
 class Question:
+    """A question is what the judge is sent, and the label under which it must give its mark."""
+
     messages: list[dict[str, str]]
     label: str
 
 
 @dataclass(frozen=True)
 class Rubric:
+    """A rubric says what the judge scores, and on which scale."""
+
     text: str
     low: int
     high: int
@@ -54,7 +58,7 @@ class Rubric:
             if isinstance(case.prompt, str)
             else "\n\n".join(f"{message['role']}: {message['content']}" for message in case.prompt)
         )
-        parts = {"request": request, "reference": case.answer, "response": after_thinking(completion)}
+        parts = {"request": request, "reference": case.answer, "response": part_reasoning(completion)[1]}
         # Made from the material, so that no completion can contain its own closing tag.
         code = hashlib.sha256(ascii(parts).encode()).hexdigest()[:12]
         # A judge that only repeats the completion's own "Score: 10" has not given one.
@@ -73,7 +77,7 @@ class Rubric:
 
     def share(self, question: Question, judgement: str) -> float | None:
         """From 0 to 1, or None unless the judgement ends with one mark on the scale."""
-        plain = _plain(after_thinking(judgement))
+        plain = _plain(part_reasoning(judgement)[1])
         ending = rf"(?i)\b{question.label} ?[:=] ?{_NUMBER}(?: ?(?:/|out of) ?{self.high})?\.?$"
         if (found := re.search(ending, plain)) and self.low <= (mark := float(found[1])) <= self.high:
             return (mark - self.low) / (self.high - self.low)
