@@ -60,7 +60,7 @@ def test_large_commits_compaction_and_a_shed_cache_keep_every_row_in_place(path,
             "SELECT count(*), current_setting('memory_limit') FROM rollout_rows WHERE prompt = position::TEXT"
         )
         *_, found = log.query(sql)
-        assert [column[0].as_py() for column in found.columns] == [sum(sizes), "953.6 MiB"]
+        assert [column[0].as_py() for column in found.columns] == [sum(sizes), "1.3 GiB"]
     assert verified(path) == 8
 
 

@@ -18,7 +18,7 @@ from holdlight_sidecar.reports.export import write_parquet
 from sidecar_process import eventually
 from written_logs import flip_in_column, rollouts, started
 
-ENDLESS = "SELECT count(*) FROM range(1000000000000) WHERE range % 7 = 9"
+ENDLESS = "SELECT max(hash(range)) FROM range(1000000000000)"
 
 
 @pytest.fixture
@@ -152,7 +152,8 @@ def test_another_thread_can_end_a_query(log, closing_the_log):
     ],
 )
 def test_a_query_that_takes_all_the_memory_fails_and_commits_do_not(log, monkeypatch, sql):
-    monkeypatch.setattr(database, "MEMORY_LIMIT", "100MB")
+    monkeypatch.setattr(database, "MEMORY_LIMIT", "600MB")
+    monkeypatch.setattr(writer, "QUERY_BYTES", 100e6)
     monkeypatch.setattr(writer, "COMPACT_BYTES", 1)
     entry = rollouts("a", 8, count=100, characters=100_000)
     with ThreadPoolExecutor(1) as thread, LogWriter(log) as opened:

@@ -17,10 +17,7 @@ from holdlight_sidecar.log.schema import FORMAT_VERSION, ROW_GROUP_ROWS, STORAGE
 LOCK_WAIT_SECONDS = 60
 # Each column of each row group leaves part of a block empty, and row groups are small.
 BLOCK_BYTES = 2**15
-MEMORY_LIMIT = "1GB"
-TOO_HEAVY = f"it needs over {MEMORY_LIMIT} of memory; narrow it, or export the rows and query that file"
-# Sorts and joins go to disk well before the limit, which leaves the rest to scans and to the writer.
-SPILL_EARLY = "SET operator_memory_limit = '500MB'"
+MEMORY_LIMIT = "1.5GB"
 # Names are looked up in memory first, where a reader has the present views of an older log.
 SEARCH_PATH = "SET search_path = 'memory.main,log.main'"
 
@@ -159,7 +156,7 @@ def _attach(path: Path, options: str) -> duckdb.DuckDBPyConnection:
         database.close()
         raise _why_not_opened(path, str(error)) from None
     database.execute("SET enable_external_access = false")
-    database.execute("SET allowed_configs = ['memory_limit', 'operator_memory_limit']")
+    database.execute("SET allowed_configs = ['memory_limit']")
     database.execute("SET lock_configuration = true")
     return database
 

@@ -13,14 +13,13 @@ import pyarrow as pa
 from holdlight.v1.events_pb2 import Record
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.log import database
-from holdlight_sidecar.log.database import LogDamaged
-
-__all__ = ["LogDamaged", "LogReader", "Query", "Select", "fetch_table", "in_groups"]
+from holdlight_sidecar.log.database import LogDamaged as LogDamaged
 
 BATCH_ROWS = 2048
 BATCH_BYTES = 2 * 2**20
 # DuckDB cuts results by rows alone, and one row can be a whole transcript.
 _FETCH_ROWS = 64
+TOO_HEAVY = "it takes too much memory; narrow it, or export the rows and query that file"
 
 Select = Callable[[str, Sequence[object]], Iterator[pa.RecordBatch]]
 """Runs a statement with its parameters, on a file or through a sidecar."""
@@ -47,6 +46,10 @@ class Query(Iterator[pa.RecordBatch]):
                 if not self._closed_because:
                     raise
             raise InputError(f"the query failed: {self._closed_because}")
+
+    @property
+    def is_working(self) -> bool:
+        return self._fetching.locked()
 
     def close(self, reason: str = "it was cancelled") -> None:
         """End the statement's work and free its memory. Any thread may call this."""
@@ -96,7 +99,7 @@ class LogReader:
                 yield [_record(*row) for row in rows[first : first + BATCH_ROWS]]
 
     def query(self, sql: str, parameters: Sequence[object] = ()) -> Query:
-        query = Query(self._cursor(), sql, parameters)
+        query = Query(self._query_cursor(), sql, parameters)
         with self._lock:
             self._queries.add(query)
         return query
@@ -122,6 +125,9 @@ class LogReader:
             queries = list(self._queries)
         for query in queries:
             query.close(reason)
+
+    def _query_cursor(self) -> AbstractContextManager[_Cursor]:
+        return self._cursor()
 
     @contextmanager
     def _cursor(self) -> Iterator[_Cursor]:
@@ -162,12 +168,11 @@ def _run(
                 statements = cursor.extract_statements(sql)
                 if [statement.type for statement in statements] != [duckdb.StatementType.SELECT]:
                     raise InputError("the log is read-only: give one SELECT statement")
-                cursor.execute(database.SPILL_EARLY)
                 with cursor.sql(sql, params=parameters).to_arrow_reader(_FETCH_ROWS) as pieces:
                     yield pa.RecordBatch.from_pylist([], pieces.schema)
                     yield from map(pa.concat_batches, in_groups(pieces, BATCH_BYTES, BATCH_ROWS))
         except duckdb.OutOfMemoryException:
-            raise InputError(f"the query failed: {database.TOO_HEAVY}") from None
+            raise InputError(f"the query failed: {TOO_HEAVY}") from None
         except (duckdb.Error, OSError) as error:  # Arrow reports an error in a later batch as OSError.
             raise InputError(f"the query failed: {error}") from None
 

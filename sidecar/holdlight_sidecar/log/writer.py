@@ -18,7 +18,7 @@ from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.log import chain, database
 from holdlight_sidecar.log.chain import StoredEvent
 from holdlight_sidecar.log.growth import GrowthForecast
-from holdlight_sidecar.log.reader import LogReader
+from holdlight_sidecar.log.reader import TOO_HEAVY, LogReader
 from holdlight_sidecar.log.schema import EVENT_COLUMNS, ROW_GROUP_ROWS, ROW_TABLE_OF_KIND, Entry, kind_of
 
 # DuckDB would wait for 16 MiB and then do it inside a commit. Much less makes row groups that waste disk.
@@ -27,8 +27,10 @@ COMPACT_BYTES = 5 * 2**20
 SHED_EVERY_BYTES, SHED_TO = 128 * 2**20, "48MB"
 # It also keeps about 1 kB for each block that it wrote, outside that limit, until the file is closed.
 REOPEN_EVERY_BYTES = 2**30
-# The limit while the log's own work runs beside a query, which may have taken all of the usual one.
-RAISED_MEMORY_LIMIT = "8GB"
+# Queries share DuckDB's memory with the writer. Past this they are ended, so that no commit runs out.
+QUERY_BYTES = 10**9
+QUERY_CHECK_SECONDS = 0.02
+_QUERY_BYTES_SQL = "SELECT sum(memory_usage_bytes) FROM duckdb_memory() WHERE tag <> 'BASE_TABLE'"
 
 
 class WriteFailed(Exception):
@@ -42,7 +44,7 @@ class LogWriter(LogReader):
         self.path = path
         super().__init__(database.open_for_writing(path))
         self._writing = threading.RLock()
-        self._open_cursors = self._raised_limits = 0
+        self._open_cursors = 0
         self._bytes_since_shed = self._bytes_since_open = 0
         self.last_seq, self._head = 0, chain.GENESIS
         self._growth = GrowthForecast(path)
@@ -82,19 +84,17 @@ class LogWriter(LogReader):
     def insert(self, tables: Mapping[str, pa.Table]) -> None:
         """Commit rows to these tables as they are."""
         with self._writing, _as_write_failed():
-            with self._memory_beside_queries():
-                self._appender.begin()
-                for name, table in tables.items():
-                    self._appender.from_arrow(table).insert_into(name)
-                self._appender.commit()
+            self._appender.begin()
+            for name, table in tables.items():
+                self._appender.from_arrow(table).insert_into(name)
+            self._appender.commit()
             self._free_memory(sum(table.get_total_buffer_size() for table in tables.values()))
 
     def compact(self) -> None:
         """Compress the write-ahead log into the file, if it is due. Best done while nothing waits."""
         with suppress(FileNotFoundError), self._writing, _as_write_failed():
             if database.wal_of(self.path).stat().st_size >= COMPACT_BYTES:
-                with self._memory_beside_queries():
-                    self._appender.execute("CHECKPOINT")
+                self._appender.execute("CHECKPOINT")
 
     def reopen(self) -> None:
         """After a failed write, find out what the log really holds."""
@@ -139,37 +139,31 @@ class LogWriter(LogReader):
                 self._connection.close()
                 self._open_again()
             elif self._bytes_since_shed >= SHED_EVERY_BYTES:
-                self._set_limit(SHED_TO)
-                self._set_limit(database.MEMORY_LIMIT)
+                with suppress(duckdb.OutOfMemoryException):
+                    self._appender.execute(f"SET memory_limit = '{SHED_TO}'")
+                self._appender.execute(f"SET memory_limit = '{database.MEMORY_LIMIT}'")
                 self._bytes_since_shed = 0
 
     @contextmanager
-    def _memory_beside_queries(self) -> Iterator[None]:
-        """Let the log's own work exceed the limit that it shares with queries, and end them if need be."""
-        if not (self._queries and self._open_cursors):
-            yield
-            return
-        with self._lock:
-            self._set_limit(RAISED_MEMORY_LIMIT)
-            self._raised_limits += 1
+    def _query_cursor(self) -> Iterator[duckdb.DuckDBPyConnection]:
+        finished = threading.Event()
+        threading.Thread(target=self._watch_memory, args=[finished], name="query", daemon=True).start()
         try:
-            yield
+            with self._cursor() as cursor:
+                yield cursor
         finally:
-            with self._lock:
-                self._raised_limits -= 1
-                fits = self._raised_limits > 0 or self._set_limit(database.MEMORY_LIMIT)
-            if not fits:
-                self._end_queries(database.TOO_HEAVY)
-                self._set_limit(database.MEMORY_LIMIT)
+            finished.set()
 
-    def _set_limit(self, limit: str) -> bool:
-        """Drops cached blocks down to the limit. False, with no change, if more than that is in use."""
-        try:
-            with self._connection.cursor() as cursor:
-                cursor.execute(f"SET memory_limit = '{limit}'")
-        except duckdb.OutOfMemoryException:
-            return False
-        return True
+    def _watch_memory(self, finished: threading.Event) -> None:
+        with suppress(WriteFailed):
+            while not finished.wait(QUERY_CHECK_SECONDS):
+                with self._lock:
+                    if not any(query.is_working for query in self._queries):
+                        continue
+                with self._cursor() as cursor:
+                    [(used,)] = cursor.execute(_QUERY_BYTES_SQL).fetchall()
+                if used > QUERY_BYTES:
+                    self._end_queries(TOO_HEAVY)
 
     @contextmanager
     def _without_readers(self) -> Iterator[None]:
@@ -182,10 +176,6 @@ class LogWriter(LogReader):
             time.sleep(0.01)
             if time.monotonic() > deadline:
                 self._end_queries("old rollout text was moved out of the log meanwhile; run it again")
-
-    def _rows(self, sql: str, parameters: Sequence[object]) -> pa.Table:
-        with self._cursor() as cursor, self._memory_beside_queries():
-            return cursor.sql(sql, params=parameters).to_arrow_table()
 
     @contextmanager
     def _cursor(self) -> Iterator[duckdb.DuckDBPyConnection]:
