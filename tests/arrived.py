@@ -1,6 +1,7 @@
 """Small checkpoints, and what became of them at a sidecar."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 from safetensors.numpy import save_file
@@ -32,3 +33,8 @@ def outcomes(sidecar, run_id):
         else each["failure"] or contents(sidecar.data / "checkpoints" / each["folder"])
         for step, each in latest.items()
     }
+
+
+def saved_seed(folder):
+    """The seed with which `save` made the checkpoint in this folder."""
+    return json.loads(Path(folder, "config.json").read_text())["seed"]

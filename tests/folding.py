@@ -21,6 +21,10 @@ class Folding:
         self.protocol = protocol
         self.log(protocol_declared={"id": protocol, "frozen_set": "f", "model_digest": model})
 
+    @property
+    def protocols(self):
+        return {"frozen": self.protocol}
+
     def log(self, run="", step=0, **kind):
         seq = self.state.seq + 1
         apply(self.state, events.Record(seq=seq, event=events.Event(run_id=run, step=step, **kind)))
@@ -63,8 +67,8 @@ class Folding:
     def work(self, cases=CASES, digest="", failure=""):
         """Do what the schedule asks until it asks no more. Returns each task, with its run and step."""
         done = []
-        while job := next_job(self.state, self.protocol):
-            run, checkpoint = job.run.id, None if job.needs_baseline else job.checkpoint
+        while (job := next_job(self.state, self.protocols)) and job.run_id:
+            run, checkpoint = job.run_id, job.checkpoint
             step, aside = checkpoint.step if checkpoint else 0, job.task == "complete"
             ids = {"protocol": self.protocol, "checkpoint_id": checkpoint.id if checkpoint else 0}
             if job.task == "time":
@@ -78,13 +82,13 @@ class Folding:
                     {"weights_digest": digest, "failure": failure, "failure_reason": failure} if step else {}
                 )
                 self.log(run, step, read_finished={"read_id": read, "aside": aside, **ids, **how})
-            done += [(job.task, run, step)] * (not job.needs_baseline)
+            done += [(job.task, run, step)] * (job.task != "baseline")
             assert len(done) < 100
         return done
 
     @property
     def sweep(self):
-        return status(self.state, self.protocol).sweeps[0]
+        return status(self.state, self.protocols).sweeps[0]
 
     @property
     def states(self):

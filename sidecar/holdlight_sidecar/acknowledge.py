@@ -17,14 +17,12 @@ def acknowledge(data: Path, address: str | None, run: str, note: str) -> RunStat
         if isinstance(source, LiveSource):
             return source.acknowledge(request)
     # Imported here, since the statistics take longer to load than a live acknowledgement takes.
-    from holdlight_sidecar.runs.evidence import Rule
+    from holdlight_sidecar.runs.evidence import EvidenceCache
     from holdlight_sidecar.runs.judge import Judge
 
     with as_the_writer(data) as (log, state):
         [acknowledged] = log.append([Entry(acknowledgement(status(state).runs, request))])
         apply(state, acknowledged)
-        # The answer to an acknowledgement uses neither the rule nor the checkpoints.
-        judge = Judge(state, log, Rule(tolerance=0, budget=0), checkpoints="", keep_bytes=0)
-        [answer] = log.append([Entry(judge.answer(acknowledged))])
-        apply(state, answer)
-    return run_status(state.runs[answer.event.run_id])
+        for answer in log.append(list(map(Entry, Judge(state, EvidenceCache(log)).answer(acknowledged)))):
+            apply(state, answer)
+    return run_status(state.runs[acknowledged.event.run_id])

@@ -1,4 +1,4 @@
-"""Finding settings in `holdlight.toml` and `HOLDLIGHT_*` variables. `server.settings` checks them."""
+"""Finding settings in `holdlight.toml` and `HOLDLIGHT_*` variables. `settings` checks them."""
 
 import tomllib
 from collections.abc import Mapping
@@ -23,7 +23,12 @@ def read_config(file: Path | None = None) -> dict[str, Any]:
         raise InputError(f"{file}: {error.strerror}") from None
     except ValueError as error:
         raise InputError(f"{file}: not TOML in UTF-8: {error}") from None
-    return {key.lower().replace("-", "_"): value for key, value in values.items()}
+    return plain_keys(values)
+
+
+def plain_keys(table: Mapping[str, Any]) -> dict[str, Any]:
+    """A setting may be spelt with capitals, or with hyphens as its flag is."""
+    return {key.lower().replace("-", "_"): value for key, value in table.items()}
 
 
 def data_folder(environment: Mapping[str, str]) -> Path:

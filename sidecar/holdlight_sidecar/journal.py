@@ -1,4 +1,4 @@
-"""The log's one writer: commit what is waiting, fold it, then log whatever the new state calls for."""
+"""The journal is the log's one writer: it commits what waits, folds it, and logs what the state calls for."""
 
 import queue
 import threading
@@ -7,14 +7,17 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 import structlog
 
 from holdlight.v1.events_pb2 import Event, Record
+from holdlight_sidecar.log.reader import LogDamaged
 from holdlight_sidecar.log.schema import ROW_GROUP_ROWS, Entry, kind_of
 from holdlight_sidecar.log.writer import LogWriter, WriteFailed
 from holdlight_sidecar.runs import fold
-from holdlight_sidecar.runs.judge import Judge
+from holdlight_sidecar.runs.evidence import Basis, EvidenceCache, basis_of
+from holdlight_sidecar.runs.judge import Explain, Judge
 from holdlight_sidecar.runs.state import State
 
 MAX_COMMIT_SUBMISSIONS = 512
@@ -27,6 +30,8 @@ _UNTIDY_KINDS = frozenset({"checkpoint_announced", "checkpoint_arrived", "verdic
 
 logger = structlog.get_logger()
 Observer = Callable[[State, Record], None]
+Listener = Callable[[State, Sequence[Record]], None]
+T = TypeVar("T")
 
 
 @dataclass
@@ -37,23 +42,31 @@ class _Submission:
 
 
 class Journal:
-    """Hold `changed` to read `state` or use `judge`; it is notified after each commit.
+    """The state is its own: other threads take a `snapshot`, which must copy whatever can still change.
 
     Observers see every record once it is folded, from the first of the log on. Listeners see new commits.
+    Both are called on the journal's thread, and may read the state that they are given.
     """
 
     def __init__(
-        self, log: LogWriter, make_judge: Callable[[State], Judge], observers: Iterable[Observer] = ()
+        self,
+        log: LogWriter,
+        checkpoint_folder: str,
+        keep_bytes: float,
+        observers: Iterable[Observer] = (),
+        explain: Explain | None = None,
     ) -> None:
         self.log = log
-        self.state = State()
-        self.judge = make_judge(self.state)
-        self.changed = threading.Condition()
-        self.listeners: list[Callable[[Sequence[Record]], None]] = []
+        self.evidence = EvidenceCache(log)
+        self.listeners: list[Listener] = []
         self.epoch = 0
         """Rises when a commit fails, so that no later upload of a stream is stored ahead of a lost one."""
         self.acknowledged: dict[str, int] = {}
-        """`state.durable`, but moved only once a commit is wholly folded, so that it needs no lock."""
+        """The highest number from each sender that is durable and has had its verdict. It needs no lock."""
+        self._state = State(checkpoint_folder)
+        self._judge = Judge(self._state, self.evidence, keep_bytes, explain)
+        self._changed = threading.Condition()
+        self._unacknowledged: set[str] = set()
         self._observers = list(observers)
         self._waiting: queue.SimpleQueue[_Submission | None] = queue.SimpleQueue()
         self._unstored: dict[Future[list[Record]], int] = {}
@@ -62,6 +75,32 @@ class Journal:
         self.stopped = ThreadPoolExecutor(1, "journal").submit(self._write)
         """Done once the writer has ended, with its error if it had one."""
         self.stopped.add_done_callback(self._refuse_the_rest)
+
+    def snapshot(self, take: Callable[[State], T]) -> T:
+        """What `take` makes of the state. No event is folded meanwhile, so it must be quick."""
+        with self._changed:
+            return take(self._state)
+
+    def wait_until(self, condition: Callable[[State], bool]) -> None:
+        """The condition is looked at after each commit and each `wake`."""
+        with self._changed:
+            self._changed.wait_for(lambda: condition(self._state))
+
+    def wake(self) -> None:
+        with self._changed:
+            self._changed.notify_all()
+
+    def prepare_evidence(self, run_id: str) -> None:
+        """Replay a run's history on the caller's thread, so that the writer need not when it next judges."""
+
+        def bases(state: State) -> list[Basis]:
+            run = state.runs[run_id]
+            return [basis_of(state, run, track, run.sets) for track in run.sets if track.reads]
+
+        for basis in self.snapshot(bases):
+            # A fault here will meet the judge too, which fails that read with its reason.
+            with suppress(Exception), self.evidence.of(run_id, basis):
+                pass
 
     @property
     def backlog_bytes(self) -> int:
@@ -144,7 +183,7 @@ class Journal:
         fresh: list[Sequence[Entry]] = []
         for submission in batch:
             first = submission.entries[0].event
-            stored = numbers.get(first.sender) or self.state.durable.get(first.sender, 0)
+            stored = numbers.get(first.sender) or self._state.durable.get(first.sender, 0)
             is_resend = bool(first.sender) and first.number <= stored
             numbers[first.sender] = max(stored, first.number)
             fresh.append(() if is_resend else submission.entries)
@@ -155,22 +194,32 @@ class Journal:
             records = records[len(entries) :]
 
     def _settle(self, records: Sequence[Record]) -> None:
-        if due := self.state.due:
-            records = [*records, *self._commit([Entry(self._answer(due))])]
+        if due := self._state.due:
+            records = [*records, *self._commit(list(map(Entry, self._answer(due))))]
         for run_id in {each.event.run_id: None for each in records if kind_of(each.event) in _UNTIDY_KINDS}:
-            with self.changed:
-                releases = self.judge.tidy(self.state.runs[run_id])
-            self._commit(list(map(Entry, releases)))
+            self._commit(list(map(Entry, self._tidy(run_id))))
 
-    def _answer(self, due: Record) -> Event:
-        with self.changed:
-            try:
-                return self.judge.answer(due)
-            except WriteFailed:
-                raise
-            except Exception:
-                logger.exception("judging failed", seq=due.seq)
-                return self.judge.answer_with_fault(due)
+    def _answer(self, due: Record) -> list[Event]:
+        """A fault in one run's evidence fails that run's read, and never the sidecar."""
+        try:
+            return self._judge.answer(due)
+        except WriteFailed:
+            raise
+        except LogDamaged as error:
+            return self._judge.answer_with_fault(due, "log_damaged", str(error))
+        except Exception:
+            logger.exception("judging failed", seq=due.seq)
+            return self._judge.answer_with_fault(due, "internal_error", "the sidecar's own log has the error")
+
+    def _tidy(self, run_id: str) -> list[Event]:
+        """After a fault every checkpoint is kept, which loses nothing."""
+        try:
+            return self._judge.tidy(self._state.runs[run_id])
+        except WriteFailed:
+            raise
+        except Exception:
+            logger.exception("choosing the checkpoints to keep failed", run=run_id)
+            return []
 
     def _commit(self, entries: Sequence[Entry]) -> list[Record]:
         if not entries:
@@ -180,20 +229,22 @@ class Journal:
         return records
 
     def _catch_up(self) -> None:
-        for records in self.log.records(self.state.seq):
+        for records in self.log.records(self._state.seq):
             self._fold(records)
 
     def _fold(self, records: Sequence[Record]) -> None:
-        with self.changed:
+        with self._changed:
             for record in records:
-                fold.apply(self.state, record)
+                fold.apply(self._state, record)
                 for observe in self._observers:
-                    observe(self.state, record)
-            for sender in {record.event.sender for record in records} - {""}:
-                self.acknowledged[sender] = self.state.durable[sender]
-            self.changed.notify_all()
+                    observe(self._state, record)
+            self._unacknowledged |= {record.event.sender for record in records} - {""}
+            while self._unacknowledged and not self._state.due:
+                sender = self._unacknowledged.pop()
+                self.acknowledged[sender] = self._state.durable[sender]
+            self._changed.notify_all()
         for listener in self.listeners:
-            listener(records)
+            listener(self._state, records)
 
     def _recover(self, error: WriteFailed) -> bool:
         """On a full disk a commit can be durable and still fail, so the log itself must say what happened."""

@@ -41,7 +41,7 @@ def as_the_writer(data: Path) -> Iterator[tuple[LogWriter, State]]:
         source.query("SELECT 1")
     try:
         with folder.claim(), LogWriter(folder.database) as log:
-            state = fold(log.records())
+            state = fold(log.records(), str(folder.checkpoints.resolve()))
             if state.due:
                 raise InputError(
                     f"{data}: its sidecar stopped before judging the last event; start it again, then retry"

@@ -2,17 +2,28 @@
 
 import difflib
 import json
+import os
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from pathlib import Path
-from typing import Annotated, Any, Self, get_origin
+from pathlib import Path, PurePath
+from typing import Annotated, Any, Literal, Self, get_origin
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, ConfigDict, Field, SecretStr, ValidationError, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    SecretStr,
+    ValidationError,
+    field_serializer,
+    model_validator,
+)
 
 from holdlight.channel import DEFAULT_ADDRESS, is_loopback, split_address
-from holdlight_sidecar.config import CONFIG_FILE, DEFAULT_DATA, PREFIX, read_config
+from holdlight.v1.trainer_pb2 import Scale
+from holdlight_sidecar.config import CONFIG_FILE, DEFAULT_DATA, PREFIX, plain_keys, read_config
 from holdlight_sidecar.endpoint.target import ENDPOINT_KEY, JUDGE_KEY, Target
 from holdlight_sidecar.engines.settings import EngineSettings, SamplingSettings
 from holdlight_sidecar.errors import InputError
@@ -23,6 +34,9 @@ from holdlight_sidecar.sets.options import FrozenOptions
 CLIENT_VARIABLES = {"address", "token", "operator_token", "ca_file", "seed", "sweep", "embedding_model"}
 # Never settings, so that no flag, file or dump of the settings can hold one.
 KEYS = (ENDPOINT_KEY, JUDGE_KEY)
+MAX_SETS = 100
+_SET_NAME = re.compile(r"[\w.-]{1,64}")
+_FILE_ENDINGS = re.compile(r"(\.(jsonl?|ndjson|[ct]sv|txt|parquet|gz|zst))+$", re.IGNORECASE)
 
 
 def _address(text: str) -> str:
@@ -47,10 +61,40 @@ def _url(secret: SecretStr | None) -> SecretStr | None:
     raise ValueError("not a URL; write it as https://HOST/PATH, in ASCII with no spaces")
 
 
-class Settings(JudgeOptions, FrozenOptions, SamplingSettings, EngineSettings):
+def _listed(value: Any) -> Any:
+    """A setting that repeats may be given once."""
+    return [] if value in (None, "") else value if isinstance(value, list) else [value]
+
+
+def _set_name(name: str) -> str:
+    if not _SET_NAME.fullmatch(name):
+        raise ValueError("a set's name has 1 to 64 letters, digits, dots, hyphens or underscores")
+    return name
+
+
+def _named(frozen: str) -> tuple[str, str]:
+    """A `--frozen` value as a name and a source. With no name of its own, a set is called after its file."""
+    name, equals, source = frozen.partition("=")
+    if equals and _SET_NAME.fullmatch(name) and not os.path.exists(frozen):
+        return name, source
+    stem = _FILE_ENDINGS.sub("", PurePath(frozen).name)
+    return re.sub(r"[^\w.-]", "_", stem)[:64] or "frozen", frozen
+
+
+def _tables(value: Any) -> Any:
+    """Keys in a table are spelt as freely as those at the top. A flag gives the tables as JSON."""
+    if isinstance(value, list) and len(value) == 1 and isinstance(value[0], str):
+        value = json.loads(value[0])
+    if not isinstance(value, dict):
+        raise ValueError("write each set as a table of its own, as in [sets.math]")
+    return {name: plain_keys(table) if isinstance(table, dict) else table for name, table in value.items()}
+
+
+class SetOptions(JudgeOptions, FrozenOptions, SamplingSettings):
+    """What each set may have its own value of. Given at the top, a value is every set's default."""
+
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
 
-    frozen: str | None = Field(default=None, description="the frozen set: a file or a Hugging Face dataset")
     grader: str | None = Field(
         default=None,
         description="exact, numeric, math, choice, judge, regex:PATTERN or module:function; else inferred",
@@ -65,9 +109,53 @@ class Settings(JudgeOptions, FrozenOptions, SamplingSettings, EngineSettings):
         default=0.05, gt=0, lt=1, description="the drop that `clear` rules out, as a share of the range"
     )
     budget: float = Field(default=1.0, gt=0, le=1, description="share of the cases to read, on average")
+    patience: int | None = Field(
+        default=None,
+        ge=1,
+        le=10_000,
+        description="reads that a hold must last to become a stop; 1 stops at the first hold",
+    )
+    role: Literal["guard", "watch"] = Field(
+        default="guard", description="guard, or watch for a set that is shown and never holds the run"
+    )
+    every: int = Field(default=1, ge=1, le=10_000, description="read at every so many checkpoints")
+    pass_at: Annotated[list[Annotated[int, Field(ge=1, le=1024)]], BeforeValidator(_listed)] = Field(
+        default_factory=list, description="also give pass@K, for a K up to --samples; repeatable"
+    )
+
+    @property
+    def scale(self) -> Scale:
+        return Scale(low=self.score_low, high=self.score_high, lower_is_better=self.lower_is_better)
+
+    @property
+    def sampling(self) -> SamplingSettings:
+        return SamplingSettings(**{name: getattr(self, name) for name in SamplingSettings.model_fields})
+
+
+class SetTable(SetOptions):
+    """One `[sets.NAME]` table. With no `frozen` it describes scores that a trainer submits."""
+
+    frozen: str | None = None
+
+
+class Settings(SetOptions, EngineSettings):
+    """All of the sidecar's settings."""
+
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
+
+    frozen: Annotated[list[str], BeforeValidator(_listed)] = Field(
+        default_factory=list,
+        description="a frozen set, as FILE, NAME=FILE or a Hugging Face dataset; repeat it for several",
+    )
+    sets: Annotated[dict[Annotated[str, AfterValidator(_set_name)], SetTable], BeforeValidator(_tables)] = (
+        Field(default_factory=dict, description="the [sets.NAME] tables of holdlight.toml, as JSON")
+    )
 
     data: Path = Field(default=DEFAULT_DATA, description="folder for the log and kept checkpoints")
     keep_gb: float = Field(default=200, ge=0, description="disk for kept checkpoints")
+    silent_minutes: float = Field(
+        default=10, gt=0, description="take a run for ended once its trainer has been gone this long"
+    )
     rollout_text_share: float = Field(
         default=1.0, ge=0, le=1, description="share of rollouts whose text is logged; rewards always are"
     )
@@ -92,28 +180,59 @@ class Settings(JudgeOptions, FrozenOptions, SamplingSettings, EngineSettings):
     tls_key: Path | None = Field(default=None, description="its PEM key")
     log_json: bool = Field(default=False, description="write the sidecar's messages as JSON lines")
 
-    @model_validator(mode="after")
-    def _consistent(self) -> Self:
-        if bool(self.model) != bool(self.frozen):
-            raise ValueError("--model and --frozen go together; with neither, submitted scores are judged")
-        if self.samples > 1 and not self.temperature:
-            raise ValueError(f"--samples {self.samples} at --temperature 0 would all be the same")
-        if self.score_low >= self.score_high:
-            raise ValueError(f"--score-low {self.score_low:g} must be below --score-high {self.score_high:g}")
-        if bool(self.tls_cert) != bool(self.tls_key) or not (self.tls_cert or is_loopback(self.listen)):
-            raise ValueError("give both --tls-cert and --tls-key; only loopback may go without TLS")
-        return self
+    @field_serializer("sets")
+    def _only_what_is_given(self, sets: dict[str, SetTable]) -> dict[str, Any]:
+        """A default in a table would hide the value at the top."""
+        return {name: table.model_dump(mode="json", exclude_unset=True) for name, table in sets.items()}
 
     @model_validator(mode="after")
-    def _judge_is_whole(self) -> Self:
-        if self.grader != JUDGE:
-            if flag := self._first_changed(*JudgeOptions.model_fields):
-                raise ValueError(f"{flag} needs --grader {JUDGE}")
-        elif not (self.judge_model and (self.judge_endpoint or self.endpoint)):
-            raise ValueError(f"--grader {JUDGE} needs --judge-model, and --judge-endpoint or --endpoint")
-        elif self.judge_samples > 1 and not self.judge_temperature:
-            raise ValueError(f"--judge-samples {self.judge_samples} needs a --judge-temperature above 0")
+    def _consistent(self) -> Self:
+        sets = self.for_sets()
+        if bool(self.model) != any(each.frozen for each in sets.values()):
+            raise ValueError("--model and --frozen go together; with neither, submitted scores are judged")
+        if bool(self.tls_cert) != bool(self.tls_key) or not (self.tls_cert or is_loopback(self.listen)):
+            raise ValueError("give both --tls-cert and --tls-key; only loopback may go without TLS")
+        if all(each.grader != JUDGE for each in [self, *sets.values()]):
+            for each in [self, *sets.values()]:
+                if flag := each._first_changed(*JudgeOptions.model_fields):
+                    raise ValueError(f"{flag} needs --grader {JUDGE}")
+        for name, each in (sets or {"": self}).items():
+            if problem := each._problem_as_a_set():
+                raise ValueError(f"set {name}: {problem}" if self.sets or len(sets) > 1 else problem)
         return self
+
+    def _problem_as_a_set(self) -> str | None:
+        if self.samples > 1 and not self.temperature:
+            return f"--samples {self.samples} at --temperature 0 would all be the same"
+        if self.score_low >= self.score_high:
+            return f"--score-low {self.score_low:g} must be below --score-high {self.score_high:g}"
+        if self.frozen and max(self.pass_at, default=0) > self.samples:
+            return f"--pass-at {max(self.pass_at)} needs at least as many --samples"
+        if self.grader == JUDGE and not (self.judge_model and (self.judge_endpoint or self.endpoint)):
+            return f"--grader {JUDGE} needs --judge-model, and --judge-endpoint or --endpoint"
+        if self.grader == JUDGE and self.judge_samples > 1 and not self.judge_temperature:
+            return f"--judge-samples {self.judge_samples} needs a --judge-temperature above 0"
+        return None
+
+    def for_sets(self) -> dict[str, Self]:
+        """The settings as each set sees them, with its own values in place and at most one `frozen`.
+
+        The sets of `frozen` come first, and then the tables. A table of the same name adds to its set.
+        """
+        tables: dict[str, dict[str, Any]] = {}
+        for given in self.frozen:
+            name, source = _named(given)
+            if name in tables:
+                raise ValueError(
+                    f"two frozen sets would be called {name}; name one, as in --frozen NAME={source}"
+                )
+            tables[name] = {"frozen": [source]}
+        for name, table in self.sets.items():
+            own = {field: getattr(table, field) for field in table.model_fields_set}
+            tables[name] = own | {"frozen": _listed(table.frozen)} | tables.get(name, {})
+        if len(tables) > MAX_SETS:
+            raise ValueError(f"a sidecar has at most {MAX_SETS} sets")
+        return {name: self.model_copy(update=own | {"sets": {}}) for name, own in tables.items()}
 
     def judge_target(self) -> Target | None:
         if not (self.judge_model and (url := self.judge_endpoint or self.endpoint)):
@@ -151,12 +270,17 @@ def load_settings(
             str(first["loc"][0]) if first["loc"] else "",
             first["msg"].removeprefix("Value error, "),
         )
+        # Within a table, the place goes on to the set's name and its key.
+        inner = [str(part) for part in first["loc"][1:3] if part != "[key]"] if key == "sets" else []
         if first["type"] == "extra_forbidden":
-            close = difflib.get_close_matches(key, Settings.model_fields, 1)
+            known = SetTable.model_fields if inner else Settings.model_fields
+            close = difflib.get_close_matches([key, *inner][-1], known, 1)
             problem = "no such setting; " + (
                 f"did you mean {close[0]}?" if close else "see `holdlight serve --help`"
             )
-        raise InputError(f"{places[key]}: {problem}" if key else problem) from None
+            if inner and inner[-1] in Settings.model_fields:
+                problem = "this is a setting of the whole sidecar; move it above the first table"
+        raise InputError(f"{'.'.join([places[key], *inner])}: {problem}" if key else problem) from None
 
 
 def _from_variable(key: str, text: str) -> Any:

@@ -74,7 +74,10 @@ class Source(ABC):
 
     def read_scores(self, run: str, step: int | None) -> ReadScores:
         """A run's latest read, or its latest at `step`, without the cases that leaked into its training."""
-        from holdlight_sidecar.runs.cases import Cases, texture  # brings SciPy, which no other view needs
+        from holdlight_sidecar.runs.cases import (  # brings SciPy, which no other view needs
+            Cases,
+            output_stats,
+        )
 
         found = find_run(self.status().runs, run)
         sql = "SELECT step, read_id, protocol FROM verdicts WHERE run_id = ? AND read_id > 0 ORDER BY seq"
@@ -84,7 +87,7 @@ class Source(ABC):
             steps = ", ".join(str(read["step"]) for read in reads[-20:]) or "none"
             raise InputError(f"{found.label} has no read at that step; its latest are at steps: {steps}")
         samples = self.query(_UNLEAKED_SAMPLES_SQL, [chosen[-1]["read_id"], found.id])
-        cases, summary = Cases.none().including(samples), texture(samples)
+        cases, summary = Cases.none().including(samples), output_stats(samples)
         return ReadScores(
             run=found.label,
             step=chosen[-1]["step"],
@@ -105,7 +108,7 @@ class FileSource(Source):
         self.folder = folder
 
     def status(self) -> operator.StatusReply:
-        return status(fold(self.records()))
+        return status(fold(self.records(), self.checkpoints()))
 
     def checkpoints(self) -> str:
         return str(self.folder.checkpoints.resolve())

@@ -26,7 +26,7 @@ from holdlight.v1 import trainer_pb2 as wire
 from holdlight.v1.trainer_pb2_grpc import TrainerServiceStub
 from holdlight_sidecar.server import checkpoint_transfers
 from holdlight_sidecar.server.assembly import assemble
-from holdlight_sidecar.server.ingest import run_started
+from holdlight_sidecar.server.ingest import Sending, run_started
 from holdlight_sidecar.settings import Settings
 from models import greedy, write_frozen
 from sidecar_process import eventually
@@ -280,10 +280,11 @@ def test_the_disk_is_not_filled_and_a_silent_trainer_is_not_awaited_for_ever(tmp
     monkeypatch.setattr(checkpoint_transfers, "SILENCE_SECONDS", 0.1)
     with assemble(Settings(data=tmp_path / "data")) as parts:
         parts.journal.append(run_started(wire.Hello(run_id="r", run=wire.RunInfo(name="r"))))
-        run, upload = parts.journal.state.runs["r"], wire.Upload(number=1, checkpoint={"ticket": "t"})
+        run = parts.journal.snapshot(lambda state: Sending.of(state, "r"))
+        upload = wire.Upload(number=1, checkpoint={"ticket": "t"})
         parts.journal.append(*parts.ingest.entries(run, "sender", upload))
-        [checkpoint] = checkpoint_transfers.awaited(run)
-        restarted = checkpoint_transfers.Arrivals(parts.journal, parts.ingest.store, max_bytes=float("inf"))
+        [checkpoint] = parts.journal.snapshot(lambda state: list(state.runs["r"].checkpoints.values()))
+        restarted = checkpoint_transfers.CheckpointTransfers(parts.journal, parts.ingest.store, float("inf"))
         too_much = {"model.safetensors": shutil.disk_usage(tmp_path).total}
         with pytest.raises(Exception, match="no room"), restarted.receiving(checkpoint, too_much):
             pass

@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import replace
 
 import pytest
 
@@ -110,9 +111,8 @@ def test_templates_are_compared_by_what_surrounds_the_question(frozen, tiny_mode
     with prepare_reading(settings, tmp_path / "engine.log") as reading:
 
         def status(changes=None, **trainer):
-            return check_template(
-                reading, settings.model_copy(update=changes), TrainerFormat(**trainer)
-            ).status
+            read_set = replace(reading.sets[0], settings=settings.model_copy(update=changes))
+            return check_template(read_set, reading.start, TrainerFormat(**trainer)).status
 
         assert status() == "skipped"
         assert status(template=str(tiny_model)) == status(template="same.jinja", prompt="Why?") == "ok"

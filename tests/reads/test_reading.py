@@ -187,7 +187,7 @@ def test_a_hung_engine_a_kill_and_a_new_protocol_lose_nothing(sidecar, models, t
         )
 
         running.stop()
-        running.flags.append("--score-high=2")
+        running.flags.append("--stop=never said")
         running.start()
         verdict = announce(run, 3, models / "other")
     assert (verdict.state, verdict.since_step, verdict.last_good_step) == ("hold", 2, 1)

@@ -110,8 +110,9 @@ def test_the_last_good_checkpoint_outlives_its_hold_and_its_run(shared_sidecar, 
         acknowledge(shared_sidecar.data, None, run.id, "seen")
     assert shared_sidecar.status(run.id).verdict.last_good.path == held.last_good_path
     kept = "SELECT step FROM events WHERE run_id = ? AND kind = 'checkpoint_released'"
-    released = eventually(lambda: (rows := shared_sidecar.sql(kept, run.id))[3:] and rows)
-    assert {row["step"] for row in released} == set(range(5)) - {held.last_good_step}
+    best = max(range(4), key=lambda step: (scores_at(RISE_THEN_FALL[step], step).mean(), step))
+    unwanted = set(range(5)) - {held.last_good_step, best}
+    eventually(lambda: {row["step"] for row in shared_sidecar.sql(kept, run.id)} == unwanted)
 
 
 def test_resuming_from_a_fallen_step_leaves_the_hold(shared_sidecar, run):

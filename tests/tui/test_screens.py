@@ -173,4 +173,4 @@ async def test_the_log_is_free_for_a_writer_while_it_is_watched():
 async def test_a_file_that_is_no_log_is_reported():
     (DATA / "log.duckdb").write_text("not a database")
     async with watching(DATA, (200, 24)) as user:
-        await user.sees("log.duckdb: cannot be opened")
+        await user.sees("log.duckdb: it is damaged")

@@ -28,7 +28,7 @@ def flips(source, run, **options):
 
 def test_the_overview_agrees_with_the_sidecars_own_fold(source):
     def facts(run):
-        return run.id, run.label, run.step, run.ended, run.verdict
+        return run.id, run.label, run.step, run.ended, run.verdict.state, run.verdict.summary
 
     summary = overview(source)
     assert list(map(facts, summary.runs.values())) == list(map(facts, source.status().runs))

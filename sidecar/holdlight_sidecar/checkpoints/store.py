@@ -1,12 +1,13 @@
-"""The sidecar's own hold on checkpoints' files."""
+"""The store keeps the sidecar's own links to, or copies of, the files of checkpoints."""
 
 import os
 import re
 import shutil
 import stat
+import threading
 import time
 import uuid
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -34,12 +35,16 @@ def failed(announced: CheckpointAnnounced, problem: Exception) -> CheckpointAnno
 
 
 class CheckpointStore:
+    """The folder of kept checkpoints. Each has a folder of its own there, which its announcement names."""
+
     def __init__(self, folder: Path, roots: Sequence[str | Path]) -> None:
         self.folder = folder.resolve()
         given = [str(root).removeprefix("file://") for root in roots]
         self._confined = bool(given)
         self._roots = [Path(root).expanduser().resolve() for root in given if not is_url(root)]
         self._url_roots = list(filter(is_url, given))
+        self._pinning = threading.Lock()
+        self._pinned, self._remove_when_unpinned = "", False
         self.folder.mkdir(mode=0o700, exist_ok=True)
 
     def secure(self, upload: wire.Checkpoint, *, copy: bool) -> CheckpointAnnounced:
@@ -113,14 +118,29 @@ class CheckpointStore:
                 partial.replace(kept)
         self.check(announced)
 
+    def pin(self, announced: CheckpointAnnounced) -> None:
+        """Put off the removal of the checkpoint that is being read until `unpin`."""
+        with self._pinning:
+            self._pinned = announced.folder
+
+    def unpin(self) -> None:
+        with self._pinning:
+            name, is_due = self._pinned, self._remove_when_unpinned
+            self._pinned, self._remove_when_unpinned = "", False
+        if is_due:
+            self.remove(name)
+
     def remove(self, name: str) -> None:
-        if name:
+        with self._pinning:
+            if name and name == self._pinned:
+                self._remove_when_unpinned = True
+                return
+        if _OURS.fullmatch(name):
             shutil.rmtree(self.folder / name, ignore_errors=True)
 
-    def remove_all_but(self, names: Collection[str]) -> None:
-        for folder in self.folder.iterdir():
-            if _OURS.fullmatch(folder.name) and folder.name not in names:
-                self.remove(folder.name)
+    def folders(self) -> set[str]:
+        """The names of the checkpoints that are on the disk, whatever the log says of them."""
+        return {folder.name for folder in self.folder.iterdir() if _OURS.fullmatch(folder.name)}
 
     def _take(
         self, source: Path, files: Sequence[wire.FileIdentity], announced: CheckpointAnnounced, copy: bool

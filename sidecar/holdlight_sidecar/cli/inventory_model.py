@@ -20,6 +20,8 @@ from holdlight_sidecar.settings import load_settings
 # How the sidecar samples its frozen set has no bearing on how a model should answer here.
 _OWN_SETTINGS = {
     "frozen": "unused",
+    "sets": {},
+    "pass_at": [],
     "max_tokens": 1024,
     "temperature": 0,
     "top_p": 1,
@@ -78,7 +80,7 @@ def chosen_model(args: argparse.Namespace, in_log: bool) -> Model | None:
     # An endpoint that was shut down after the sweep must not hold up an inventory that can do without it.
     patience = {} if flags else {"endpoint_retries": 1}
     settings = load_settings(_OWN_SETTINGS | patience | flags, environment, args.config)
-    return Model(settings, settings, bool(flags))
+    return Model(settings, settings.sampling, bool(flags))
 
 
 def _last_sidecar(data: Path) -> dict[str, str]:

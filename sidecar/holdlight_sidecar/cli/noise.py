@@ -18,6 +18,7 @@ from holdlight_sidecar.stats.noise import Noise, split_noise
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--checkpoint", type=Path, help="weights or an adapter (default: the starting model)")
+    parser.add_argument("--set", help="the frozen set to sample (default: the first)")
     parser.add_argument("--repeats", type=int, default=4, help="samples of each case (default: 4)")
     parser.add_argument("--gradings", type=int, default=3, help="gradings of each sample (default: 3)")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
@@ -28,21 +29,22 @@ def run(args: argparse.Namespace) -> None:
     settings = read_settings(args)
     if not 2 <= min(args.repeats, args.gradings) <= max(args.repeats, args.gradings) <= 100:
         raise InputError("--repeats and --gradings must each be from 2 to 100")
+    wanted = args.set or next((name for name, each in settings.for_sets().items() if each.frozen), "")
     with (
         tempfile.NamedTemporaryFile(prefix="holdlight-engine-") as output,
-        prepare_reading(settings, Path(output.name)) as reading,
+        prepare_reading(settings, Path(output.name), only=wanted) as reading,
         Progress(console=progress_console, transient=True) as progress,
     ):
-        task = progress.add_task("sampling", total=len(reading.cases) * args.repeats)
+        bar = progress.add_task("sampling", total=len(reading.sets[0].cases) * args.repeats)
         try:
             scores = repeated_scores(
-                reading, args.checkpoint, args.repeats, args.gradings, lambda n: progress.advance(task, n)
+                reading, args.checkpoint, args.repeats, args.gradings, lambda n: progress.advance(bar, n)
             )
         except ReadFailed as error:
             raise InputError(f"{args.checkpoint}: {error}") from None
         except ChildError as error:
             raise InputError(f"the engine failed: {error}") from None
-    _show(split_noise(scores), settings.samples, args.json)
+    _show(split_noise(scores), reading.sets[0].sampling.samples, args.json)
 
 
 def _show(noise: Noise, samples: int, as_json: bool) -> None:

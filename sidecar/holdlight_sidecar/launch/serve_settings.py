@@ -14,6 +14,8 @@ from holdlight.channel import state_folder
 from holdlight_sidecar.config import PREFIX
 from holdlight_sidecar.settings import Settings
 
+_SETS = {"frozen", "sets"}
+
 
 @dataclass(frozen=True)
 class ServeSettings:
@@ -26,6 +28,8 @@ class ServeSettings:
     @classmethod
     def of(cls, settings: Settings) -> Self:
         given = {name: getattr(settings, name) for name in settings.model_fields_set - {"data"}}
+        if settings.sets:
+            given["sets"] = settings.model_dump(include={"sets"})["sets"]
         return cls(
             data=settings.data.expanduser().resolve(),
             plain={k: _as_text(v) for k, v in given.items() if not isinstance(v, SecretStr | None)},
@@ -47,11 +51,11 @@ class ServeSettings:
 
     def as_before(self) -> "ServeSettings":
         """With no frozen set, completed from the last sidecar that a command started on this folder."""
-        if "frozen" in self.plain:
+        if self.plain.keys() & _SETS:
             return self
         with suppress(OSError, ValueError):
             plain, working_folder = json.loads(self._file.read_text())
-            if "frozen" in plain and os.path.isdir(working_folder):
+            if plain.keys() & _SETS and os.path.isdir(working_folder):
                 return ServeSettings(self.data, plain | self.plain, self.secret, working_folder)
         return self
 

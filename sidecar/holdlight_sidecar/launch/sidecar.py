@@ -111,7 +111,7 @@ def reach_sidecar(
             wanted = ServeSettings.of(settings)
             if as_before and (completed := wanted.as_before()) != wanted:
                 wanted = completed
-                shown = {name: wanted.plain[name] for name in ("model", "frozen")}
+                shown = {name: wanted.plain[name] for name in ("model", "frozen") if name in wanted.plain}
                 on_event(
                     {"event": "taking the settings last used on this folder", "level": "warning"} | shown
                 )

@@ -2,7 +2,8 @@
 
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import zip_longest
 from pathlib import Path
 
 from holdlight_sidecar.checkpoints.failure import ReadFailed
@@ -14,10 +15,11 @@ from holdlight_sidecar.preflight.grader import check_grader
 from holdlight_sidecar.preflight.template import TrainerFormat, check_template
 from holdlight_sidecar.preflight.training_data import TrainingData, check_overlap
 from holdlight_sidecar.preflight.trial import Trial, try_reading
-from holdlight_sidecar.reads.setup import Reading, prepare_reading
+from holdlight_sidecar.reads.setup import Reading, ReadSet, prepare_reading
 from holdlight_sidecar.settings import Settings
 
 _ENGINE_LINES = 12
+_NO_ANSWER = "The model did not answer."
 
 Doing = Callable[[str, str], object]
 """Is told the stage, and how far it has got."""
@@ -25,6 +27,8 @@ Doing = Callable[[str, str], object]
 
 @dataclass(frozen=True)
 class Preflight:
+    """What `holdlight check` was asked to try."""
+
     settings: Settings
     sample: int
     answer_format: str
@@ -38,38 +42,31 @@ class Preflight:
             tempfile.NamedTemporaryFile(prefix="holdlight-engine-") as output,
             prepare_reading(settings, Path(output.name)) as reading,
         ):
-            doing("trying the grader", "")
-            yield check_grader(reading, settings, self.sample, self.answer_format)
-            yield check_overlap(
-                reading.cases,
-                self.training,
-                lambda rows: doing("searching the training data", f"{rows:,} rows"),
-            )
+            for each in reading.sets:
+                yield from _of_set(each, reading, self._before_the_model(each, reading, doing))
             yield machine.check_gpus(settings, self.trainer_gpus)
-            doing("rendering a prompt", "")
-            yield check_template(reading, settings, self.trainer)
             doing("loading the model", "")
-            trial, loaded = self._try(reading, doing)
+            trials, loaded = self._try(reading, doing)
             yield loaded
-        if trial:
-            yield read_checks.check_score(trial, settings)
-            yield read_checks.check_truncation(trial, settings)
-            yield read_checks.check_time(trial, settings)
-            yield machine.check_memory(settings)
-        else:
-            for check in ("score", "truncation", "time", "memory"):
-                yield Finding(check, "skipped", "The model did not answer.")
-        yield read_checks.check_resolution(reading.cases, trial, settings)
-        yield machine.check_disk(reading.start, trial, settings)
+        for each, trial in zip_longest(reading.sets, trials):
+            yield from _of_set(each, reading, _from_the_trial(each, trial))
+        yield machine.check_memory(settings) if trials else Finding("memory", "skipped", _NO_ANSWER)
+        yield machine.check_disk(reading.start, trials, settings)
 
-    def _try(self, reading: Reading, doing: Doing) -> tuple[Trial | None, Finding]:
+    def _before_the_model(self, read_set: ReadSet, reading: Reading, doing: Doing) -> Iterator[Finding]:
+        doing("trying the grader", read_set.name)
+        yield check_grader(read_set, self.sample, self.answer_format)
+        yield check_overlap(
+            read_set.cases, self.training, lambda rows: doing("searching the training data", f"{rows:,} rows")
+        )
+        doing("rendering a prompt", read_set.name)
+        yield check_template(read_set, reading.start, self.trainer)
+
+    def _try(self, reading: Reading, doing: Doing) -> tuple[list[Trial], Finding]:
         model = self.settings.model
         try:
-            trial = try_reading(
-                reading,
-                self.sample,
-                self.settings.samples,
-                lambda done, of: doing("sampling", f"{done:,} of {of:,}"),
+            trials = try_reading(
+                reading, self.sample, lambda name, done, of: doing(f"sampling {name}", f"{done:,} of {of:,}")
             )
         except (ChildError, InputError, ReadFailed) as error:
             said = reading.engine.output.read_text(errors="replace").strip().splitlines()[-_ENGINE_LINES:]
@@ -79,9 +76,25 @@ class Preflight:
                 else "Check --model and the memory that it needs, or try --engine transformers."
             )
             shown = {"the engine's output ends": "\n".join(said)} if said else {}
-            return None, Finding("model", "failed", f"{model} does not answer: {error}", cure, shown=shown)
-        engine, dtype = trial.engine.engine, trial.engine.dtype
+            return [], Finding("model", "failed", f"{model} does not answer: {error}", cure, shown=shown)
+        engine, dtype, seconds = trials[0].engine.engine, trials[0].engine.dtype, trials[0].start_seconds
         on = ", ".join(filter(None, [engine, dtype]))
-        figures = {"engine": engine, "dtype": dtype, "start_seconds": trial.start_seconds}
-        summary = f"{model} is ready in {trial.start_seconds:.0f} s ({on})."
-        return trial, Finding("model", "ok", summary, figures=figures)
+        figures = {"engine": engine, "dtype": dtype, "start_seconds": seconds}
+        return trials, Finding("model", "ok", f"{model} is ready in {seconds:.0f} s ({on}).", figures=figures)
+
+
+def _from_the_trial(read_set: ReadSet, trial: Trial | None) -> Iterator[Finding]:
+    settings = read_set.settings
+    if trial:
+        yield read_checks.check_score(trial, settings)
+        yield read_checks.check_truncation(trial, settings)
+        yield read_checks.check_time(trial, settings)
+    else:
+        yield from (Finding(check, "skipped", _NO_ANSWER) for check in ("score", "truncation", "time"))
+    yield read_checks.check_resolution(read_set.cases, trial, settings)
+
+
+def _of_set(read_set: ReadSet, reading: Reading, findings: Iterator[Finding]) -> Iterator[Finding]:
+    """Each finding names its set, and its summary does too where there are several."""
+    prefix = f"{read_set.name}: " if len(reading.sets) > 1 else ""
+    return (replace(each, set=read_set.name, summary=prefix + each.summary) for each in findings)

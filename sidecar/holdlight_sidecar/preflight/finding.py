@@ -10,6 +10,8 @@ _LISTED = 5
 
 @dataclass(frozen=True)
 class Finding:
+    """The outcome of one check, with its cure if it needs one."""
+
     check: str
     status: Status
     summary: str
@@ -19,6 +21,8 @@ class Finding:
     """Texts to quote, by their titles."""
     estimate: bool = False
     """The figures come from a sample of the cases, or rest on an assumption that the summary states."""
+    set: str | None = None
+    """None for a check of the model or the machine."""
 
 
 def some_of(case_ids: Sequence[str]) -> str:

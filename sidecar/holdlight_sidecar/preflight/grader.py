@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from holdlight_sidecar.child import ChildError
 from holdlight_sidecar.preflight.finding import Finding, Status, some_of
 from holdlight_sidecar.preflight.trial import chosen_cases
-from holdlight_sidecar.reads.setup import Reading
+from holdlight_sidecar.reads.setup import ReadSet
 from holdlight_sidecar.sets.case import Case
 from holdlight_sidecar.sets.graders.final_answer import marked_answer
 from holdlight_sidecar.sets.grading import Grade
@@ -17,8 +17,9 @@ QUICK_CASES = 5000
 TOLERATED = 0.05
 
 
-def check_grader(reading: Reading, settings: Settings, most: int, answer_format: str) -> Finding:
-    identity, everyone = reading.graders.identity, reading.cases
+def check_grader(read_set: ReadSet, most: int, answer_format: str) -> Finding:
+    settings = read_set.settings
+    identity, everyone = read_set.graders.identity, read_set.cases
     most = max(most, QUICK_CASES) if identity.startswith(_QUICK_GRADERS) else most
     cases = [everyone[index] for index in chosen_cases(len(everyone), most)]
     answered = [case for case in cases if case.answer]
@@ -29,7 +30,7 @@ def check_grader(reading: Reading, settings: Settings, most: int, answer_format:
     right = [(case, written(case.answer)) for case in answered]
     wrong = [(case, written(answer)) for case, answer in _swapped(answered)] + [(case, "") for case in cases]
     try:
-        grades = reading.graders.grade([*right, *wrong])
+        grades = read_set.graders.grade([*right, *wrong])
     except ChildError as error:
         cure = "Check the grader, and a judge's endpoint and key."
         return Finding("grader", "failed", f"{identity} does not answer: {error}", cure)

@@ -5,6 +5,7 @@ import os
 import resource
 import shutil
 import sys
+from collections.abc import Sequence
 
 from holdlight_sidecar.checkpoints.starting_model import StartingModel
 from holdlight_sidecar.preflight.finding import Finding
@@ -17,7 +18,7 @@ UNAVOIDABLE_CHECKPOINTS = 3
 LOG_RESERVE = 0.1 * GB
 
 
-def check_disk(start: StartingModel, trial: Trial | None, settings: Settings) -> Finding:
+def check_disk(start: StartingModel, trials: Sequence[Trial], settings: Settings) -> Finding:
     data = settings.data.expanduser().absolute()
     existing = next(folder for folder in (data, *data.parents) if os.path.exists(folder))
     if not (existing.is_dir() and os.access(existing, os.W_OK | os.X_OK)):
@@ -32,9 +33,13 @@ def check_disk(start: StartingModel, trial: Trial | None, settings: Settings) ->
         summary += f" ({_size(in_float32)} in float32)" * (in_float32 > size)
         summary += f". A run needs room for {UNAVOIDABLE_CHECKPOINTS}, and older good ones are kept"
         summary += f" up to --keep-gb {settings.keep_gb:g}."
-    if trial:
-        text = sum(len((each.completion or "").encode()) for each in trial.samples)
-        summary += f" A read logs about {_size(text * trial.all_cases / trial.cases)} of text."
+    if trials:
+        text = sum(
+            len(f"{each.reasoning or ''}{each.completion or ''}".encode()) * trial.all_cases / trial.cases
+            for trial in trials
+            for each in trial.samples
+        )
+        summary += f" A read logs about {_size(text)} of text."
     figures = {"free_bytes": free, "checkpoint_bytes": size, "needed_bytes": round(needed)}
     if free < needed:
         cure = f"Free {_size(needed - free)}, or give --data a larger disk. LoRA adapters need far less."

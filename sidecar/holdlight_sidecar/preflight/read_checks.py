@@ -24,9 +24,7 @@ SLOW_READ_SECONDS = 3600
 def check_score(trial: Trial, settings: Settings) -> Finding:
     low, span = settings.score_low, settings.score_high - settings.score_low
     faults = Counter(
-        grade.fault or "the grader gave no score" if grade.score is None else _outside(settings)
-        for grade in trial.grades
-        if grade.score is None or not low <= grade.score <= low + span
+        grade.fault or "the grader gave no score" for grade in trial.grades if grade.score is None
     )
     unscorable = faults.total() / len(trial.grades)
     figures: dict[str, object] = {"unscorable_share": unscorable}
@@ -58,7 +56,7 @@ def check_truncation(trial: Trial, settings: Settings) -> Finding:
     cures = []
     if cut > SOME:
         cures.append("Raise --max-tokens to the trainer's own limit at least, or the score measures length.")
-    if too_long := trial.engine.workloads[0].too_long:
+    if too_long := trial.too_long:
         summary += f" {too_long:,} of {trial.all_cases:,} prompts do not fit in the model's context."
         cures.append("Shorten or remove the cases that do not fit.")
     failed = cut > MOST or too_long > SOME * trial.all_cases
@@ -116,11 +114,7 @@ def _case_shares(trial: Trial, settings: Settings) -> list[float]:
     """Each scorable case's mean, as a share of the range."""
     low, high = settings.score_low, settings.score_high
     by_case: dict[int, list[float]] = {}
-    for sample, grade in zip(trial.samples, trial.grades, strict=True):
-        if grade.score is not None and low <= grade.score <= high:
-            by_case.setdefault(sample.id // settings.samples, []).append((grade.score - low) / (high - low))
+    for draw, _, grade in trial.graded:
+        if grade.score is not None:
+            by_case.setdefault(draw.case, []).append((grade.score - low) / (high - low))
     return list(map(fmean, by_case.values()))
-
-
-def _outside(settings: Settings) -> str:
-    return f"a score is outside --score-low {settings.score_low:g} and --score-high {settings.score_high:g}"

@@ -5,10 +5,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from holdlight_sidecar.checkpoints.starting_model import StartingModel
 from holdlight_sidecar.engines.prompts import TEMPLATE_CLOCK, as_messages, as_text, render
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.preflight.finding import Finding, Status
-from holdlight_sidecar.reads.setup import Reading
+from holdlight_sidecar.reads.setup import ReadSet
 from holdlight_sidecar.sets.case import Prompt
 from holdlight_sidecar.settings import Settings
 
@@ -40,11 +41,11 @@ class TrainerFormat:
     """One from the training data."""
 
 
-def check_template(reading: Reading, settings: Settings, trainer: TrainerFormat) -> Finding:
-    prompt = reading.cases[0].prompt
+def check_template(read_set: ReadSet, start: StartingModel, trainer: TrainerFormat) -> Finding:
+    settings, prompt = read_set.settings, read_set.cases[0].prompt
     if settings.endpoint:
         return Finding("template", "skipped", _ON_ENDPOINT, shown={"sent": _as_sent(prompt, settings)})
-    tokenizer = _tokenizer(str(reading.start.folder), settings)
+    tokenizer = _tokenizer(str(start.folder), settings)
 
     def ours(prompt: Prompt) -> str:
         return str(tokenizer.decode(render(tokenizer, prompt, settings)))
@@ -56,7 +57,7 @@ def check_template(reading: Reading, settings: Settings, trainer: TrainerFormat)
 
     frame, own = ours(_framed(prompt)), tokenizer
     if trainer.template or trainer.options:
-        own = _trainers_tokenizer(trainer.template, str(reading.start.folder), settings)
+        own = _trainers_tokenizer(trainer.template, str(start.folder), settings)
         if (theirs := _applied(own, as_messages(_framed(prompt), "", settings), trainer)) != frame:
             return _differing("failed", _OTHER_TEMPLATE, shown, frame, theirs)
     elif isinstance(trainer.prompt, str):

@@ -2,26 +2,35 @@
 
 import random
 import time
-import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from holdlight_sidecar.checkpoints.weights import starting_weights
-from holdlight_sidecar.engines.interface import Description, Request, Sample, sample_all
-from holdlight_sidecar.reads.setup import Reading
+from holdlight_sidecar.engines.interface import Description, RenderedPrompts, Sample
+from holdlight_sidecar.reads.sampling import Draw, Graded, Task, once, sample_and_grade
+from holdlight_sidecar.reads.setup import Reading, ReadSet
 from holdlight_sidecar.sets.grading import Grade
 
 
 @dataclass(frozen=True)
 class Trial:
+    """A read of the starting model on some of one set's cases."""
+
     engine: Description
+    too_long: int
     start_seconds: float
     cases: int
     all_cases: int
-    samples: Sequence[Sample]
-    grades: Sequence[Grade]
-    """One for each sample."""
+    graded: Sequence[Graded]
     seconds: float
+
+    @property
+    def samples(self) -> list[Sample]:
+        return [each.sample for each in self.graded]
+
+    @property
+    def grades(self) -> list[Grade]:
+        return [each.grade for each in self.graded]
 
     @property
     def partial(self) -> bool:
@@ -39,32 +48,26 @@ def chosen_cases(total: int, most: int) -> list[int]:
     return sorted(random.Random(0).sample(range(total), min(total, most)))
 
 
-def try_reading(
-    reading: Reading, most: int, samples: int, on_progress: Callable[[int, int], object]
-) -> Trial:
-    """Raises as the engine does."""
+def try_reading(reading: Reading, most: int, on_progress: Callable[[str, int, int], object]) -> list[Trial]:
+    """A trial of each set, one after another so that each has its own time. Raises as the engine does."""
     began = time.monotonic()
     description = reading.engine.describe()
     reading.engine.load(starting_weights(reading.start))
-    ready = time.monotonic()
-    chosen = chosen_cases(len(reading.cases), most)
-    draws = [
-        Request(
-            case * samples + sample,
-            reading.cases[case].prompt,
-            reading.sampling,
-            zlib.crc32(f"{reading.cases[case].id}:{sample}".encode()),
+    start_seconds = time.monotonic() - began
+
+    def try_set(read_set: ReadSet, prompts: RenderedPrompts) -> Trial:
+        chosen, began = chosen_cases(len(read_set.cases), most), time.monotonic()
+        draws = [Draw(case, sample) for case in chosen for sample in range(read_set.sampling.samples)]
+        graded: list[Graded] = []
+
+        def take(batch: Sequence[Graded]) -> None:
+            graded.extend(batch)
+            on_progress(read_set.name, len(graded), len(draws))
+
+        sample_and_grade(reading.engine, [Task(read_set, once(draws), take)])
+        seconds = time.monotonic() - began
+        return Trial(
+            description, prompts.too_long, start_seconds, len(chosen), len(read_set.cases), graded, seconds
         )
-        for case in chosen
-        for sample in range(samples)
-    ]
-    taken: list[Sample] = []
-    grades: list[Grade] = []
-    for batch in sample_all(reading.engine, draws):
-        said = [(reading.cases[s.id // samples], s.completion) for s in batch if s.completion is not None]
-        graded = iter(reading.graders.grade(said))
-        grades += [Grade(None, each.fault) if each.completion is None else next(graded) for each in batch]
-        taken += batch
-        on_progress(len(taken), len(draws))
-    seconds = time.monotonic() - ready
-    return Trial(description, ready - began, len(chosen), len(reading.cases), taken, grades, seconds)
+
+    return list(map(try_set, reading.sets, description.workloads))

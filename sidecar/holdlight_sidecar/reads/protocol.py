@@ -1,4 +1,4 @@
-"""What makes two reads comparable, as events."""
+"""A protocol is all that makes two reads comparable. This makes the events that declare one."""
 
 import hashlib
 import json
@@ -9,18 +9,15 @@ import pyarrow as pa
 from holdlight.v1 import events_pb2 as events
 from holdlight_sidecar.engines.interface import Description
 from holdlight_sidecar.engines.settings import SamplingSettings
+from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.log.schema import CASE_COLUMNS, Entry
-from holdlight_sidecar.sets.case import Case
-from holdlight_sidecar.sets.load import FrozenSet
-from holdlight_sidecar.settings import Settings
+from holdlight_sidecar.reads.setup import ReadSet
+
+_OPTIONS_THAT_CHANGE_OUTPUT = ("quantization", "kv_cache_dtype", "max_model_len", "hf_overrides")
 
 
-def in_log_order(frozen: FrozenSet) -> list[Case]:
-    """By id, so that a file saved with its rows in another order numbers its cases as the log does."""
-    return sorted(frozen.cases, key=lambda case: case.id)
-
-
-def frozen_set_entry(frozen: FrozenSet) -> Entry:
+def frozen_set_entry(read_set: ReadSet) -> Entry:
+    frozen = read_set.frozen
     stored = events.FrozenSetStored(
         fingerprint=frozen.fingerprint, source=frozen.source, cases=len(frozen.cases)
     )
@@ -33,7 +30,7 @@ def frozen_set_entry(frozen: FrozenSet) -> Entry:
             "cluster": case.cluster,
             "extra": _json(case.extra),
         }
-        for case in in_log_order(frozen)
+        for case in read_set.cases
     ]
     return Entry(events.Event(frozen_set_stored=stored), pa.Table.from_pylist(rows, CASE_COLUMNS))
 
@@ -52,22 +49,26 @@ def sampling_of(settings: SamplingSettings) -> events.Sampling:
 
 
 def declare(
-    given: events.ProtocolDeclared, engine: Description, settings: Settings, model_digest: str
-) -> events.ProtocolDeclared:
-    """`given` has the frozen set, the grader and the scale."""
-    # Of vLLM's options, these change the numbers that it computes.
-    options = [
-        f"{key}={settings.vllm_option[key]}"
-        for key in ("quantization", "kv_cache_dtype", "max_model_len", "hf_overrides")
-        if key in settings.vllm_option
-    ]
-    protocol = events.ProtocolDeclared(
-        model_digest=model_digest,
-        prompts_digest=engine.workloads[0].digest,
-        sampling=sampling_of(settings),
-        engine=" ".join([engine.engine, *options]),
-        dtype=engine.dtype,
-    )
-    protocol.MergeFrom(given)
-    protocol.id = hashlib.sha256(protocol.SerializeToString(deterministic=True)).hexdigest()[:16]
-    return protocol
+    sets: Sequence[ReadSet], engine: Description, model_digest: str
+) -> dict[str, events.ProtocolDeclared]:
+    """Each set's protocol on this engine, by the set's name."""
+    protocols: dict[str, events.ProtocolDeclared] = {}
+    for each, prompts in zip(sets, engine.workloads, strict=True):
+        given = each.settings.vllm_option
+        options = [f"{key}={given[key]}" for key in _OPTIONS_THAT_CHANGE_OUTPUT if key in given]
+        protocol = protocols[each.name] = events.ProtocolDeclared(
+            frozen_set=each.frozen.fingerprint,
+            grader=each.graders.identity,
+            scale=each.settings.scale,
+            model_digest=model_digest,
+            prompts_digest=prompts.digest,
+            sampling=sampling_of(each.settings),
+            engine=" ".join([engine.engine, *options]),
+            dtype=engine.dtype,
+        )
+        protocol.id = hashlib.sha256(protocol.SerializeToString(deterministic=True)).hexdigest()[:16]
+        if (twin := next(name for name, other in protocols.items() if other.id == protocol.id)) != each.name:
+            raise InputError(
+                f"the sets {twin} and {each.name} have the same cases, sampling and grader; keep one"
+            )
+    return protocols

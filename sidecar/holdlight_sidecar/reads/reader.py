@@ -1,127 +1,291 @@
-"""The loop that reads: take the next job from the log, carry it out, log how it ended."""
+"""The reader is the thread that takes each job from the schedule, has the engine sample it, and logs the end.
 
-from dataclasses import dataclass
+It keeps no state of its own, which is why a read resumes after a restart.
+"""
+
+import threading
+import time
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import structlog
 
 from holdlight.v1 import events_pb2 as events
 from holdlight.v1.sweeps_pb2 import RequestsTimed
 from holdlight_sidecar.checkpoints.failure import BadCheckpoint, ReadFailed
+from holdlight_sidecar.checkpoints.store import CheckpointStore
+from holdlight_sidecar.checkpoints.weights import Weights, checkpoint_weights, starting_weights
+from holdlight_sidecar.child import ChildDied, ChildError, ChildTimeout
+from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.journal import Journal
+from holdlight_sidecar.log.reader import LogDamaged
 from holdlight_sidecar.log.writer import WriteFailed
-from holdlight_sidecar.reads.attempts import Attempts, Stopped
-from holdlight_sidecar.reads.sampling import Order
-from holdlight_sidecar.runs.schedule import Job, next_job
-from holdlight_sidecar.runs.state import Checkpoint, ReadLog, RunState
-from holdlight_sidecar.runs.winners import samples_to_reuse
+from holdlight_sidecar.reads.logged_read import LoggedRead
+from holdlight_sidecar.reads.protocol import declare
+from holdlight_sidecar.reads.sampling import sample_and_grade
+from holdlight_sidecar.reads.setup import Reading
+from holdlight_sidecar.reads.timing import time_requests
+from holdlight_sidecar.runs.schedule import Job, WantedRead, is_wanted, next_job
+from holdlight_sidecar.runs.state import Checkpoint, State
+
+RETRY_SECONDS = (1, 5)
+
+logger = structlog.get_logger()
+
+
+class Stopped(Exception):
+    """The sidecar is stopping. An unfinished read stays so, and resumes after the restart."""
 
 
 @dataclass
+class _Progress:
+    """How far a job has got. It outlasts a failure of the engine."""
+
+    job: Job
+    left: dict[str, WantedRead]
+    reads: dict[str, LoggedRead] = field(default_factory=dict)
+    began: float = field(default_factory=time.monotonic)
+    swap_seconds: float = 0.0
+    keeping: Future[str | None] | None = None
+    """Gives the weights' digest once their files are the sidecar's alone, or None if they were lost."""
+
+
 class Reader:
-    journal: Journal
-    attempts: Attempts
+    """`run` is its thread; any other may `stop` it and look at `engine` and `protocols`."""
+
+    def __init__(self, journal: Journal, store: CheckpointStore, reading: Reading) -> None:
+        self.engine = reading.engine
+        self.protocols: dict[str, str] = {}
+        """The id of each set's protocol, once the engine has started."""
+        self._journal, self._store, self._start = journal, store, reading.start
+        self._sets = {each.name: each for each in reading.sets}
+        self._declared: dict[str, events.ProtocolDeclared] = {}
+        self._stopping = threading.Event()
+        self._files = ThreadPoolExecutor(1, thread_name_prefix="checkpoint-files")
 
     def run(self) -> None:
         """Returns once stopped. Raises InputError if the engine cannot start at all."""
         try:
-            self.attempts.start_engine()
+            self._start_engine()
             while True:
                 try:
                     self._take_turn()
                 except WriteFailed:
-                    self.attempts.pause(1)
+                    self.engine.discard()
+                    self._pause(1)
         except Stopped:
             return
 
     def stop(self) -> None:
-        self.attempts.stop()
-        with self.journal.changed:
-            self.journal.changed.notify_all()
+        self._stopping.set()
+        self.engine.stop()
+        for each in self._sets.values():
+            each.graders.close()  # a judge can be waiting out a rate limit
+        self._journal.wake()
 
-    @property
-    def _protocol(self) -> events.ProtocolDeclared:
-        return self.attempts.protocol
+    def _start_engine(self) -> None:
+        self._files.submit(lambda: self._start.digest)
+        try:
+            description = self.engine.describe()
+        except ChildError as error:
+            self._pause(0)
+            raise InputError(f"the engine did not start: {error}; see {self.engine.output}") from None
+        self._declare()
+        protocols = " ".join(self.protocols.values())
+        logger.info("engine ready", engine=description.engine, dtype=description.dtype, protocol=protocols)
+        for name, prompts in zip(self._sets, description.workloads, strict=True):
+            if prompts.too_long:
+                logger.warning(
+                    "some cases do not fit in the model's context", set=name, unscorable=prompts.too_long
+                )
+
+    def _declare(self) -> None:
+        self._declared = declare(list(self._sets.values()), self.engine.describe(), self._start.digest)
+        self.protocols = {name: protocol.id for name, protocol in self._declared.items()}
 
     def _take_turn(self) -> None:
-        state = self.journal.state
-        if self._protocol.id not in state.protocols:
-            self.journal.append(events.Event(protocol_declared=self._protocol))
-        with self.journal.changed:
-            job = next_job(state, self._protocol.id)
-            # Spare time goes to the baseline that the first run will most likely want.
-            baseline = state.baselines.get((self._protocol.id, ""))
-            idle = job is None and baseline is not None and baseline.finished is not None
-            seen = state.agenda_seq
-            if idle:
-                self.journal.changed.wait_for(
-                    lambda: state.agenda_seq > seen or self.attempts.stopping.is_set()
-                )
-        self.attempts.pause(0)
-        if job and job.task == "time":
-            self._time(job)
-        elif job:
-            self._carry_out(job)
-        elif not idle:
-            self._baseline("")
-
-    def _carry_out(self, job: Job) -> None:
-        run, checkpoint = job.run, job.checkpoint
+        for new in self._journal.snapshot(
+            lambda state: [p for p in self._declared.values() if p.id not in state.protocols]
+        ):
+            self._journal.append(events.Event(protocol_declared=new))
+        job, seen = self._journal.snapshot(self._choose)
         try:
-            self.attempts.start.require_same(run.info.model, "this run")
-        except ReadFailed as error:
-            finished = self.attempts.failed(events.ReadFinished(), error)
-        else:
-            if checkpoint and not job.needs_baseline:
-                finished = self._checkpoint(run, checkpoint, aside=job.task == "complete")
-            elif not (finished := self._baseline(run.info.prompt)).failure:
-                checkpoint = None
-        # Without a baseline it is the checkpoint that fails, so that a trainer waiting for it hears why.
-        if checkpoint:
-            finished.checkpoint_id, finished.aside = checkpoint.id, job.task == "complete"
-        self.journal.append(
-            events.Event(run_id=run.id, step=checkpoint.step if checkpoint else 0, read_finished=finished)
+            self._pause(0)
+            if job is None:
+                self._journal.wait_until(lambda state: state.agenda_seq > seen or self._stopping.is_set())
+            elif job.task == "time":
+                self._time(job)
+            else:
+                self._read(job)
+        finally:
+            self._store.unpin()
+
+    def _choose(self, state: State) -> tuple[Job | None, int]:
+        """The chosen checkpoint is pinned within the snapshot, so that no release can take its files."""
+        if (job := next_job(state, self.protocols)) and job.checkpoint:
+            self._store.pin(job.checkpoint.announced)
+        return job, state.agenda_seq
+
+    def _read(self, job: Job) -> None:
+        """Carry out a job's reads. Each set's end is logged as it comes, so a hold waits for no other set."""
+        progress = _Progress(job, {each.set: each for each in job.reads})
+        for pause in (*RETRY_SECONDS, None):
+            try:
+                self._attempt(progress)
+                return
+            except ReadFailed as error:
+                failure = error
+            except LogDamaged as error:
+                failure = ReadFailed("log_damaged", str(error))
+            except (ChildError, InputError) as error:
+                self.engine.discard()
+                self._pause(0)
+                # An engine's own message may quote a prompt.
+                cause = error if isinstance(error, ChildDied | ChildTimeout) else "it raised an error"
+                logger.warning("the engine failed", cause=str(cause), see=str(self.engine.output))
+                if pause is not None:
+                    self._pause(pause)
+                    continue
+                failure = ReadFailed("engine_failed", f"the engine failed three times ({cause})")
+            except (Stopped, WriteFailed):
+                raise
+            except Exception:
+                logger.exception("reading failed")
+                self.engine.discard()
+                failure = ReadFailed("internal_error", "the sidecar's own log has the error")
+            break
+        for name in list(progress.left):
+            self._finish(progress, name, failure)
+
+    def _attempt(self, progress: _Progress) -> None:
+        job = progress.job
+        if job.task != "regrade":
+            self._start.require_same(job.info.model, "this run")
+            if job.checkpoint and job.checkpoint.announced.failure:
+                raise BadCheckpoint(job.checkpoint.announced.failure)
+        for name, wanted in list(progress.left.items()):
+            if not (wanted.under_way and wanted.under_way.finished):
+                if name not in progress.reads:
+                    progress.reads[name] = LoggedRead(
+                        self._journal, job, wanted, self._sets[name], self.protocols[name]
+                    )
+                progress.reads[name].regrade()
+                # A read that a restart cut short at its very end still needs its weights hashed and kept.
+                if progress.reads[name].next_draws() or (job.checkpoint and not wanted.regrades):
+                    continue
+            self._finish(progress, name)
+        if not progress.left:
+            return
+        self._load(progress)
+        reads = sorted((progress.reads[name] for name in progress.left), key=_most_tokens)
+        tasks = [read.task(partial(self._finish, progress, read.set.name)) for read in reads]
+        sample_and_grade(
+            self.engine, tasks, lambda: self._journal.snapshot(lambda state: is_wanted(state, job))
         )
 
-    def _baseline(self, prompt: str) -> events.ReadFinished:
-        """Read once for all the runs that start from the same prompt."""
-        read = self.journal.state.baselines.get((self._protocol.id, prompt))
-        if read is None or (read.finished and read.finished.failure):
-            read = self._begin(events.Event(read_started=events.ReadStarted(prompt=prompt)))
-        finished = events.ReadFinished()
-        finished.CopyFrom(read.finished or self.attempts.read(Order(read, self._protocol, prompt), None))
-        if read.finished is None:
-            self.journal.append(events.Event(read_finished=finished))
-        finished.ClearField("seconds")
-        return finished
+    def _load(self, progress: _Progress) -> None:
+        checkpoint, began = progress.job.checkpoint, time.monotonic()
+        weights = self._load_weights(checkpoint)
+        if checkpoint and not checkpoint.is_prompt:
+            progress.swap_seconds = time.monotonic() - began
+            progress.keeping = progress.keeping or self._files.submit(self._keep, checkpoint, weights)
 
-    def _checkpoint(self, run: RunState, checkpoint: Checkpoint, *, aside: bool) -> events.ReadFinished:
-        announced, protocol = checkpoint.announced, self._protocol
-        if announced.failure:
-            return self.attempts.failed(events.ReadFinished(), BadCheckpoint(announced.failure))
-        read = checkpoint.reads.get(protocol.id) if aside else run.reading
-        wanted = (protocol.id, checkpoint.id)
-        if read is None or read.finished or (read.started.protocol, read.started.checkpoint_id) != wanted:
-            started = events.ReadStarted(checkpoint_id=checkpoint.id, aside=aside)
-            if aside or checkpoint.looks_back:
-                started.extends = samples_to_reuse(self.journal.state, run, checkpoint, protocol.id)
-            read = self._begin(events.Event(run_id=run.id, step=checkpoint.step, read_started=started))
-        in_full = aside or checkpoint.nominated
-        order = Order(read, protocol, run.prompt_of(checkpoint), run, checkpoint.step, in_full)
-        return self.attempts.read(order, checkpoint)
+    def _load_weights(self, checkpoint: Checkpoint | None) -> Weights:
+        if checkpoint is None or checkpoint.is_prompt:
+            return self._swap(starting_weights(self._start))
+        try:
+            self._store.check(checkpoint.announced)
+            return self._swap(checkpoint_weights(self._start, self._store.path(checkpoint.announced)))
+        except OSError as error:
+            raise BadCheckpoint(f"its files cannot be read ({error.strerror})") from None
+        finally:
+            self._store.check(checkpoint.announced)
+
+    def _swap(self, weights: Weights) -> Weights:
+        self.engine.describe()  # starts it, so that a failure to start is not blamed on the checkpoint
+        try:
+            self.engine.load(weights)
+        except ChildError as error:
+            if isinstance(error, ChildDied | ChildTimeout):
+                raise
+            self.engine.discard()
+            raise BadCheckpoint(f"the engine could not load it ({error})") from None
+        before = self.protocols
+        self._declare()
+        if self.protocols != before:  # an endpoint may have begun to answer with another model
+            raise ReadFailed("engine_failed", "the restarted engine samples under another protocol")
+        return weights
+
+    def _keep(self, checkpoint: Checkpoint, weights: Weights) -> str | None:
+        """While the engine generates, make the files ours alone and hash them. None if they are lost."""
+        try:
+            self._store.detach(checkpoint.announced)
+            return weights.digest()
+        except (BadCheckpoint, OSError) as error:
+            logger.warning("cannot keep a checkpoint", step=checkpoint.step, cause=str(error))
+            return None
+
+    def _finish(self, progress: _Progress, name: str, failure: ReadFailed | None = None) -> None:
+        """Log the end of one set's read, which calls for its verdict."""
+        job, wanted, read = progress.job, progress.left.pop(name), progress.reads.get(name)
+        finished = events.ReadFinished(set=name, protocol=read.protocol if read else self.protocols[name])
+        if read:
+            finished.read_id, finished.seconds = read.id, time.monotonic() - progress.began
+        elif wanted.under_way and not failure:
+            finished.read_id = wanted.under_way.id
+        if failure:
+            finished.failure_reason, finished.failure = failure.reason, str(failure)
+        elif progress.keeping:
+            digest = progress.keeping.result()
+            finished.weights_digest, finished.files_lost = digest or "", digest is None
+            finished.swap_seconds, progress.swap_seconds = progress.swap_seconds, 0.0
+        elif job.checkpoint is None:
+            finished.weights_digest = self._start.digest
+        if read and job.checkpoint is None:  # the shared baseline ends once, and once more for each run
+            self._journal.append(events.Event(read_finished=finished))
+            finished.ClearField("seconds")
+        if job.run_id:
+            checkpoint = (job.waiting if failure else None) or job.checkpoint
+            finished.checkpoint_id, finished.aside = (
+                checkpoint.id if checkpoint else 0,
+                job.task == "complete",
+            )
+            step = checkpoint.step if checkpoint else 0
+            self._journal.append(events.Event(run_id=job.run_id, step=step, read_finished=finished))
 
     def _time(self, job: Job) -> None:
         """A failure leaves the candidates without a latency, and their scores stand."""
-        info, protocol = job.run.info, self._protocol.id
-        self._baseline(info.prompt)  # a sweep that has moved to this protocol may lack it
-        read_seconds = self.journal.state.baselines[protocol, info.prompt].seconds
-        seconds = self.attempts.time(job.checkpoint, list(job.prompts.values()), read_seconds)
+        [baseline] = job.reads
+        target, protocol = self._sets[baseline.set], self.protocols[baseline.set]
+        if not (baseline.under_way and baseline.under_way.finished):
+            self._read(replace(job, task="baseline", run_id="", checkpoint=None))
+        read = self._journal.snapshot(lambda state: state.baselines.get((protocol, job.info.prompt)))
+        seconds: dict[str, Sequence[float]] = {}
+        try:
+            self._load_weights(job.checkpoint)
+            prompts = list(job.prompts.values())
+            seconds |= time_requests(
+                self.engine, target.cases, target.sampling, prompts, read.seconds if read else 0
+            )
+        except (ReadFailed, ChildError, InputError):
+            self.engine.discard()
+            self._pause(0)
+            logger.warning("cannot time requests", see=str(self.engine.output))
         timings = (
             RequestsTimed(
-                sweep=info.sweep, protocol=protocol, checkpoint_id=each, seconds=seconds.get(prompt)
+                sweep=job.info.sweep, protocol=protocol, checkpoint_id=each, seconds=seconds.get(prompt)
             )
             for each, prompt in job.prompts.items()
         )
-        self.journal.append(*(events.Event(requests_timed=each) for each in timings))
+        self._journal.append(*(events.Event(requests_timed=each) for each in timings))
 
-    def _begin(self, event: events.Event) -> ReadLog:
-        event.read_started.protocol = self._protocol.id
-        [record] = self.journal.append(event)
-        return self.journal.state.reads[record.seq]
+    def _pause(self, seconds: float) -> None:
+        if self._stopping.wait(seconds):
+            raise Stopped
+
+
+def _most_tokens(read: LoggedRead) -> int:
+    """Quick sets go first, so that their verdicts do not wait behind a long one."""
+    return len(read.set.cases) * read.set.sampling.samples * read.set.sampling.max_tokens

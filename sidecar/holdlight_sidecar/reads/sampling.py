@@ -1,134 +1,121 @@
-"""Taking a read's samples: plan, generate, grade, log. What the log has is not taken again."""
+"""The one loop that draws, samples and grades. Reads, `check` and `noise` differ only in their tasks."""
 
+import time
 import zlib
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from itertools import count
+from typing import NamedTuple
 
-import numpy as np
-import pyarrow as pa
+from holdlight_sidecar.engines.interface import ReadingEngine, Request, Sample
+from holdlight_sidecar.reads.setup import ReadSet
+from holdlight_sidecar.sets.grading import Grade
 
-from holdlight.v1 import events_pb2 as events
-from holdlight_sidecar.engines.interface import ReadingEngine, Request, Sample, sample_all
-from holdlight_sidecar.engines.settings import SamplingSettings
-from holdlight_sidecar.journal import Journal
-from holdlight_sidecar.log.schema import SAMPLE_COLUMNS, Entry
-from holdlight_sidecar.reads.timing import time_requests
-from holdlight_sidecar.runs.cases import mean_scores
-from holdlight_sidecar.runs.state import ReadLog, RunState
-from holdlight_sidecar.sets.case import Case
-from holdlight_sidecar.sets.grading import Grade, Graders
+# Samples are graded and handed on this often, and at once when a task has all that it asked for.
+BATCH_SECONDS = 1.0
+_request_ids = count(1 << 32)
 
 
-@dataclass(frozen=True)
-class Order:
-    read: ReadLog
-    protocol: events.ProtocolDeclared
-    policy_prompt: str
-    run: RunState | None = None
-    """None for a baseline, which is read in full."""
-    step: int = 0
-    in_full: bool = False
+class Draw(NamedTuple):
+    """One sample to take of one case, which is known by its place in the set."""
+
+    case: int
+    sample: int
 
 
-class Sampling:
-    def __init__(
-        self,
-        journal: Journal,
-        cases: Sequence[Case],
-        engine: ReadingEngine,
-        graders: Graders,
-        settings: SamplingSettings,
-    ) -> None:
-        self._settings = settings
-        self._journal, self._cases, self._engine, self._graders = journal, cases, engine, graders
-        self._index = {case.id: index for index, case in enumerate(cases)}
+class Graded(NamedTuple):
+    """A draw with what the model said and how that was marked."""
 
-    def complete(self, order: Order) -> None:
-        logged = self._journal.log.samples(order.read.sample_seqs, ["case_id", "sample", "score"])
-        scores = {(self._index[row["case_id"]], row["sample"]): row["score"] for row in logged.to_pylist()}
-        while draws := self._next_draws(order, scores):
-            planned = len(scores) + len(draws)
-            for samples in sample_all(self._engine, draws):
-                grades = self._grade(order, samples)
-                self._journal.append(self._entry(order, samples, grades, planned))
-                scores |= {
-                    divmod(s.id, self._settings.samples): g.score
-                    for s, g in zip(samples, grades, strict=True)
-                }
+    draw: Draw
+    sample: Sample
+    grade: Grade
 
-    def stop(self) -> None:
-        """A judge can be waiting out a rate limit."""
-        self._graders.close()
 
-    def time(self, prompts: Sequence[str], read_seconds: float) -> dict[str, list[float]]:
-        return time_requests(self._engine, self._cases, self._settings, prompts, read_seconds)
+@dataclass(eq=False)
+class Task:
+    """One set's share of the work on the loaded policy."""
 
-    def _next_draws(self, order: Order, scores: dict[tuple[int, int], float | None]) -> list[Request]:
-        sampling = order.protocol.sampling
-        salt = f"{sampling.seed}:{order.read.id if sampling.fresh_seeds else ''}"
+    set: ReadSet
+    next_draws: Callable[[], Sequence[Draw]]
+    """Is asked whenever the earlier draws are all in. None ends the task."""
+    take: Callable[[Sequence[Graded]], object]
+    done: Callable[[], object] = lambda: None
+    policy_prompt: str = ""
+    salt: str = ""
+    """Sets this task's seeds apart from those that reads otherwise share."""
+    _waiting: int = field(default=0, init=False)
+    _arrived: list[tuple[Draw, Sample]] = field(default_factory=list, init=False)
 
-        def missing(cases: Sequence[int]) -> list[Request]:
-            return [
-                Request(
-                    case * sampling.samples + sample,
-                    self._cases[case].prompt,
-                    self._settings,
-                    zlib.crc32(f"{salt}:{self._cases[case].id}:{sample}".encode()),
-                    order.policy_prompt,
-                )
-                for case in cases
-                for sample in range(sampling.samples)
-                if (case, sample) not in scores
-            ]
 
-        # A run's last checkpoint is the one that gets used, so it is read in full.
-        if order.run is None or order.run.ended or order.in_full:
-            return missing(range(len(self._cases)))
-        begun = np.array([case for case, _ in scores], np.intp)
-        so_far = mean_scores(len(self._cases), begun, np.array(list(scores.values()), np.float64))
-        with self._journal.changed:
-            if order.run.reading is not order.read:  # abandoned by a resume
-                return []
-            planned = self._journal.judge.evidence(order.run).monitor().plan(so_far if scores else None)
-        return missing(np.union1d(begun, planned).tolist())
+def once(draws: Iterable[Draw]) -> Callable[[], Sequence[Draw]]:
+    """The `next_draws` of a task that knows all its draws from the start."""
+    rounds = iter([list(draws)])
+    return lambda: next(rounds, [])
 
-    def _grade(self, order: Order, samples: Sequence[Sample]) -> list[Grade]:
-        items = [
-            (self._cases[s.id // self._settings.samples], s.completion)
-            for s in samples
-            if s.completion is not None
-        ]
-        graded = iter(self._graders.grade(items))
-        grades = [
-            Grade(None, sample.fault) if sample.completion is None else next(graded) for sample in samples
-        ]
-        low, high = order.protocol.scale.low, order.protocol.scale.high
-        outside = f"outside the range {low:g} to {high:g}; set --score-low and --score-high"
-        return [
-            grade
-            if grade.score is None or low <= grade.score <= high
-            else Grade(None, f"the grader gave {grade.score:g}, {outside}")
-            for grade in grades
-        ]
 
-    def _entry(self, order: Order, samples: Sequence[Sample], grades: Sequence[Grade], planned: int) -> Entry:
-        rows = [
-            {
-                "case_id": (case := self._cases[sample.id // self._settings.samples]).id,
-                "sample": sample.id % self._settings.samples,
-                "completion": sample.completion,
-                "finish_reason": sample.finish_reason,
-                "prompt_tokens": sample.prompt_tokens,
-                "tokens": sample.tokens,
-                "score": grade.score,
-                "fault": grade.fault,
-                "slice": case.slice,
-                "cluster": case.cluster,
-            }
-            for sample, grade in zip(samples, grades, strict=True)
-        ]
-        graded = events.SamplesGraded(
-            read_id=order.read.id, count=len(rows), tokens=sum(s.tokens for s in samples), planned=planned
-        )
-        event = events.Event(run_id=order.run.id if order.run else "", step=order.step, samples_graded=graded)
-        return Entry(event, pa.Table.from_pylist(rows, SAMPLE_COLUMNS))
+def sample_and_grade(
+    engine: ReadingEngine, tasks: Sequence[Task], is_wanted: Callable[[], bool] = lambda: True
+) -> None:
+    """Carry out the tasks together, in one batch of the engine. It gives up once they are not wanted."""
+    in_flight: dict[int, tuple[Task, Draw]] = {}
+
+    def ask(task: Task) -> None:
+        draws = task.next_draws()
+        requests = [_request(task, draw) for draw in draws]
+        in_flight.update((request.id, (task, draw)) for request, draw in zip(requests, draws, strict=True))
+        task._waiting = len(draws)
+        if draws:
+            engine.add(requests)
+        else:
+            task.done()
+
+    for task in tasks:
+        ask(task)
+    due = time.monotonic() + BATCH_SECONDS
+    while in_flight:
+        for sample in engine.finished(timeout=max(due - time.monotonic(), 0)):
+            task, draw = in_flight.pop(sample.id)
+            task._arrived.append((draw, sample))
+            task._waiting -= 1
+        if is_time := time.monotonic() >= due:
+            due = time.monotonic() + BATCH_SECONDS
+        for task in tasks:
+            if task._arrived and (is_time or not task._waiting):
+                arrived, task._arrived = task._arrived, []
+                task.take(grade(task.set, arrived))
+                if not task._waiting:
+                    ask(task)
+        if is_time and in_flight and not is_wanted():
+            engine.abort(list(in_flight))
+            return
+
+
+def grade(read_set: ReadSet, samples: Sequence[tuple[Draw, Sample]]) -> list[Graded]:
+    """A sample with no text, or a mark outside the set's range, is unscorable."""
+    said = [
+        (read_set.cases[draw.case], _with_reasoning(s)) for draw, s in samples if s.completion is not None
+    ]
+    marks = iter(read_set.graders.grade(said))
+    low, high = read_set.settings.score_low, read_set.settings.score_high
+    outside = f"outside the range {low:g} to {high:g}; set --score-low and --score-high"
+    graded = []
+    for draw, sample in samples:
+        mark = Grade(None, sample.fault) if sample.completion is None else next(marks)
+        if mark.score is not None and not low <= mark.score <= high:
+            mark = Grade(None, f"the grader gave {mark.score:g}, {outside}")
+        graded.append(Graded(draw, sample, mark))
+    return graded
+
+
+def _with_reasoning(sample: Sample) -> str:
+    """Graders get every family's reasoning in one form, and most of them then leave it out."""
+    if sample.reasoning is None:
+        return sample.completion or ""
+    was_cut_off = sample.finish_reason == "length" and not sample.completion
+    return f"<think>{sample.reasoning}{'' if was_cut_off else '</think>'}{sample.completion}"
+
+
+def _request(task: Task, draw: Draw) -> Request:
+    case, sampling = task.set.cases[draw.case], task.set.sampling
+    seed = zlib.crc32(f"{sampling.sampling_seed}:{task.salt}:{case.id}:{draw.sample}".encode())
+    return Request(next(_request_ids), case.prompt, sampling, seed, task.policy_prompt, case.tools)

@@ -1,8 +1,10 @@
-"""The frozen set, graders and engine that the settings describe."""
+"""Setting up to read: the sets with their graders, and the engine, as the settings describe them."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import structlog
@@ -12,7 +14,6 @@ from holdlight_sidecar.engines.interface import ReadingEngine, Workload
 from holdlight_sidecar.engines.opening import open_engine
 from holdlight_sidecar.engines.settings import SamplingSettings
 from holdlight_sidecar.errors import InputError
-from holdlight_sidecar.reads.protocol import in_log_order
 from holdlight_sidecar.sets.case import Case
 from holdlight_sidecar.sets.grading import GraderPool, Graders, suggest_grader
 from holdlight_sidecar.sets.load import FrozenSet, load_frozen
@@ -22,20 +23,42 @@ logger = structlog.get_logger()
 
 
 @dataclass(frozen=True)
-class Reading:
+class ReadSet:
+    """A set that the engine samples: its cases, its grader and its own view of the settings."""
+
+    name: str
+    settings: Settings
     frozen: FrozenSet
-    cases: list[Case]
-    """In the order that the engine numbers them."""
     graders: Graders
+
+    @cached_property
+    def cases(self) -> list[Case]:
+        """In order of id, so that a file with its rows in another order numbers them as the log does."""
+        return sorted(self.frozen.cases, key=lambda case: case.id)
+
+    @cached_property
+    def sampling(self) -> SamplingSettings:
+        return self.settings.sampling
+
+    @property
+    def workload(self) -> Workload:
+        return Workload(
+            [case.prompt for case in self.cases], self.sampling, [case.tools for case in self.cases]
+        )
+
+
+@dataclass(frozen=True)
+class Reading:
+    """Everything that reading takes. The engine starts on first use, and has the sets' workloads in order."""
+
+    sets: list[ReadSet]
     start: StartingModel
     engine_name: str
     engine: ReadingEngine
-    """It starts on first use."""
-    sampling: SamplingSettings
 
 
 def start_graders(settings: Settings, cases: Sequence[Case], output: Path) -> Graders:
-    if target := settings.judge_target():
+    if settings.grader == "judge" and (target := settings.judge_target()):
         from holdlight_sidecar.sets.judge.grader import ModelJudge  # aiohttp is slow to import
 
         return ModelJudge(target, settings, (settings.score_low, settings.score_high), output)
@@ -44,16 +67,32 @@ def start_graders(settings: Settings, cases: Sequence[Case], output: Path) -> Gr
 
 
 @contextmanager
-def prepare_reading(settings: Settings, engine_output: Path) -> Iterator[Reading]:
-    if not (settings.model and settings.frozen):
+def prepare_reading(settings: Settings, engine_output: Path, only: str | None = None) -> Iterator[Reading]:
+    """`only` names the one set to take."""
+    wanted = {name: each for name, each in settings.for_sets().items() if each.frozen}
+    if not (settings.model and wanted):
         raise InputError("give --model and --frozen")
-    frozen = load_frozen(settings.frozen, settings)
-    with closing(start_graders(settings, frozen.cases, engine_output)) as graders:
-        logger.info(
-            "frozen set", cases=len(frozen.cases), fingerprint=frozen.fingerprint, grader=graders.identity
-        )
-        cases = in_log_order(frozen)
-        with open_engine(
-            settings, [Workload([case.prompt for case in cases], settings)], engine_output
-        ) as opened:
-            yield Reading(frozen, cases, graders, opened.start, opened.name, opened.engine, settings)
+    if only is not None and only not in wanted:
+        raise InputError(f"--set {only}: the frozen sets are {', '.join(wanted)}")
+    with ExitStack() as stack:
+
+        def prepare(name: str) -> ReadSet:
+            own = wanted[name]
+            try:
+                frozen = load_frozen(own.frozen[0], own)
+                graders = stack.enter_context(closing(start_graders(own, frozen.cases, engine_output)))
+            except InputError as error:
+                raise InputError(f"set {name}: {error}" if len(wanted) > 1 else str(error)) from None
+            logger.info(
+                "frozen set",
+                set=name,
+                cases=len(frozen.cases),
+                fingerprint=frozen.fingerprint,
+                grader=graders.identity,
+            )
+            return ReadSet(name, own, frozen, graders)
+
+        with ThreadPoolExecutor(4) as threads:  # most of the time goes to starting graders' processes
+            sets = list(threads.map(prepare, wanted if only is None else [only]))
+        with open_engine(settings, [each.workload for each in sets], engine_output) as opened:
+            yield Reading(sets, opened.start, opened.name, opened.engine)

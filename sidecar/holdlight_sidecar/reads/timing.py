@@ -26,7 +26,10 @@ def time_requests(
     whichever of them was read last.
     """
     seeds = sorted((zlib.crc32(case.id.encode()), index) for index, case in enumerate(cases))
-    draws = [Request(index, cases[index].prompt, sampling, seed) for seed, index in seeds[:MOST_REQUESTS]]
+    draws = [
+        Request(index, cases[index].prompt, sampling, seed, tools=cases[index].tools)
+        for seed, index in seeds[:MOST_REQUESTS]
+    ]
     timed: dict[str, list[float]] = {prompt: [] for prompt in prompts}
     for prompt in timed:
         _samples(engine, draws, prompt)

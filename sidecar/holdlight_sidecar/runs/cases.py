@@ -9,12 +9,15 @@ from numpy.typing import NDArray
 
 from holdlight.v1 import trainer_pb2 as wire
 from holdlight_sidecar.stats.hold import Read
+from holdlight_sidecar.stats.pass_at import pass_at
 
 CASE_COLUMNS = ["case_id", "slice", "cluster"]
 
 
 @dataclass(frozen=True)
 class Cases:
+    """The cases of a set, in the order that numbers them for the hold rule."""
+
     table: pa.Table
 
     @classmethod
@@ -54,6 +57,14 @@ class Cases:
         """Each case's mean over its scorable samples."""
         return mean_scores(len(self), self.indices(samples["case_id"]), samples["score"].to_numpy())
 
+    def pass_at(self, samples: pa.Table, k: int, best: float) -> NDArray[np.float64]:
+        """Each case's chance that one of `k` samples gets the `best` score."""
+        indices, scores = self.indices(samples["case_id"]), samples["score"].to_numpy()
+        right, scored = (
+            np.bincount(indices[m], minlength=len(self)) for m in (scores == best, ~np.isnan(scores))
+        )
+        return pass_at(k, right, scored)
+
 
 def mean_scores(cases: int, indices: NDArray[np.intp], scores: NDArray[np.float64]) -> Read:
     scored = ~np.isnan(scores)
@@ -63,9 +74,11 @@ def mean_scores(cases: int, indices: NDArray[np.intp], scores: NDArray[np.float6
     return Read(asked=np.bincount(indices, minlength=cases) > 0, scores=means)
 
 
-def texture(samples: pa.Table) -> wire.Texture:
+def output_stats(samples: pa.Table) -> wire.Texture:
+    """What can move a score without the policy's skill moving."""
     return wire.Texture(
         truncated_share=pc.mean(pc.equal(samples["finish_reason"], "length")).as_py(),
         mean_tokens=pc.mean(samples["tokens"]).as_py(),
+        no_answer_share=pc.mean(pc.equal(samples["found_answer"], "")).as_py(),
         unscorable_share=samples["score"].null_count / max(samples.num_rows, 1),
     )

@@ -1,22 +1,39 @@
-"""A run's hold-rule monitor, kept in step with the log. Logged verdicts are replayed, never recomputed."""
+"""Evidence is the hold rule's monitor for a track, built from the reads and the states that were logged.
 
+It is a function of a `Basis` alone. A monitor is extended while its basis only gains reads, and is built
+anew after anything else, so a restart arrives at the same one.
+"""
+
+import threading
 import zlib
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import pyarrow as pa
 
-from holdlight.v1.events_pb2 import VerdictIssued
-from holdlight.verdict import STATE_NAMES
+from holdlight.verdict import State as StateName
 from holdlight_sidecar.runs.cases import CASE_COLUMNS, Cases
-from holdlight_sidecar.runs.state import Rewind, RunState, State
-from holdlight_sidecar.stats.hold import Design, Monitor, Read
+from holdlight_sidecar.runs.state import RunState, State
+from holdlight_sidecar.runs.track import POOLED, JudgedRead, Track
+from holdlight_sidecar.stats.hold import (
+    Design,
+    Judgement,
+    Monitor,
+    Read,
+    allowances,
+    pooled_design,
+    pooled_read,
+)
 
-SAMPLE_COLUMNS = [*CASE_COLUMNS, "score", "finish_reason", "tokens"]
+SCORE_COLUMNS = [*CASE_COLUMNS, "score"]
 READS_AT_ONCE = 64
-CARRIED = "protocol_changed"
+
+Seqs = tuple[int, ...]
+"""The events that carry one read's samples."""
 
 
 class Rows(Protocol):
@@ -26,92 +43,217 @@ class Rows(Protocol):
     def cases(self, stored_seq: int, columns: Sequence[str]) -> pa.Table: ...
 
 
-@dataclass(frozen=True)
-class Rule:
+class SetTerms(NamedTuple):
+    """What the rule must know of one set."""
+
+    protocol: str
+    stored_seq: int
+    """The event that stored its cases, or zero where its reads bring their own."""
+    low: float
+    high: float
+    lower_is_better: bool
     tolerance: float
     budget: float
+    patience: int
+    planned_reads: int
+    leaked: frozenset[str]
+
+
+class Look(NamedTuple):
+    """One step of a monitor's history: a read of each of its sets, and the state that was logged."""
+
+    step: int
+    reads: tuple[Seqs, ...]
+    state: StateName = "unresolved"
+    since: int | None = None
+    acknowledged: bool = False
+
+
+@dataclass(frozen=True)
+class Basis:
+    """All that a monitor depends on. The monitor knows each look by its position."""
+
+    name: str
+    sets: tuple[SetTerms, ...]
+    allowance: float
+    spent_looks: int
+    looks: tuple[Look, ...]
+
+    def continues(self, earlier: "Basis") -> bool:
+        same = (self.sets, self.allowance, self.spent_looks) == (
+            earlier.sets,
+            earlier.allowance,
+            earlier.spent_looks,
+        )
+        return same and self.looks[: len(earlier.looks)] == earlier.looks
+
+
+def basis_of(state: State, run: RunState, track: Track, sets: Sequence[Track]) -> Basis:
+    """The basis of one track. `sets` are all those of the run, whose guards share its false-hold rate."""
+    places = {read.read_id: place for place, read in enumerate(track.reads)}
+    looks = tuple(
+        Look(read.step, (read.sample_seqs,), read.state, places.get(read.since_read_id), read.acknowledged)
+        for read in track.reads
+    )
+    allowance, _ = allowances(sum(each.guards for each in sets) if track.guards else 1)
+    return Basis(track.name, (_terms(state, run, track),), allowance, track.spent_looks, looks)
+
+
+def pooled_basis(state: State, run: RunState, pool: Track, guards: Sequence[Track]) -> Basis:
+    """The basis of all guarding sets together: the steps at which each was read and none held by itself."""
+    by_step: list[dict[int, JudgedRead]] = [{read.step: read for read in track.reads} for track in guards]
+    held = {read.step: read for read in pool.reads if read.state == "hold"}
+    shared = sorted(set.intersection(*map(set, by_step)))
+    steps = [
+        step
+        for step in shared
+        if step >= run.acknowledged_step
+        and (step in held or all(each[step].state != "hold" for each in by_step))
+    ]
+    looks = [Look(step, tuple(each[step].sample_seqs for each in by_step)) for step in steps]
+    for place, look in enumerate(looks):
+        if look.step in held and look.step > run.acknowledged_step:
+            since = int(np.searchsorted(steps, held[look.step].verdict.since_step))
+            looks[place] = look._replace(state="hold", since=since)
+    spent = max(track.spent_looks for track in guards) + len(shared) - len(steps)
+    terms = tuple(_terms(state, run, track) for track in guards)
+    return Basis(POOLED, terms, allowances(len(guards))[1], spent, tuple(looks))
+
+
+def _terms(state: State, run: RunState, track: Track) -> SetTerms:
+    declared, stored_seq = state.declared(track.name), state.frozen_sets.get(state.frozen_set_of(track), 0)
+    planned = run.info.planned_reads
+    return SetTerms(
+        track.protocol,
+        stored_seq,
+        track.scale.low,
+        track.scale.high,
+        track.scale.lower_is_better,
+        declared.tolerance,
+        # Whoever brings the cases decides how many to bring.
+        declared.budget if stored_seq else 1.0,
+        declared.patience,
+        planned and 1 + -(-planned // max(declared.every, 1)),
+        state.leaked_cases(run, track),
+    )
 
 
 class Evidence:
-    """The monitor's steps are read ids: trainers' steps can repeat, and a baseline has none."""
+    """A monitor that has recorded the looks of a basis, with the cases that number its arrays."""
 
-    def __init__(self, state: State, run: RunState, rows: Rows, rule: Rule) -> None:
-        self.track = run.track
-        self._state, self._run, self._rows, self._rule = state, run, rows, rule
-        protocol = state.protocols.get(self.track.protocol)
-        self.cases = Cases.none()
-        if protocol:
-            self.cases = Cases(rows.cases(state.frozen_sets[protocol.frozen_set], CASE_COLUMNS))
-        self._monitor: Monitor | None = None
-        self._replayed = self._excluded = 0
-        self._latest: dict[int, pa.Table] = {}
+    def __init__(self, rows: Rows, basis: Basis, coming: Look | None = None) -> None:
+        """Cases that reads bring are taken from the basis's looks and then from the `coming` one."""
+        self._rows, self.basis, self._coming = rows, basis, coming
+        self._latest: dict[Seqs, pa.Table] = {}
+        self.cases = [
+            Cases(rows.cases(each.stored_seq, CASE_COLUMNS)) if each.stored_seq else Cases.none()
+            for each in basis.sets
+        ]
+        if not all(each.stored_seq for each in basis.sets):
+            for _, samples in self._load([*basis.looks, *filter(None, [coming])]):
+                self.cases = self._including(samples)
+        self._known = [0] * len(basis.sets)
+        self._designs = list(map(self._design, basis.sets, self.cases))
+        design = pooled_design(self._designs, basis.allowance) if basis.name == POOLED else self._designs[0]
+        self.monitor = Monitor(design, looks=basis.spent_looks)
+        self._record(0)
 
-    def samples(self, read_id: int) -> pa.Table:
-        self._latest = self._load([read_id])
-        return self._latest[read_id]
+    def advance(self, basis: Basis, coming: Look | None) -> bool:
+        """Catch up with a later basis, unless only a new monitor would be right for it."""
+        if not basis.continues(self.basis):
+            return False
+        done = len(self.basis.looks)
+        fresh = [*basis.looks[done:], *filter(None, [coming])]
+        # Cases may have been taken from a read that then never entered the evidence.
+        if self._coming and self._coming.reads not in [look.reads for look in fresh[:1]]:
+            return False
+        if not all(each.stored_seq for each in basis.sets):
+            for _, samples in self._load(fresh):
+                if list(map(len, self._including(samples))) != list(map(len, self.cases)):
+                    return False
+        self.basis, self._coming = basis, self._coming if done == len(basis.looks) else None
+        self._record(done)
+        return True
 
-    def read(self, samples: pa.Table) -> Read:
-        """No planner chose submitted cases, so one that is left out may be hiding a drop."""
-        read = self.cases.read(samples)
-        return Read(np.ones_like(read.asked), read.scores) if self._run.submits_scores else read
+    def judge(self, look: Look) -> Judgement:
+        """The rule's judgement of a look that would come next. It changes nothing."""
+        [(_, samples)] = self._load([look])
+        return self.monitor.judge(len(self.basis.looks), self._read(samples)[0])
 
-    def admit(self, samples: pa.Table) -> None:
-        """Submitted scores define their own cases, and may add some later."""
-        cases = self.cases.including(samples)
-        if cases is not self.cases:
-            self.cases, self._monitor = cases, None
+    def _record(self, first: int) -> None:
+        for place, (look, samples) in enumerate(self._load(self.basis.looks[first:]), first):
+            read, self._known = self._read(samples)
+            self.monitor.record(place, read, look.state, look.since)
+            if look.acknowledged:
+                self.monitor.acknowledge()
 
-    def monitor(self) -> Monitor:
-        while self._monitor is None or self._replayed < len(self.track.history):
-            if self._monitor is None:
-                self._replayed = self._excluded = 0
-            self._replay(self._replayed)
-        leaked = self._state.leaked_cases(self._run)
-        if len(leaked) > self._excluded:
-            self._monitor.exclude(self.cases.indices(pa.array(list(leaked))))
-            self._excluded = len(leaked)
-        return self._monitor
+    def _read(self, samples: Sequence[pa.Table]) -> tuple[Read, list[int]]:
+        """A look as one read, and how many of each set's cases have been seen by then."""
+        reads, known = [], []
+        for terms, cases, table, before in zip(
+            self.basis.sets, self.cases, samples, self._known, strict=True
+        ):
+            read = cases.read(table)
+            known.append(max(before, int(np.flatnonzero(read.asked).max(initial=-1)) + 1))
+            # No planner chose these cases, so one that was seen before and is left out may hide a drop.
+            reads.append(read if terms.stored_seq else Read(np.arange(len(cases)) < known[-1], read.scores))
+        return pooled_read(self._designs, reads) if self.basis.name == POOLED else reads[0], known
 
-    def _replay(self, start: int) -> None:
-        changes = self.track.history[start : start + READS_AT_ONCE]
-        reads = self._load([change.read_id for change in changes if isinstance(change, VerdictIssued)])
-        for samples in reads.values():
-            self.admit(samples)
-        if self._monitor is None:
-            if start:
-                return
-            self._monitor = Monitor(self._design(), looks=self.track.earlier_looks)
-        for change in changes:
-            if isinstance(change, VerdictIssued):
-                carried = change.verdict.reason == CARRIED
-                state = "unresolved" if carried else STATE_NAMES[change.verdict.state]
-                read = self.read(reads[change.read_id])
-                self._monitor.record(change.read_id, read, state, change.since_read_id or None)
-            elif isinstance(change, Rewind):
-                self._monitor.rewind(change.last_read_id)
-            else:
-                self._monitor.acknowledge()
-        self._replayed = start + len(changes)
+    def _including(self, samples: Sequence[pa.Table]) -> list[Cases]:
+        return [
+            cases if terms.stored_seq else cases.including(table)
+            for terms, cases, table in zip(self.basis.sets, self.cases, samples, strict=True)
+        ]
 
-    def _load(self, read_ids: Sequence[int]) -> dict[int, pa.Table]:
-        if self._latest.keys() >= set(read_ids):
-            return {read_id: self._latest[read_id] for read_id in read_ids}
-        seqs = {read_id: self._state.reads[read_id].sample_seqs for read_id in read_ids}
-        samples = self._rows.samples([seq for each in seqs.values() for seq in each], SAMPLE_COLUMNS)
-        stored = samples["seq"].to_numpy()
-        return {read_id: samples.filter(np.isin(stored, each)) for read_id, each in seqs.items()}
+    def _load(self, looks: Sequence[Look]) -> Iterator[tuple[Look, list[pa.Table]]]:
+        """Each look with its samples. The last one's are remembered, since it is judged and then recorded."""
+        for first in range(0, len(looks), READS_AT_ONCE):
+            batch = looks[first : first + READS_AT_ONCE]
+            tables = dict(self._latest)
+            if missing := {seqs for look in batch for seqs in look.reads} - tables.keys():
+                samples = self._rows.samples([seq for seqs in missing for seq in seqs], SCORE_COLUMNS)
+                stored = samples["seq"].to_numpy()
+                tables |= {seqs: samples.filter(np.isin(stored, seqs)) for seqs in missing}
+            self._latest = {seqs: tables[seqs] for seqs in batch[-1].reads}
+            yield from ((look, [tables[seqs] for seqs in look.reads]) for look in batch)
 
-    def _design(self) -> Design:
-        scale = self.track.scale
+    def _design(self, terms: SetTerms, cases: Cases) -> Design:
         return Design(
-            cases=len(self.cases),
-            clusters=self.cases.clusters(),
-            slices=self.cases.slices(),
-            low=scale.low,
-            high=scale.high,
-            higher_is_better=not scale.lower_is_better,
-            tolerance=self._rule.tolerance,
-            # Whoever submits scores decides how many to submit.
-            budget=1.0 if self._run.submits_scores else self._rule.budget,
-            seed=zlib.crc32(self.track.protocol.encode()),
+            cases=len(cases),
+            clusters=cases.clusters(),
+            slices=cases.slices(),
+            low=terms.low,
+            high=terms.high,
+            higher_is_better=not terms.lower_is_better,
+            tolerance=terms.tolerance,
+            budget=terms.budget,
+            # Sets whose scores are submitted on one scale share a protocol, and must not share their luck.
+            seed=zlib.crc32(f"{terms.protocol} {self.basis.name}".encode()),
+            allowance=self.basis.allowance,
+            planned_reads=terms.planned_reads or None,
+            patience=terms.patience or None,
+            excluded=cases.indices(pa.array(sorted(terms.leaked), pa.string())).tolist(),
         )
+
+
+class EvidenceCache:
+    """The latest evidence of each track. Any thread may use it, and no run waits for another."""
+
+    def __init__(self, rows: Rows) -> None:
+        self.rows = rows
+        self._kept: dict[str, dict[str, Evidence]] = {}
+        self._locks: dict[str, threading.RLock] = defaultdict(threading.RLock)
+
+    @contextmanager
+    def of(self, run_id: str, basis: Basis, coming: Look | None = None) -> Iterator[Evidence]:
+        with self._locks[run_id]:
+            kept = self._kept.setdefault(run_id, {})
+            # Taken out meanwhile, so that a fault leaves no half-advanced monitor behind.
+            evidence = kept.pop(basis.name, None)
+            if evidence is None or not evidence.advance(basis, coming):
+                evidence = Evidence(self.rows, basis, coming)
+            yield evidence
+            kept[basis.name] = evidence
+
+    def forget(self, run_id: str) -> None:
+        self._kept.pop(run_id, None)

@@ -1,33 +1,126 @@
-"""Which checkpoints to skip, and which to let go."""
+"""Retention says which of a run's checkpoints are good, which to skip, and which to let go."""
 
-from collections.abc import Iterator, Sequence
+from bisect import bisect_left
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain, zip_longest
 
 from holdlight.v1 import events_pb2 as events
-from holdlight_sidecar.runs.state import NO_ENGINE, Checkpoint, RunState, State
+from holdlight.v1 import trainer_pb2 as wire
+from holdlight_sidecar.runs.state import Checkpoint, RunState, State
+from holdlight_sidecar.runs.track import Track
 
 # Scores evaluated elsewhere arrive some time after their checkpoint.
-AWAITING_SCORES = 4
+MOST_AWAITING_SCORES = 16
+MOST_SPARES = 8
 
 
-def tidy(state: State, run: RunState, good_reads: Sequence[int], budget_bytes: float) -> list[events.Event]:
-    """`good_reads` are the reads whose checkpoints a later hold may name, most needed first."""
-    if state.sidecar.engine == NO_ENGINE or run.submits_scores:
-        skipped, waiting = [], run.pending[-AWAITING_SCORES:]
+def vouching_reads(track: Track, checkpoint: Checkpoint) -> tuple[int, ...]:
+    """The positions of the reads that speak for a checkpoint: its own, else those on either side of it.
+
+    Submitted scores name only a step, so the nth read of a step is taken to be of its nth save.
+    """
+    reads = track.reads
+    if track.submitted:
+        first = bisect_left(reads, checkpoint.step, key=lambda read: read.step)
+        if first < len(reads) and reads[first].step == checkpoint.step:
+            own = first + checkpoint.earlier_saves
+            return (own,) if own < len(reads) and reads[own].step == checkpoint.step else ()
     else:
-        skipped = _overtaken(run)
-        waiting = [checkpoint_id for checkpoint_id in run.pending if checkpoint_id not in skipped]
-    needed = {*waiting, *run.rereads, *_for_shipping(state, run)}
-    if run.verdict:
-        needed.add(run.verdict.last_good.checkpoint_id)
-    good = (run.checkpoint_of(run.track.live[read_id]) for read_id in good_reads)
-    spare = [each for each in good if each and each.id not in needed]
-    kept = needed | {each.id for each in spare}
-    released = [(run, each) for each in run.checkpoints.values() if each.id not in kept]
+        first = bisect_left(reads, checkpoint.id, key=lambda read: read.checkpoint_id)
+        if first < len(reads) and reads[first].checkpoint_id == checkpoint.id:
+            return (first,)
+    return (first, max(first - 1, 0)) if first < len(reads) else ()
+
+
+def usable(run: RunState) -> list[Checkpoint]:
+    """The kept checkpoints that a run could go back to, newest first."""
+    own = [*filter(None, [run.start]), *(c for c in run.checkpoints.values() if c.id in run.announced)]
+    return [each for each in reversed(own) if run.keeps(each) and not each.is_earlier_policy]
+
+
+def last_good(
+    state: State, run: RunState, good: Sequence[tuple[Track, Sequence[int]]], latest_step: int | None
+) -> wire.LastGood | None:
+    """The best kept checkpoint that is good on all these tracks. Each has its good reads, best first."""
+    ranks = [(track, {place: rank for rank, place in enumerate(places)}) for track, places in good]
+
+    def rank(checkpoint: Checkpoint) -> tuple[int, int] | None:
+        if latest_step is not None and checkpoint.step > latest_step:
+            return None
+        vouching = [vouching_reads(track, checkpoint) for track, _ in ranks]
+        if not all(
+            places and set(places) <= own.keys() for places, (_, own) in zip(vouching, ranks, strict=True)
+        ):
+            return None
+        return max(ranks[0][1][place] for place in vouching[0]), len(vouching[0])
+
+    if run.has_announced or not all(track.submitted for track, _ in good):
+        candidates = usable(run)
+    else:  # A run that announces no checkpoints keeps its own, so the step alone is of use to it.
+        first, places = good[0]
+        candidates = [Checkpoint(0, first.reads[p].step, events.CheckpointAnnounced()) for p in places]
+    ranked = [(merit, each) for each in candidates if (merit := rank(each)) is not None]
+    # The starting policy comes before any fall and is never lost, so it is the last resort.
+    if best := min(ranked, key=lambda pair: pair[0])[1] if ranked else run.start:
+        folder = best.announced.folder
+        path = f"{state.checkpoint_folder}/{folder}" if folder else ""
+        return wire.LastGood(step=best.step, checkpoint_id=best.id, path=path)
+    return wire.LastGood(starting_model=True) if any(not track.submitted for track, _ in good) else None
+
+
+def read_of(run: RunState, track: Track, good: wire.LastGood) -> int:
+    """The id of a track's read of the last good checkpoint, or of the read that vouches for it, or zero."""
+    if good.starting_model and not track.submitted:
+        return track.reads[0].read_id
+    checkpoint = run.checkpoints.get(good.checkpoint_id) or Checkpoint(
+        0, good.step, events.CheckpointAnnounced()
+    )
+    return next((track.reads[place].read_id for place in vouching_reads(track, checkpoint)), 0)
+
+
+def stand_ins(run: RunState, track: Track) -> dict[int, Checkpoint]:
+    """For each read's position, the kept checkpoint that it speaks for: its own, else the one just before."""
+    vouched = [(vouching_reads(track, each), each) for each in usable(run)]
+    between = {places[0]: each for places, each in reversed(vouched) if len(places) == 2 and track.submitted}
+    return between | {places[0]: each for places, each in vouched if len(places) == 1}
+
+
+def best_checkpoint(run: RunState) -> Checkpoint | None:
+    """The kept checkpoint with the highest score on the target set, outside any hold."""
+    track = run.target
+    sign = -1 if track.scale.lower_is_better else 1
+    merits = [
+        (sign * score, each.id, each)
+        for each in usable(run)
+        if len(places := vouching_reads(track, each)) == 1
+        and (score := (read := track.reads[places[0]]).score) is not None
+        and read.state != "hold"
+    ]
+    return max(merits, key=lambda merit: merit[:2])[2] if merits else None
+
+
+def tidy(
+    state: State, run: RunState, worth_keeping: Mapping[str, Sequence[Checkpoint]], budget_bytes: float
+) -> list[events.Event]:
+    """The skips and releases that are due.
+
+    `worth_keeping` has, for each guarding set, the checkpoints that a later hold may name, most needed first.
+    """
+    skipped = _overtaken(run)
+    needed = _needed(state, run) - set(skipped)
+    in_turns = filter(None, chain.from_iterable(zip_longest(*worth_keeping.values())))
+    spares = [each for each in dict.fromkeys(c.id for c in in_turns) if each not in needed][:MOST_SPARES]
+    extras = [*spares, *_awaiting_scores(run), *(each.id for each in [best_checkpoint(run)] if each)]
+    extras = [each for each in dict.fromkeys(extras) if each not in needed]
+    released = [(run, each) for each in run.checkpoints.values() if each.id not in {*needed, *extras}]
 
     used = sum(each.size for other in state.runs.values() for each in other.checkpoints.values())
     used -= sum(each.size for _, each in released)
-    for owner, checkpoint in [*_of_ended_runs(state, run), *((run, each) for each in reversed(spare))]:
-        if used > budget_bytes and checkpoint.size:
+    own = ((run, run.checkpoints[each]) for each in reversed(extras))
+    for owner, checkpoint in chain(_of_ended_runs(state, run), own):
+        if used <= budget_bytes:
+            break
+        if checkpoint.size:
             released.append((owner, checkpoint))
             used -= checkpoint.size
     return [
@@ -36,12 +129,40 @@ def tidy(state: State, run: RunState, good_reads: Sequence[int], budget_bytes: f
     ]
 
 
+def _needed(state: State, run: RunState) -> set[int]:
+    """The checkpoints that stay whatever the disk budget."""
+    needed = {*run.pending, *(each for track in run.sampled for each in track.rereads)}
+    needed |= _for_shipping(state, run) | {run.start.id if run.start else 0}
+    needed |= {run.verdict.last_good.checkpoint_id if run.verdict else 0}
+    if run.cause_since_step is not None and run.hold:
+        needed.update([each.id for each in usable(run) if each.step < run.cause_since_step][:1])
+    if awaiting := _awaiting_scores(run):
+        needed.add(awaiting[0])
+    newest = next(reversed(run.announced), 0)
+    # A set with a slow cadence, or one that is still being read, may yet make it the last good one.
+    if not run.ended and any(track.served_id < newest for track in run.sampled):
+        needed.add(newest)
+    return needed
+
+
+def _awaiting_scores(run: RunState) -> list[int]:
+    """The checkpoints that submitted scores have yet to reach: the newest, then the next to be scored."""
+    tracks = [track for track in run.sets if track.submitted and track.guards]
+    if run.sampled and not tracks:
+        return []
+    scored = min((track.reads[-1].step if track.reads else -1 for track in tracks), default=-1)
+    waiting = [each.id for each in reversed(usable(run)) if each.step > scored]
+    return waiting[-1:] + ([] if run.ended and not run.failure else waiting[:-1][: MOST_AWAITING_SCORES - 1])
+
+
 def _overtaken(run: RunState) -> list[int]:
-    """Those behind the newest checkpoint that can be read, unless their read has begun."""
+    """The queued checkpoints behind the newest that can be read, unless their read has begun."""
     waiting = [run.checkpoints[each] for each in run.pending]
-    readable = [c.id for c in waiting if not (c.announced.failure or c.announced.awaited or c.looks_back)]
-    spared = {run.reading.started.checkpoint_id if run.reading else 0, run.winner.id if run.winner else 0}
-    return [each for each in run.pending if each < max(readable, default=0) and each not in spared]
+    readable = [
+        c.id for c in waiting if not (c.announced.failure or c.announced.awaited or c.is_earlier_policy)
+    ]
+    newest = max(readable, default=0)
+    return [each.id for each in waiting if each.id < newest and not each.reads and each is not run.winner]
 
 
 def _for_shipping(state: State, run: RunState) -> set[int]:
@@ -56,10 +177,16 @@ def _for_shipping(state: State, run: RunState) -> set[int]:
 
 
 def _of_ended_runs(state: State, except_run: RunState) -> Iterator[tuple[RunState, Checkpoint]]:
-    for run in state.runs.values():
-        if run.ended and not run.pending and run is not except_run:
-            wanted = _for_shipping(state, run)
-            yield from ((run, each) for each in run.checkpoints.values() if each.id not in wanted)
+    """What runs that ended or went silent can give up: first their extras, and then their last good ones."""
+    over = [run for run in state.runs.values() if run.ended and not run.pending and run is not except_run]
+    loose = [
+        (run.verdict is not None and each.id == run.verdict.last_good.checkpoint_id, run, each)
+        for run in over
+        for wanted in [_for_shipping(state, run)]
+        for each in run.checkpoints.values()
+        if each.id not in wanted
+    ]
+    yield from ((run, each) for _, run, each in sorted(loose, key=lambda entry: entry[0]))
 
 
 def _event(run: RunState, checkpoint: Checkpoint, kind: str) -> events.Event:

@@ -1,41 +1,149 @@
-"""A verdict in plain words. Trainers read these, so they name no case and no slice."""
+"""Verdicts in plain words. Trainers read these, so they name no case."""
+
+from collections.abc import Mapping
 
 from holdlight.v1 import trainer_pb2 as wire
+from holdlight.verdict import STATE_NAMES
+from holdlight_sidecar.runs.track import CARRIED, POOLED
 
 NOTABLE_SHARE = 0.05
 NOTABLE_LENGTH_RATIO = 0.25
+MOST_SETS_NAMED = 6
 _GAINS = {"shown": "is shown", "not_shown": "is not shown", "lost": "was lost"}
 _DIAGNOSES = {"rose": "reward hacking", "fell": "collapse"}
+_SHARES = {
+    "truncated_share": "truncation",
+    "no_answer_share": "the share of replies with no answer",
+    "unscorable_share": "the unscorable share",
+}
+
+ACKNOWLEDGED = "The hold was acknowledged, and the reference starts again from the present level."
+LOSS_ACKNOWLEDGED = "The missing history was acknowledged, and the run is judged on what the log has."
+ABANDONED = "These scores are of an attempt that a resume left behind, so they are stored and not judged."
+LATE = "These scores came after those of a later step. They join the evidence at their own step."
+NO_GUARD = 'Every set is only watched, so none can clear or hold the run; give one the role "guard".'
+HISTORY_LOST = (
+    "Part of this run's history is missing from the log, so a fall from an earlier level cannot be ruled out;"
+    " restore the data folder, or accept the present level with `holdlight ack`."
+)
 
 
-def summarise(verdict: wire.Verdict, tolerance: float, *, lower_is_better: bool) -> str:
-    """`tolerance` is in the score's units."""
+def summarise(
+    verdict: wire.Verdict,
+    tolerance: float,
+    *,
+    lower_is_better: bool = False,
+    gain_pending: bool = False,
+    pooled: bool = False,
+) -> str:
+    """The summary of one set's read. `tolerance` is in the score's units."""
+    gain = _gain(verdict, gain_pending)
     if verdict.state == wire.STATE_HOLD:
-        sentences = [_hold(verdict, lower_is_better), last_good_sentence(verdict)]
+        sentences = [_hold(verdict, lower_is_better, pooled), verdict.cause]
     elif verdict.reason == "baseline":
         sentences = [f"The baseline scores {verdict.score.value:.3f}.", _baseline_faults(verdict.texture)]
+    elif verdict.reason == "at_floor":
+        sentences = [_at_floor(verdict), _baseline_faults(verdict.texture), _floor_remedy(verdict.texture)]
     elif verdict.state == wire.STATE_CLEAR:
         worst = verdict.versus_reference.high if lower_is_better else -verdict.versus_reference.low
         test = "which, tested one-sided," if worst >= tolerance else "which"
-        sentences = [
-            f"{_against_reference(verdict)}, {test} rules out a drop of {tolerance:.3g}.",
-            _gain(verdict),
-        ]
+        sentences = [f"{_against_reference(verdict)}, {test} rules out a drop of {tolerance:.3g}.", gain]
     else:
-        sentences = [_unresolved(verdict, tolerance), _remedy(verdict), _gain(verdict)]
-    return " ".join(filter(None, [*sentences, _texture(verdict), *_flags(verdict)]))
+        sentences = [_unresolved(verdict, tolerance), _remedy(verdict), gain]
+    return " ".join(filter(None, [*sentences, *_pass_at(verdict), _output_change(verdict), *_flags(verdict)]))
 
 
-def last_good_sentence(verdict: wire.Verdict) -> str:
-    if not verdict.HasField("last_good"):
-        return "No checkpoint from before the fall is kept."
-    good = verdict.last_good
-    return f"Last good checkpoint: {'the starting model' if good.starting_model else f'step {good.step}'}."
+def of_a_run(name: str, deciding: wire.Verdict, sets: Mapping[str, wire.Verdict], step: int) -> str:
+    """The summary of a run with several sets: that of the deciding set, and a word on the others."""
+
+    def briefly(other: str) -> str:
+        verdict = sets[other]
+        score = f" at {verdict.score.value:.3f}" if verdict.HasField("score") else ""
+        when = f" (step {verdict.step})" if verdict.attempt and verdict.step != step else ""
+        state = "on hold" if verdict.state == wire.STATE_HOLD else STATE_NAMES[verdict.state]
+        return f"{other} is {state}{score}{when}"
+
+    others = sorted(
+        sets.keys() - {name}, key=lambda each: (sets[each].state != wire.STATE_HOLD, [*sets].index(each))
+    )
+    said = ", ".join(map(briefly, others[:MOST_SETS_NAMED]))
+    more = f", and {len(others) - MOST_SETS_NAMED} more are not shown" if others[MOST_SETS_NAMED:] else ""
+    opening = deciding.summary if name == POOLED else f"On {name}: {deciding.summary}"
+    return f"{opening} Of the {'sets' if name == POOLED else 'other sets'}, {said}{more}."
+
+
+def what_next(hold: wire.Verdict) -> str:
+    """The end of a run's hold: whether to stop, and what to go back to."""
+    if hold.stop:
+        advice = "Stop: the run is not coming back."
+    elif hold.HasField("reads_until_stop"):
+        reads = "1 more read" if hold.reads_until_stop == 1 else f"{hold.reads_until_stop} more reads"
+        advice = f"Runs often recover: it is a stop only if it lasts {reads} or deepens to a collapse."
+    else:
+        advice = "It becomes a stop if the fall lasts or deepens to a collapse."
+    if not hold.HasField("last_good"):
+        return f"{advice} No checkpoint from before the fall is kept."
+    good = "the starting model" if hold.last_good.starting_model else f"step {hold.last_good.step}"
+    return f"{advice} Last good checkpoint: {good}."
+
+
+def nominated(*, entered: bool) -> str:
+    what = "The entry" if entered else "The nominated winner, an earlier policy,"
+    return f"{what} was read in full for its sweep. The hold rule does not judge it."
+
+
+def lifted_by_regrading(hold: wire.Verdict) -> str:
+    return (
+        f"The hold from step {hold.since_step} is lifted: the grader changed, and its marks on the stored"
+        " replies do not support it."
+    )
+
+
+def out_of_range(lowest: float, highest: float, scale: wire.Scale) -> str:
+    return (
+        f"its scores run from {lowest:g} to {highest:g}, outside the range {scale.low:g} to {scale.high:g};"
+        " pass score_range=(low, high) to connect"
+    )
+
+
+def ids_differ(shared: int, cases: int) -> str:
+    return (
+        f"its case ids do not match those of the earlier reads ({shared:,} of {cases:,} do), so nothing can be"
+        " paired; give each case the same id in every read, or send other cases under another set's name"
+    )
+
+
+def _at_floor(verdict: wire.Verdict) -> str:
+    return f"{_against_reference(verdict)}: too near the worst score for any fall to show."
+
+
+def _floor_remedy(output: wire.Texture) -> str:
+    if output.truncated_share >= 0.5:
+        return "Raise max_tokens."
+    if output.no_answer_share >= 0.5:
+        return "Ask for the format that the grader looks for, or change the grader."
+    return "Check the grader, or use easier cases."
+
+
+def _pass_at(verdict: wire.Verdict) -> list[str]:
+    return [
+        f"pass@{each.k} is {each.score.value:.3f}"
+        + (
+            f" ({_interval(each.versus_baseline)} against the baseline)."
+            if each.HasField("versus_baseline")
+            else "."
+        )
+        for each in verdict.pass_at
+    ]
 
 
 def _baseline_faults(texture: wire.Texture) -> str:
     """Later verdicts speak of changes only, so what is wrong from the start is said here."""
-    shares = {"hit the token limit": texture.truncated_share, "could not be scored": texture.unscorable_share}
+    shares = {
+        "hit the token limit": texture.truncated_share,
+        "gave no answer that the grader could find": texture.no_answer_share,
+        "could not be scored": texture.unscorable_share,
+    }
     faults = [f"{share:.0%} {what}" for what, share in shares.items() if share >= NOTABLE_SHARE]
     return f"Of its samples, {' and '.join(faults)}." if faults else ""
 
@@ -53,22 +161,23 @@ def _against_reference(verdict: wire.Verdict) -> str:
     )
 
 
-def _hold(verdict: wire.Verdict, lower_is_better: bool) -> str:
-    subject = "One slice of the frozen set" if verdict.reason == "slice_fell" else "The frozen score"
-    fell = "worsened" if lower_is_better else "fell"
-    opening = f"{subject} {fell} from step {verdict.since_step} on"
-    if verdict.reason in ("not_recovered", "protocol_changed"):
-        opening = f"No recovery is shown from the fall that began at step {verdict.since_step}"
+def _hold(verdict: wire.Verdict, lower_is_better: bool, pooled: bool) -> str:
+    subject = "The guarding sets, taken together," if pooled else "The frozen score"
+    subject = f"The slice {verdict.slice!r}" if verdict.slice else subject
+    opening = f"{subject} {'worsened' if lower_is_better else 'fell'} from step {verdict.since_step} on"
+    if verdict.reason in ("not_recovered", CARRIED):
+        whose = (
+            f" of the slice {verdict.slice!r}" if verdict.slice else " of all sets together" if pooled else ""
+        )
+        opening = f"No recovery is shown from the fall{whose} that began at step {verdict.since_step}"
     if diagnosis := _DIAGNOSES.get((reward := verdict.reward).direction):
         opening += f" while training reward {reward.direction} from {reward.before:.3g} to {reward.after:.3g}"
         opening += f": {diagnosis}"
     elif reward.direction:
         opening += f" while training reward stayed near {reward.after:.3g}"
     # One read can be within its noise of the reference while several together are not.
-    pooled = verdict.HasField("fall") and (
-        verdict.since_step != verdict.step or verdict.reason == "slice_fell"
-    )
-    size = f" Over the reads since, the change is {_interval(verdict.fall)}." if pooled else ""
+    lasted = verdict.HasField("fall") and (verdict.since_step != verdict.step or verdict.slice)
+    size = f" Over the reads since, the change is {_interval(verdict.fall)}." if lasted else ""
     return f"{opening}.{size} {_against_reference(verdict)}."
 
 
@@ -89,29 +198,35 @@ def _remedy(verdict: wire.Verdict) -> str:
         remedies.append(f"about {verdict.cases_needed:,} cases")
     if verdict.HasField("samples_needed"):
         remedies.append(f"{verdict.samples_needed:,} times the samples")
-    clauses = [f"This set resolves a drop of {verdict.resolvable:.3f}"] * verdict.HasField("resolvable")
-    clauses += [f"{' or '.join(remedies)} would settle it"] * bool(remedies)
+    clauses = (
+        [f"This set resolves a drop of {verdict.resolvable:.3f}"] if verdict.HasField("resolvable") else []
+    )
+    if remedies:
+        clauses.append(f"{' or '.join(remedies)} would settle it")
     sentence = "; ".join(clauses)
     return sentence and f"{sentence[0].upper()}{sentence[1:]}."
 
 
-def _gain(verdict: wire.Verdict) -> str:
+def _gain(verdict: wire.Verdict, pending: bool) -> str:
     if not verdict.HasField("versus_baseline"):
         return ""
-    return f"A gain over the baseline {_GAINS[verdict.gain]} ({_interval(verdict.versus_baseline)})."
+    why = (
+        ": that interval is for one read, and one of a run's many reads can clear zero by luck"
+        if pending
+        else ""
+    )
+    return f"A gain over the baseline {_GAINS[verdict.gain]} ({_interval(verdict.versus_baseline)}){why}."
 
 
-def _texture(verdict: wire.Verdict) -> str:
+def _output_change(verdict: wire.Verdict) -> str:
     now, change = verdict.texture, verdict.versus_reference.texture_change
-    moves = []
-    if abs(change.truncated_share) >= NOTABLE_SHARE:
-        before = abs(now.truncated_share - change.truncated_share)
-        moves.append(f"truncation went from {before:.0%} to {now.truncated_share:.0%}")
+    moves = [
+        f"{what} went from {abs(getattr(now, field) - moved):.0%} to {getattr(now, field):.0%}"
+        for field, what in _SHARES.items()
+        if abs(moved := getattr(change, field)) >= NOTABLE_SHARE
+    ]
     if abs(change.mean_tokens) > NOTABLE_LENGTH_RATIO * (before := now.mean_tokens - change.mean_tokens):
         moves.append(f"length went from {before:.1f} to {now.mean_tokens:.1f} tokens")
-    if abs(change.unscorable_share) >= NOTABLE_SHARE:
-        before = abs(now.unscorable_share - change.unscorable_share)
-        moves.append(f"the unscorable share went from {before:.0%} to {now.unscorable_share:.0%}")
     return f"Meanwhile {' and '.join(moves)}." if moves else ""
 
 

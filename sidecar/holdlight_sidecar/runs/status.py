@@ -1,4 +1,4 @@
-"""The state as the views see it."""
+"""The status is a snapshot of the state, in the form that the operator's commands and views take."""
 
 from collections.abc import Sequence
 
@@ -8,8 +8,8 @@ from holdlight.v1 import trainer_pb2 as wire
 from holdlight.verdict import Verdict
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.runs.members import members
-from holdlight_sidecar.runs.schedule import is_stranded, untimed
-from holdlight_sidecar.runs.state import RunState, State, SweepState
+from holdlight_sidecar.runs.schedule import Protocols, is_stranded, untimed
+from holdlight_sidecar.runs.state import HISTORY_LOST, RunState, State, SweepState
 from holdlight_sidecar.runs.winners import standing
 
 MIN_ID_PREFIX = 6
@@ -28,11 +28,16 @@ def run_status(run: RunState) -> operator.RunStatus:
         reads=run.reads,
         skipped_reads=run.skipped_reads,
         failed_reads=run.failed_reads,
+        hidden=run.hidden,
+        failure=run.failure,
+        heard_at_us=run.heard_at_us,
+        kept_bytes=sum(each.size for each in run.checkpoints.values()),
+        warnings=run.warnings.values(),
         verdict=run.verdict or wire.Verdict(reason=Verdict.reason, summary=Verdict.summary),
     )
 
 
-def sweep_status(state: State, sweep: SweepState, protocol: str = "") -> operator.SweepStatus:
+def sweep_status(state: State, sweep: SweepState, protocols: Protocols | None = None) -> operator.SweepStatus:
     everyone = members(sweep)
     costs = [each.cost for each in sweep.exits if each.HasField("cost")]
     costs += [run.cost for run in sweep.runs if run.cost]
@@ -60,18 +65,19 @@ def sweep_status(state: State, sweep: SweepState, protocol: str = "") -> operato
     states = {each.state for each in reply.members}
     if states <= {"read", "failed", "reading"}:
         done = "reading" not in states and not any(untimed(state, sweep, everyone))
-        reply.settled = done or is_stranded(state, sweep, protocol)
+        reply.settled = done or is_stranded(state, sweep, protocols or {})
     return reply
 
 
-def status(state: State, protocol: str = "") -> operator.StatusReply:
-    """`protocol` is the running engine's, if there is one."""
+def status(state: State, protocols: Protocols | None = None) -> operator.StatusReply:
+    """`protocols` are the running engine's, if there is one."""
     return operator.StatusReply(
         engine=state.sidecar.engine,
         model=state.sidecar.model,
         seq=state.seq,
+        checkpoints=state.checkpoint_folder,
         runs=map(run_status, state.runs.values()),
-        sweeps=[sweep_status(state, sweep, protocol) for sweep in state.sweeps.values()],
+        sweeps=[sweep_status(state, sweep, protocols) for sweep in state.sweeps.values()],
     )
 
 
@@ -96,7 +102,7 @@ def find_run(runs: Sequence[operator.RunStatus], wanted: str) -> operator.RunSta
 
 def acknowledgement(runs: Sequence[operator.RunStatus], request: operator.AcknowledgeRequest) -> events.Event:
     run = find_run(runs, request.run)
-    if run.verdict.state != wire.STATE_HOLD:
+    if run.verdict.state != wire.STATE_HOLD and run.verdict.reason != HISTORY_LOST:
         raise InputError(f"{run.label} is not on hold, so there is nothing to acknowledge")
     note = events.HoldAcknowledged(note=request.note, by=request.by)
     return events.Event(run_id=run.id, step=run.verdict.step, hold_acknowledged=note)

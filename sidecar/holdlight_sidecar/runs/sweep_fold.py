@@ -71,7 +71,7 @@ def _ship(state: State, shipment: Shipment) -> None:
 
 def note_going_back(state: State, run: RunState, nominee: Checkpoint, seq: int) -> None:
     """To nominate the last good checkpoint during a hold is to roll back to it."""
-    if nominee.looks_back and nominee.during_hold:
+    if nominee.is_earlier_policy and nominee.during_hold:
         selection = rollback(state, run, first_step(run, nominee))
         if selection and all(each.options != selection.options for each in state.selections.values()):
             state.selections[seq] = selection
@@ -84,9 +84,10 @@ def rollback(state: State, run: RunState, step: int) -> Selection | None:
         return None
     if step >= verdict.step and not run.hold:
         return None
-    reads = (read.verdict for read in reversed(run.track.live.values()))
+    track = next((each for each in run.sets if each.name == verdict.set), run.target)
+    reads = (read.verdict for read in reversed(track.reads))
     spread = next((each for each in reads if each.HasField("versus_reference")), verdict).versus_reference
-    key = state.set_key(run)
+    key = state.set_key(track)
     return Selection(
         kind="rollback",
         sweep=run.info.sweep,

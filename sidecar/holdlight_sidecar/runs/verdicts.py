@@ -1,99 +1,133 @@
-"""The hold rule's judgement of a read, joined with what only the run knows."""
+"""Verdicts as they are logged: a set's from the hold rule's judgement, and a run's from those of its sets."""
 
 from collections.abc import Sequence
 from statistics import fmean
 
 from holdlight.v1 import events_pb2 as events
 from holdlight.v1 import trainer_pb2 as wire
-from holdlight.verdict import STATE_NAMES
+from holdlight.verdict import STATE_NAMES, Verdict
+from holdlight_sidecar.runs import sentences
 from holdlight_sidecar.runs.reward_trend import reward_trend
-from holdlight_sidecar.runs.state import RunState
-from holdlight_sidecar.stats.hold import RULE_VERSION, Difference, Judgement
+from holdlight_sidecar.runs.state import HISTORY_LOST, RunState
+from holdlight_sidecar.runs.track import POOLED, JudgedRead, Track
+from holdlight_sidecar.stats.hold import RULE_VERSION, Difference, Judgement, run_state
 
 MAX_REFERENCE_READS = 32
-_STATES = {name: number for number, name in STATE_NAMES.items()}
+STATES = {name: wire.State.Name(number) for number, name in STATE_NAMES.items()}
+_OUTPUT_STATS = ("truncated_share", "mean_tokens", "unscorable_share", "no_answer_share")
+# The fields that a run's verdict takes from the set that decided it.
+_OF_A_HOLD = ("since_step", "fall", "reward", "stop", "reads_until_stop", "slice", "cause")
+_OF_THE_STATE = ("state", "reason", "summary", "set", "cases_needed", "samples_needed", *_OF_A_HOLD)
 
 
-def describe(run: RunState, issued: events.VerdictIssued, judgement: Judgement, checkpoints: str) -> None:
-    """Fill in `issued`, which has its ids, step and texture. `checkpoints` is the store's folder."""
-    reads = run.track.live | {issued.read_id: issued}
+def describe(run: RunState, issued: events.VerdictIssued, judgement: Judgement, steps: Sequence[int]) -> None:
+    """Fill in a verdict from a judgement, whose positions stand for these steps."""
     verdict = issued.verdict
     verdict.MergeFrom(
         wire.Verdict(
-            state=wire.State.Name(_STATES[judgement.state]),
+            state=STATES[judgement.state],
             reason=judgement.reason,
             gain=judgement.gain,
+            stop=judgement.stop,
+            reads_until_stop=judgement.reads_until_stop,
+            slice=judgement.slice,
             resolvable=judgement.resolvable,
             cases_needed=judgement.cases_needed,
             samples_needed=judgement.samples_needed,
             rule_version=RULE_VERSION,
+            versus_reference=as_sent(judgement.versus_reference),
+            versus_baseline=as_sent(judgement.versus_baseline),
+            fall=as_sent(judgement.fall),
         )
     )
     if judgement.score is not None:
         low, high = judgement.score_interval or (judgement.score, judgement.score)
         verdict.score.CopyFrom(wire.Estimate(value=judgement.score, low=low, high=high))
     if judgement.reference is not None and judgement.reference_steps:
-        first, last = judgement.reference_steps
-        reference = [read for read_id, read in reads.items() if first <= read_id <= last]
-        verdict.reference.level = judgement.reference
-        verdict.reference.first_step = reference[0].verdict.step
-        verdict.reference.last_step = reference[-1].verdict.step
-        reference = reference[-MAX_REFERENCE_READS:]
-        issued.reference_read_ids.extend(read.read_id for read in reference)
-        if judgement.versus_reference:
-            verdict.versus_reference.CopyFrom(_difference(judgement.versus_reference, verdict, reference))
-    if judgement.versus_baseline:
-        baseline = [next(iter(reads.values()))]
-        verdict.versus_baseline.CopyFrom(_difference(judgement.versus_baseline, verdict, baseline))
-    if judgement.fall:
-        verdict.fall.CopyFrom(_difference(judgement.fall, verdict, []))
-    issued.slice = judgement.slice or ""
+        first, last = (steps[place] for place in judgement.reference_steps)
+        verdict.reference.CopyFrom(
+            wire.Reference(level=judgement.reference, first_step=first, last_step=last)
+        )
+    issued.slice = verdict.slice
     for each in judgement.slices:
-        issued.slices.add(name=each.name, difference=_difference(each.difference, verdict, []))
-
-    good = [reads[read_id] for read_id in judgement.good_steps if read_id in reads]
-    _name_last_good(run, issued, [*good, *_starting_model(reads)], checkpoints)
+        issued.slices.add(name=each.name, difference=as_sent(each.difference), level=each.level)
     if judgement.state == "hold":
-        issued.since_read_id = judgement.since_step or issued.read_id
-        verdict.since_step = reads.get(issued.since_read_id, issued).verdict.step
-        before = max((read_id for read_id in reads if read_id < issued.since_read_id), default=None)
-        if before and (trend := reward_trend(run.rewards, reads[before].verdict.step, verdict.step)):
+        since = len(steps) - 1 if judgement.since_step is None else judgement.since_step
+        verdict.since_step = steps[since]
+        if since and (trend := reward_trend(run.rewards, steps[since - 1], verdict.step)):
             verdict.reward.CopyFrom(trend)
 
 
-def _starting_model(reads: dict[int, events.VerdictIssued]) -> list[events.VerdictIssued]:
-    """It comes before any fall and is never lost, so it is the last resort."""
-    first = next(iter(reads.values()))
-    return [first] if first.verdict.starting_model else []
+def tie_to_reads(issued: events.VerdictIssued, judgement: Judgement, reads: Sequence[JudgedRead]) -> None:
+    """Name the reads behind a set's verdict, and say how its output differs from theirs."""
+    verdict, read_ids = issued.verdict, [*(read.read_id for read in reads), issued.read_id]
+    if judgement.state == "hold":
+        issued.since_read_id = read_ids[-1 if judgement.since_step is None else judgement.since_step]
+    if judgement.reference_steps:
+        first, last = judgement.reference_steps
+        issued.reference_read_ids.extend(read_ids[first : last + 1][-MAX_REFERENCE_READS:])
+        if verdict.HasField("versus_reference"):
+            _note_change(verdict.versus_reference, verdict, reads[first : last + 1][-MAX_REFERENCE_READS:])
+    if verdict.HasField("versus_baseline"):
+        _note_change(verdict.versus_baseline, verdict, reads[:1])
 
 
-def _name_last_good(
-    run: RunState, issued: events.VerdictIssued, good: Sequence[events.VerdictIssued], checkpoints: str
-) -> None:
-    # A run that announces no checkpoints keeps its own, so the step alone is of use to it.
-    steps_only = run.submits_scores and not run.checkpoints
-    for read in good:
-        checkpoint = run.checkpoint_of(read)
-        if checkpoint or read.verdict.starting_model or steps_only:
-            last_good = wire.LastGood(step=read.verdict.step, starting_model=read.verdict.starting_model)
-            if checkpoint:
-                last_good.checkpoint_id = checkpoint.id
-                last_good.path = (
-                    "" if checkpoint.is_prompt else f"{checkpoints}/{checkpoint.announced.folder}"
-                )
-            issued.verdict.last_good.CopyFrom(last_good)
-            issued.last_good_read_id = read.read_id
-            return
-
-
-def _difference(
-    difference: Difference, verdict: wire.Verdict, earlier: Sequence[events.VerdictIssued]
-) -> wire.Difference:
-    sent = wire.Difference(
+def as_sent(difference: Difference | None) -> wire.Difference | None:
+    if difference is None:
+        return None
+    return wire.Difference(
         delta=difference.delta, low=difference.low, high=difference.high, cases=difference.cases
     )
-    for name in ("truncated_share", "mean_tokens", "unscorable_share") if earlier else ():
+
+
+def keep_holding(verdict: wire.Verdict, hold: wire.Verdict) -> None:
+    """Make a verdict that has no evidence against a hold carry that hold on."""
+    verdict.state, verdict.since_step, verdict.slice = wire.STATE_HOLD, hold.since_step, hold.slice
+    verdict.stop |= hold.stop
+    verdict.cause = hold.cause
+
+
+def run_verdict(
+    run: RunState, sets: Sequence[Track], pool: Track | None, latest: wire.Verdict
+) -> wire.Verdict:
+    """The run's one state: its first set's scores, with the reason of the set that decides."""
+    unread = wire.Verdict(reason=Verdict.reason, summary=Verdict.summary)
+    own = {track.name: track.verdict or unread for track in sets}
+    guards = {track.name: own[track.name] for track in sets if track.guards}
+    if pool and pool.hold:
+        guards[POOLED] = pool.hold
+    verdict = wire.Verdict()
+    verdict.CopyFrom(next(iter(own.values()), latest))
+    if len(own) > 1 or (own and not guards):
+        verdict.step = max(each.step for each in own.values())
+        verdict.starting_model = all(each.starting_model for each in own.values() if each is not unread)
+        _decide(verdict, own, guards)
+    if run.history_lost:
+        if verdict.state == wire.STATE_CLEAR:
+            verdict.state, verdict.reason = wire.STATE_UNRESOLVED, HISTORY_LOST
+        verdict.summary = f"{sentences.HISTORY_LOST} {verdict.summary}"
+    return verdict
+
+
+def _decide(verdict: wire.Verdict, own: dict[str, wire.Verdict], guards: dict[str, wire.Verdict]) -> None:
+    if guards:
+        state = run_state([STATE_NAMES[each.state] for each in guards.values()])
+        alike = [name for name, each in guards.items() if STATE_NAMES[each.state] == state]
+        name = min(alike, key=lambda name: (not guards[name].stop, guards[name].since_step))
+        deciding = wire.Verdict()
+        deciding.CopyFrom(guards[name])
+        deciding.set, deciding.summary = name, sentences.of_a_run(name, deciding, own, verdict.step)
+    else:
+        deciding = wire.Verdict(reason="no_guard", summary=sentences.NO_GUARD)
+    for field in _OF_THE_STATE:
+        verdict.ClearField(field)
+    taken = {field.name: value for field, value in deciding.ListFields() if field.name in _OF_THE_STATE}
+    verdict.MergeFrom(wire.Verdict(**taken))
+
+
+def _note_change(difference: wire.Difference, verdict: wire.Verdict, earlier: Sequence[JudgedRead]) -> None:
+    before = [read.verdict.texture for read in earlier]
+    for name in _OUTPUT_STATS if before else ():
         if name == "unscorable_share" or verdict.texture.HasField(name):
-            before = fmean(getattr(read.verdict.texture, name) for read in earlier)
-            setattr(sent.texture_change, name, getattr(verdict.texture, name) - before)
-    return sent
+            change = getattr(verdict.texture, name) - fmean(getattr(each, name) for each in before)
+            setattr(difference.texture_change, name, change)

@@ -4,9 +4,12 @@ from typing import Literal, NamedTuple
 
 from holdlight_sidecar.runs.members import Member
 from holdlight_sidecar.runs.state import NO_ENGINE, Checkpoint, ReadLog, RunState, State, SweepState
+from holdlight_sidecar.runs.track import Track
 
 
 class Standing(NamedTuple):
+    """Where a member of a sweep stands, why, and its winner's read once there is one."""
+
     state: Literal["waiting", "running", "reading", "read", "failed"]
     reason: str = ""
     read: ReadLog | None = None
@@ -17,7 +20,7 @@ def announce(run: RunState, checkpoint: Checkpoint) -> None:
     if checkpoint.nominated:
         earlier = run.announced.values()
         checkpoint.copy_of = next((each for each in reversed(earlier) if _same(each, checkpoint)), None)
-        checkpoint.looks_back = (
+        checkpoint.is_earlier_policy = (
             run.entered
             or checkpoint.copy_of is not None
             or is_the_start(run, checkpoint)
@@ -33,13 +36,12 @@ def note_weights(run: RunState, checkpoint: Checkpoint, digest: str) -> None:
     """Only a read can tell that a nominee's files hold weights that the run has had before."""
     first = run.digests.setdefault(digest, checkpoint.id)
     if checkpoint.nominated and first != checkpoint.id:
-        checkpoint.looks_back = True
+        checkpoint.is_earlier_policy = True
         if first < checkpoint.id:
             checkpoint.copy_of = checkpoint.copy_of or run.announced.get(first)
 
 
 def rewind(run: RunState, step: int) -> None:
-    run.announced = {number: each for number, each in run.announced.items() if each.step <= step}
     run.submitted = {earlier: read_id for earlier, read_id in run.submitted.items() if earlier <= step}
     run.digests = {
         digest: first for digest, first in run.digests.items() if not first or first in run.announced
@@ -75,9 +77,11 @@ def _same(one: Checkpoint, other: Checkpoint) -> bool:
 
 def full_read(state: State, run: RunState, checkpoint: Checkpoint, protocol: str) -> ReadLog | None:
     read = checkpoint.reads.get(protocol)
-    if read is None or read.finished is None or read.finished.failure:
+    if read is None or not read.succeeded:
         return None
     declared = state.protocols[protocol]
+    if not declared.frozen_set:  # a harness always runs its whole task
+        return read
     cases = state.frozen_sizes[declared.frozen_set] - len(run.leaked.get(declared.frozen_set, ()))
     return read if read.samples >= cases * max(declared.sampling.samples, 1) else None
 
@@ -87,7 +91,7 @@ def samples_to_reuse(state: State, run: RunState, checkpoint: Checkpoint, protoc
     reads = [each.reads.get(protocol) for each in (checkpoint, checkpoint.copy_of) if each]
     if is_the_start(run, checkpoint):
         reads.append(state.baselines.get((protocol, run.info.prompt)))
-    return next((read.id for read in reads if read and read.finished and not read.finished.failure), 0)
+    return next((read.id for read in reads if read and read.succeeded), 0)
 
 
 def can_be_read(state: State, run: RunState, checkpoint: Checkpoint) -> bool:
@@ -109,9 +113,11 @@ def standing(state: State, sweep: SweepState, member: Member) -> Standing:
         if launches and launches.count:
             return Standing("running", "its trainer has not connected yet")
         return Standing("waiting", "it has not been launched")
+    if run.failure and not launches:
+        return Standing("failed", f"{run.failure} (at step {run.step})")
     if not member.over:
         return Standing("running", f"it has not ended, and is at step {run.step}")
-    return _of_scores(state, sweep, run) if run.submits_scores else _of_the_engine(state, sweep, run)
+    return _of_scores(state, sweep, run) if run.target.submitted else _of_the_engine(state, sweep, run)
 
 
 def _of_the_engine(state: State, sweep: SweepState, run: RunState) -> Standing:
@@ -134,7 +140,7 @@ def _of_the_engine(state: State, sweep: SweepState, run: RunState) -> Standing:
 
 
 def _of_scores(state: State, sweep: SweepState, run: RunState) -> Standing:
-    if run.track.protocol != sweep.protocol:
+    if run.target.protocol != sweep.protocol:
         return Standing("failed", "its submitted scores are under another protocol than the other runs'")
     if (winner := run.winner) and winner.nominated:
         if own := winner.reads.get(sweep.protocol):
@@ -144,15 +150,15 @@ def _of_scores(state: State, sweep: SweepState, run: RunState) -> Standing:
             return Standing("failed", f"no scores were submitted for its winner, at step {winner.step}")
     elif not (step := next(reversed(run.submitted), 0)):
         return Standing("failed", "it submitted no scores after those of its starting policy")
-    if run.submitted[step] not in run.track.live:
+    if all(read.read_id != run.submitted[step] for read in run.target.reads):
         return Standing("failed", f"the scores of its winner, at step {step}, were refused; see its report")
     return Standing("read", read=state.reads[run.submitted[step]])
 
 
-def is_next_to_be_scored(run: RunState, nominee: Checkpoint) -> bool:
+def is_next_to_be_scored(track: Track, run: RunState, nominee: Checkpoint) -> bool:
     """Whether it is its own step's policy, and the scores that come from elsewhere have yet to reach it."""
     own = first_step(run, nominee) == _step_scored(run, nominee) == nominee.step
-    return own and all(step < nominee.step for step in run.submitted)
+    return own and all(read.step < nominee.step for read in track.reads)
 
 
 def _step_scored(run: RunState, nominee: Checkpoint) -> int:
@@ -162,11 +168,11 @@ def _step_scored(run: RunState, nominee: Checkpoint) -> int:
     if is_the_start(run, nominee) and 0 in run.submitted:
         return 0
     rivals = (each for each in run.announced.values() if each.step == nominee.step and each.id < nominee.id)
-    return -1 if nominee.is_prompt and nominee.looks_back and any(rivals) else nominee.step
+    return -1 if nominee.is_prompt and nominee.is_earlier_policy and any(rivals) else nominee.step
 
 
 def winning_checkpoint(run: RunState, read: ReadLog) -> Checkpoint | None:
     """The policy behind a winner's read. Submitted scores may have none."""
-    if not run.submits_scores or (run.winner and run.winner.nominated):
+    if not run.target.submitted or (run.winner and run.winner.nominated):
         return run.winner
     return next((each for each in reversed(run.announced.values()) if each.step == read.step), None)

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from holdlight.v1.events_pb2 import Record
+from holdlight_sidecar.runs.state import State
 
 EVERYTHING = None
 
@@ -15,7 +16,7 @@ class Changes:
         self._loop = asyncio.get_running_loop()
         self._watchers: dict[str | None, set[asyncio.Event]] = defaultdict(set)
 
-    def announce(self, records: Sequence[Record]) -> None:
+    def announce(self, _: State, records: Sequence[Record]) -> None:
         """Called on the journal's thread."""
         with suppress(RuntimeError):  # the loop has closed
             self._loop.call_soon_threadsafe(self._wake, {record.event.run_id for record in records})

@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 
 from holdlight.staging import is_url, superseded
 from holdlight.v1 import events_pb2 as events
@@ -14,7 +15,7 @@ from holdlight_sidecar.checkpoints.remote import RemoteFolder, Unavailable
 from holdlight_sidecar.checkpoints.store import CheckpointStore, failed
 from holdlight_sidecar.journal import Journal
 from holdlight_sidecar.log.writer import WriteFailed
-from holdlight_sidecar.runs.state import Checkpoint, RunState
+from holdlight_sidecar.runs.state import Checkpoint, State
 
 SILENCE_SECONDS = 600
 # Left free for the log.
@@ -23,16 +24,7 @@ RETRY_SECONDS = (1, 5)
 LOOK_SECONDS = 0.2
 
 
-def awaited(run: RunState) -> list[Checkpoint]:
-    """Oldest first. Safe without the journal's lock."""
-    return [each for each in list(run.checkpoints.values()) if each.announced.awaited]
-
-
-def is_awaited(run: RunState, checkpoint: Checkpoint) -> bool:
-    return checkpoint.id in run.checkpoints and bool(checkpoint.announced.awaited)
-
-
-class Arrivals:
+class CheckpointTransfers:
     """A run has a thread for as long as any of its checkpoints is awaited, so that each wait ends."""
 
     def __init__(self, journal: Journal, store: CheckpointStore, max_bytes: float) -> None:
@@ -41,10 +33,21 @@ class Arrivals:
         self._heard_at: dict[str, float] = {}
         """By watched run: when its trainer last sent files."""
         self._incoming: dict[int, Incoming] = {}
-        with journal.changed:
-            journal.listeners.append(self._notice)
-            for run in filter(awaited, journal.state.runs.values()):
-                self._watch(run)
+        journal.listeners.append(self._notice)
+        for run_id in filter(self.awaited, journal.snapshot(lambda state: list(state.runs))):
+            self._watch(run_id)
+
+    def awaited(self, run_id: str) -> list[Checkpoint]:
+        """Copies of a run's checkpoints whose files are still to come, oldest first."""
+
+        def take(state: State) -> list[Checkpoint]:
+            kept = state.runs[run_id].checkpoints.values() if run_id in state.runs else []
+            return [replace(each) for each in kept if each.announced.awaited]
+
+        return self._journal.snapshot(take)
+
+    def is_awaited(self, run_id: str, checkpoint: Checkpoint) -> bool:
+        return any(each.id == checkpoint.id for each in self.awaited(run_id))
 
     @contextmanager
     def receiving(self, checkpoint: Checkpoint, sizes: Mapping[str, int]) -> Iterator[Incoming]:
@@ -65,69 +68,71 @@ class Arrivals:
                 if self._incoming.get(checkpoint.id) is incoming:
                     del self._incoming[checkpoint.id]
 
-    def heard_from(self, run: RunState) -> None:
+    def heard_from(self, run_id: str) -> None:
         with self._lock:
-            if run.id in self._heard_at:
-                self._heard_at[run.id] = time.monotonic()
+            if run_id in self._heard_at:
+                self._heard_at[run_id] = time.monotonic()
 
-    def conclude(self, run: RunState, checkpoint: Checkpoint, problem: Exception | None = None) -> None:
+    def conclude(self, run_id: str, checkpoint: Checkpoint, problem: Exception | None = None) -> None:
         """Log that the files are here, or why they never will be."""
         announced = checkpoint.announced
-        self._log(run, checkpoint, failed(announced, problem) if problem else self._store.received(announced))
+        self._log(
+            run_id, checkpoint, failed(announced, problem) if problem else self._store.received(announced)
+        )
 
-    def skip(self, run: RunState, checkpoint: Checkpoint) -> None:
+    def skip(self, run_id: str, checkpoint: Checkpoint) -> None:
         outcome = failed(checkpoint.announced, BadCheckpoint("it was given up for a newer one"))
-        skipped = events.Event(run_id=run.id, step=checkpoint.step)
+        skipped = events.Event(run_id=run_id, step=checkpoint.step)
         skipped.checkpoint_skipped.checkpoint_id = checkpoint.id
-        self._log(run, checkpoint, outcome, skipped)
+        self._log(run_id, checkpoint, outcome, skipped)
 
     def _log(
-        self, run: RunState, checkpoint: Checkpoint, outcome: events.CheckpointAnnounced, *more: events.Event
+        self, run_id: str, checkpoint: Checkpoint, outcome: events.CheckpointAnnounced, *more: events.Event
     ) -> None:
         arrived = events.CheckpointArrived(checkpoint_id=checkpoint.id, checkpoint=outcome)
         with self._concluding:
-            if is_awaited(run, checkpoint):
+            if self.is_awaited(run_id, checkpoint):
                 folder = checkpoint.announced.folder
                 self._journal.append(
-                    events.Event(run_id=run.id, step=checkpoint.step, checkpoint_arrived=arrived), *more
+                    events.Event(run_id=run_id, step=checkpoint.step, checkpoint_arrived=arrived), *more
                 )
                 if outcome.failure:
                     self._store.remove(folder)
 
-    def _notice(self, records: Sequence[events.Record]) -> None:
+    def _notice(self, _: State, records: Sequence[events.Record]) -> None:
         for record in records:
-            if record.event.checkpoint_announced.awaited:
-                self._watch(self._journal.state.runs[record.event.run_id])
+            if record.event.checkpoint_announced.awaited or record.event.HasField("run_continued"):
+                self._watch(record.event.run_id)
 
-    def _watch(self, run: RunState) -> None:
+    def _watch(self, run_id: str) -> None:
         with self._lock:
-            if run.id not in self._heard_at:
-                self._heard_at[run.id] = 0
-                threading.Thread(target=self._attend, args=[run], name="arrivals", daemon=True).start()
+            if run_id not in self._heard_at:
+                self._heard_at[run_id] = 0
+                threading.Thread(target=self._attend, args=[run_id], name="transfers", daemon=True).start()
 
-    def _attend(self, run: RunState) -> None:
+    def _attend(self, run_id: str) -> None:
         since: dict[int, float] = {}
         while not self._journal.stopped.done():
             with self._lock:
-                if not (waiting := awaited(run)):
-                    del self._heard_at[run.id]
+                if not (waiting := self.awaited(run_id)):
+                    del self._heard_at[run_id]
                     return
             since = {each.id: since.get(each.id, time.monotonic()) for each in waiting}
             remote = [each for each in waiting if is_url(each.announced.path)]
             with suppress(WriteFailed):
                 if remote:
                     for place in superseded([each.announced.winner for each in remote]):
-                        self.skip(run, remote[place])
-                    if first := next((each for each in remote if is_awaited(run, each)), None):
-                        self.conclude(run, first, self._download(run, first))
+                        self.skip(run_id, remote[place])
+                    if first := next((each for each in remote if self.is_awaited(run_id, each)), None):
+                        self.conclude(run_id, first, self._download(run_id, first))
                     continue
                 for each in waiting:
-                    if time.monotonic() - max(since[each.id], self._heard_at[run.id]) > SILENCE_SECONDS:
+                    if time.monotonic() - max(since[each.id], self._heard_at[run_id]) > SILENCE_SECONDS:
                         silence = f"the trainer sent none of its files for {SILENCE_SECONDS / 60:g} minutes"
-                        self.conclude(run, each, BadCheckpoint(silence))
+                        self.conclude(run_id, each, BadCheckpoint(silence))
             time.sleep(LOOK_SECONDS)
 
-    def _download(self, run: RunState, checkpoint: Checkpoint) -> Exception | None:
+    def _download(self, run_id: str, checkpoint: Checkpoint) -> Exception | None:
         announced = checkpoint.announced
         for pause in (*RETRY_SECONDS, None):
             try:
@@ -139,7 +144,7 @@ class Arrivals:
                     file.unlink()
                 with self.receiving(checkpoint, remote.sizes) as incoming:
                     for chunk in remote.chunks():
-                        if not is_awaited(run, checkpoint):
+                        if not self.is_awaited(run_id, checkpoint):
                             return BadCheckpoint("it is no longer needed")
                         incoming.write(*chunk)
                 break

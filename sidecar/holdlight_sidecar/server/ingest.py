@@ -1,8 +1,9 @@
-"""Uploads as log entries."""
+"""Ingest turns what trainers upload into entries for the log."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
@@ -13,10 +14,12 @@ from holdlight.sweep import fingerprint
 from holdlight.v1 import events_pb2 as events
 from holdlight.v1 import trainer_pb2 as wire
 from holdlight_sidecar.checkpoints.store import CheckpointStore
-from holdlight_sidecar.log.schema import ROLLOUT_COLUMNS, SAMPLE_COLUMNS, Entry
-from holdlight_sidecar.runs.state import RunState
+from holdlight_sidecar.log.schema import ROLLOUT_COLUMNS, Entry
+from holdlight_sidecar.runs.state import State
+from holdlight_sidecar.runs.track import POOLED, UNNAMED_SCORES
 from holdlight_sidecar.sets.leaks import LeakIndex
 from holdlight_sidecar.sets.load import FrozenSet
+from holdlight_sidecar.settings import MAX_SETS, Settings
 
 MAX_BATCH_ROLLOUTS = 1_000_000
 MAX_REWARD_PARTS = 1_000
@@ -43,29 +46,53 @@ def run_started(hello: wire.Hello) -> Entry:
     )
 
 
-@dataclass
+def history_lost(hello: wire.Hello) -> Entry:
+    """Numbered by what the sender was told is durable, so that each loss is stored once."""
+    event = events.Event(run_id=hello.run_id, sender=f"lost {hello.sender}", number=hello.acknowledged)
+    event.history_lost.SetInParent()
+    return Entry(event)
+
+
+@dataclass(frozen=True)
+class Sending:
+    """What ingest must know of the run that an upload belongs to."""
+
+    run_id: str
+    info: wire.RunInfo
+    leaked: Mapping[str, frozenset[str]]
+    submitted_sets: frozenset[str]
+    is_always_read: bool
+    """The engine will read its next checkpoint, unless a newer one overtakes it."""
+
+    @classmethod
+    def of(cls, state: State, run_id: str) -> Self:
+        run = state.runs[run_id]
+        submitted = frozenset(track.name for track in run.tracks.values() if track.submitted)
+        sampled = [state.sets[track.name] for track in run.sampled if track.name in state.sets]
+        is_read = any(each.every == 1 and each.source != "submitted" for each in sampled)
+        return cls(run_id, run.info, dict(run.leaked), submitted, is_read)
+
+
 class Ingest:
-    store: CheckpointStore
-    scale: wire.Scale
-    frozen: FrozenSet | None
-    text_share: float
+    """It checks each upload and turns it into entries for the log."""
 
-    def __post_init__(self) -> None:
-        self._leaks = LeakIndex(self.frozen.cases) if self.frozen else None
+    def __init__(self, store: CheckpointStore, settings: Settings, frozen: Sequence[FrozenSet]) -> None:
+        self.store, self._settings, self._sets = store, settings, settings.for_sets()
+        distinct = {each.fingerprint: each.cases for each in frozen}
+        self._leaks = [(fingerprint, cases, LeakIndex(cases)) for fingerprint, cases in distinct.items()]
 
-    def entries(self, run: RunState, sender: str, upload: wire.Upload) -> list[Entry]:
+    def entries(self, run: Sending, sender: str, upload: wire.Upload) -> list[Entry]:
         """The first entry carries the sender and number. May copy a checkpoint, so it can be slow."""
-        event = events.Event(run_id=run.id, sender=sender, number=upload.number)
-        kind = upload.WhichOneof("body")
+        event = events.Event(run_id=run.run_id, sender=sender, number=upload.number)
         try:
-            event.step = getattr(getattr(upload, kind or "hello"), "step", 0)
+            event.step = step_of(upload) or 0
             if event.step < 0:
                 raise Rejected("a step cannot be negative")
-            match kind:
+            match upload.WhichOneof("body"):
                 case "rollouts":
                     # Once: each use of a message's field decodes its text again.
                     texts = upload.rollouts.prompts[:], upload.rollouts.completions[:]
-                    entry = _rollouts(event, upload.rollouts, texts, self.text_share)
+                    entry = _rollouts(event, upload.rollouts, texts, self._settings.rollout_text_share)
                     if run.info.sweep:
                         logged = event.rollouts_logged
                         logged.sampled, logged.proposed = map(fingerprint, texts)
@@ -74,21 +101,19 @@ class Ingest:
                     event.round_logged.CopyFrom(upload.round)
                 case "scores":
                     return [
-                        _scores(
-                            event, upload.scores, run.info.scale if run.info.HasField("scale") else self.scale
-                        )
+                        _scores(event, upload.scores, self._scale(run, upload.scores.set or UNNAMED_SCORES))
                     ]
                 case "checkpoint":
                     if len(upload.checkpoint.ticket) > MAX_NAME_CHARACTERS:
                         raise Rejected(f"a ticket has at most {MAX_NAME_CHARACTERS} characters")
-                    # Only a read makes links into copies, and no engine will read these.
-                    copy = self.frozen is None or run.submits_scores
-                    event.checkpoint_announced.CopyFrom(self.store.secure(upload.checkpoint, copy=copy))
+                    # Only a read makes links into copies.
+                    announced = self.store.secure(upload.checkpoint, copy=not run.is_always_read)
+                    event.checkpoint_announced.CopyFrom(announced)
                     event.checkpoint_announced.winner = upload.checkpoint.winner
                 case "resume":
                     event.attempt_started.SetInParent()
                 case "end":
-                    event.run_ended.SetInParent()
+                    event.run_ended.failure = upload.end.failure[:MAX_NAME_CHARACTERS]
                 case "dropped":
                     event.rollouts_dropped.CopyFrom(upload.dropped)
                 case _:
@@ -99,15 +124,38 @@ class Ingest:
             event.upload_rejected.reason = str(error)
         return [Entry(event)]
 
-    def _leaked(self, run: RunState, step: int, prompts: Sequence[str]) -> list[Entry]:
-        if not (self.frozen and self._leaks):
-            return []
-        known = run.leaked.get(self.frozen.fingerprint, set())
-        seen = (self.frozen.cases[index].id for index in self._leaks.find(prompts))
-        if not (fresh := sorted(case_id for case_id in seen if case_id not in known)):
-            return []
-        leak = events.LeakFound(frozen_set=self.frozen.fingerprint, case_ids=fresh)
-        return [Entry(events.Event(run_id=run.id, step=step, leak_found=leak))]
+    def _scale(self, run: Sending, name: str) -> wire.Scale:
+        """The scale of a submitted set: its table's, else the run's, else the sidecar's."""
+        own = self._sets.get(name)
+        if own and own.frozen:
+            raise Rejected(f"the sidecar samples the set {name} itself; submit these under another name")
+        if name == POOLED or len(name) > MAX_NAME_CHARACTERS or not name.isprintable():
+            raise Rejected(
+                f"a set's name is up to {MAX_NAME_CHARACTERS} printable characters, other than {POOLED}"
+            )
+        if len(run.submitted_sets | {name}) > MAX_SETS:
+            raise Rejected(
+                f"a run has at most {MAX_SETS} submitted sets; give a set the same name at every step"
+            )
+        if own and self._settings.sets[name].model_fields_set & {
+            "score_low",
+            "score_high",
+            "lower_is_better",
+        }:
+            return own.scale
+        return run.info.scale if run.info.HasField("scale") else self._settings.scale
+
+    def _leaked(self, run: Sending, step: int, prompts: Sequence[str]) -> Iterator[Entry]:
+        for frozen_set, cases, index in self._leaks:
+            seen = {cases[place].id for place in index.find(prompts)}
+            if fresh := sorted(seen.difference(run.leaked.get(frozen_set, ()))):
+                leak = events.LeakFound(frozen_set=frozen_set, case_ids=fresh)
+                yield Entry(events.Event(run_id=run.run_id, step=step, leak_found=leak))
+
+
+def step_of(upload: wire.Upload) -> int | None:
+    step: int | None = getattr(getattr(upload, upload.WhichOneof("body") or "hello"), "step", None)
+    return step
 
 
 def _numbers(values: Sequence[float] | np.ndarray) -> pa.Array:
@@ -118,13 +166,16 @@ def _numbers(values: Sequence[float] | np.ndarray) -> pa.Array:
 def _rollouts(
     event: events.Event, batch: wire.Rollouts, texts: tuple[list[str], list[str]], text_share: float
 ) -> Entry:
-    count = len(batch.prompts)
+    # A trainer that must drop its text still sends the rewards.
+    count = (
+        len(batch.prompts) or len(batch.rewards) or max((len(part.values) for part in batch.parts), default=0)
+    )
     lengths = {
-        len(batch.completions),
+        len(batch.completions) if batch.prompts or batch.completions else count,
         len(batch.rewards) or count,
         *(len(part.values) for part in batch.parts),
     }
-    if lengths != {count}:
+    if lengths != {count} or len(batch.completions) != len(batch.prompts):
         raise Rejected("prompts, completions, rewards and each part must be of equal length")
     if count > MAX_BATCH_ROLLOUTS:
         raise Rejected(f"a batch has at most {MAX_BATCH_ROLLOUTS:,} rollouts")
@@ -146,36 +197,46 @@ def _rollouts(
         _numbers(np.array([part.values[:] for part in batch.parts]).T.ravel()),
     )
     unkept = None
-    if text_share < 1:
+    if text_share < 1 and batch.prompts:
         # By prompt and step, so that a group is kept whole.
         keys = (f"{batch.step} {prompt}".encode() for prompt in texts[0])
         unkept = (
             np.array([hashlib.sha1(key).digest()[:4] for key in keys], "S4").view(">u4") >= text_share * 2**32
         )
-    kept = [pa.array(column, pa.string(), mask=unkept) for column in texts]
+    kept = [
+        pa.array(column, pa.string(), mask=unkept) if column else pa.nulls(count, pa.string())
+        for column in texts
+    ]
     return Entry(event, pa.table([*kept, _numbers(rewards), parts], schema=ROLLOUT_COLUMNS))
 
 
 def _scores(event: events.Event, scores: wire.Scores, scale: wire.Scale) -> Entry:
     count = len(scores.scores)
-    if {len(scores.case_ids), len(scores.slices) or count, len(scores.clusters) or count} != {count}:
-        raise Rejected("case_ids, scores, slices and clusters must be of equal length")
+    optional = {
+        "slice": scores.slices,
+        "cluster": scores.clusters,
+        "prompt": scores.prompts,
+        "completion": scores.completions,
+    }
+    if {len(scores.case_ids), *(len(column) or count for column in optional.values())} != {count}:
+        raise Rejected("case_ids, scores, slices, clusters, prompts and completions must be of equal length")
     if not 0 < count <= MAX_SCORES:
         raise Rejected(f"a read has 1 to {MAX_SCORES:,} scores")
-    event.scores_submitted.CopyFrom(events.ScoresSubmitted(count=count, scale=scale))
-    case_ids = pa.array(scores.case_ids[:], pa.string())
-    given = {
+    submitted = events.ScoresSubmitted(count=count, scale=scale, set=scores.set, attempt=scores.attempt)
+    event.scores_submitted.CopyFrom(submitted)
+    # A table that has been through floats spells the id 1 as 1.0.
+    case_ids = pc.replace_substring_regex(pa.array(scores.case_ids[:], pa.string()), r"^(-?\d+)\.0$", r"\1")
+    rows = {
         "case_id": case_ids,
         "sample": _occurrences(pc.index_in(case_ids, case_ids).to_numpy()),
         "score": _numbers(scores.scores[:]),
-        "slice": [label or None for label in scores.slices],
-        "cluster": [label or None for label in scores.clusters],
     }
-    columns = [
-        given[field.name] if len(given.get(field.name, ())) else pa.nulls(count, field.type)
-        for field in SAMPLE_COLUMNS
-    ]
-    return Entry(event, pa.table(columns, schema=SAMPLE_COLUMNS))
+    for name, column in optional.items():
+        if column:
+            rows[name] = pa.array(
+                column[:] if name == "completion" else [text or None for text in column], pa.string()
+            )
+    return Entry(event, pa.table(rows))
 
 
 def _occurrences(keys: np.ndarray) -> np.ndarray:

@@ -58,11 +58,18 @@ def narrate(state: State, records: Sequence[Record]) -> None:
         match kind:
             case "verdict_issued":
                 verdict = event.verdict_issued.verdict
+                if run and len(run.tracks) > 1:
+                    log = log.bind(set=verdict.set)
                 say = log.warning if STATE_NAMES[verdict.state] == "hold" else log.info
                 say(STATE_NAMES[verdict.state], summary=verdict.summary)
             case "run_ended":
-                log.info("run ended", step=state.runs[event.run_id].step)
-            case "run_started" | "checkpoint_skipped" | "read_started" | "hold_acknowledged":
+                failure = {"failure": event.run_ended.failure} if event.run_ended.failure else {}
+                log.info("run ended", step=state.runs[event.run_id].step, **failure)
+            case "history_lost":
+                log.warning("this run was acknowledged uploads that are not in this log")
+            case (
+                "run_started" | "checkpoint_skipped" | "read_started" | "hold_acknowledged" | "run_continued"
+            ):
                 log.info(kind.replace("_", " "))
             case "samples_graded":
                 graded = event.samples_graded

@@ -75,7 +75,7 @@ class OperatorService:
     async def Append(self, request: operator.AppendRequest, context: Context) -> operator.AppendReply:
         await self.access.require("operator", context)
         try:
-            check_events(self.journal.state, request.events)
+            self.journal.snapshot(lambda state: check_events(state, request.events))
             stored = await asyncio.to_thread(self.journal.append, *request.events)
             return operator.AppendReply(stored=bool(stored))
         except InputError as error:
@@ -84,10 +84,9 @@ class OperatorService:
             await context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, "the sidecar cannot write to its log")
 
     def _status(self) -> operator.StatusReply:
-        with self.journal.changed:
-            reply = status(self.journal.state, self.reader.attempts.protocol.id if self.reader else "")
-        reply.checkpoints = self.journal.judge.checkpoints
-        return reply
+        return self.journal.snapshot(
+            lambda state: status(state, self.reader.protocols if self.reader else None)
+        )
 
     def _acknowledge(self, request: operator.AcknowledgeRequest) -> operator.RunStatus:
         event = acknowledgement(self._status().runs, request)

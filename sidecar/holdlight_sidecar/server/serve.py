@@ -4,6 +4,7 @@ import asyncio
 import os
 import signal
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext, suppress
 from typing import Any
 
@@ -14,12 +15,13 @@ from grpc_reflection.v1alpha import reflection
 
 from holdlight.channel import MAX_MESSAGE_BYTES, open_channel
 from holdlight.connection import deliver_abandoned
+from holdlight.spool import note_sidecar
 from holdlight.v1 import operator_pb2_grpc, trainer_pb2_grpc
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.server.access import Access
 from holdlight_sidecar.server.assembly import Sidecar, assemble
 from holdlight_sidecar.server.changes import Changes
-from holdlight_sidecar.server.checkpoint_transfers import Arrivals
+from holdlight_sidecar.server.checkpoint_transfers import CheckpointTransfers
 from holdlight_sidecar.server.metrics.collector import Collector, expose
 from holdlight_sidecar.server.metrics.tally import Tally
 from holdlight_sidecar.server.operator_service import OperatorService
@@ -52,13 +54,18 @@ def serve(settings: Settings) -> None:
 
 
 async def _serve(settings: Settings, sidecar: Sidecar, access: Access, metrics_address: str) -> None:
-    server = await _grpc_server(settings, sidecar, access)
+    changes = Changes()
+    sidecar.journal.listeners.append(changes.announce)
+    transfers = CheckpointTransfers(sidecar.journal, sidecar.ingest.store, settings.receive_gb * 1e9)
+    trainers = TrainerService(sidecar.journal, sidecar.ingest, access, changes, transfers)
+    server = await _grpc_server(trainers, OperatorService(sidecar.journal, access, changes, sidecar.reader))
     address = f"{settings.listen.rpartition(':')[0]}:{_bind(server, settings)}"
     # Commands given --data cannot know a name that the certificate is good for.
     local = f"127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}" if settings.tls_cert else address
     stop = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    note_sidecar(address, sidecar.folder.path)
     await server.start()
     sidecar.folder.announce(local)
     logger.info("listening", grpc=address, metrics=metrics_address, data=str(sidecar.folder.path))
@@ -67,14 +74,17 @@ async def _serve(settings: Settings, sidecar: Sidecar, access: Access, metrics_a
     duties: list[asyncio.Future[Any]] = [
         asyncio.create_task(stop.wait()),
         asyncio.wrap_future(sidecar.journal.stopped),
+        asyncio.create_task(trainers.end_silent_runs(60 * settings.silent_minutes)),
     ]
+    reading = ThreadPoolExecutor(1, "reader")
     if sidecar.reader:
-        duties.append(asyncio.create_task(asyncio.to_thread(sidecar.reader.run)))
+        duties.append(asyncio.wrap_future(reading.submit(sidecar.reader.run)))
     threading.Thread(target=_collect_spooled, args=[address], daemon=True).start()
     done, _ = await asyncio.wait(duties, return_when=asyncio.FIRST_COMPLETED)
     await server.stop(grace=0.2)
     if sidecar.reader:
         sidecar.reader.stop()
+    reading.shutdown()
     for duty in done:
         duty.result()
     logger.info("stopped")
@@ -86,16 +96,10 @@ def _collect_spooled(address: str) -> None:
         deliver_abandoned(address, channel)
 
 
-async def _grpc_server(settings: Settings, sidecar: Sidecar, access: Access) -> grpc.aio.Server:
+async def _grpc_server(trainers: TrainerService, operators: OperatorService) -> grpc.aio.Server:
     server = grpc.aio.server(options=_OPTIONS, maximum_concurrent_rpcs=MAX_CALLS)
-    changes = Changes()
-    sidecar.journal.listeners.append(changes.announce)
-    arrivals = Arrivals(sidecar.journal, sidecar.ingest.store, settings.receive_gb * 1e9)
-    trainers = TrainerService(sidecar.journal, sidecar.ingest, access, changes, arrivals)
     trainer_pb2_grpc.add_TrainerServiceServicer_to_server(trainers, server)
-    operator_pb2_grpc.add_OperatorServiceServicer_to_server(
-        OperatorService(sidecar.journal, access, changes, sidecar.reader), server
-    )
+    operator_pb2_grpc.add_OperatorServiceServicer_to_server(operators, server)
     checks = health.aio.HealthServicer()
     for service in SERVICES:
         await checks.set(service, health_pb2.HealthCheckResponse.SERVING)

@@ -16,10 +16,10 @@ class Transition:
 
 def transition(state: State, record: Record) -> Transition | None:
     """`record` is the last that was folded into `state`."""
-    if not record.event.HasField("verdict_issued"):
+    if not record.event.HasField("verdict_issued") or record.event.verdict_issued.interim:
         return None
     run = state.runs[record.event.run_id]
     if len(run.verdicts) > 1 and run.verdicts[-2].state == run.verdicts[-1].state:
         return None
-    before, after = [Verdict(), *map(Verdict.from_wire, run.verdicts[-2:])][-2:]
+    before, after = [Verdict(), *map(Verdict.from_wire, list(run.verdicts)[-2:])][-2:]
     return Transition(run, before, after) if before.state != after.state else None

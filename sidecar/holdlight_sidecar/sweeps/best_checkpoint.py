@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from holdlight.v1.events_pb2 import VerdictIssued
 from holdlight.v1.sweeps_pb2 import Selection, Shipment
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.runs.state import RunState, State
+from holdlight_sidecar.runs.track import JudgedRead
 from holdlight_sidecar.source import Source
 from holdlight_sidecar.stats.optimism import RESOLVED_ERRORS, in_contention, noise_among
 from holdlight_sidecar.sweeps.preferences import Preferences
@@ -23,16 +23,18 @@ def decide_checkpoint(
     """With no step, the one that scored best."""
     state = fold_runs(source, "SELECT ?", [run_id])
     run = state.runs[run_id]
-    scored = (read for read in run.track.live.values() if read.verdict.HasField("score"))
+    scored = (read for read in run.target.reads if read.score is not None)
     reads = {read.verdict.step: read for read in scored if not read.verdict.starting_model}
-    sign = -1 if run.track.scale.lower_is_better else 1
+    sign = -1 if run.target.scale.lower_is_better else 1
     merits = {at: sign * read.verdict.score.value for at, read in reads.items()}
     at = max(reversed(merits), key=merits.__getitem__, default=-1) if step is None else step
     if at not in reads:
         steps = ", ".join(map(str, list(reads)[-20:])) or "none"
         raise InputError(f"{run.label} has no such read; its latest are at steps: {steps}")
     chosen, name = reads[at], f"{run.label}@{at}"
-    same_step = (each for each in reversed(run.announced.values()) if each.step == at and not each.looks_back)
+    same_step = (
+        each for each in reversed(run.announced.values()) if each.step == at and not each.is_earlier_policy
+    )
     checkpoint = run.announced.get(chosen.checkpoint_id) or next(same_step, None)
     prompt = checkpoint.announced.prompt if checkpoint and checkpoint.is_prompt else None
     shipment = Shipment(
@@ -61,18 +63,18 @@ def decide_checkpoint(
         close = in_contention(np.array([merits[each] for each in best_first]), noise)
         options = [f"{run.id}@{best_first[each]}" for each in close]
         made = Selection(kind="checkpoint", sweep=run.info.sweep, chosen=name, options=options, noise=noise)
-        selection = selection_event(made, state.set_key(run), [run.id, str(chosen.read_id), *options])
+        selection = selection_event(made, state.set_key(run.target), [run.id, str(chosen.read_id), *options])
     folder = checkpoint.announced.folder if checkpoint and run.keeps(checkpoint) else ""
     path = f"{source.checkpoints()}/{folder}" if folder else ""
     return Decision(shipment, selection, prompt, path, checkpoint.announced.path if checkpoint else "", [])
 
 
 def _noises(
-    source: Source, state: State, run: RunState, chosen: VerdictIssued, others: list[VerdictIssued]
+    source: Source, state: State, run: RunState, chosen: JudgedRead, others: list[JudgedRead]
 ) -> list[float]:
     """Pair by pair, since reads on a budget have few cases in common, or none."""
     reads = [state.reads[each.read_id] for each in (chosen, *others)]
-    first, *rest = load_samples(source, reads, state.leaked_cases(run)).values()
+    first, *rest = load_samples(source, reads, state.leaked_cases(run, run.target)).values()
     groups = [first.clusters.get(case, f"\0{case}") for case in first.scores]
     clusters = np.unique(groups, return_inverse=True)[1]
     unpaired = (chosen.verdict.score.high - chosen.verdict.score.low) / (2 * 1.96)

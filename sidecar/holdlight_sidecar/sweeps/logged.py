@@ -61,7 +61,7 @@ class LoggedSweep:
         self.protocol = self.state.protocols.get(self.logged.protocol)
         runs = [run for run, _ in self._read.values()] or self.logged.runs
         self.first_run = runs[0] if runs else None
-        first_scale = self.first_run.track.scale if self.first_run and self._read else wire.Scale(high=1)
+        first_scale = self.first_run.target.scale if self.first_run and self._read else wire.Scale(high=1)
         self.scale = self.protocol.scale if self.protocol else first_scale
 
     def name_for(self, wanted: str) -> str:
@@ -139,9 +139,10 @@ class LoggedSweep:
         """The engine's one read of the starting policy, or each run's first submitted read."""
         if self.protocol and self.first_run:
             read = self.state.baselines.get((self.protocol.id, self.first_run.info.prompt))
-            return [read] if read and read.finished and not read.finished.failure else []
+            return [read] if read and read.succeeded else []
         firsts = (
-            (self.state.reads[next(iter(run.track.live), won.id)], won) for run, won in self._read.values()
+            (self.state.reads[run.target.reads[0].read_id] if run.target.reads else won, won)
+            for run, won in self._read.values()
         )
         return [first for first, won in firsts if first is not won or not first.step]
 
@@ -169,7 +170,7 @@ class LoggedSweep:
                 run_id=run.id,
                 step=None if run.entered else checkpoint.step if checkpoint else read.step,
                 prompt=checkpoint.announced.prompt if checkpoint and checkpoint.is_prompt else None,
-                weights_digest=read.finished.weights_digest if read.finished else "",
+                weights_digest=read.weights_digest,
                 path=self.path_of(run, checkpoint),
                 latencies=self.logged.timings.get((self.logged.protocol, checkpoint.id), ())
                 if checkpoint

@@ -13,6 +13,7 @@ from prometheus_client.core import InfoMetricFamily, Metric
 
 from holdlight.channel import split_address
 from holdlight_sidecar.errors import InputError
+from holdlight_sidecar.runs.state import State
 from holdlight_sidecar.server.assembly import Sidecar
 from holdlight_sidecar.server.metrics.runs import run_metrics, shown_runs
 from holdlight_sidecar.server.metrics.tally import Tally
@@ -30,16 +31,18 @@ class Collector:
         self._wear = WearMetrics(self.sidecar.journal)
 
     def collect(self) -> Iterator[Metric]:
-        with self.sidecar.journal.changed:
-            folded = list(self._from_the_log())
-            shown = {each.run.id for each in shown_runs(self.sidecar.journal.state, self.tally, time.time())}
+        def take(state: State) -> tuple[list[Metric], set[str]]:
+            shown = {each.run.id for each in shown_runs(state, self.tally, time.time())}
+            return list(self._from_the_log(state)), shown
+
+        folded, shown = self.sidecar.journal.snapshot(take)
         yield from folded
         yield from self._wear.collect(shown)
         yield from self._disk()
         yield from self._health()
 
-    def _from_the_log(self) -> Iterator[Metric]:
-        state, tally = self.sidecar.journal.state, self.tally
+    def _from_the_log(self, state: State) -> Iterator[Metric]:
+        tally = self.tally
         yield from run_metrics(state, tally, time.time())
         about = {"version": state.sidecar.version, "engine": state.sidecar.engine}
         yield InfoMetricFamily("holdlight_build", "The sidecar's version and engine", about)
@@ -64,7 +67,7 @@ class Collector:
     def _health(self) -> Iterator[Metric]:
         yield Count("holdlight_log_write_failures", "Commits that failed", self.sidecar.journal.epoch)
         if self.sidecar.reader:
-            engine = self.sidecar.reader.attempts.engine
+            engine = self.sidecar.reader.engine
             yield Gauge("holdlight_engine_up", "1 while the engine is loaded and alive", engine.up)
             yield Count("holdlight_engine_starts", "Times that the engine was started", engine.starts)
         if self.webhook:

@@ -62,13 +62,18 @@ def shown_runs(state: State, tally: Tally, now: float) -> list[Shown]:
         key=lambda run: (bool(run.hold), not run.ended, tally.runs[run.id].last_event_at),
     )
     return [
-        Shown(run, tally.runs[run.id], len(state.leaked_cases(run)), _latest_read(run))
+        Shown(
+            run,
+            tally.runs[run.id],
+            sum(len(state.leaked_cases(run, track)) for track in run.sets),
+            _latest_read(run),
+        )
         for run in runs[-MAX_RUNS:]
     ]
 
 
 def _latest_read(run: RunState) -> wire.Verdict:
-    return next((read.verdict for read in reversed(run.track.live.values())), wire.Verdict())
+    return next((read.verdict for read in reversed(run.target.reads)), wire.Verdict())
 
 
 def _states(shown: Shown) -> Series:

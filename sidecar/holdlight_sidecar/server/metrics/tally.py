@@ -27,7 +27,7 @@ class RunTally:
 
 
 class Tally:
-    """Hold the journal's lock to read it."""
+    """It is read within a snapshot of the journal."""
 
     def __init__(self) -> None:
         self.runs: dict[str, RunTally] = defaultdict(RunTally)

@@ -11,6 +11,7 @@ from prometheus_client.core import Metric
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.journal import Journal
 from holdlight_sidecar.log.writer import WriteFailed
+from holdlight_sidecar.runs.state import State
 from holdlight_sidecar.sweeps.ledger import KINDS
 from holdlight_sidecar.views.wear import Wear, wear
 
@@ -28,10 +29,13 @@ class WearMetrics:
 
     def collect(self, shown_runs: set[str]) -> Iterator[Metric]:
         """For the sidecar's own set, and the sets of submitted scores that exported runs use."""
-        state = self._journal.state
-        with self._journal.changed:
-            submitting = sum(run.submits_scores for run in state.runs.values())
-            seen = (len(state.selections), len(state.frozen_sets), submitting)
+
+        def take(state: State) -> tuple[tuple[int, ...], set[str]]:
+            submitting = sum(track.submitted for run in state.runs.values() for track in run.sets)
+            declared = {each.frozen_set for each in state.sets.values()}
+            return (len(state.selections), len(state.frozen_sets), submitting), declared
+
+        seen, declared = self._journal.snapshot(take)
         if seen != self._seen:
             with suppress(InputError, WriteFailed):  # a log that cannot be read must not take the states too
                 self._sets, self._seen = wear(self), seen
@@ -40,7 +44,7 @@ class WearMetrics:
         optimism = Gauge("holdlight_frozen_optimism", "What choosing alone adds to a margin", labels=labels)
         worn_out = Gauge("holdlight_frozen_worn_out", "1 once the set needs replacing", labels=labels)
         for each in self._sets:
-            if each.frozen_set != state.frozen_set and (each.source or shown_runs.isdisjoint(each.run_ids)):
+            if each.frozen_set not in declared and (each.source or shown_runs.isdisjoint(each.run_ids)):
                 continue
             name = each.frozen_set[:16]
             for kind in KINDS:

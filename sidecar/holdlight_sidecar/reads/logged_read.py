@@ -1,0 +1,121 @@
+"""One set's read of one policy, written to the log as it goes. What the log has is never taken again."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from holdlight.v1 import events_pb2 as events
+from holdlight_sidecar.engines.interface import Sample
+from holdlight_sidecar.journal import Journal
+from holdlight_sidecar.log.schema import SAMPLE_COLUMNS, Entry
+from holdlight_sidecar.reads.sampling import Draw, Graded, Task, grade
+from holdlight_sidecar.reads.setup import ReadSet
+from holdlight_sidecar.runs.cases import mean_scores
+from holdlight_sidecar.runs.evidence import Basis, basis_of
+from holdlight_sidecar.runs.schedule import Job, WantedRead
+from holdlight_sidecar.runs.state import State
+
+REGRADED_AT_ONCE = 2048
+_STORED = ["case_id", "sample", "completion", "finish_reason", "prompt_tokens", "tokens", "reasoning"]
+
+
+class LoggedRead:
+    """Making one logs the read's start, unless it goes on with a read that a restart cut short."""
+
+    def __init__(
+        self, journal: Journal, job: Job, wanted: WantedRead, read_set: ReadSet, protocol: str
+    ) -> None:
+        self.set, self.protocol = read_set, protocol
+        self._journal, self._job = journal, job
+        # A baseline is shared, and so belongs to no run.
+        self._run_id = job.run_id if job.checkpoint else ""
+        self._step = job.checkpoint.step if job.checkpoint else 0
+        self.id = wanted.under_way.id if wanted.under_way else self._start(wanted)
+        seqs, self._regrades = journal.snapshot(lambda state: _sources(state, self.id))
+        self._places = {case.id: place for place, case in enumerate(read_set.cases)}
+        logged = journal.log.samples(seqs, ["case_id", "sample", "score"]).to_pylist()
+        self._scores: dict[Draw, float | None] = {self._draw(row): row["score"] for row in logged}
+        self._planned = 0
+
+    def regrade(self) -> None:
+        """Grade the text that an earlier read of this policy stored, if there is such a read."""
+        stored = self._journal.log.samples(self._regrades, _STORED)
+        self._planned = stored.num_rows
+        for batch in stored.to_batches(REGRADED_AT_ONCE):
+            rows = [row for row in batch.to_pylist() if self._draw(row) not in self._scores]
+            if samples := [
+                (self._draw(row), Sample(0, **{name: row[name] for name in _STORED[2:]})) for row in rows
+            ]:
+                self._log(grade(self.set, samples), generated=False)
+
+    def task(self, done: Callable[[], object]) -> Task:
+        salt = str(self.id) if self.set.sampling.fresh_seeds else ""
+        return Task(self.set, self.next_draws, self._log, done, self._job.policy_prompt, salt)
+
+    def next_draws(self) -> list[Draw]:
+        """What is still to be sampled: all of the set, or what the hold rule's planner asks for."""
+        if self._job.task == "regrade":
+            return []
+        cases: Sequence[int] = range(len(self.set.cases))
+        if basis := self._journal.snapshot(self._basis_for_planning):
+            begun = np.array([draw.case for draw in self._scores], np.intp)
+            so_far = mean_scores(len(cases), begun, np.array(list(self._scores.values()), np.float64))
+            with self._journal.evidence.of(self._job.run_id, basis) as evidence:
+                cases = np.union1d(begun, evidence.monitor.plan(so_far if self._scores else None)).tolist()
+        draws = (Draw(case, sample) for case in cases for sample in range(self.set.sampling.samples))
+        missing = [draw for draw in draws if draw not in self._scores]
+        self._planned = len(self._scores) + len(missing)
+        return missing
+
+    def _basis_for_planning(self, state: State) -> Basis | None:
+        """None where the read is to be whole: a baseline, a winner, or the last checkpoint of its run."""
+        job = self._job
+        if job.task != "judge" or not job.checkpoint or job.checkpoint.nominated:
+            return None
+        run = state.runs[job.run_id]
+        if run.ended or (track := run.tracks.get(self.set.name)) is None:
+            return None
+        return basis_of(state, run, track, run.sets)
+
+    def _start(self, wanted: WantedRead) -> int:
+        job = self._job
+        started = events.ReadStarted(protocol=self.protocol, extends=wanted.extends, regrades=wanted.regrades)
+        if job.checkpoint:
+            started.checkpoint_id, started.set = job.checkpoint.id, wanted.set
+            started.aside = job.task == "complete"
+        else:
+            started.prompt = job.info.prompt
+        [record] = self._journal.append(
+            events.Event(run_id=self._run_id, step=self._step, read_started=started)
+        )
+        return record.seq
+
+    def _draw(self, row: dict[str, object]) -> Draw:
+        return Draw(self._places[str(row["case_id"])], int(str(row["sample"])))
+
+    def _log(self, graded: Sequence[Graded], *, generated: bool = True) -> None:
+        rows = [
+            {
+                "case_id": (case := self.set.cases[draw.case]).id,
+                "sample": draw.sample,
+                **{name: getattr(sample, name) for name in _STORED[2:]},
+                "score": mark.score,
+                "fault": mark.fault,
+                "found_answer": mark.answer,
+                "slice": case.slice,
+                "cluster": case.cluster,
+            }
+            for draw, sample, mark in graded
+        ]
+        tokens = sum(each.sample.tokens for each in graded) if generated else 0
+        batch = events.SamplesGraded(read_id=self.id, count=len(rows), tokens=tokens, planned=self._planned)
+        event = events.Event(run_id=self._run_id, step=self._step, samples_graded=batch)
+        self._journal.append(Entry(event, pa.Table.from_pylist(rows, SAMPLE_COLUMNS)))
+        self._scores |= {each.draw: each.grade.score for each in graded}
+
+
+def _sources(state: State, read_id: int) -> tuple[Sequence[int], Sequence[int]]:
+    """The events with a read's samples so far, and those with the text that it grades again."""
+    read = state.reads[read_id]
+    return read.sample_seqs, state.reads[read.regrades].sample_seqs if read.regrades else ()
