@@ -97,7 +97,6 @@ def test_a_damaged_column_of_an_event_is_rebuilt_from_its_body(log, holdlight_sa
     assert recover()["head"] in intact
 
 
-@pytest.mark.xfail(raises=KeyError, reason="the fold does not yet skip an empty event")
 def test_events_that_depend_on_a_lost_one_are_left_out(log, recover):
     with LogWriter(log) as writer:
         writer.append([started("last"), rollouts("last", 0), rollouts("new", 4)])
@@ -137,7 +136,6 @@ def test_a_write_ahead_log_that_stops_making_sense_is_kept_up_to_there(killed, r
     assert (said["kept"], said["lost_end"], said["runs_with_gaps"]) == (12, True, ["old", "new"])
 
 
-@pytest.mark.xfail(raises=KeyError, reason="the fold does not yet skip an empty event")
 def test_a_file_without_its_end_is_recovered_as_an_earlier_compaction_left_it(log, holdlight_says, recover):
     size = log.stat().st_size
     with LogWriter(log) as writer:

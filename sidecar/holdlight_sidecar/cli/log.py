@@ -6,7 +6,8 @@ import math
 import re
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
@@ -122,6 +123,17 @@ def _kept_open(source: Source) -> Iterator[Select]:
             yield log.query
     else:
         yield source.batches
+
+
+def _batches(source: Source, sql: str, parameters: Sequence[object] = ()) -> Batches:
+    """A user's statement runs on another thread, because Ctrl-C cannot reach one that is inside DuckDB."""
+    if not isinstance(source, FileSource):
+        yield from source.batches(sql, parameters)
+        return
+    with ThreadPoolExecutor(1) as thread, LogReader.open(source.folder.database) as log:
+        query = log.query(sql, parameters)
+        while (batch := thread.submit(next, query, None).result()) is not None:
+            yield batch
 
 
 def _verify(args: argparse.Namespace, source: Source) -> int:
@@ -254,12 +266,12 @@ def _sql(args: argparse.Namespace, source: Source) -> None:
             print_table(["view", "columns"], [(view, ", ".join(names)) for view, names in columns.items()])
     elif args.json:
         opening = "["
-        for rows in filter(None, json_rows(source.batches(_statement(args.statement)))):
+        for rows in filter(None, json_rows(_batches(source, _statement(args.statement)))):
             print(opening, ",\n".join(rows), sep="", end="")
             opening = ",\n"
         print("[]" if opening == "[" else "]")
     else:
-        _show(source.batches(_statement(args.statement)))
+        _show(_batches(source, _statement(args.statement)))
 
 
 def _show(batches: Batches) -> None:
@@ -284,7 +296,7 @@ def _export(args: argparse.Namespace, source: Source) -> None:
     kind = chosen_format(args, WRITERS, printed="jsonl")
     if kind != "jsonl" and not args.output and sys.stdout.isatty():
         raise InputError(f"{kind} can hold terminal control codes; give --output FILE or a pipe")
-    batches = source.batches(*_selection(args, source))
+    batches = _batches(source, *_selection(args, source))
     columns = (SpinnerColumn(), TextColumn("Exporting: {task.completed:,} rows"), TimeElapsedColumn())
     bar = _progress(*columns, wanted=bool(args.output))
     task = bar.add_task("", total=None)

@@ -86,7 +86,8 @@ class LogWriter(LogReader):
         with self._writing, _as_write_failed():
             self._appender.begin()
             for name, table in tables.items():
-                self._appender.from_arrow(table).insert_into(name)
+                # A table would be scanned through pyarrow.dataset, which costs more than a small insert does.
+                self._appender.from_arrow(table.to_reader()).insert_into(name)
             self._appender.commit()
             self._free_memory(sum(table.get_total_buffer_size() for table in tables.values()))
 
