@@ -1,6 +1,7 @@
 """`holdlight check` with real graders, on a scripted endpoint or the tiny model."""
 
 import json
+import random
 import re
 from dataclasses import replace
 
@@ -15,7 +16,7 @@ from holdlight_sidecar.reads.setup import prepare_reading
 from holdlight_sidecar.sets.case import Case
 from holdlight_sidecar.settings import Settings
 from models import write_frozen
-from scripted_endpoint import scripted_endpoint
+from scripted_endpoint import completion, scripted_endpoint
 from tiny_model import CHAT_TEMPLATE
 
 QUESTIONS = [f"What is {n} + {n}?" for n in range(100)]
@@ -92,6 +93,26 @@ def test_the_tiny_model_loads_is_cut_off_and_has_seen_a_case(check, tiny_model, 
     assert found["memory"]["figures"]["engine_bytes"] > 1e8
     weights = (tiny_model / "model.safetensors").stat().st_size
     assert 0.9 * weights < found["disk"]["figures"]["checkpoint_bytes"] < weights
+
+
+@pytest.mark.parametrize(("median", "advised"), [(1000, 4096), (10_000, 16_384)])
+def test_a_reasoning_model_is_advised_a_length_and_a_temperature(check, median, advised):
+    def reasons(request):
+        needed = round(median * random.Random(request.text).lognormvariate(0, 0.5))
+        usage = {"prompt_tokens": 9, "completion_tokens": min(needed, request.body["max_tokens"])}
+        if needed > request.body["max_tokens"]:
+            return completion("<think>It may be 4", "length", usage=usage)
+        return completion("<think>Add them.</think>4", usage=usage)
+
+    with scripted_endpoint(reasons) as server:
+        _, found = check("--endpoint", server.url, "--model=scripted")
+        assert f"--max-tokens {advised}," in found["truncation"]["cure"]
+        assert "never get past their reasoning" in found["truncation"]["summary"]
+        assert found["decoding"]["status"] == "warning"
+        _, found = check(
+            "--endpoint", server.url, "--model=scripted", "--temperature=0.6", "--max-tokens=65536"
+        )
+        assert found["truncation"]["status"] == found["decoding"]["status"] == "ok"
 
 
 def test_a_model_that_does_not_answer_fails_and_the_rest_is_still_checked(check):

@@ -88,9 +88,12 @@ def _from_the_trial(read_set: ReadSet, trial: Trial | None) -> Iterator[Finding]
     if trial:
         yield read_checks.check_score(trial, settings)
         yield read_checks.check_truncation(trial, settings)
+        yield read_checks.check_decoding(trial, settings)
         yield read_checks.check_time(trial, settings)
     else:
-        yield from (Finding(check, "skipped", _NO_ANSWER) for check in ("score", "truncation", "time"))
+        yield from (
+            Finding(check, "skipped", _NO_ANSWER) for check in ("score", "truncation", "decoding", "time")
+        )
     yield read_checks.check_resolution(read_set.cases, trial, settings)
 
 

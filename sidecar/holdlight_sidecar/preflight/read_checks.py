@@ -3,10 +3,11 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
-from statistics import fmean, pvariance
+from statistics import NormalDist, fmean, linear_regression, pvariance
 
 import numpy as np
 
+from holdlight_sidecar.engines.interface import Sample
 from holdlight_sidecar.preflight.finding import Finding, Status
 from holdlight_sidecar.preflight.trial import Trial
 from holdlight_sidecar.sets.case import Case
@@ -19,6 +20,8 @@ SOME, MOST = 0.05, 0.5
 # The share of right-or-wrong cases that differ between neighbouring checkpoints of an RL run.
 FLIPPING = 0.2
 SLOW_READ_SECONDS = 3600
+# What recipes for reasoning models commonly allow.
+REASONING_TOKENS = 16_384
 
 
 def check_score(trial: Trial, settings: Settings) -> Finding:
@@ -52,17 +55,55 @@ def check_truncation(trial: Trial, settings: Settings) -> Finding:
     cut = sum(each.finish_reason == "length" for each in written) / max(len(written), 1)
     longest = max((each.tokens for each in written if each.finish_reason != "length"), default=0)
     summary = f"{cut:.0%} of completions are cut off at {settings.max_tokens:,} tokens ({trial.basis})."
-    summary += f" The longest that ended by itself has {longest:,}." * bool(longest)
+    if longest:
+        summary += f" The longest that ended by itself has {longest:,}."
+    if unanswered := sum(bool(each.reasoning) and not each.completion for each in written):
+        summary += f" {unanswered / len(written):.0%} never get past their reasoning, and so give no answer."
+    advised = _advised_length(written, settings.max_tokens) if cut > SOME else None
     cures = []
-    if cut > SOME:
-        cures.append("Raise --max-tokens to the trainer's own limit at least, or the score measures length.")
+    if advised:
+        cures.append(
+            f"Try --max-tokens {advised}, or the trainer's own limit if that is higher;"
+            " otherwise the score measures length."
+        )
     if too_long := trial.too_long:
         summary += f" {too_long:,} of {trial.all_cases:,} prompts do not fit in the model's context."
         cures.append("Shorten or remove the cases that do not fit.")
     failed = cut > MOST or too_long > SOME * trial.all_cases
-    figures = {"truncated_share": cut, "longest_tokens": longest, "prompts_too_long": too_long}
+    figures = {
+        "truncated_share": cut,
+        "longest_tokens": longest,
+        "prompts_too_long": too_long,
+        "advised_max_tokens": advised,
+    }
     status: Status = "failed" if failed else "warning" if cures else "ok"
     return Finding("truncation", status, summary, " ".join(cures), figures, estimate=trial.partial)
+
+
+def _advised_length(samples: Sequence[Sample], limit: int) -> int:
+    """A power of two that about 99% of completions should fit in, and at least twice the present limit."""
+    ended = sorted(each.tokens for each in samples if each.finish_reason != "length" and each.tokens)
+    if len(ended) >= max(5, len(samples) / 4):
+        # Lengths are roughly log-normal, and those that ended are the lower quantiles of them all.
+        quantile = NormalDist().inv_cdf
+        quantiles = [quantile((rank + 0.5) / len(samples)) for rank in range(len(ended))]
+        spread, centre = linear_regression(quantiles, [math.log(tokens) for tokens in ended])
+        wanted = min(math.exp(centre + spread * quantile(0.99)), 32 * limit)
+    elif any(each.reasoning for each in samples):
+        wanted = REASONING_TOKENS
+    else:
+        wanted = 4 * limit
+    return 1 << math.ceil(math.log2(max(wanted, 2 * limit)))
+
+
+def check_decoding(trial: Trial, settings: Settings) -> Finding:
+    if settings.temperature:
+        return Finding("decoding", "ok", f"Completions are sampled at temperature {settings.temperature:g}.")
+    if not any(each.reasoning for each in trial.samples):
+        return Finding("decoding", "ok", "Decoding is greedy, and the model replies without reasoning first.")
+    summary = "The model reasons before it replies, and greedy decoding can make such a model repeat itself."
+    cure = "Give --temperature and --top-p as its model card advises, which is often 0.6 and 0.95."
+    return Finding("decoding", "warning", summary, cure)
 
 
 def check_resolution(cases: Sequence[Case], trial: Trial | None, settings: Settings) -> Finding:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from holdlight_sidecar.checkpoints.starting_model import StartingModel
+from holdlight_sidecar.engines.interface import Tools
 from holdlight_sidecar.engines.prompts import TEMPLATE_CLOCK, as_messages, as_text, render
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.preflight.finding import Finding, Status
@@ -47,10 +48,10 @@ def check_template(read_set: ReadSet, start: StartingModel, trainer: TrainerForm
         return Finding("template", "skipped", _ON_ENDPOINT, shown={"sent": _as_sent(prompt, settings)})
     tokenizer = _tokenizer(str(start.folder), settings)
 
-    def ours(prompt: Prompt) -> str:
-        return str(tokenizer.decode(render(tokenizer, prompt, settings)))
+    def ours(prompt: Prompt, tools: Tools = ()) -> str:
+        return str(tokenizer.decode(render(tokenizer, prompt, settings, tools=tools)))
 
-    shown = {"a frozen prompt": ours(prompt)}
+    shown = {"a frozen prompt": ours(prompt, read_set.cases[0].tools)}
     if not (trainer.template or trainer.options or trainer.prompt):
         cure = "Give --train FILE, and --trainer-template if the trainer does not use the model's own."
         return Finding("template", "skipped", "There is nothing to compare it with.", cure, shown=shown)
