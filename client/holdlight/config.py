@@ -4,6 +4,7 @@ import dataclasses
 import enum
 import hashlib
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence, Set
 from typing import Any
 
@@ -12,6 +13,7 @@ from holdlight.redact import Redactor, names_a_secret, words_of
 
 MAX_VALUE_CHARACTERS = 300
 MAX_SETTINGS = 5_000
+_PLAIN_VALUE = re.compile(r"True|False|[-.\d]{1,7}")
 # Runs whose settings differ are never pooled, and these differ between the seeds of one method.
 _OF_ONE_LAUNCH = {
     *("run", "run_name", "run_id", "exp_name", "experiment_name", "resume", "resume_from_checkpoint"),
@@ -56,7 +58,7 @@ def _leaves(path: str, value: Any) -> Iterator[tuple[str, str]]:
 
 def _is_secret(name: str, value: Any) -> bool:
     """A number or a switch, such as `max_token_len`, is a setting whatever its name."""
-    if isinstance(value, int | float):
+    if isinstance(value, int | float) or (isinstance(value, str) and _PLAIN_VALUE.fullmatch(value)):
         return "password" in words_of(name)
     return names_a_secret(name)
 

@@ -32,6 +32,14 @@ _WHY_DROPPED = {
 log = logging.getLogger("holdlight")
 
 
+@dataclass(frozen=True)
+class Place:
+    """An upload's place. It is stored if the sidecar has any of `sender`'s past the number `after`."""
+
+    sender: str
+    after: int
+
+
 @dataclass
 class _Entry:
     """One serialised upload."""
@@ -58,23 +66,24 @@ class Outbox:
     of rollouts is numbered with gaps, and a checkpoint or scores pass it by taking the first free number.
     """
 
-    def __init__(self, address: str, run_id: str, info: wire.RunInfo) -> None:
-        self.hello = wire.Hello(sender=uuid.uuid4().hex, run_id=run_id, run=info)
+    def __init__(self, address: str, run_id: str, info: wire.RunInfo, place: Place | None = None) -> None:
+        place = place or Place(uuid.uuid4().hex, after=0)
+        self.hello = wire.Hello(sender=place.sender, run_id=run_id, run=info)
         self.sidecar = sidecar_at(address)
         """The data folder of the sidecar that has answered, or else of the one that is expected."""
         self.changed = threading.Condition()
         self.files_wanted = threading.Event()
-        self.last_number = 0
+        self.last_number = place.after
         self.last_judged_number = 0
         """The number of the latest upload that calls for a verdict: a checkpoint or scores."""
-        self.durable_through = 0
+        self.durable_through = place.after
         self.advanced_at = 0.0
         self.backlog_bytes = 0
         self.dropped = 0
         self._address = address
         self._entries: dict[int, _Entry] = {}
         self._unacknowledged: list[int] = []
-        self._fixed_through = 0
+        self._fixed_through = place.after
         """No upload may go before this number: it has been sent, or must not be passed."""
         self._files: dict[int, _Files] = {}
         self._in_memory: dict[int, _Entry] = {}

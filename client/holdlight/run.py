@@ -16,6 +16,7 @@ from holdlight.channel import split_address
 from holdlight.config import flat_config
 from holdlight.encode import RolloutBatches, encodable, scores_upload
 from holdlight.fetch import FetchError, fetch_checkpoint
+from holdlight.outbox import Place
 from holdlight.ranks import Ranks, group_is_yet_to_form
 from holdlight.sender import BackgroundSender, Message, spool_only
 from holdlight.staging import secure
@@ -113,6 +114,9 @@ class _Handover:
 
 class Run:
     """A trainer's handle on one run. It can be shared between threads, forked, and pickled into a worker."""
+
+    _first_place: Place | None = None
+    """Where its uploads begin, if it is not as a new sender."""
 
     def __init__(
         self,
@@ -262,7 +266,8 @@ class Run:
             sent = self._sender.latest
             if sent is None or sent.step < step or (sent.starting_model and self._announced):
                 return False
-            return sent.state == wire.STATE_HOLD or self._sender.has_judged(step)
+            all_read = all(unread > step for unread in self._sender.unread_steps)
+            return self._sender.reads_are_durable and (all_read or sent.state == wire.STATE_HOLD)
 
         came = answered() if self._forked or self._closed else self._sender.wait_for(answered, timeout)
         return self._sender.verdict if came else None
@@ -341,7 +346,9 @@ class Run:
             with self._joining:
                 if self._joined is None:
                     ranks = Ranks(self._info.name if self._owner and not self._forked else None)
-                    sender = BackgroundSender(self._address, ranks.agree("id", self._proposed_id), self._info)
+                    sender = BackgroundSender(
+                        self._address, ranks.agree("id", self._proposed_id), self._info, self._first_place
+                    )
                     if self._resume_step is not None and ranks.leads:
                         sender.resume(self._resume_step)
                     elif self._start is not None and ranks.leads:

@@ -12,7 +12,7 @@ from itertools import count
 
 from holdlight.connection import Connection
 from holdlight.encode import RolloutBatches
-from holdlight.outbox import SMALL_BACKLOG_BYTES, Outbox
+from holdlight.outbox import SMALL_BACKLOG_BYTES, Outbox, Place
 from holdlight.uploader import STALL_SECONDS, CheckpointUploader
 from holdlight.v1 import trainer_pb2 as wire
 from holdlight.verdict import Verdict
@@ -20,6 +20,7 @@ from holdlight.verdict import Verdict
 # Rollouts that wait to be encoded keep the trainer's own strings alive, so only so many may wait.
 MAX_WAITING_BYTES = 4 * 2**30
 MAX_WAITING_ROLLOUTS = 1_000_000
+MAX_HEARD = 256
 # How long `close` may spend on writing text to the spool.
 SPOOL_SECONDS = 5.0
 SPILL_EVERY_SECONDS = 0.5
@@ -32,9 +33,9 @@ Message = wire.Upload | Callable[[], wire.Upload]
 
 @dataclass
 class _Call:
-    """A message that waits to be encoded, with its place among all the trainer's calls."""
+    """A message that waits to be encoded, with its position among all the trainer's calls."""
 
-    place: int
+    order: int
     message: Message
 
     @property
@@ -49,20 +50,22 @@ class BackgroundSender:
     rollouts. A resume or an end passes nothing, and nothing passes it.
     """
 
-    def __init__(self, address: str, run_id: str, info: wire.RunInfo) -> None:
+    def __init__(self, address: str, run_id: str, info: wire.RunInfo, place: Place | None = None) -> None:
         self.latest: wire.Verdict | None = None
         self.verdict = Verdict()
-        self.outbox = Outbox(address, run_id, info)
+        self.heard: deque[Verdict] = deque(maxlen=MAX_HEARD)
+        """The recent verdicts, for a dashboard to take."""
+        self.outbox = Outbox(address, run_id, info, place)
         # A call leaves its queue only once all of it is in the outbox.
         self._rollouts: deque[tuple[int, RolloutBatches]] = deque()
         self._messages: deque[_Call] = deque()
         # This lock and this queue are re-entrant, since a trainer's signal handler may announce a checkpoint.
         self._posting = threading.RLock()
         self._wake: queue.SimpleQueue[None] = queue.SimpleQueue()
-        self._places = count(1)
-        self._last_place = self._waiting_rows = self._resumes_waiting = self._resume_number = 0
+        self._orders = count(1)
+        self._last_order = self._waiting_rows = self._resumes_waiting = self._resume_number = 0
         self._bytes_per_row = self._bytes_ahead_of_message = 0
-        self._unread_steps: list[int] = []
+        self.unread_steps: list[int] = []
         self._spool_by: float | None = None
         self._uploader = CheckpointUploader(address, self.outbox)
         self.connection = Connection(address, self.outbox, self._accept)
@@ -71,14 +74,14 @@ class BackgroundSender:
 
     def post(self, posted: RolloutBatches | Message) -> None:
         with self._posting:
-            self._last_place = place = next(self._places)
+            self._last_order = order = next(self._orders)
             if isinstance(posted, RolloutBatches):
                 if self._waiting_rows > MAX_WAITING_ROLLOUTS:
                     posted.drop_text("client_overrun")
                 self._waiting_rows += posted.rows_left
-                self._rollouts.append((place, posted))
+                self._rollouts.append((order, posted))
             else:
-                self._messages.append(_Call(place, posted))
+                self._messages.append(_Call(order, posted))
         self._wake.put(None)
 
     def resume(self, step: int) -> None:
@@ -88,13 +91,10 @@ class BackgroundSender:
             self.verdict = Verdict(reason="resumed", summary=f"Resumed from step {step}.")
             self.post(wire.Upload(resume=wire.Resume(step=step)))
 
-    def has_judged(self, step: int) -> bool:
-        """Whether the sidecar has this process's checkpoints and scores, and has read all up to `step`."""
-        return (
-            not self._messages
-            and self.outbox.durable_through >= self.outbox.last_judged_number
-            and all(unread > step for unread in self._unread_steps)
-        )
+    @property
+    def reads_are_durable(self) -> bool:
+        """Whether the sidecar has this process's checkpoints and scores. Scores are judged by then."""
+        return not self._messages and self.outbox.durable_through >= self.outbox.last_judged_number
 
     def wait_for(self, done: Callable[[], bool], timeout: float | None) -> bool:
         with self.outbox.changed:
@@ -102,8 +102,8 @@ class BackgroundSender:
 
     def flush(self, timeout: float | None) -> bool:
         """Wait until every call so far is durable, with its checkpoint's files."""
-        place, began = self._last_place, time.monotonic()
-        if not self.wait_for(lambda: self._has_encoded(place), timeout):
+        order, began = self._last_order, time.monotonic()
+        if not self.wait_for(lambda: self._has_encoded(order), timeout):
             return False
         last = self.outbox.last_number
         left = None if timeout is None else timeout - (time.monotonic() - began)
@@ -137,9 +137,9 @@ class BackgroundSender:
                 log.warning("holdlight: waiting for the last %s to reach the sidecar", last)
                 said = True
 
-    def _has_encoded(self, place: int) -> bool:
-        return not (self._messages and self._messages[0].place <= place) and not (
-            self._rollouts and self._rollouts[0][0] <= place
+    def _has_encoded(self, order: int) -> bool:
+        return not (self._messages and self._messages[0].order <= order) and not (
+            self._rollouts and self._rollouts[0][0] <= order
         )
 
     def _encode(self) -> None:
@@ -159,7 +159,7 @@ class BackgroundSender:
     def _message_is_next(self) -> bool:
         if not self._messages:
             return False
-        if not self._rollouts or self._messages[0].place < self._rollouts[0][0]:
+        if not self._rollouts or self._messages[0].order < self._rollouts[0][0]:
             return True
         ahead = max(self.outbox.backlog_bytes, self._bytes_ahead_of_message)
         return ahead > SMALL_BACKLOG_BYTES and self._messages[0].kind not in ("resume", "end")
@@ -214,13 +214,14 @@ class BackgroundSender:
     def _accept(self, download: wire.Download) -> None:
         self._wake.put(None)
         with self._posting:
-            self._unread_steps = list(download.unread_steps)
+            self.unread_steps = list(download.unread_steps)
             # Until the sidecar has the resume, it speaks of the attempt that was abandoned.
             if self._resumes_waiting or self.outbox.durable_through < self._resume_number:
                 return
             verdict, known = self.verdict, {warning.kind for warning in self.verdict.warnings}
             if download.HasField("verdict"):
                 self.latest, verdict = download.verdict, Verdict.from_wire(download.verdict)
+                self.heard.append(verdict)
             self.verdict = verdict.with_warnings(download.warnings)
         for warning in download.warnings:
             if warning.kind not in known:

@@ -1,3 +1,4 @@
+import os
 import signal
 import subprocess
 import sys
@@ -38,3 +39,25 @@ def torchrun(tmp_path, monkeypatch):
     launch = "-m torch.distributed.run --nproc-per-node 2 --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0"
     command = [sys.executable, *launch.split(), "--local-addr=127.0.0.1"]
     return lambda *words: subprocess.check_output([*command, *map(str, words)], text=True, cwd=tmp_path)
+
+
+@pytest.fixture
+def local_dashboards(tmp_path, monkeypatch):
+    """The folder to which TensorBoard, Trackio and W&B write, with nothing sent anywhere."""
+    folder = tmp_path / "dashboards"
+    folder.mkdir()
+    for name in [name for name in os.environ if name.startswith(("TRACKIO_", "WANDB_"))]:
+        monkeypatch.delenv(name)
+    for name in ("TENSORBOARD_LOGGING", "TENSORBOARD", "TRACKIO", "WANDB", "WANDB_CACHE", "WANDB_CONFIG"):
+        monkeypatch.setenv(f"{name}_DIR", str(folder / name.partition("_")[0].lower()))
+    offline = {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false", "HF_HUB_DISABLE_TELEMETRY": "1"}
+    for name, value in offline.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    import wandb
+
+    (folder / "wandb").mkdir()
+    unmonitored = {"x_disable_stats": True, "x_disable_meta": True, "x_disable_machine_info": True}
+    wandb.setup(wandb.Settings(mode="offline", console="off", silent=True, **unmonitored))
+    yield folder
+    wandb.teardown()

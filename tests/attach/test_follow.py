@@ -139,6 +139,15 @@ def test_a_crash_on_either_side_of_an_upload_loses_and_doubles_nothing(once, out
     assert shared_sidecar.steps(once(), "rollouts_logged") == [1, 2, 3]
 
 
+def test_a_checkpoint_that_was_still_being_taken_in_at_a_restart_is_stored_once(once, out, shared_sidecar):
+    checkpoint(out, "transformers", 1)
+    run_id = once()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("holdlight_sidecar.follow.follower.durable_through", lambda *_: 0)
+        assert once() == run_id
+    assert shared_sidecar.steps(run_id, "checkpoint_announced") == [1]
+
+
 @pytest.mark.parametrize(
     ("trainer", "setting"),
     [("verl", "save_contents"), ("prime-rl", "weight_broadcast.type"), ("NeMo-RL", "save_consolidated")],

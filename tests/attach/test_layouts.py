@@ -124,3 +124,51 @@ def test_bad_lines_cost_only_themselves_and_no_reward_is_not_zero(tmp_path, capl
     assert list(map(math.isnan, rewards)) == [True] * len(bad)
     assert (len(batches) > 1, batches[-1].end) == (True, (tmp_path / "1.jsonl").stat().st_size)
     assert len(caplog.records) == 1
+
+
+def test_verls_padding_rows_are_no_rollouts(tmp_path):
+    padding = {"input": "", "output": "", "score": 0.0, "uid": f"pad{'0a' * 16}_0_0"}
+    rows = [padding, {"input": "Q", "output": "", "score": 0.5, "uid": "padua_0_0"}, padding]
+    write(tmp_path, "1.jsonl", "\n".join(map(json.dumps, rows)).encode())
+    [batch] = rollout_files.read_batches(tmp_path / "1.jsonl")
+    assert batch.columns["rewards"] == [0.5]
+
+
+@pytest.mark.parametrize(
+    ("asked", "answered"),
+    [
+        (["Be brief.", "<|im_start|>user\nQ<|im_end|>\n<|im_start|>assistant\n"], ["A", "correct"]),
+        (["You are an assistant", "Q<|start_header_id|>assistant<|end_header_id|>\n\n"], ["A"]),
+        (["Q<end_of_turn>\n<start_of_turn>model\n"], ["A", "more", "B"]),
+        (["Be brief.", "Q<\uff5cAssistant\uff5c><think>\n"], ["A"]),
+        (["Be brief.", "Q"], ["A", "correct"]),
+    ],
+)
+def test_nemo_rls_prompt_ends_where_the_first_reply_begins(asked, answered):
+    row = rollout_files.rollout({"content": [asked + answered], "rewards": [1]})
+    assert (row["prompt"], row["completion"]) == ("\n".join(asked), "\n".join(answered))
+
+
+@pytest.mark.parametrize(
+    ("weights", "logs", "reward"), [((1, 1), 1, 3), ((0.5, -2), 4, -3.5), ((0.5, -2), 2, None), ((1,), 1, 1)]
+)
+def test_the_reward_in_trls_tables_is_the_weighted_sum_or_none(tmp_path, weights, logs, reward):
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    names = ["score", "format"][: len(weights)]
+    means = np.random.default_rng(0).random((logs, len(names)))
+    history = [
+        {"reward": row @ weights}
+        | {f"rewards/{name}/mean": mean for name, mean in zip(names, row, strict=True)}
+        for row in means
+    ]
+    checkpoint(tmp_path, "transformers", 4)
+    write(tmp_path, "checkpoint-4/trainer_state.json", json.dumps({"log_history": history}).encode())
+    chat = [{"role": "assistant", "tool_calls": []}, {"role": "tool", "content": "4"}]
+    table = {"prompt": ["Q"], "completion": [list(map(json.dumps, chat))], "score": [1.0], "format": [2.0]}
+    (tmp_path / "completions").mkdir()
+    pq.write_table(pa.table(table | {"reward": [99.0]}), tmp_path / "completions/completions_00004.parquet")
+    [batch] = TrainerFolder(tmp_path).scan()[0].batches(0)
+    assert (batch.columns["completions"], list(batch.columns["parts"])) == ([chat], names)
+    assert batch.columns["rewards"] == (None if reward is None else pytest.approx([reward]))

@@ -1,10 +1,12 @@
 """TRL's GRPOTrainer really training against a sidecar."""
 
 import runpy
+import signal
 import sys
 
 import pytest
 
+from dashboards import plotted
 from holdlight_sidecar.cli.main import main
 from holdlight_sidecar.source import open_source
 
@@ -122,12 +124,13 @@ def test_with_no_sidecar_training_waits_for_nothing(models, tmp_path):
     assert trainer.state.global_step == 4
 
 
-def plain_trainer(models, out, **options):
+def plain_trainer(models, out, adapt=lambda model: model, **options):
     from transformers import AutoModelForCausalLM, Trainer, TrainingArguments
 
-    settings = TrainingArguments(out, max_steps=2, save_steps=1, use_cpu=True, report_to="none", **options)
+    defaults = {"max_steps": 2, "save_steps": 1, "use_cpu": True, "report_to": "none"}
+    settings = TrainingArguments(out, **defaults | options)
     data = [{"input_ids": [7, 8, 9], "labels": [7, 8, 9]}]
-    model = AutoModelForCausalLM.from_pretrained(models / "start")
+    model = adapt(AutoModelForCausalLM.from_pretrained(models / "start"))
     return Trainer(model, settings, train_dataset=data, eval_dataset=data)
 
 
@@ -138,6 +141,90 @@ def test_the_trainers_own_best_checkpoint_is_nominated(shared_sidecar, models, t
     trainer.train()
     sql = "SELECT step FROM events WHERE run_id = ? AND (detail ->> 'winner') = 'true'"
     assert shared_sidecar.sql(sql, callback.run.id) == [{"step": 1}]
+
+
+def test_a_best_evaluation_between_saves_nominates_a_step_that_was_saved(shared_sidecar, models, tmp_path):
+    from transformers import TrainerCallback
+
+    class BestAtSteps2And3(TrainerCallback):
+        def on_evaluate(self, args, state, control, metrics, **_):
+            metrics["eval_loss"] = -min(state.global_step, 3)
+
+        def on_step_end(self, args, state, control, **_):
+            control.should_save = state.global_step % 2 == 0
+
+    best = {"load_best_model_at_end": True, "metric_for_best_model": "loss"}
+    trainer = plain_trainer(models, tmp_path, max_steps=4, eval_strategy="steps", eval_steps=1, **best)
+    trainer.add_callback(BestAtSteps2And3)
+    callback = attach(trainer, shared_sidecar.address)
+    trainer.train()
+    assert trainer.state.best_global_step == 3
+    assert shared_sidecar.steps(callback.run.id, "checkpoint_announced") == [2, 4, 2]
+
+
+def test_a_save_on_preemption_is_announced_and_its_resume_is_the_same_run(shared_sidecar, models, tmp_path):
+    from transformers import TrainerCallback
+
+    class Preempt(TrainerCallback):
+        def on_optimizer_step(self, args, state, control, **_):
+            if state.global_step == 2:
+                signal.getsignal(signal.SIGTERM).__self__.is_checkpoint_requested = True
+
+    options = {"max_steps": 5, "save_steps": 5, "enable_jit_checkpoint": True}
+    trainer = plain_trainer(models, tmp_path, **options)
+    trainer.add_callback(Preempt)
+    preempted = attach(trainer, shared_sidecar.address)
+    trainer.train()
+    trainer = plain_trainer(models, tmp_path, **options)
+    resumed = attach(trainer, shared_sidecar.address)
+    trainer.train(resume_from_checkpoint=True)
+    assert resumed.run.id == preempted.run.id
+    assert shared_sidecar.steps(resumed.run.id, "checkpoint_announced") == [3, 5]
+
+
+@pytest.mark.parametrize("trained", [True, False])
+def test_an_earlier_adapter_is_the_start_and_a_new_one_is_not(shared_sidecar, models, tmp_path, trained):
+    from peft import LoraConfig, PeftModel, get_peft_model
+
+    def adapt(model):
+        if trained:
+            return PeftModel.from_pretrained(model, models / "adapter", is_trainable=True)
+        return get_peft_model(model, LoraConfig(target_modules=["q_proj"]))
+
+    trainer = plain_trainer(models, tmp_path, adapt, max_steps=1)
+    callback = attach(trainer, shared_sidecar.address)
+    trainer.train()
+    assert shared_sidecar.status(callback.run.id).info.announces_start == trained
+    assert shared_sidecar.steps(callback.run.id, "checkpoint_announced") == ([0, 1] if trained else [1])
+
+
+def test_seeds_share_a_config_that_has_no_secret_and_methods_do_not(shared_sidecar, models, tmp_path):
+    def described(name, **options):
+        trainer = grpo(
+            models, tmp_path / name, max_steps=1, run_name=name, hub_token=f"{name} secret", **options
+        )
+        callback = attach(trainer, shared_sidecar.address, config={"data": "sums"})
+        trainer.train()
+        return shared_sidecar.status(callback.run.id).info
+
+    first, second = described("a", seed=1), described("b", seed=2, save_steps=1, logging_steps=5)
+    other = described("c", learning_rate=0.2, loss_type="grpo")
+    assert dict(first.config) == dict(second.config)
+    assert dict(first.config.items() - other.config.items()) == {"learning_rate": "0.1", "loss_type": "dapo"}
+    assert (first.group, other.group, first.planned_reads) == ("grpo-dapo", "grpo", 1)
+    assert (first.config["data"], first.config["rewards"]) == ("sums", "[length, first_only]")
+    assert "secret" not in str(first)
+
+
+def test_each_read_is_plotted_at_its_own_step(reading, models, tmp_path, local_dashboards):
+    options = {"max_steps": 4, "save_steps": 2, "logging_steps": 3, "trackio_space_id": None}
+    trainer = plain_trainer(models, tmp_path, report_to=["tensorboard", "trackio", "wandb"], **options)
+    callback = attach(trainer, reading.address, wait=200)
+    trainer.train()
+    verdicts = reading.sql("FROM verdicts WHERE run_id = ? ORDER BY seq", callback.run.id)
+    for dashboard, curves in plotted(local_dashboards, trackio_axis="train/global_step").items():
+        assert curves["score"] == pytest.approx({each["step"]: each["score"] for each in verdicts}), dashboard
+        assert list(curves["score_low"]) == list(curves["score_high"]) == [0, 2, 4]
 
 
 def test_a_plain_trainer_that_saves_shards_only_is_told_the_setting(reading, models, tmp_path):

@@ -6,6 +6,7 @@ from unittest.mock import Mock
 
 import pytest
 
+from dashboards import plotted
 from holdlight_sidecar.cli.main import main
 from models import greedy
 from sidecar_process import eventually
@@ -149,6 +150,45 @@ def test_an_async_save_is_announced_once_it_is_marked(launch, reading, models, t
             assert run.wait(2, 200).score == 1
 
     assert reading.steps(fit(trainer, 4, finish_the_save_a_step_late), "checkpoint_announced") == [2, 4]
+
+
+def test_a_save_that_the_driver_cannot_see_is_a_failed_read_that_says_so(launch, reading, models, caplog):
+    trainer = launch(lambda _: load(models / "start"))
+    trainer.actor_rollout_wg.save_checkpoint = Mock()
+    run_id = fit(trainer, 2)
+    eventually(lambda: reading.status(run_id).failed_reads)
+    assert "a disk that all nodes share" in reading.status(run_id).verdict.summary
+    assert "a disk that all nodes share" in caplog.text
+
+
+def test_the_method_is_described_without_what_belongs_to_one_launch(launch, reading):
+    def described(seed, *overrides):
+        launched = [
+            f"data.seed={seed}",
+            f"trainer.experiment_name=s{seed}",
+            f"actor_rollout_ref.rollout.seed={seed}",
+        ]
+        callback = launch(None, "algorithm.adv_estimator=grpo", *launched, *overrides).checkpoint_callback
+        callback.close()
+        return reading.status(callback.run.id).info
+
+    first = described(1, "trainer.total_training_steps=9")
+    other = described(2, "actor_rollout_ref.actor.optim.lr=0.5", "+reward.api_key=hidden")
+    assert (first.group, first.planned_reads) == ("grpo", 5)
+    assert dict(other.config.items() - first.config.items()) == {
+        "actor_rollout_ref.actor.optim.lr": "0.5",
+        "trainer.total_training_steps": "None",
+    }
+    assert "actor_rollout_ref.actor.ppo_max_token_len_per_gpu" in first.config
+
+
+def test_each_read_is_plotted_at_its_own_step(launch, models, local_dashboards):
+    loggers = ["trainer.logger=[tensorboard,trackio,wandb]", "trainer.project_name=verl"]
+    trainer = launch(lambda step: load(models / ("start" if step < 4 else "other")), *loggers)
+    run = trainer.checkpoint_callback.run
+    fit(trainer, 4, lambda: trainer.global_steps % 2 or run.wait(trainer.global_steps, 200))
+    for dashboard, curves in plotted(local_dashboards, trackio_axis="step", project="verl").items():
+        assert curves["score"] == pytest.approx({0: 1, 2: 1, 4: run.verdict.score}), dashboard
 
 
 def test_no_fault_of_the_callback_ends_training(launch, models, monkeypatch, caplog):

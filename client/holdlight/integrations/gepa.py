@@ -16,11 +16,11 @@ class SetupError(BaseException):
 
 
 class HoldlightCallback:
-    """`gepa.optimize(..., seed=watch.seed, callbacks=[watch])`. Other keywords go to `connect`.
+    """The callback that reports a search: `gepa.optimize(..., seed=watch.seed, callbacks=[watch])`.
 
     By default the sidecar reads the candidate's one component as the system prompt. `render` makes that
     prompt from a candidate instead. With `evaluate`, which gives a candidate's score on each held-out case by
-    id, the sidecar samples nothing. `cost` gives the total spent so far.
+    id, the sidecar samples nothing. `cost` gives the total spent so far. Other keywords go to `connect`.
     """
 
     run: holdlight.Run
@@ -42,7 +42,7 @@ class HoldlightCallback:
         self.seed = seed or 0
         """For the search: the sweep's seed, else the one given, else 0."""
         self._address = address
-        self._options: dict[str, Any] = options | {"run": run}
+        self._options: dict[str, Any] = {"group": "gepa"} | options | {"run": run}
         self._render, self._evaluate, self._cost = render, evaluate, cost
         self._began = False
         self._sampled: list[str] = []
@@ -72,6 +72,7 @@ class HoldlightCallback:
                 )
         self._began, self._best, self._seed_candidate = False, None, dict(candidate)
         self._place["seed"] = seed
+        self._options.setdefault("config", {name: event[name] for name in ("trainset_size", "valset_size")})
         try:
             self._options["prompt"], self._spent = self._text(candidate), self._cost()
         except Exception as error:

@@ -17,6 +17,8 @@ VERL_MARKER = "../latest_checkpointed_iteration.txt"
 
 @dataclass(frozen=True)
 class Layout:
+    """How one trainer names a checkpoint's folder and marks it as finished."""
+
     trainer: str
     name: str
     """Matches the folder's name and captures the step."""

@@ -1,24 +1,25 @@
 """What the trainers' callbacks and `holdlight follow` have in common."""
 
 import logging
+import re
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from holdlight.config import flat_config
 from holdlight.encode import encodable
 from holdlight.integrations.layouts import Saved
 from holdlight.run import Run
 from holdlight.v1 import trainer_pb2 as wire
-from holdlight.verdict import Verdict
 
 RUN_ID_FILE = "holdlight_run_id"
-_STATE_NUMBERS = {"clear": 1, "unresolved": 0, "hold": -1}
 
 log = logging.getLogger("holdlight")
 
 
 def announce(run: Run, saved: Saved, scratch: Path) -> None:
-    """Without weights it is a failed read, whose reason names the trainer's setting."""
+    """Announce a save. Without weights it is a failed read, whose reason names the trainer's setting."""
     try:
         if saved.weights:
             run.checkpoint(saved.step, saved.readable(scratch))
@@ -26,23 +27,23 @@ def announce(run: Run, saved: Saved, scratch: Path) -> None:
         problem = saved.layout.problem
     except (OSError, ValueError) as error:
         problem = f"its adapter could not be taken out: {error}"
-    log.warning("holdlight: %s: %s", saved.folder, problem)
-    failed = wire.Checkpoint(step=saved.step, path=encodable(str(saved.folder)), failure=encodable(problem))
+    announce_failure(run, saved.step, saved.folder, problem)
+
+
+def announce_failure(run: Run, step: int, folder: Path, problem: str) -> None:
+    log.warning("holdlight: %s: %s", folder, problem)
+    failed = wire.Checkpoint(step=step, path=encodable(str(folder)), failure=encodable(problem))
     run._post(wire.Upload(checkpoint=failed))
 
 
-def figures(verdict: Verdict) -> dict[str, float]:
-    """A verdict as the numbers that a trainer's reporters can plot."""
-    named = {
-        "state": _STATE_NUMBERS[verdict.state],
-        "read_step": verdict.step,
-        "score": verdict.score,
-        "reference": verdict.reference,
-    }
-    return {f"holdlight/{name}": value for name, value in named.items() if value is not None}
+def method_config(settings: Mapping[str, Any], *, without: re.Pattern[str], given: Any) -> dict[str, str]:
+    """A trainer's settings, less those whose dotted names match `without`, and then the user's own."""
+    kept = {name: value for name, value in flat_config(settings).items() if not without.search(name)}
+    return kept if given is None else kept | flat_config(given)
 
 
 def note_run(run: Run, checkpoint: Path) -> None:
+    """Leave the run's id in a checkpoint, for `resuming` to find."""
     with suppress(OSError):
         (checkpoint / RUN_ID_FILE).write_text(run.id)
 
@@ -54,3 +55,18 @@ def resuming(checkpoint: Path, step: int) -> dict[str, Any]:
             return {"resume": run_id, "resume_step": step}
     log.warning("holdlight: %s names no run, so this is a new one", checkpoint)
     return {}
+
+
+class StopAdvice:
+    """Polls a run once a step, and logs its verdict when a hold begins and when it becomes a stop."""
+
+    def __init__(self, run: Run, *, logs: bool = True) -> None:
+        self._run, self._logs = run, logs
+        self._logged = False, False
+
+    def should_stop(self) -> bool:
+        stop, verdict = self._run.should_stop(), self._run.verdict
+        before, self._logged = self._logged, (verdict.hold, verdict.stop)
+        if self._logs and verdict.hold and self._logged != before:
+            log.warning("holdlight: %s", verdict)
+        return stop

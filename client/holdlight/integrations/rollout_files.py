@@ -15,6 +15,11 @@ _NAME = re.compile(r"(?:train_data_step)?(\d{1,18})\.jsonl")
 _TEXTS = (("input", "output"), ("prompt", "completion"))
 _REWARDS = ("score", "reward", "rewards")
 _NOT_PARTS = {"step", "gts", "uid", "idx", "request_id", "input_lengths", "sample_loss_mask", "advantage"}
+_PADDING_UID = re.compile(r"pad[0-9a-f]{32}")
+# The end of a turn that went through a chat template: the header of the reply, and perhaps of its reasoning.
+_OPENS_A_REPLY = re.compile(
+    r"(?i)([>|\uff5c](assistant|model)([|\uff5c]>)?|\[/INST\]|\nAssistant:)\s*(<[^<>]*>\s*)*$"
+)
 # Little enough to travel as one upload, which is stored whole or not at all.
 BATCH_BYTES = 2**20
 
@@ -23,6 +28,8 @@ log = logging.getLogger("holdlight")
 
 @dataclass(frozen=True)
 class Batch:
+    """Some of a file's rollouts."""
+
     columns: dict[str, Any]
     """The keywords of `Run.rollouts`. Empty where no row was a rollout."""
     end: int
@@ -45,8 +52,8 @@ def read_batches(file: Path, start: int = 0) -> Iterator[Batch]:
                 yield Batch(as_columns(rows), end)
                 rows, start = [], end
             try:
-                if line.strip():
-                    rows.append(rollout(json.loads(line)))
+                if line.strip() and not _is_padding(row := json.loads(line)):
+                    rows.append(rollout(row))
             except (ValueError, TypeError, RecursionError) as error:
                 if not (line.endswith(b"\n") or b"\r" in line):
                     break
@@ -67,8 +74,9 @@ def rollout(row: Any) -> dict[str, Any]:
     if isinstance(row.get("content"), list) and row["content"]:
         # NeMo-RL writes a batch of one, whose content is the text of each turn.
         row = {key: value[0] for key, value in row.items() if isinstance(value, list) and value}
-        prompt, *rest = columns.copy_texts("content", row["content"])
-        row |= {"prompt": prompt, "completion": "\n".join(map(str, rest))}
+        turns = [str(turn) for turn in columns.copy_texts("content", row["content"])]
+        asked = _prompt_turns(turns)
+        row |= {"prompt": "\n".join(turns[:asked]), "completion": "\n".join(turns[asked:])}
     keys = next((pair for pair in _TEXTS if row.keys() >= set(pair)), None)
     if keys is None:
         raise ValueError("a rollout has the keys input and output, or prompt and completion")
@@ -84,6 +92,22 @@ def rollout(row: Any) -> dict[str, Any]:
         and key not in _NOT_PARTS
     }
     return {"prompt": prompt, "completion": completion, "reward": reward, "parts": parts}
+
+
+def _is_padding(row: Any) -> bool:
+    """verl fills a batch up with empty rows of reward 0, which it leaves out of its own metrics."""
+    return isinstance(row, dict) and bool(_PADDING_UID.match(str(row.get("uid"))))
+
+
+def _prompt_turns(turns: Sequence[str]) -> int:
+    """How many of NeMo-RL's turns, which have no roles, come before the model's first reply."""
+    if not turns:
+        raise ValueError("its content has no turns")
+    for place, turn in enumerate(turns[:-1], 1):
+        if _OPENS_A_REPLY.search(turn[-200:]):
+            return place
+    # Each reply is followed by the environment's, so an even count has a system turn.
+    return 2 if len(turns) > 2 and len(turns) % 2 == 0 else 1
 
 
 def as_columns(rows: Sequence[dict[str, Any]]) -> dict[str, Any]:

@@ -42,6 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--run", help="the run's name (default: the folder's)")
     parser.add_argument("--seed", type=int, help="the trainer's seed")
     parser.add_argument("--sweep", help="the sweep that the run belongs to")
+    parser.add_argument("--group", help="the method that the run is one seed of")
     parser.add_argument("--model", help="the starting model, so that a sidecar with another refuses the run")
     parser.add_argument("--rollouts", type=Path, metavar="DIR", help="default: DIR and DIR/rollouts")
     parser.add_argument("--every", type=int, default=1, metavar="N", help="read checkpoints N steps apart")
@@ -97,7 +98,7 @@ def _destination(args: argparse.Namespace, folder: Path) -> tuple[str, wire.RunI
         split_address(address)
         str(folder).encode()
         seed, sweep = place_in_sweep(args.seed, args.sweep)
-        return address, wire.RunInfo(name=name, seed=seed, sweep=sweep, model=model)
+        return address, wire.RunInfo(name=name, seed=seed, sweep=sweep, group=args.group, model=model)
     except ValueError as error:
         raise InputError(str(error)) from None
 

@@ -5,7 +5,7 @@ import json
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from holdlight.integrations import layouts, rollout_files
@@ -20,13 +20,13 @@ _SAMPLES, _SAMPLE_BYTES = 64, 4096
 
 @dataclass(frozen=True)
 class Found:
+    """A rollout file or a checkpoint that a scan has found, with the files that hold its content."""
+
     item: Item
     files: Sequence[Path]
     saved: Saved | None = None
-
-    @property
-    def is_table(self) -> bool:
-        return self.item.path.endswith(".parquet")
+    history: trl_tables.History | None = None
+    """For one of TRL's tables, what explains its columns."""
 
     def digest(self, size: int) -> str:
         """Of samples from the first `size` bytes of each file: enough to tell a new save from a `touch`."""
@@ -40,12 +40,15 @@ class Found:
         return hashed.hexdigest()[:32]
 
     def batches(self, start: int) -> Iterator[rollout_files.Batch]:
-        read = trl_tables.read_batches if self.is_table else rollout_files.read_batches
-        return read(self.files[0], start)
+        if self.history:
+            return trl_tables.read_batches(self.files[0], self.history)
+        return rollout_files.read_batches(self.files[0], start)
 
 
 @dataclass(frozen=True)
 class TrainerFolder:
+    """The folder of a trainer's checkpoints, and that of its rollout files if it is another."""
+
     path: Path
     rollouts: Path | None = None
 
@@ -69,8 +72,8 @@ class TrainerFolder:
                 if (step := rollout_files.step_of(file)) is not None:
                     yield from _found("rollouts", file, step, [file])
         saved = [each.saved for each in checkpoints if each.saved]
-        for step, file in trl_tables.training_tables(self.path, saved):
-            yield from _found("rollouts", file, step, [file])
+        for step, file, history in trl_tables.training_tables(self.path, saved):
+            yield from (replace(each, history=history) for each in _found("rollouts", file, step, [file]))
 
 
 def checkpoint_in(folder: Path) -> Found | None:

@@ -13,9 +13,9 @@ from holdlight.verdict import Verdict
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.follow.folder import Found, TrainerFolder, checkpoint_in
 from holdlight_sidecar.follow.link import Link, durable_through, has_no_engine
-from holdlight_sidecar.follow.notes import Notes
+from holdlight_sidecar.follow.notes import Note, Notes
 from holdlight_sidecar.follow.processes import HoldCommand, Trainer
-from holdlight_sidecar.follow.progress import Held
+from holdlight_sidecar.follow.progress import Held, Took
 from holdlight_sidecar.follow.sender import Sender
 
 POLL_SECONDS = 0.5
@@ -27,6 +27,8 @@ log = logging.getLogger("holdlight")
 
 @dataclass
 class Follower:
+    """Follows one trainer's folder until training is over, and acts on the verdicts."""
+
     folder: TrainerFolder
     address: str
     info: wire.RunInfo
@@ -47,7 +49,8 @@ class Follower:
         self._heed_from = None if self.trainer else 0
         if self.trainer:
             self.trainer.start()
-        self.notes.recall(self._durable_through)
+        if lacking := self.notes.recall(self._durable_through):
+            self._repeat_checkpoint(lacking, backlog)
         with closing(Link(self.address, self.notes.run_id, self.info)) as self._link:
             self._sender = Sender(self._link, self.notes, self.every, self._wait_until, self.say)
             self._await_verdict()
@@ -60,6 +63,14 @@ class Follower:
                 # A slow file system is not kept busy.
                 time.sleep(max(POLL_SECONDS, min(10 * (time.monotonic() - began), 5)))
             self._finish()
+
+    def _repeat_checkpoint(self, note: Note, scanned: Sequence[Found]) -> None:
+        """Send it under its old number, as the sidecar may still be copying what a killed follower sent."""
+        if not (isinstance(note.entry, Took) and note.entry.announced):
+            return
+        if found := next((each for each in scanned if each.item == note.entry.item), None):
+            with closing(Link(self.address, self.notes.run_id, self.info, note.place)) as self._link:
+                Sender(self._link, self.notes, self.every, self._wait_until, self.say).announce(found)
 
     def _training_is_over(self) -> bool:
         return self.once or bool(self.trainer and self.trainer.has_exited())
@@ -94,7 +105,7 @@ class Follower:
                 self._sender.announce(found)
             elif found.saved and found.item.path not in progress.seen:
                 log.warning("holdlight: %s was never finished, and is left out", found.item.path)
-        self._sender.end()
+        self._sender.end(self.trainer.failure() if self.trainer else "")
         if not (self.trainer and self.trainer.exit_code()):
             self._await_verdict()
         self._caught_up = True

@@ -1,11 +1,10 @@
 """The follower's line to the sidecar: one upload at a time, each with a place that can be looked up later."""
 
-from dataclasses import dataclass
-
 import grpc
 
 from holdlight.channel import authorization, open_channel
 from holdlight.connection import deliver_abandoned
+from holdlight.outbox import Place
 from holdlight.run import Run
 from holdlight.v1 import trainer_pb2 as wire
 from holdlight.v1.trainer_pb2_grpc import TrainerServiceStub
@@ -14,31 +13,24 @@ from holdlight_sidecar.runs.state import NO_ENGINE
 from holdlight_sidecar.source import LiveSource
 
 
-@dataclass(frozen=True)
-class Place:
-    """An upload is stored if the sidecar has anything of `sender`'s past the number `after`."""
-
-    sender: str
-    after: int
-
-
 class Link(Run):
-    """Unlike a trainer, a follower comes and goes while its run stays the same attempt."""
+    """A follower's handle on its run. Unlike a trainer, it comes and goes within one attempt."""
 
-    def __init__(self, address: str, run_id: str, info: wire.RunInfo) -> None:
+    def __init__(self, address: str, run_id: str, info: wire.RunInfo, place: Place | None = None) -> None:
+        self._first_place = place
         super().__init__(address, run_id, info.SerializeToString(), owner=False)
 
     @property
     def next_place(self) -> Place:
-        """True once everything before it is durable."""
+        """The place of the next upload, once everything before it is durable."""
         outbox = self._sender.outbox
         return Place(outbox.hello.sender, outbox.last_number)
 
     def resume(self, step: int) -> None:
         self._sender.resume(step)
 
-    def end(self) -> None:
-        self._post(wire.Upload(end=wire.End()))
+    def end(self, failure: str) -> None:
+        self._post(wire.Upload(end=wire.End(failure=failure)))
 
     def is_durable(self, timeout: float) -> bool:
         return self._sender.flush(timeout)

@@ -17,22 +17,24 @@ from typing import Self
 from pydantic import TypeAdapter, ValidationError
 
 from holdlight.channel import state_folder
+from holdlight.outbox import Place
 from holdlight_sidecar.errors import InputError
-from holdlight_sidecar.follow.link import Place
 from holdlight_sidecar.follow.progress import Entry, Progress, Took
 
 
 @dataclass(frozen=True)
-class _Note:
+class Note:
+    """Something that the follower did, and the place of its upload if it made one."""
+
     entry: Entry
     place: Place | None
 
 
-_NOTE = TypeAdapter(_Note)
+_NOTE = TypeAdapter(Note)
 
 
 class Notes:
-    """One set for each `identity`, open in one process at a time."""
+    """The file of notes for one `identity`, which is open in one process at a time."""
 
     def __init__(self, identity: Sequence[object], *, new: bool, has_checkpoints: bool) -> None:
         name = hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:24]
@@ -70,21 +72,23 @@ class Notes:
     def __exit__(self, *_: object) -> None:
         self._file.close()
 
-    def recall(self, durable_through: Callable[[str], int]) -> None:
-        """Keep the notes up to the first whose upload the sidecar lacks."""
-        stored, kept = cache(durable_through), len(self.run_id) + 1
+    def recall(self, durable_through: Callable[[str], int]) -> Note | None:
+        """Keep the notes up to the first whose upload the sidecar lacks, and return that one."""
+        stored, kept, lacking = cache(durable_through), len(self.run_id) + 1, None
         for note, size in self._read():
             if note.place and stored(note.place.sender) <= note.place.after:
+                lacking = note
                 break
             self.progress.apply(note.entry)
             kept += size
         self._file.truncate(kept)
+        return lacking
 
     def add(self, entry: Entry, place: Place | None = None) -> None:
-        self._write(_NOTE.dump_json(_Note(entry, place)) + b"\n")
+        self._write(_NOTE.dump_json(Note(entry, place)) + b"\n")
         self.progress.apply(entry)
 
-    def _read(self) -> Iterator[tuple[_Note, int]]:
+    def _read(self) -> Iterator[tuple[Note, int]]:
         """Each with its size, up to one that a crash has torn."""
         self._file.seek(0)
         with suppress(ValidationError):

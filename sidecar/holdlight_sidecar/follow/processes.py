@@ -22,6 +22,8 @@ log = logging.getLogger("holdlight")
 
 
 class HoldCommand:
+    """The user's `--on-hold` command, which runs beside the follower each time a hold begins."""
+
     def __init__(self, command: str) -> None:
         try:
             self._words = _runnable(shlex.split(command))
@@ -60,7 +62,7 @@ class HoldCommand:
 
 
 class Trainer:
-    """It shares the follower's terminal and process group, and outlives the follower's faults."""
+    """The trainer's process. It shares the follower's terminal, and outlives the follower's faults."""
 
     def __init__(self, command: Sequence[str]) -> None:
         self._words = _runnable(command)
@@ -88,6 +90,12 @@ class Trainer:
         """Waits for it. A stop that was asked for is no failure."""
         code = self._process.wait() if self._process else 0
         return 0 if self._stopped else 128 - code if code < 0 else code
+
+    def failure(self) -> str:
+        """What ended it, unless it finished or was stopped on advice."""
+        if not (code := self.exit_code()):
+            return ""
+        return {128 + each: each.name for each in signal.Signals}.get(code, f"exit code {code}")
 
     def _on_signal(self, number: int, _: FrameType | None) -> None:
         """Stay until the trainer has gone, for the checkpoint that it may save on its way out."""

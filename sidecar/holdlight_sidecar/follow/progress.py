@@ -32,17 +32,23 @@ class Took:
 
 @dataclass(frozen=True)
 class Resumed:
+    """The trainer went back to `step`, as the item `sign` showed."""
+
     step: int
     sign: Item
 
 
 @dataclass(frozen=True)
 class Held:
+    """The command for a hold was started, or that hold was lifted."""
+
     holding: bool
 
 
 @dataclass(frozen=True)
 class Ended:
+    """The end of the run was sent."""
+
     ended: bool
 
 
@@ -51,6 +57,8 @@ Entry = Took | Resumed | Held | Ended
 
 @dataclass
 class Progress:
+    """All the notes so far, folded into what the follower needs to know."""
+
     seen: dict[str, Took] = field(default_factory=dict)
     attempt: dict[Kind, dict[str, Took]] = field(default_factory=lambda: {"rollouts": {}, "checkpoint": {}})
     """What belongs to the present attempt, in order of step."""

@@ -17,6 +17,8 @@ log = logging.getLogger("holdlight")
 
 @dataclass
 class Sender:
+    """Turns what a scan found into uploads, and notes each before it is sent."""
+
     link: Link
     notes: Notes
     every: int
@@ -29,7 +31,7 @@ class Sender:
         known = progress.attempt[item.kind].get(item.path)
         if found.saved and not found.files and (item.path in progress.seen or progress.resume_shown_by(item)):
             return False  # rotation has begun to delete it
-        if found.is_table and progress.resume_shown_by(item):
+        if found.history and progress.resume_shown_by(item):
             return False  # TRL writes its last table twice, so only its checkpoints can show a resume
         if known and found.digest(known.item.size) == known.digest and (known.item.size or not found.saved):
             if found.saved:
@@ -62,9 +64,9 @@ class Sender:
         shutil.rmtree(scratch, ignore_errors=True)
         self.say("checkpoint", step=saved.step, path=str(saved.folder), trainer=saved.layout.trainer)
 
-    def end(self) -> None:
+    def end(self, failure: str) -> None:
         if not self.notes.progress.ended:
-            self._deliver(Ended(True), self.link.end)
+            self._deliver(Ended(True), partial(self.link.end, failure))
 
     def _rollouts(self, found: Found, start: int) -> None:
         item, count = found.item, 0
