@@ -18,7 +18,7 @@ from holdlight.v1 import operator_pb2 as operator
 from holdlight.v1.events_pb2 import Event, Record
 from holdlight.v1.operator_pb2_grpc import OperatorServiceStub
 from holdlight_sidecar.errors import InputError
-from holdlight_sidecar.log.database import LogBusy
+from holdlight_sidecar.log.database import LogBusy, LogDamaged
 from holdlight_sidecar.log.folder import DataFolder
 from holdlight_sidecar.log.reader import LogReader
 from holdlight_sidecar.runs.fold import fold
@@ -27,7 +27,7 @@ from holdlight_sidecar.runs.status import find_run, status
 STARTUP_SECONDS = 60
 CALL_SECONDS = 30
 _UNLEAKED_SAMPLES_SQL = """
-    SELECT * EXCLUDE (completion) FROM read_samples
+    SELECT * EXCLUDE (prompt, reasoning, completion) FROM read_samples
     WHERE read_id = ? AND case_id NOT IN (SELECT case_id FROM leaks WHERE run_id = ?)
     ORDER BY seq, position
 """
@@ -156,6 +156,11 @@ class LiveSource(Source):
                 self._stub.Append(operator.AppendRequest(events=events), CALL_SECONDS, metadata).stored
             )
 
+    def drop_archived_text(self, request: operator.DropArchivedTextRequest) -> int:
+        """Returns the log's new size in bytes."""
+        with self._call() as metadata:
+            return int(self._stub.DropArchivedText(request, metadata=metadata).log_bytes)
+
     @contextmanager
     def _call(self) -> Iterator[tuple[tuple[str, str], ...]]:
         try:
@@ -164,7 +169,8 @@ class LiveSource(Source):
             gone = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED, grpc.StatusCode.CANCELLED)
             if error.code() in gone:
                 raise Unreachable(f"no sidecar answers at {self.address}; --data DIR reads its log") from None
-            raise InputError(str(error.details())) from None
+            kind = LogDamaged if error.code() == grpc.StatusCode.DATA_LOSS else InputError
+            raise kind(str(error.details())) from None
 
 
 @contextmanager

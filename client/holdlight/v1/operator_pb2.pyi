@@ -158,3 +158,19 @@ class AppendReply(_message.Message):
     STORED_FIELD_NUMBER: _ClassVar[int]
     stored: bool
     def __init__(self, stored: bool = ...) -> None: ...
+
+class DropArchivedTextRequest(_message.Message):
+    __slots__ = ("first_seq", "last_seq", "path")
+    FIRST_SEQ_FIELD_NUMBER: _ClassVar[int]
+    LAST_SEQ_FIELD_NUMBER: _ClassVar[int]
+    PATH_FIELD_NUMBER: _ClassVar[int]
+    first_seq: int
+    last_seq: int
+    path: str
+    def __init__(self, first_seq: _Optional[int] = ..., last_seq: _Optional[int] = ..., path: _Optional[str] = ...) -> None: ...
+
+class DropArchivedTextReply(_message.Message):
+    __slots__ = ("log_bytes",)
+    LOG_BYTES_FIELD_NUMBER: _ClassVar[int]
+    log_bytes: int
+    def __init__(self, log_bytes: _Optional[int] = ...) -> None: ...

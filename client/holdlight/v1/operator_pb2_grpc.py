@@ -39,6 +39,11 @@ class OperatorServiceStub(object):
                 request_serializer=holdlight_dot_v1_dot_operator__pb2.AppendRequest.SerializeToString,
                 response_deserializer=holdlight_dot_v1_dot_operator__pb2.AppendReply.FromString,
                 )
+        self.DropArchivedText = channel.unary_unary(
+                '/holdlight.v1.OperatorService/DropArchivedText',
+                request_serializer=holdlight_dot_v1_dot_operator__pb2.DropArchivedTextRequest.SerializeToString,
+                response_deserializer=holdlight_dot_v1_dot_operator__pb2.DropArchivedTextReply.FromString,
+                )
 
 
 class OperatorServiceServicer(object):
@@ -78,6 +83,13 @@ class OperatorServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def DropArchivedText(self, request, context):
+        """Drops from the log the rollout text that a Parquet file now holds. The sidecar must see that file.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_OperatorServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -105,6 +117,11 @@ def add_OperatorServiceServicer_to_server(servicer, server):
                     servicer.Append,
                     request_deserializer=holdlight_dot_v1_dot_operator__pb2.AppendRequest.FromString,
                     response_serializer=holdlight_dot_v1_dot_operator__pb2.AppendReply.SerializeToString,
+            ),
+            'DropArchivedText': grpc.unary_unary_rpc_method_handler(
+                    servicer.DropArchivedText,
+                    request_deserializer=holdlight_dot_v1_dot_operator__pb2.DropArchivedTextRequest.FromString,
+                    response_serializer=holdlight_dot_v1_dot_operator__pb2.DropArchivedTextReply.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -198,5 +215,22 @@ class OperatorService(object):
         return grpc.experimental.unary_unary(request, target, '/holdlight.v1.OperatorService/Append',
             holdlight_dot_v1_dot_operator__pb2.AppendRequest.SerializeToString,
             holdlight_dot_v1_dot_operator__pb2.AppendReply.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def DropArchivedText(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/holdlight.v1.OperatorService/DropArchivedText',
+            holdlight_dot_v1_dot_operator__pb2.DropArchivedTextRequest.SerializeToString,
+            holdlight_dot_v1_dot_operator__pb2.DropArchivedTextReply.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)

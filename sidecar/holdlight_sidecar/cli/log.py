@@ -15,6 +15,7 @@ from pathlib import Path
 from rich.progress import Progress, ProgressColumn, SpinnerColumn, TextColumn, TimeElapsedColumn
 
 from holdlight.v1.events_pb2 import Record
+from holdlight.v1.operator_pb2 import DropArchivedTextRequest
 from holdlight_sidecar.cli.destination import add_destination_arguments, chosen_format, open_destination
 from holdlight_sidecar.cli.output import console, print_json, print_table, progress_console
 from holdlight_sidecar.cli.source import add_source_arguments, open_source
@@ -31,7 +32,7 @@ from holdlight_sidecar.reports.whole_file import whole_file
 from holdlight_sidecar.runs import fold
 from holdlight_sidecar.runs.state import State
 from holdlight_sidecar.runs.status import find_run
-from holdlight_sidecar.source import FileSource, Source
+from holdlight_sidecar.source import FileSource, LiveSource, Source
 from holdlight_sidecar.text import printable
 
 SHOWN_ROWS = 100
@@ -203,10 +204,9 @@ def _archive(args: argparse.Namespace, source: Source) -> None:
 
 
 def _drop_text(source: Source, archive: Archive) -> int:
-    if not isinstance(source, FileSource):
-        raise InputError(
-            "the file is written, but the log keeps its text; stop the sidecar and run this again"
-        )
+    if isinstance(source, LiveSource):
+        return source.drop_archived_text(DropArchivedTextRequest(**asdict(archive)))
+    assert isinstance(source, FileSource)
     with _writing_to(source.folder), LogWriter(source.folder.database) as log:
         return drop_archived_text(log, archive)
 
