@@ -5,13 +5,11 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import grpc
-import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from holdlight.channel import authorization, open_channel, split_address
 from holdlight.v1 import operator_pb2 as operator
@@ -23,34 +21,22 @@ from holdlight_sidecar.log.folder import DataFolder
 from holdlight_sidecar.log.reader import LogReader
 from holdlight_sidecar.runs.fold import fold
 from holdlight_sidecar.runs.status import find_run, status
+from holdlight_sidecar.scores.case_scores import CaseScores
 
 STARTUP_SECONDS = 60
 CALL_SECONDS = 30
-_UNLEAKED_SAMPLES_SQL = """
+_READS_SQL = """
+    SELECT "set", step, read_id, protocol FROM verdicts
+    WHERE run_id = ? AND read_id > 0 AND "set" <> '*' ORDER BY attempt, step, seq
+"""
+_SAMPLES_SQL = """
     SELECT * EXCLUDE (prompt, reasoning, completion) FROM read_samples
-    WHERE read_id = ? AND case_id NOT IN (SELECT case_id FROM leaks WHERE run_id = ?)
-    ORDER BY seq, position
+    WHERE read_id = ? ORDER BY seq, position
 """
 
 
 class Unreachable(InputError):
     """The sidecar does not answer. It may be restarting."""
-
-
-@dataclass(frozen=True)
-class ReadScores:
-    """One read, with each case's mean over its samples."""
-
-    run: str
-    step: int
-    protocol: str
-    case_ids: list[str]
-    scores: NDArray[np.float64]
-    """NaN where a case was unscorable."""
-    clusters: list[str | None]
-    truncated_share: float | None
-    mean_tokens: float | None
-    unscorable_share: float
 
 
 class Source(ABC):
@@ -72,33 +58,27 @@ class Source(ABC):
     def query(self, sql: str, parameters: Sequence[object] = ()) -> pa.Table:
         return pa.Table.from_batches(list(self.batches(sql, parameters)))
 
-    def read_scores(self, run: str, step: int | None) -> ReadScores:
-        """A run's latest read, or its latest at `step`, without the cases that leaked into its training."""
-        from holdlight_sidecar.runs.cases import (  # brings SciPy, which no other view needs
-            Cases,
-            output_stats,
-        )
-
-        found = find_run(self.status().runs, run)
-        sql = "SELECT step, read_id, protocol FROM verdicts WHERE run_id = ? AND read_id > 0 ORDER BY seq"
-        reads = self.query(sql, [found.id]).to_pylist()
-        chosen = [read for read in reads if step in (None, read["step"])]
-        if not chosen:
-            steps = ", ".join(str(read["step"]) for read in reads[-20:]) or "none"
+    def read_scores(self, run: str, step: int | None) -> dict[str, CaseScores]:
+        """A run's latest read of each set, or its latest at `step`, without the cases that leaked."""
+        state = fold(self.records())
+        found = find_run(status(state).runs, run)
+        reads = self.query(_READS_SQL, [found.id]).to_pylist()
+        latest = {read["set"]: read for read in reads if step in (None, read["step"])}
+        if not latest:
+            steps = ", ".join(list(dict.fromkeys(str(read["step"]) for read in reads))[-20:]) or "none"
             raise InputError(f"{found.label} has no read at that step; its latest are at steps: {steps}")
-        samples = self.query(_UNLEAKED_SAMPLES_SQL, [chosen[-1]["read_id"], found.id])
-        cases, summary = Cases.none().including(samples), output_stats(samples)
-        return ReadScores(
-            run=found.label,
-            step=chosen[-1]["step"],
-            protocol=chosen[-1]["protocol"],
-            case_ids=cases.table["case_id"].to_pylist(),
-            scores=cases.read(samples).scores,
-            clusters=cases.table["cluster"].to_pylist(),
-            truncated_share=summary.truncated_share if summary.HasField("truncated_share") else None,
-            mean_tokens=summary.mean_tokens if summary.HasField("mean_tokens") else None,
-            unscorable_share=summary.unscorable_share,
-        )
+
+        def scores(read: dict[str, Any]) -> CaseScores:
+            protocol = state.protocols.get(read["protocol"])
+            leaked = state.runs[found.id].leaked.get(protocol.frozen_set if protocol else "", ())
+            return CaseScores(
+                f"{found.label}@{read['step']}",
+                self.query(_SAMPLES_SQL, [read["read_id"]]),
+                {"frozen set, prompts, sampling, grader, engine or score range": read["protocol"]},
+            ).without(leaked)
+
+        in_order = dict.fromkeys([*state.runs[found.id].tracks, *latest])
+        return {name: scores(latest[name]) for name in in_order if name in latest}
 
 
 class FileSource(Source):

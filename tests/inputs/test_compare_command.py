@@ -4,7 +4,8 @@ import pytest
 
 import holdlight
 from holdlight_sidecar.cli.main import main
-from holdlight_sidecar.scores.inspect_log import zipfile
+from holdlight_sidecar.scores.files import ScoreFile
+from holdlight_sidecar.scores.harness_logs import HarnessOptions, zipfile
 
 
 @pytest.fixture
@@ -108,6 +109,73 @@ def test_inspect_logs_that_cannot_be_compared(compare, shared_data, samples):
     assert "differ in the source" in compare(samples[0], qwen)
 
 
+def test_each_set_is_compared_on_its_own(compare, tmp_path):
+    rows = [
+        f"{step},{name},{case},{int(name == 'math' or not step)}"
+        for step in (0, 5)
+        for name in ("math", "code")
+        for case in range(20)
+    ]
+    (tmp_path / "t.csv").write_text("\n".join(["step,set,case_id,score", *rows]))
+    (tmp_path / "one.csv").write_text("case_id,score\n" + "".join(f"{case}.0,1\n" for case in range(20)))
+    both = compare("t.csv", "t.csv@0")
+    assert (both["set"], both["delta"], both["sets"]["code"]["delta"]) == ("math", 0, -1)
+    assert compare("t.csv", "one.csv", "--set", "code")["delta"] == -1
+    assert "choose math or code with --set" in compare("t.csv", "one.csv")
+    assert "no read of set 'law'" in compare("t.csv", "t.csv@0", "--set", "law")
+
+
+@pytest.mark.parametrize("chunked", [False, True])
+def test_inspect_episodes_with_their_transcripts(tmp_path, chunked):
+    messages = [
+        {"id": "m0", "role": "user", "content": "attachment://0", "source": "input"},
+        {
+            "role": "assistant",
+            "content": "",
+            "tool_calls": [{"id": "c", "function": "add", "arguments": {"a": 2}}],
+        },
+        {"role": "tool", "content": "4", "function": "add"},
+        {
+            "role": "assistant",
+            "content": [{"type": "reasoning", "reasoning": "hm"}, {"type": "text", "text": "4"}],
+        },
+    ]
+    usage = {"m": {"input_tokens": 10, "output_tokens": 14}, "judge": {"input_tokens": 1, "output_tokens": 1}}
+    sample = {"id": "a/1", "input": "2 + 2?", "scores": {"match": {"value": "I"}}, "model_usage": usage}
+    with zipfile.ZipFile(tmp_path / "log.eval", "w") as archive:
+        archive.writestr("header.json", json.dumps({"eval": {"model": "m"}}))
+        for epoch, outcome in enumerate([{}, {"error": {"message": "OSError('2 + 2')"}}], 1):
+            entries = {".json": sample | outcome | {"messages": messages, "attachments": {"0": "2 + 2?"}}}
+            if chunked:
+                entries = {
+                    "/sample.json": sample | outcome | {"message_refs": [[0, 1], [2, 5]]},
+                    "/messages/2.json": messages[1:],
+                    "/messages/0.json": [messages[0], {"role": "user", "content": "to the judge"}],
+                    "/attachments/0.json": ["2 + 2?"],
+                    "/events/0.json": [{"event": "model"}],
+                    "/skeleton.json": {},
+                }
+            for name, content in entries.items():
+                archive.writestr(f"samples/a/1_epoch_{epoch}{name}", json.dumps(content))
+    done, failed = ScoreFile(tmp_path / "log.eval", HarnessOptions(texts=True)).read()[""].samples.to_pylist()
+    assert (done["case_id"], done["score"], done["prompt_tokens"], done["tokens"]) == ("a/1", 0, 10, 14)
+    assert json.loads(done["prompt"]) == [{"role": "user", "content": "2 + 2?"}]
+    call, result, reply = json.loads(done["completion"])
+    assert (call["tool_calls"][0]["function"]["name"], result["content"]) == ("add", "4")
+    assert reply == {"role": "assistant", "content": "4", "reasoning": "hm"}
+    assert (failed["sample"], failed["score"], failed["fault"]) == (
+        1,
+        None,
+        "the episode failed with OSError",
+    )
+
+
+def test_lm_eval_samples_with_their_texts(samples):
+    first = ScoreFile(samples[0], HarnessOptions(texts=True)).read()[""].samples.to_pylist()[0]
+    assert "Two trains leave San Rafael" in first["prompt"]
+    assert first["completion"].endswith("#### 230")
+
+
 @pytest.mark.slow
 def test_reads_in_a_log_live_and_finished(compare, sidecar, tmp_path):
     server = sidecar()
@@ -123,3 +191,22 @@ def test_reads_in_a_log_live_and_finished(compare, sidecar, tmp_path):
     server.stop()
     assert compare("agent@5", "agent@0", "--data", server.data) == live
     assert "no read at that step" in compare("agent@7", "agent@0", "--data", server.data)
+
+
+@pytest.mark.slow
+def test_each_set_of_a_logged_run(compare, sidecar):
+    server = sidecar()
+    ids = [str(n) for n in range(20)]
+    run = holdlight.connect(server.address, run="agent")
+    for step, code in ((0, 1), (9, 0), (5, 1)):
+        run.scores(step, case_ids=ids, scores=[1] * 20, set="math")
+        run.scores(step, case_ids=ids, scores=[code] * 20, set="code")
+    run.flush()
+    run.close()
+    server.stop()
+    sets = compare("agent", "agent@0", "--data", server.data)["sets"]
+    assert [(name, each["a"]["name"], each["delta"]) for name, each in sets.items()] == [
+        ("math", "agent@9", 0),
+        ("code", "agent@9", -1),
+    ]
+    assert compare("agent@5", "agent@9", "--set", "code", "--data", server.data)["delta"] == 1

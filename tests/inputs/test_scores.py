@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.inputs import delimited
 from holdlight_sidecar.scores import table as scores
+from holdlight_sidecar.scores.run_names import split_seed
 from holdlight_sidecar.scores.table import load_score_sets, load_scores
 
 CLEAN = "run,step,case_id,score\na,10,007,0.5\na,10,NA,1\na,2,007,0.25\n"
@@ -142,3 +143,23 @@ def test_each_set_has_its_own_cases_and_clusters(tmp_path):
     path.write_text("set,case_id,score\nmath,1,1\n,2,1\n")
     with pytest.raises(InputError, match="line 3: set is given on some rows only"):
         load_scores(path)
+
+
+def test_a_mistyped_run_name_is_refused_with_its_line(tmp_path):
+    rows = [f"{run},{case},1" for run in ("grpo-s1", "grpo-s2") for case in range(9)]
+    assert len(load(tmp_path, "\n".join(["run,case_id,score", *rows, "grpo-s3,4,1"]))) == 3
+    rows[12] = "grpo_s2,3,1"
+    with pytest.raises(InputError, match="line 14: run 'grpo_s2' has only cases that run 'grpo-s2' lacks"):
+        load(tmp_path, "\n".join(["run,case_id,score", *rows]))
+
+
+@pytest.mark.parametrize(
+    ("names", "seeds"),
+    [
+        (["gpt-4", "gpt-5", "gpt-3.5-turbo"], [None, None, None]),
+        (["zephyr-7", "lr-1e-5", "lr-1e-6", "a-0.1", "a-0.2"], [None] * 5),
+        (["grpo_1", "grpo_2", "ppo_1", "gpt-4/seed3", "gpt-4-s9"], [1, 2, 1, 3, 9]),
+    ],
+)
+def test_a_number_in_a_name_is_not_always_a_seed(names, seeds):
+    assert [split_seed(name, names)[1] for name in names] == seeds

@@ -1,6 +1,7 @@
-"""A read from a file: a score table, lm-evaluation-harness samples or an Inspect log."""
+"""Reads from a file: a score table, lm-evaluation-harness samples or an Inspect log."""
 
 import re
+from dataclasses import replace
 from functools import cached_property
 from os.path import isfile
 from pathlib import Path
@@ -8,29 +9,57 @@ from pathlib import Path
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.inputs.json_rows import has_json_lines, read_document
 from holdlight_sidecar.inputs.table import explained, read_table
-from holdlight_sidecar.scores.harness import HarnessOptions
-from holdlight_sidecar.scores.inspect_log import read_inspect, read_inspect_zip
-from holdlight_sidecar.scores.lm_eval import read_lm_eval
-from holdlight_sidecar.scores.scored import Scored
-from holdlight_sidecar.scores.table import ScoreTable, load_scores
+from holdlight_sidecar.scores.case_scores import CaseScores
+from holdlight_sidecar.scores.harness_logs import HarnessOptions, read_inspect, read_inspect_zip, read_lm_eval
+from holdlight_sidecar.scores.table import ScoreTable, load_score_sets
 
 
-class ReadsFile:
-    """Parsed once, however many reads are taken from it."""
+class ScoreFile:
+    """A score file is a score table or a harness's log. It is parsed once, however many reads are taken."""
 
     def __init__(self, path: Path, options: HarnessOptions) -> None:
         self._path, self._options = path, options
 
-    def read(self, run: str | None = None, step: int | None = None) -> Scored:
-        """A table's only run and that run's last step, unless they are named."""
-        if isinstance(self._content, ScoreTable):
-            return self._from_table(self._content, run, step)
-        if run is not None or step is not None:
-            raise InputError(f"{self._path}: holds one read; give it without a run or a step")
-        return self._content
+    def read(self, run: str | None = None, step: int | None = None) -> dict[str, CaseScores]:
+        """The read of each set, by name, which is "" where the file names none.
+
+        It is of a table's only run and that run's last step, unless they are named.
+        """
+        if isinstance(self._content, CaseScores):
+            if run is not None or step is not None:
+                raise InputError(f"{self._path}: holds one read; give it without a run or a step")
+            return {"": self._content}
+        tables = self._content
+        names = list(dict.fromkeys(name for table in tables.values() for name in table.names))
+        if run is None and len(names) > 1:
+            raise InputError(
+                f"{self._path}: has {len(names)} runs; name one as {self._path}:RUN, "
+                f"from {', '.join(names[:30])}"
+            )
+        if (run := run or names[0]) not in names:
+            raise InputError(f"{self._path}: has no run {run!r}; choose from {', '.join(names[:30])}")
+        if self._options.cluster_field and not any(table.clusters() for table in tables.values()):
+            raise InputError(
+                f"{self._path}: --cluster-field is not for score tables; add a column named cluster"
+            )
+        steps = {name: table.steps(run) for name, table in tables.items() if run in table.names}
+        every_step = sorted({one for own in steps.values() for one in own})
+        if step is not None and step not in every_step:
+            nearest = sorted(sorted(every_step, key=lambda one: abs(one - step))[:10])
+            raise InputError(f"{self._path}: run {run} has no step {step}; the nearest are {nearest}")
+        source = f"{self._path}:{run}" if len(names) > 1 else str(self._path)
+        chosen = {
+            name: own[-1] if step is None else step for name, own in steps.items() if step in (None, *own)
+        }
+        return {
+            name: replace(
+                tables[name].read(run, at), name=f"{source}@{at}" if len(every_step) > 1 else source
+            )
+            for name, at in chosen.items()
+        }
 
     @cached_property
-    def _content(self) -> Scored | ScoreTable:
+    def _content(self) -> CaseScores | dict[str, ScoreTable]:
         path, suffix = self._path, self._path.suffix.lower()
         with explained(path):
             if suffix == ".eval":
@@ -46,32 +75,7 @@ class ReadsFile:
                     )
         if suffix in (".json", ".jsonl") and {"doc_id", "resps"} <= next(read_table(path, ())).columns.keys():
             return read_lm_eval(path, self._options)
-        return load_scores(path)
-
-    def _from_table(self, table: ScoreTable, name: str | None, step: int | None) -> Scored:
-        if name is None and len(table.names) > 1:
-            raise InputError(
-                f"{self._path}: has {len(table.names)} runs; name one as {self._path}:RUN, "
-                f"from {', '.join(table.names[:30])}"
-            )
-        run = table.run(name or table.names[0])
-        if self._options.cluster_field and not run.clusters:
-            raise InputError(
-                f"{self._path}: --cluster-field is not for score tables; add a column named cluster"
-            )
-        steps = run.steps.tolist()
-        if step is not None and step not in steps:
-            nearest = sorted(sorted(steps, key=lambda one: abs(one - step))[:10])
-            raise InputError(f"{self._path}: run {run.name} has no step {step}; the nearest are {nearest}")
-        read = -1 if step is None else steps.index(step)
-        cells = zip(run.case_ids, run.scores[read].tolist(), run.samples[read].tolist(), strict=True)
-        return Scored(
-            name=f"{self._path}"
-            + f":{run.name}" * (len(table.names) > 1)
-            + f"@{steps[read]}" * (len(steps) > 1),
-            scores={case: score for case, score, samples in cells if samples},
-            clusters=dict(zip(run.case_ids, run.clusters, strict=True)) if run.clusters else {},
-        )
+        return load_score_sets(path)
 
 
 def split_step(text: str) -> tuple[str, int | None]:

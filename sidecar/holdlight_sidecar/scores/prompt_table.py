@@ -25,6 +25,8 @@ _ROLES = {
 
 @dataclass(frozen=True)
 class PromptRow:
+    """A prompt row gives the prompt of one run, with its costs and its author where they are known."""
+
     place: str
     run: str | None
     seed: int | None
@@ -64,7 +66,7 @@ def match_prompts(rows: Sequence[PromptRow], steps: Mapping[str, int], path: Pat
         if row.run is not None:
             return row.run == run
         named = all(_in(text, run) for key, text in row.labels.items() if key in naming)
-        return named and row.seed == split_seed(run)[1]
+        return named and row.seed == split_seed(run, steps)[1]
 
     matched = {}
     for run, step in steps.items():

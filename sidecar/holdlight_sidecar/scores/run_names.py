@@ -2,27 +2,47 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from functools import cache
 
-# In order of certainty: `grpo/seed42`, `grpo-s42`, `grpo_42`.
-_SEEDS = [
+# `grpo/seed42` and `grpo-s42`.
+_MARKED_SEEDS = [
     re.compile(r"[\W_]*seed[\s_=:-]?(\d{1,18})(?!\d)", re.IGNORECASE),
     re.compile(r"(?:^|[\W_]+)s(\d{1,18})(?![^\W_])", re.IGNORECASE),
-    re.compile(r"[\W_]*(?<!\d)(\d{1,18})$"),
 ]
+_LAST_NUMBER = re.compile(r"(.*?)[\W_]*(?<!\d)(\d{1,18})", re.DOTALL)
+# A number after one of these is a model's version or a setting, and so is the end of 2.5 or 1e-5.
+_NO_SEED = re.compile(
+    r"(?:(?<![a-z])(?:gpt|o|claude|opus|sonnet|haiku|gemini|gemma|llama|qwen|qwq|phi|mistral|olmo|glm|grok|smollm"
+    r"|v|r|k|lr|kl|beta|rank|bs|batch|steps?|epochs?|ckpt|checkpoint)[\W_]*|\d\.|\de-?)\d+$",
+    re.IGNORECASE,
+)
 
 
-def split_seed(name: str) -> tuple[str, int | None]:
-    """The name without its seed, and the seed. A name with no number keeps only its folder."""
-    for pattern in _SEEDS:
+def split_seed(name: str, names: Collection[str]) -> tuple[str, int | None]:
+    """The name without its seed, and the seed. A name with no seed keeps only its folder.
+
+    A bare number, as in `grpo_42`, is a seed only if another of `names` has its words or its number.
+    """
+    for pattern in _MARKED_SEEDS:
         if found := pattern.search(name):
             return (name[: found.start()] + name[found.end() :]).strip("/_- "), int(found[1])
+    if own := _numbered(name):
+        others = filter(None, (_numbered(other) for other in names if other != name))
+        if any(own[0] == other[0] or own[1] == other[1] for other in others):
+            return own
     return name.rpartition("/")[0], None
+
+
+@cache
+def _numbered(name: str) -> tuple[str, int] | None:
+    found = _LAST_NUMBER.fullmatch(name)
+    return (found[1].strip("/_- "), int(found[2])) if found and not _NO_SEED.search(name) else None
 
 
 def methods(names: Sequence[str]) -> dict[str, str]:
     """Each run's method, or "" for all where the names show only one."""
-    parts = {name: split_seed(name) for name in names}
+    parts = {name: split_seed(name, names) for name in names}
     sizes = Counter(method for method, _ in parts.values())
     seeds = [seed for _, seed in parts.values() if seed is not None]
     # Names that all differ, as they do with a time in them, are one method unless a seed comes twice.

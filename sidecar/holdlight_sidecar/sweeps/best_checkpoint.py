@@ -75,13 +75,13 @@ def _noises(
     """Pair by pair, since reads on a budget have few cases in common, or none."""
     reads = [state.reads[each.read_id] for each in (chosen, *others)]
     first, *rest = load_samples(source, reads, state.leaked_cases(run, run.target)).values()
-    groups = [first.clusters.get(case, f"\0{case}") for case in first.scores]
+    groups = [first.clusters.get(case, f"\0{case}") for case in first.by_case]
     clusters = np.unique(groups, return_inverse=True)[1]
     unpaired = (chosen.verdict.score.high - chosen.verdict.score.low) / (2 * 1.96)
     noises = []
     for other in rest:
         pair = np.array(
-            [[np.mean(each.scores.get(case, np.nan)) for case in first.scores] for each in (first, other)]
+            [[np.mean(each.by_case.get(case, np.nan)) for case in first.by_case] for each in (first, other)]
         )
         noises.append(noise_among(pair, clusters) if np.isfinite(pair).all(axis=0).sum() > 1 else unpaired)
     return noises

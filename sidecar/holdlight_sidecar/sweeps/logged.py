@@ -10,11 +10,12 @@ from holdlight_sidecar.runs.members import BASELINE, members
 from holdlight_sidecar.runs.state import Checkpoint, ReadLog, RunState, State, SweepState
 from holdlight_sidecar.runs.status import sweep_status
 from holdlight_sidecar.runs.winners import is_held, standing, winning_checkpoint
+from holdlight_sidecar.scores.case_scores import CaseScores, pooled
 from holdlight_sidecar.source import Source
 from holdlight_sidecar.sweeps.ledger import Ledger, SetKey
 from holdlight_sidecar.sweeps.lineage import lineage
 from holdlight_sidecar.sweeps.model import Candidate, Missing, Shipment, Sweep
-from holdlight_sidecar.sweeps.samples import Samples, load_samples, pooled
+from holdlight_sidecar.sweeps.samples import as_candidate, load_samples, problem_with
 from holdlight_sidecar.views.folded import fold_runs
 from holdlight_sidecar.views.records import Queries
 
@@ -107,16 +108,16 @@ class LoggedSweep:
             if stands.read is None:
                 failed = stands.state == "failed"
                 missing.append(Missing(name, member.seed, "failed" if failed else "running", stands.reason))
-            elif problem := samples[stands.read.id].problem(self.scale):
+            elif problem := problem_with(samples[stands.read.id], self.scale):
                 missing.append(Missing(name, member.seed, "failed", f"its winner's read {problem}"))
             else:
                 candidates.append(self._winner(name, samples[stands.read.id]))
-        usable = [samples[read.id] for read in starts if not samples[read.id].problem(self.scale)]
+        usable = [samples[read.id] for read in starts if not problem_with(samples[read.id], self.scale)]
         baselines = [self._baseline(pooled(usable))] if usable else []
         everyone = _on_the_same_requests([*baselines, *candidates])
         seeds = [each for each in self.members.values() if not each.entered]
         status, key = sweep_status(self.state, self.logged), self.set_key
-        cases = self.state.frozen_sizes[key] if isinstance(key, str) else key and len(samples[key].scores)
+        cases = self.state.frozen_sizes[key] if isinstance(key, str) else key and len(samples[key].by_case)
         return Sweep(
             name=self.logged.name,
             candidates=everyone[len(baselines) :],
@@ -146,13 +147,13 @@ class LoggedSweep:
         )
         return [first for first, won in firsts if first is not won or not first.step]
 
-    def _baseline(self, samples: Samples) -> Candidate:
+    def _baseline(self, samples: CaseScores) -> Candidate:
         prompt = self.first_run.info.prompt if self.first_run else ""
         searched = any(each.winner and each.winner.is_prompt for each in self.logged.runs)
         weights = any(each.winner and not each.winner.is_prompt for each in self.logged.runs)
         return self._rated(
             replace(
-                samples.candidate(BASELINE, "baseline"),
+                as_candidate(samples, BASELINE, "baseline"),
                 step=0,
                 prompt=prompt if prompt or (searched and not weights and self.protocol) else None,
                 weights_digest=self.protocol.model_digest if self.protocol and weights else "",
@@ -160,12 +161,12 @@ class LoggedSweep:
             )
         )
 
-    def _winner(self, name: str, samples: Samples) -> Candidate:
+    def _winner(self, name: str, samples: CaseScores) -> Candidate:
         (run, read), checkpoint = self._read[name], self.checkpoint_of(name)
         original = run.info.entry.ablation_of
         return self._rated(
             replace(
-                samples.candidate(name, "entered" if run.entered else "seed"),
+                as_candidate(samples, name, "entered" if run.entered else "seed"),
                 seed=run.seed,
                 run_id=run.id,
                 step=None if run.entered else checkpoint.step if checkpoint else read.step,

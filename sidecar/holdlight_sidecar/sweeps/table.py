@@ -69,7 +69,7 @@ def _picked(table: ScoreTable, patterns: Sequence[str]) -> list[str]:
             for name in table.names
             if fnmatchcase(name, pattern) or f"/{pattern.strip('/')}/" in f"/{name}/"
         }
-        found = found or {name for name in table.names if split_seed(name)[0] == pattern}
+        found = found or {name for name in table.names if split_seed(name, table.names)[0] == pattern}
         if not found:
             raise InputError(
                 f"{table.path}: no run matches --runs {pattern!r}; it has {listed(table.names, 30)}"
@@ -79,7 +79,9 @@ def _picked(table: ScoreTable, patterns: Sequence[str]) -> list[str]:
 
 
 def _candidate(table: ScoreTable, name: str, step: int) -> Candidate:
-    return Candidate(name, "seed", table.samples(name, step), seed=split_seed(name)[1], step=step)
+    return Candidate(
+        name, "seed", table.read(name, step).by_case, seed=split_seed(name, table.names)[1], step=step
+    )
 
 
 def _named_baseline(table: ScoreTable, wanted: str) -> Candidate:
