@@ -18,7 +18,7 @@ class Record(_message.Message):
     def __init__(self, seq: _Optional[int] = ..., logged_at_us: _Optional[int] = ..., event: _Optional[_Union[Event, _Mapping]] = ...) -> None: ...
 
 class Event(_message.Message):
-    __slots__ = ("run_id", "step", "sender", "number", "sidecar_started", "frozen_set_stored", "protocol_declared", "run_started", "attempt_started", "run_ended", "rollouts_logged", "rollouts_dropped", "upload_rejected", "leak_found", "checkpoint_announced", "checkpoint_skipped", "checkpoint_released", "scores_submitted", "read_started", "samples_graded", "read_finished", "verdict_issued", "hold_acknowledged", "round_logged", "sweep_started", "seed_launched", "seed_exited", "requests_timed", "selection_made", "candidate_rated", "candidate_shipped", "checkpoint_arrived", "run_continued", "history_lost", "run_hidden", "warning_changed")
+    __slots__ = ("run_id", "step", "sender", "number", "sidecar_started", "frozen_set_stored", "protocol_declared", "run_started", "attempt_started", "run_ended", "rollouts_logged", "rollouts_dropped", "upload_rejected", "leak_found", "checkpoint_announced", "checkpoint_skipped", "checkpoint_released", "scores_submitted", "read_started", "samples_graded", "read_finished", "verdict_issued", "hold_acknowledged", "round_logged", "sweep_started", "seed_launched", "seed_exited", "requests_timed", "selection_made", "candidate_rated", "candidate_shipped", "checkpoint_arrived", "run_continued", "history_lost", "run_hidden", "warning_changed", "checkpoint_secured")
     RUN_ID_FIELD_NUMBER: _ClassVar[int]
     STEP_FIELD_NUMBER: _ClassVar[int]
     SENDER_FIELD_NUMBER: _ClassVar[int]
@@ -55,6 +55,7 @@ class Event(_message.Message):
     HISTORY_LOST_FIELD_NUMBER: _ClassVar[int]
     RUN_HIDDEN_FIELD_NUMBER: _ClassVar[int]
     WARNING_CHANGED_FIELD_NUMBER: _ClassVar[int]
+    CHECKPOINT_SECURED_FIELD_NUMBER: _ClassVar[int]
     run_id: str
     step: int
     sender: str
@@ -91,7 +92,8 @@ class Event(_message.Message):
     history_lost: HistoryLost
     run_hidden: RunHidden
     warning_changed: WarningChanged
-    def __init__(self, run_id: _Optional[str] = ..., step: _Optional[int] = ..., sender: _Optional[str] = ..., number: _Optional[int] = ..., sidecar_started: _Optional[_Union[SidecarStarted, _Mapping]] = ..., frozen_set_stored: _Optional[_Union[FrozenSetStored, _Mapping]] = ..., protocol_declared: _Optional[_Union[ProtocolDeclared, _Mapping]] = ..., run_started: _Optional[_Union[_trainer_pb2.RunInfo, _Mapping]] = ..., attempt_started: _Optional[_Union[AttemptStarted, _Mapping]] = ..., run_ended: _Optional[_Union[RunEnded, _Mapping]] = ..., rollouts_logged: _Optional[_Union[RolloutsLogged, _Mapping]] = ..., rollouts_dropped: _Optional[_Union[_trainer_pb2.Dropped, _Mapping]] = ..., upload_rejected: _Optional[_Union[UploadRejected, _Mapping]] = ..., leak_found: _Optional[_Union[LeakFound, _Mapping]] = ..., checkpoint_announced: _Optional[_Union[CheckpointAnnounced, _Mapping]] = ..., checkpoint_skipped: _Optional[_Union[CheckpointSkipped, _Mapping]] = ..., checkpoint_released: _Optional[_Union[CheckpointReleased, _Mapping]] = ..., scores_submitted: _Optional[_Union[ScoresSubmitted, _Mapping]] = ..., read_started: _Optional[_Union[ReadStarted, _Mapping]] = ..., samples_graded: _Optional[_Union[SamplesGraded, _Mapping]] = ..., read_finished: _Optional[_Union[ReadFinished, _Mapping]] = ..., verdict_issued: _Optional[_Union[VerdictIssued, _Mapping]] = ..., hold_acknowledged: _Optional[_Union[HoldAcknowledged, _Mapping]] = ..., round_logged: _Optional[_Union[_sweeps_pb2.Round, _Mapping]] = ..., sweep_started: _Optional[_Union[_sweeps_pb2.SweepStarted, _Mapping]] = ..., seed_launched: _Optional[_Union[_sweeps_pb2.SeedLaunched, _Mapping]] = ..., seed_exited: _Optional[_Union[_sweeps_pb2.SeedExited, _Mapping]] = ..., requests_timed: _Optional[_Union[_sweeps_pb2.RequestsTimed, _Mapping]] = ..., selection_made: _Optional[_Union[_sweeps_pb2.Selection, _Mapping]] = ..., candidate_rated: _Optional[_Union[_sweeps_pb2.Rating, _Mapping]] = ..., candidate_shipped: _Optional[_Union[_sweeps_pb2.Shipment, _Mapping]] = ..., checkpoint_arrived: _Optional[_Union[CheckpointArrived, _Mapping]] = ..., run_continued: _Optional[_Union[RunContinued, _Mapping]] = ..., history_lost: _Optional[_Union[HistoryLost, _Mapping]] = ..., run_hidden: _Optional[_Union[RunHidden, _Mapping]] = ..., warning_changed: _Optional[_Union[WarningChanged, _Mapping]] = ...) -> None: ...
+    checkpoint_secured: CheckpointSecured
+    def __init__(self, run_id: _Optional[str] = ..., step: _Optional[int] = ..., sender: _Optional[str] = ..., number: _Optional[int] = ..., sidecar_started: _Optional[_Union[SidecarStarted, _Mapping]] = ..., frozen_set_stored: _Optional[_Union[FrozenSetStored, _Mapping]] = ..., protocol_declared: _Optional[_Union[ProtocolDeclared, _Mapping]] = ..., run_started: _Optional[_Union[_trainer_pb2.RunInfo, _Mapping]] = ..., attempt_started: _Optional[_Union[AttemptStarted, _Mapping]] = ..., run_ended: _Optional[_Union[RunEnded, _Mapping]] = ..., rollouts_logged: _Optional[_Union[RolloutsLogged, _Mapping]] = ..., rollouts_dropped: _Optional[_Union[_trainer_pb2.Dropped, _Mapping]] = ..., upload_rejected: _Optional[_Union[UploadRejected, _Mapping]] = ..., leak_found: _Optional[_Union[LeakFound, _Mapping]] = ..., checkpoint_announced: _Optional[_Union[CheckpointAnnounced, _Mapping]] = ..., checkpoint_skipped: _Optional[_Union[CheckpointSkipped, _Mapping]] = ..., checkpoint_released: _Optional[_Union[CheckpointReleased, _Mapping]] = ..., scores_submitted: _Optional[_Union[ScoresSubmitted, _Mapping]] = ..., read_started: _Optional[_Union[ReadStarted, _Mapping]] = ..., samples_graded: _Optional[_Union[SamplesGraded, _Mapping]] = ..., read_finished: _Optional[_Union[ReadFinished, _Mapping]] = ..., verdict_issued: _Optional[_Union[VerdictIssued, _Mapping]] = ..., hold_acknowledged: _Optional[_Union[HoldAcknowledged, _Mapping]] = ..., round_logged: _Optional[_Union[_sweeps_pb2.Round, _Mapping]] = ..., sweep_started: _Optional[_Union[_sweeps_pb2.SweepStarted, _Mapping]] = ..., seed_launched: _Optional[_Union[_sweeps_pb2.SeedLaunched, _Mapping]] = ..., seed_exited: _Optional[_Union[_sweeps_pb2.SeedExited, _Mapping]] = ..., requests_timed: _Optional[_Union[_sweeps_pb2.RequestsTimed, _Mapping]] = ..., selection_made: _Optional[_Union[_sweeps_pb2.Selection, _Mapping]] = ..., candidate_rated: _Optional[_Union[_sweeps_pb2.Rating, _Mapping]] = ..., candidate_shipped: _Optional[_Union[_sweeps_pb2.Shipment, _Mapping]] = ..., checkpoint_arrived: _Optional[_Union[CheckpointArrived, _Mapping]] = ..., run_continued: _Optional[_Union[RunContinued, _Mapping]] = ..., history_lost: _Optional[_Union[HistoryLost, _Mapping]] = ..., run_hidden: _Optional[_Union[RunHidden, _Mapping]] = ..., warning_changed: _Optional[_Union[WarningChanged, _Mapping]] = ..., checkpoint_secured: _Optional[_Union[CheckpointSecured, _Mapping]] = ...) -> None: ...
 
 class SidecarStarted(_message.Message):
     __slots__ = ("version", "engine", "model", "sets", "other_sets")
@@ -248,7 +250,7 @@ class LeakFound(_message.Message):
     def __init__(self, frozen_set: _Optional[str] = ..., case_ids: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class CheckpointAnnounced(_message.Message):
-    __slots__ = ("path", "folder", "files", "prompt", "failure", "winner", "awaited", "called_at_us")
+    __slots__ = ("path", "folder", "files", "prompt", "failure", "winner", "awaited", "called_at_us", "linked")
     PATH_FIELD_NUMBER: _ClassVar[int]
     FOLDER_FIELD_NUMBER: _ClassVar[int]
     FILES_FIELD_NUMBER: _ClassVar[int]
@@ -257,6 +259,7 @@ class CheckpointAnnounced(_message.Message):
     WINNER_FIELD_NUMBER: _ClassVar[int]
     AWAITED_FIELD_NUMBER: _ClassVar[int]
     CALLED_AT_US_FIELD_NUMBER: _ClassVar[int]
+    LINKED_FIELD_NUMBER: _ClassVar[int]
     path: str
     folder: str
     files: _containers.RepeatedCompositeFieldContainer[_trainer_pb2.FileIdentity]
@@ -265,7 +268,18 @@ class CheckpointAnnounced(_message.Message):
     winner: bool
     awaited: str
     called_at_us: int
-    def __init__(self, path: _Optional[str] = ..., folder: _Optional[str] = ..., files: _Optional[_Iterable[_Union[_trainer_pb2.FileIdentity, _Mapping]]] = ..., prompt: _Optional[str] = ..., failure: _Optional[str] = ..., winner: bool = ..., awaited: _Optional[str] = ..., called_at_us: _Optional[int] = ...) -> None: ...
+    linked: bool
+    def __init__(self, path: _Optional[str] = ..., folder: _Optional[str] = ..., files: _Optional[_Iterable[_Union[_trainer_pb2.FileIdentity, _Mapping]]] = ..., prompt: _Optional[str] = ..., failure: _Optional[str] = ..., winner: bool = ..., awaited: _Optional[str] = ..., called_at_us: _Optional[int] = ..., linked: bool = ...) -> None: ...
+
+class CheckpointSecured(_message.Message):
+    __slots__ = ("checkpoint_id", "lost", "weights_digest")
+    CHECKPOINT_ID_FIELD_NUMBER: _ClassVar[int]
+    LOST_FIELD_NUMBER: _ClassVar[int]
+    WEIGHTS_DIGEST_FIELD_NUMBER: _ClassVar[int]
+    checkpoint_id: int
+    lost: bool
+    weights_digest: str
+    def __init__(self, checkpoint_id: _Optional[int] = ..., lost: bool = ..., weights_digest: _Optional[str] = ...) -> None: ...
 
 class CheckpointArrived(_message.Message):
     __slots__ = ("checkpoint_id", "checkpoint")
