@@ -22,10 +22,10 @@ from holdlight_sidecar.cli.source import add_source_arguments, open_source
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.log.archive import archive_rows, drop_archived_text, plan_archive
 from holdlight_sidecar.log.folder import DataFolder
-from holdlight_sidecar.log.reader import LogReader, Select, fetch_table
+from holdlight_sidecar.log.reader import LogReader, Select
 from holdlight_sidecar.log.recover import recover
 from holdlight_sidecar.log.schema import Archive
-from holdlight_sidecar.log.verify import verify
+from holdlight_sidecar.log.verify import has_hash, verify
 from holdlight_sidecar.log.writer import LogWriter, WriteFailed
 from holdlight_sidecar.reports.export import WRITERS, Batches, json_rows, plain_values
 from holdlight_sidecar.reports.whole_file import whole_file
@@ -144,8 +144,7 @@ def _verify(args: argparse.Namespace, source: Source) -> int:
         task = bar.add_task("Verifying")
         archives = args.archive and args.archive.expanduser()
         found = verify(select, archives, lambda done, total: bar.update(task, completed=done, total=total))
-        sql = "SELECT seq FROM events WHERE hash = unhex(?) AND seq <= ?"
-        if args.head and not found.problems and not fetch_table(select, sql, args.head, found.events):
+        if args.head and not found.problems and not has_hash(select, args.head, found.events):
             cut = "the noted head is not in it, so it was cut short, rewritten or is another"
             outcome = {"intact": False, "problem": cut, "seq": None, "runs": [], "problems": [cut]}
             _say(args, outcome, f"The log fails the check: {cut}.")

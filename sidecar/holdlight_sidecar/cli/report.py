@@ -10,6 +10,7 @@ from holdlight_sidecar.cli.output import console, progress_console
 from holdlight_sidecar.cli.preferences import add_preference_arguments, preference_flags, preferences
 from holdlight_sidecar.cli.source import add_source_arguments, open_source
 from holdlight_sidecar.errors import InputError
+from holdlight_sidecar.log.queries import sweep_names
 from holdlight_sidecar.reports.document import Document
 from holdlight_sidecar.reports.formats import html, json_format, markdown, terminal
 from holdlight_sidecar.reports.next_step import Origin
@@ -19,7 +20,7 @@ from holdlight_sidecar.reports.sweep_runs import logged_runs
 from holdlight_sidecar.runs.status import find_run
 from holdlight_sidecar.source import Source
 from holdlight_sidecar.sweeps.analysis import analyse
-from holdlight_sidecar.sweeps.logged import load_sweep, sweep_names
+from holdlight_sidecar.sweeps.logged import load_sweep
 from holdlight_sidecar.sweeps.outcome import inventory_of
 from holdlight_sidecar.sweeps.preferences import DEFAULTS, Preferences
 from holdlight_sidecar.sweeps.table import load_table_sweep

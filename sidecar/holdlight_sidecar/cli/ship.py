@@ -11,13 +11,14 @@ from holdlight_sidecar.cli.output import console, print_json
 from holdlight_sidecar.cli.preferences import add_preference_arguments, preferences
 from holdlight_sidecar.cli.source import add_source_arguments, locate, open_source
 from holdlight_sidecar.errors import InputError
+from holdlight_sidecar.log.queries import sweep_names
 from holdlight_sidecar.recording import record, typed
 from holdlight_sidecar.reports.whole_file import whole_file
 from holdlight_sidecar.runs.members import BASELINE
 from holdlight_sidecar.runs.status import find_run
 from holdlight_sidecar.source import Source
 from holdlight_sidecar.sweeps.best_checkpoint import decide_checkpoint
-from holdlight_sidecar.sweeps.logged import open_sweep, sweep_names
+from holdlight_sidecar.sweeps.logged import open_sweep
 from holdlight_sidecar.sweeps.shipping import Decision, decide
 from holdlight_sidecar.text import printable
 

@@ -96,7 +96,7 @@ class LogReader:
             with self._cursor() as cursor:
                 rows = cursor.execute(sql, [start, min(start + 4 * BATCH_ROWS, last)]).fetchall()
             for first in range(0, len(rows), BATCH_ROWS):
-                yield [_record(*row) for row in rows[first : first + BATCH_ROWS]]
+                yield [record_of(*row) for row in rows[first : first + BATCH_ROWS]]
 
     def query(self, sql: str, parameters: Sequence[object] = ()) -> Query:
         query = Query(self._query_cursor(), sql, parameters)
@@ -106,11 +106,7 @@ class LogReader:
 
     def samples(self, sample_seqs: Sequence[int], columns: Sequence[str]) -> pa.Table:
         """The rows that these events carry, in order. Raises `LogDamaged` if some cannot be read."""
-        sql = (
-            f"SELECT seq, {', '.join(columns)} FROM sample_rows"
-            " WHERE seq BETWEEN ? AND ? AND seq IN (SELECT unnest(?::BIGINT[])) ORDER BY seq, position"
-        )
-        return self._rows(sql, [min(sample_seqs, default=0), max(sample_seqs, default=0), list(sample_seqs)])
+        return self._rows(*samples_query(sample_seqs, columns))
 
     def cases(self, stored_seq: int, columns: Sequence[str]) -> pa.Table:
         sql = f"SELECT {', '.join(columns)} FROM case_rows WHERE seq = ? ORDER BY position"
@@ -134,6 +130,12 @@ class LogReader:
         with database.reporting_damage(), self._connection.cursor() as cursor:
             cursor.execute(f"{database.SEARCH_PATH}; BEGIN TRANSACTION READ ONLY")
             yield cursor
+
+
+def samples_query(seqs: Sequence[int], columns: Sequence[str]) -> tuple[str, list[object]]:
+    sql = f"""SELECT seq, {", ".join(columns)} FROM sample_rows
+        WHERE seq BETWEEN ? AND ? AND seq IN (SELECT unnest(?::BIGINT[])) ORDER BY seq, position"""
+    return sql, [min(seqs, default=0), max(seqs, default=0), list(seqs)]
 
 
 def fetch_table(select: Select, sql: str, *parameters: object) -> pa.Table:
@@ -177,7 +179,7 @@ def _run(
             raise InputError(f"the query failed: {error}") from None
 
 
-def _record(seq: int, logged_at_us: int, body: bytes) -> Record:
+def record_of(seq: int, logged_at_us: int, body: bytes) -> Record:
     record = Record(seq=seq, logged_at_us=logged_at_us)
     record.event.ParseFromString(body)
     return record

@@ -98,6 +98,13 @@ def verify(
     return Verification(last, head, list(problems.values()))
 
 
+def has_hash(select: Select, hexadecimal: str, last: int) -> bool:
+    """Whether an event up to `last` has this hash."""
+    return bool(
+        fetch_table(select, "SELECT seq FROM events WHERE hash = unhex(?) AND seq <= ?", hexadecimal, last)
+    )
+
+
 def run_labels(select: Select) -> dict[str, str]:
     """Each run's label by its id. Damaged or altered events can leave it empty."""
     try:

@@ -2,10 +2,10 @@
 
 from dataclasses import asdict
 
+from holdlight_sidecar.log.queries import Queries
 from holdlight_sidecar.reports.document import Block, Column, Paragraph, Row, Section, Table
 from holdlight_sidecar.reports.evidence import counted, text
 from holdlight_sidecar.views.cases import compare_cases
-from holdlight_sidecar.views.records import Queries
 from holdlight_sidecar.views.timeline import Moment, Timeline
 
 SHOWN_CHARACTERS = 2000

@@ -6,10 +6,10 @@ from itertools import takewhile
 from typing import Any, Literal
 
 from holdlight.v1 import trainer_pb2 as wire
+from holdlight_sidecar.log.queries import Queries
 from holdlight_sidecar.reports.document import Column, Line, Row
 from holdlight_sidecar.sweeps.phrases import counted as counted
 from holdlight_sidecar.views.overview import RunSummary
-from holdlight_sidecar.views.records import Queries
 from holdlight_sidecar.views.timeline import Moment, Timeline, timeline
 
 

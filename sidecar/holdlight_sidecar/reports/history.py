@@ -3,25 +3,22 @@
 from collections.abc import Sequence
 from dataclasses import asdict
 
+from holdlight_sidecar.log.queries import Queries, records_of_kinds
 from holdlight_sidecar.reports import evidence
 from holdlight_sidecar.reports.document import Block, Column, Paragraph, Row, Section, Table
 from holdlight_sidecar.reports.evidence import counted
-from holdlight_sidecar.views.records import Queries
 from holdlight_sidecar.views.timeline import Timeline
 
 SHOWN_VERDICTS = 20
-_LOSSES = """SELECT
-    count(*) FILTER (kind = 'checkpoint_skipped') AS skipped_reads,
-    coalesce(sum((detail ->> 'rollouts')::UBIGINT), 0)::HUGEINT AS dropped_rollouts
-FROM events WHERE run_id = ? AND kind IN ('checkpoint_skipped', 'rollouts_dropped')"""
 
 
 def history_section(source: Queries, history: Timeline, *, name_leaks: bool) -> Section:
-    [losses] = source.query(_LOSSES, [history.run_id]).to_pylist()
+    dropped = records_of_kinds(source, "rollouts_dropped", run_id=history.run_id)
     facts = {
         "reads": sum(bool(moment.issued.read_id) for moment in history.moments),
         "failed_reads": sum(map(evidence.failed, history.moments)),
-        **{name: int(count) for name, count in losses.items()},
+        "skipped_reads": len(records_of_kinds(source, "checkpoint_skipped", run_id=history.run_id)),
+        "dropped_rollouts": sum(each.event.rollouts_dropped.rollouts for each in dropped),
         "leaked_cases": len(history.leaks),
     }
     blocks: list[Block] = [Paragraph(" ".join(_sentences(history, facts)))]

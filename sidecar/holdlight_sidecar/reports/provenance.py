@@ -5,9 +5,9 @@ from dataclasses import asdict
 
 from google.protobuf.json_format import MessageToDict
 
+from holdlight_sidecar.log.queries import Queries, hash_at, head, records_of_kinds
 from holdlight_sidecar.reports.document import Block, Column, Paragraph, Row, Section, Table
 from holdlight_sidecar.reports.evidence import counted, text
-from holdlight_sidecar.views.records import Queries, select
 from holdlight_sidecar.views.timeline import Moment
 from holdlight_sidecar.views.wear import Wear
 
@@ -15,7 +15,7 @@ from holdlight_sidecar.views.wear import Wear
 def method(source: Queries, reads: Sequence[Moment], sets: Sequence[Wear]) -> Section:
     """`reads` are the latest of each run, and `sets` the frozen sets that those runs used."""
     used = {read.protocol for read in reads}
-    declared = (record.event.protocol_declared for record in select(source, "kind = 'protocol_declared'"))
+    declared = (record.event.protocol_declared for record in records_of_kinds(source, "protocol_declared"))
     protocols = [
         MessageToDict(each, always_print_fields_with_no_presence=True, preserving_proto_field_name=True)
         for each in declared
@@ -35,17 +35,14 @@ def method(source: Queries, reads: Sequence[Moment], sets: Sequence[Wear]) -> Se
                 f" {' '.join(each.ledger.sentences)}"
             )
         )
-    sql = "SELECT seq, lower(hex(hash)) AS head FROM events WHERE seq = (SELECT max(seq) FROM events)"
-    [last] = source.query(sql).to_pylist()
-    blocks.append(Paragraph(f"The log had {counted(last['seq'], 'event')}, and its head was {last['head']}."))
+    last = {"events": (seq := head(source)), "head": hash_at(source, seq)}
+    blocks.append(Paragraph(f"The log had {counted(seq, 'event')}, and its head was {last['head']}."))
     # Where the set came from is left out: a report travels further than its log.
     frozen_sets = [
         {key: value for key, value in asdict(each).items() if key != "source"} | {"rollbacks": each.rollbacks}
         for each in sets
     ]
-    return Section(
-        "Method", blocks, {"frozen_sets": frozen_sets, "events": last["seq"], "head": last["head"]}
-    )
+    return Section("Method", blocks, {"frozen_sets": frozen_sets, **last})
 
 
 def _sampling(protocol: Row) -> str:

@@ -3,6 +3,7 @@
 from dataclasses import asdict
 from itertools import groupby, takewhile
 
+from holdlight_sidecar.log.queries import Queries, records_of_kinds
 from holdlight_sidecar.reports import evidence
 from holdlight_sidecar.reports.cases import changed_cases
 from holdlight_sidecar.reports.document import (
@@ -22,7 +23,6 @@ from holdlight_sidecar.reports.evidence import counted, difference_column, numbe
 from holdlight_sidecar.reports.history import history_section
 from holdlight_sidecar.reports.provenance import method
 from holdlight_sidecar.views.overview import RunSummary
-from holdlight_sidecar.views.records import Queries
 from holdlight_sidecar.views.timeline import Moment, Timeline, slices
 from holdlight_sidecar.views.wear import wear
 
@@ -75,9 +75,10 @@ def _verdict(source: Queries, run: RunSummary, history: Timeline, read: Moment |
 def _kept_path(source: Queries, run: RunSummary) -> str | None:
     """A verdict's path outlives the files where the disk ran short."""
     good = run.verdict.last_good
-    sql = """SELECT seq FROM events WHERE kind = 'checkpoint_released' AND run_id = ?
-        AND (detail ->> 'checkpoint_id') = ?"""
-    kept = good.path and not source.query(sql, [run.id, str(good.checkpoint_id)]).num_rows
+    released = records_of_kinds(source, "checkpoint_released", run_id=run.id)
+    kept = good.path and all(
+        each.event.checkpoint_released.checkpoint_id != good.checkpoint_id for each in released
+    )
     return good.path if kept else None
 
 

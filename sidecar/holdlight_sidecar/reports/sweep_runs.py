@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from holdlight_sidecar.log.queries import Queries
 from holdlight_sidecar.reports import evidence
 from holdlight_sidecar.reports.document import (
     Column,
@@ -19,7 +20,6 @@ from holdlight_sidecar.reports.provenance import method
 from holdlight_sidecar.runs.read_fold import NOMINATED
 from holdlight_sidecar.sweeps.model import Missing
 from holdlight_sidecar.views.overview import RunSummary
-from holdlight_sidecar.views.records import Queries
 from holdlight_sidecar.views.timeline import Moment, Timeline
 from holdlight_sidecar.views.wear import Wear, wear
 

@@ -21,7 +21,7 @@ def decide_checkpoint(
     source: Source, run_id: str, step: int | None, preferences: Preferences, *, override: bool
 ) -> Decision:
     """With no step, the one that scored best."""
-    state = fold_runs(source, "SELECT ?", [run_id])
+    state = fold_runs(source, [run_id])
     run = state.runs[run_id]
     scored = (read for read in run.target.reads if read.score is not None)
     reads = {read.verdict.step: read for read in scored if not read.verdict.starting_model}

@@ -7,11 +7,11 @@ from functools import cache
 from typing import NamedTuple
 
 from holdlight.v1.sweeps_pb2 import Selection
+from holdlight_sidecar.log.queries import Queries, runs_that_may_have_gone_back, sample_rows
 from holdlight_sidecar.stats.optimism import Optimism, Pick, optimism
 from holdlight_sidecar.sweeps.model import Wear
 from holdlight_sidecar.views.folded import fold_runs
 from holdlight_sidecar.views.prompts import turns
-from holdlight_sidecar.views.records import Queries
 
 KINDS = {
     "proposal": ("proposal chosen on score", "proposals chosen on score"),
@@ -22,8 +22,6 @@ KINDS = {
 }
 # Unrelated sets often share ids, such as row numbers, but seldom their answers too.
 SAME_ANSWERS = 0.8
-_MAY_HAVE_GONE_BACK = """SELECT run_id FROM events
-WHERE kind = 'attempt_started' OR (kind = 'checkpoint_announced' AND (detail ->> 'winner') = 'true')"""
 
 SetKey = str | int
 """A frozen set's fingerprint or, for submitted scores, a read that has its case ids."""
@@ -40,7 +38,9 @@ class Ledger:
     source: Queries
 
     def __post_init__(self) -> None:
-        self._selections = list(fold_runs(self.source, _MAY_HAVE_GONE_BACK).selections.values())
+        self._selections = list(
+            fold_runs(self.source, runs_that_may_have_gone_back(self.source)).selections.values()
+        )
         self._cases = cache(self._load_cases)
         self._overlap = cache(self._count_overlap)
 
@@ -64,8 +64,8 @@ class Ledger:
 
     def _load_cases(self, key: SetKey) -> list[_Case]:
         if isinstance(key, int):
-            ids = self.source.query("SELECT DISTINCT case_id FROM sample_rows WHERE seq = ?", [key])
-            return [_Case(each, None, None) for each in ids["case_id"].to_pylist()]
+            ids = sample_rows(self.source, [key], ["case_id"])["case_id"].unique()
+            return [_Case(each, None, None) for each in ids.to_pylist()]
         rows = self.source.query("SELECT case_id, prompt, answer FROM cases WHERE frozen_set = ?", [key])
         return [_Case(row["case_id"], _question(row["prompt"]), row["answer"]) for row in rows.to_pylist()]
 

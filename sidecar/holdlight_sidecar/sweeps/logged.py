@@ -6,6 +6,7 @@ from functools import cached_property
 
 from holdlight.v1 import trainer_pb2 as wire
 from holdlight_sidecar.errors import InputError
+from holdlight_sidecar.log.queries import sweep_names
 from holdlight_sidecar.runs.members import BASELINE, members
 from holdlight_sidecar.runs.state import Checkpoint, ReadLog, RunState, State, SweepState
 from holdlight_sidecar.runs.status import sweep_status
@@ -17,16 +18,6 @@ from holdlight_sidecar.sweeps.lineage import lineage
 from holdlight_sidecar.sweeps.model import Candidate, Missing, Shipment, Sweep
 from holdlight_sidecar.sweeps.samples import as_candidate, load_samples, problem_with
 from holdlight_sidecar.views.folded import fold_runs
-from holdlight_sidecar.views.records import Queries
-
-_NAMES = """SELECT detail ->> 'sweep' AS sweep FROM events WHERE kind IN ('run_started', 'sweep_started')
-GROUP BY sweep HAVING sweep != '' ORDER BY min(seq)"""
-_RUNS = "SELECT run_id FROM events WHERE kind = 'run_started' AND (detail ->> 'sweep') = ?"
-
-
-def sweep_names(source: Queries) -> list[str]:
-    """Oldest first."""
-    return list(source.query(_NAMES)["sweep"].to_pylist())
 
 
 def load_sweep(source: Source, name: str) -> Sweep:
@@ -41,7 +32,8 @@ def open_sweep(source: Source, name: str | None) -> "LoggedSweep":
     if (name := names[-1] if name is None else name) not in names:
         known = ", ".join(names[-10:]) or "none"
         raise InputError(f"no sweep is called {name!r}; the latest sweeps are: {known}")
-    state = fold_runs(source, _RUNS, [name])
+    run_ids = source.query("SELECT run_id FROM runs WHERE sweep = ?", [name])["run_id"].to_pylist()
+    state = fold_runs(source, run_ids)
     return LoggedSweep(source, state, state.sweeps[name])
 
 

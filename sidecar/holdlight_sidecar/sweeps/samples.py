@@ -7,13 +7,12 @@ import numpy as np
 import pyarrow.compute as pc
 
 from holdlight.v1 import trainer_pb2 as wire
+from holdlight_sidecar.log.queries import Queries, sample_rows
 from holdlight_sidecar.runs.state import ReadLog
 from holdlight_sidecar.scores.case_scores import CaseScores
 from holdlight_sidecar.sweeps.model import Candidate
-from holdlight_sidecar.views.records import Queries
 
-_ROWS = """SELECT seq, case_id, score, prompt_tokens, tokens, cluster FROM sample_rows
-WHERE seq BETWEEN ? AND ? AND seq IN (SELECT unnest(?::BIGINT[])) ORDER BY case_id, sample"""
+_COLUMNS = ["case_id", "sample", "score", "prompt_tokens", "tokens", "cluster"]
 
 
 def load_samples(
@@ -22,7 +21,7 @@ def load_samples(
     """By read id."""
     if not (seqs := sorted({seq for read in reads for seq in read.sample_seqs})):
         return {}
-    rows = source.query(_ROWS, [seqs[0], seqs[-1], seqs])
+    rows = sample_rows(source, seqs, _COLUMNS).sort_by([("case_id", "ascending"), ("sample", "ascending")])
     stored = rows["seq"].to_numpy()
 
     def scores(read: ReadLog) -> CaseScores:

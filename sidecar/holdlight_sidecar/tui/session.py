@@ -8,10 +8,10 @@ from typing import Any, Generic, TypeVar
 
 from holdlight.v1.events_pb2 import Record
 from holdlight_sidecar.errors import InputError
+from holdlight_sidecar.log.queries import head
 from holdlight_sidecar.source import Source
 from holdlight_sidecar.tui.link import Link, Presence
 from holdlight_sidecar.views.overview import Overview, RunSummary
-from holdlight_sidecar.views.records import head
 from holdlight_sidecar.views.timeline import Moment, Timeline, timeline
 
 KEPT_TIMELINES = 24

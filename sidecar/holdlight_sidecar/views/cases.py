@@ -7,7 +7,7 @@ from importlib.resources import files
 from math import inf
 from typing import Any, Literal
 
-from holdlight_sidecar.views.records import Queries
+from holdlight_sidecar.log.queries import Queries
 from holdlight_sidecar.views.timeline import Moment, Timeline
 
 Change = Literal["worse", "unscorable", "better", "same", "unpaired"]

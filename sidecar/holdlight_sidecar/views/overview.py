@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from holdlight.v1 import events_pb2 as events
 from holdlight.v1 import trainer_pb2 as wire
 from holdlight.verdict import STATE_NAMES, State, Verdict
-from holdlight_sidecar.views.records import Queries, head, select
+from holdlight_sidecar.log.queries import Queries, head, select
 
 RECENT_READS = 60
 # Just enough of the log to fold to the overview that all of it would give.

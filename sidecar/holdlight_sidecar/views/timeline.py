@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from holdlight.v1 import events_pb2 as events
 from holdlight.v1 import trainer_pb2 as wire
 from holdlight.verdict import STATE_NAMES, State
-from holdlight_sidecar.views.records import Queries, head, select
+from holdlight_sidecar.log.queries import Queries, head, select
 
 _EVENTS = """seq <= ? AND (kind = 'protocol_declared' OR run_id = ? AND kind IN (
     'verdict_issued', 'rollouts_logged', 'scores_submitted', 'attempt_started', 'hold_acknowledged',

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from importlib.resources import files
 
+from holdlight_sidecar.log.queries import Queries
 from holdlight_sidecar.sweeps import model
 from holdlight_sidecar.sweeps.ledger import Ledger
-from holdlight_sidecar.views.records import Queries
 
 _WEAR = files(__package__).joinpath("wear.sql").read_text()
 

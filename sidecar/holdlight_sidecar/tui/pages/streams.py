@@ -9,13 +9,13 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Horizontal
 
+from holdlight_sidecar.log.queries import Queries
 from holdlight_sidecar.tui import look
 from holdlight_sidecar.tui.page import Label, ListPage, Pane
 from holdlight_sidecar.tui.session import Question, Session
 from holdlight_sidecar.tui.table import Column, Table
 from holdlight_sidecar.views.prompts import question
 from holdlight_sidecar.views.recent import LoggedEvent, Rollout, recent_events, recent_rollouts
-from holdlight_sidecar.views.records import Queries
 
 Row = TypeVar("Row", Rollout, LoggedEvent)
 _KIND_COLOURS = {

@@ -1,0 +1,109 @@
+"""What the rest of the sidecar asks of the log's tables, where no view in views.sql has the answer."""
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import pyarrow as pa
+
+from holdlight.v1.events_pb2 import Record
+from holdlight_sidecar.log.reader import record_of, samples_query
+
+# A run that goes on from another has that one's evidence.
+_CONTINUED = "SELECT unnest([run_id, detail ->> 'earlier_run_id']) FROM events WHERE kind = 'run_continued'"
+# Every run's start is there for the labels.
+_OF_RUNS = f"""kind != 'rollouts_logged' AND (
+    run_id = '' OR kind = 'run_started' OR run_id IN (SELECT unnest($1::VARCHAR[]))
+    OR run_id IN ({_CONTINUED})
+) OR seq IN (
+    SELECT seq FROM events WHERE kind = 'rollouts_logged' AND run_id IN (SELECT unnest($1::VARCHAR[]))
+    QUALIFY dense_rank() OVER (PARTITION BY run_id ORDER BY step) <= $2
+        OR seq = max(seq) OVER (PARTITION BY run_id)
+)"""
+
+
+class Queries(Protocol):
+    """Anything that runs a read-only statement on a log, such as a `Source`."""
+
+    def query(self, sql: str, parameters: Sequence[object] = ()) -> pa.Table: ...
+
+
+def head(source: Queries) -> int:
+    """The seq of the last event."""
+    seq: int = source.query("SELECT coalesce(max(seq), 0) AS seq FROM events")["seq"][0].as_py()
+    return seq
+
+
+def hash_at(source: Queries, seq: int) -> str:
+    """An event's hash, in hexadecimal."""
+    return str(source.query("SELECT lower(hex(hash)) FROM events WHERE seq = ?", [seq]).column(0)[0])
+
+
+def select(source: Queries, condition: str, parameters: Sequence[object] = ()) -> list[Record]:
+    """The events that meet an SQL condition, in order."""
+    sql = f"SELECT seq, epoch_us(logged_at) AS logged_at_us, body FROM events WHERE {condition} ORDER BY seq"
+    return [record_of(*row) for row in zip(*source.query(sql, parameters).to_pydict().values(), strict=True)]
+
+
+def records_of_kinds(source: Queries, *kinds: str, run_id: str | None = None) -> list[Record]:
+    """The events of these kinds, in order: one run's, or else all."""
+    return select(source, "list_contains($1, kind) AND run_id = coalesce($2, run_id)", [list(kinds), run_id])
+
+
+def records_of_runs(source: Queries, run_ids: Sequence[str], first_steps: int) -> list[Record]:
+    """What the fold needs for these runs. Of their rollouts it has the first steps and the last upload."""
+    return select(source, _OF_RUNS, [list(run_ids), first_steps])
+
+
+def runs_that_may_have_gone_back(source: Queries) -> list[str]:
+    """The ids of the runs that resumed or that nominated a winner."""
+    sql = """SELECT DISTINCT run_id FROM events
+        WHERE kind = 'attempt_started' OR (kind = 'checkpoint_announced' AND (detail ->> 'winner')::BOOL)"""
+    return list(source.query(sql)["run_id"].to_pylist())
+
+
+def sweep_names(source: Queries) -> list[str]:
+    """The names of the log's sweeps, oldest first."""
+    sql = """SELECT detail ->> 'sweep' AS sweep FROM events WHERE kind IN ('run_started', 'sweep_started')
+        GROUP BY sweep HAVING sweep != '' ORDER BY min(seq)"""
+    return list(source.query(sql)["sweep"].to_pylist())
+
+
+def sample_rows(source: Queries, seqs: Sequence[int], columns: Sequence[str]) -> pa.Table:
+    """The samples that these events carry, in order, with their `seq`."""
+    return source.query(*samples_query(seqs, columns))
+
+
+def latest_rollouts(
+    source: Queries, run_id: str, seq: int, *, uploads: int, search: str, limit: int
+) -> list[dict[str, Any]]:
+    """Those that contain `search`, newest first, from the run's last so many uploads up to `seq`."""
+    sql = """SELECT seq, step, (detail ->> 'count')::BIGINT AS count FROM (
+        FROM events WHERE kind = 'rollouts_logged' AND run_id = ? AND seq <= ? ORDER BY seq DESC LIMIT ?
+    ) ORDER BY seq DESC"""
+    steps, rows = {}, 0
+    for upload in source.query(sql, [run_id, seq, uploads]).to_pylist():
+        if search or rows < limit:
+            steps[upload["seq"]], rows = upload["step"], rows + upload["count"]
+    if not steps:
+        return []
+    sql = f"""SELECT seq, position, prompt, completion, reward, parts FROM rollout_rows
+        WHERE seq BETWEEN {min(steps)} AND {max(steps)} AND list_contains($1::BIGINT[], seq)
+            AND ($2 = '' OR contains(lower(concat_ws(chr(10), prompt, completion)), lower($2)))
+        ORDER BY seq DESC, position LIMIT $3"""
+    found = source.query(sql, [list(steps), search, limit]).to_pylist()
+    return [row | {"step": steps[row["seq"]]} for row in found]
+
+
+def latest_events(
+    source: Queries, run_id: str | None, seq: int, *, search: str, limit: int
+) -> list[dict[str, Any]]:
+    """Those up to `seq` that contain `search`, newest first: of one run and of none, or else all."""
+    sql = """SELECT seq, epoch_us(logged_at) AS logged_at_us, kind, run_id, step, detail FROM events
+        WHERE seq IN (
+            SELECT seq FROM events WHERE seq <= $1 AND ($2::VARCHAR IS NULL OR run_id IN ($2, ''))
+                AND ($3 = '' OR contains(
+                    lower(concat_ws(' ', kind, replace(kind, '_', ' '), detail)), lower($3)
+                ))
+            ORDER BY seq DESC LIMIT $4
+        ) ORDER BY seq DESC"""
+    return list(source.query(sql, [seq, run_id, search, limit]).to_pylist())
