@@ -37,7 +37,7 @@ ROOT = "s3://bucket/runs"
     ],
 )
 def test_a_url_outside_the_roots_is_refused_unopened(tmp_path, roots, url):
-    announced = CheckpointStore(tmp_path / "kept", roots).secure(wire.Checkpoint(path=url), copy=False)
+    announced = CheckpointStore(tmp_path / "kept", roots).take(wire.Checkpoint(path=url), will_be_read=True)
     assert announced.failure
     assert not announced.awaited
     assert "secret" not in str(announced)

@@ -8,7 +8,6 @@ import threading
 import time
 import uuid
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from holdlight.staging import CONFIG_FILES, DESCRIPTION_FILES, OVERWRITTEN, identify, is_url
@@ -19,6 +18,7 @@ from holdlight_sidecar.checkpoints.remote import require_under, without_secrets
 from holdlight_sidecar.checkpoints.tensors import files_in_use, read_json, read_tensors
 
 MAX_DESCRIPTION_BYTES = 64 * 2**20
+COPIED_AT_ONCE_BYTES = 64 * 2**20
 MAX_REASON_CHARACTERS = 500
 # --data may name a folder in which a trainer has a `checkpoints` of its own.
 _OURS = re.compile("holdlight-[0-9a-f]{32}")
@@ -47,10 +47,11 @@ class CheckpointStore:
         self._pinned, self._remove_when_unpinned = "", False
         self.folder.mkdir(mode=0o700, exist_ok=True)
 
-    def secure(self, upload: wire.Checkpoint, *, copy: bool) -> CheckpointAnnounced:
+    def take(self, upload: wire.Checkpoint, *, will_be_read: bool) -> CheckpointAnnounced:
         """Take hard links, or copies, so that the trainer's rotation cannot take the files.
 
-        Files that are elsewhere get an empty folder, and are awaited.
+        Links wait for the keeper, and are never copied if the checkpoint is skipped. Files that are
+        elsewhere get an empty folder, and are awaited.
         """
         if upload.HasField("prompt"):
             return CheckpointAnnounced(prompt=upload.prompt)
@@ -67,7 +68,11 @@ class CheckpointStore:
             elif upload.ticket and not _sees(source, upload.files):
                 announced.awaited = upload.ticket
             else:
-                self._take(source, upload.files, announced, copy)
+                self._link_or_copy(source, upload.files, announced)
+                # Scores can follow at once, and their verdict should find a small checkpoint safe to name.
+                if not will_be_read and sum(file.size for file in announced.files) <= COPIED_AT_ONCE_BYTES:
+                    self.detach(announced)
+                    announced.linked = False
         except _UNUSABLE as error:
             self.remove(announced.folder)
             return failed(announced, error)
@@ -142,8 +147,8 @@ class CheckpointStore:
         """The names of the checkpoints that are on the disk, whatever the log says of them."""
         return {folder.name for folder in self.folder.iterdir() if _OURS.fullmatch(folder.name)}
 
-    def _take(
-        self, source: Path, files: Sequence[wire.FileIdentity], announced: CheckpointAnnounced, copy: bool
+    def _link_or_copy(
+        self, source: Path, files: Sequence[wire.FileIdentity], announced: CheckpointAnnounced
     ) -> None:
         if not (source.is_absolute() and source.is_dir()):
             raise BadCheckpoint("no such folder; it must be saved first, on a disk that the sidecar shares")
@@ -161,10 +166,10 @@ class CheckpointStore:
             if at_the_call and at_the_call.get(file.name) != now:
                 raise BadCheckpoint(f"{file.name} {OVERWRITTEN}")
             allowed = self._allowed(file)
-            if not copy:
-                with suppress(OSError):  # another file system
-                    os.link(allowed, target / file.name)
-            if not (target / file.name).exists():
+            try:
+                os.link(allowed, target / file.name)
+                announced.linked = True
+            except OSError:  # another file system
                 _copy(allowed, target / file.name)
             if identify(file) != now:
                 raise BadCheckpoint(f"{file.name} {OVERWRITTEN}")

@@ -6,7 +6,7 @@ It keeps no state of its own, which is why a read resumes after a restart.
 import threading
 import time
 from collections.abc import Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -15,6 +15,7 @@ import structlog
 from holdlight.v1 import events_pb2 as events
 from holdlight.v1.sweeps_pb2 import RequestsTimed
 from holdlight_sidecar.checkpoints.failure import BadCheckpoint, ReadFailed
+from holdlight_sidecar.checkpoints.keeper import Keeper
 from holdlight_sidecar.checkpoints.store import CheckpointStore
 from holdlight_sidecar.checkpoints.weights import Weights, checkpoint_weights, starting_weights
 from holdlight_sidecar.child import ChildDied, ChildError, ChildTimeout
@@ -31,6 +32,8 @@ from holdlight_sidecar.runs.schedule import Job, WantedRead, is_wanted, next_job
 from holdlight_sidecar.runs.state import Checkpoint, State
 
 RETRY_SECONDS = (1, 5)
+# A verdict waits for weights this small to be copied and hashed, so it can name them as the last good.
+WAITED_FOR_BYTES = 2**30
 
 logger = structlog.get_logger()
 
@@ -48,14 +51,14 @@ class _Progress:
     reads: dict[str, LoggedRead] = field(default_factory=dict)
     began: float = field(default_factory=time.monotonic)
     swap_seconds: float = 0.0
-    keeping: Future[str | None] | None = None
-    """Gives the weights' digest once their files are the sidecar's alone, or None if they were lost."""
+    keeping: Future[str] | None = None
+    """Gives the weights' digest once their files are the sidecar's alone."""
 
 
 class Reader:
     """`run` is its thread; any other may `stop` it and look at `engine` and `protocols`."""
 
-    def __init__(self, journal: Journal, store: CheckpointStore, reading: Reading) -> None:
+    def __init__(self, journal: Journal, store: CheckpointStore, keeper: Keeper, reading: Reading) -> None:
         self.engine = reading.engine
         self.protocols: dict[str, str] = {}
         """The id of each set's protocol, once the engine has started."""
@@ -63,7 +66,7 @@ class Reader:
         self._sets = {each.name: each for each in reading.sets}
         self._declared: dict[str, events.ProtocolDeclared] = {}
         self._stopping = threading.Event()
-        self._files = ThreadPoolExecutor(1, thread_name_prefix="checkpoint-files")
+        self._keeper = keeper
 
     def run(self) -> None:
         """Returns once stopped. Raises InputError if the engine cannot start at all."""
@@ -86,7 +89,7 @@ class Reader:
         self._journal.wake()
 
     def _start_engine(self) -> None:
-        self._files.submit(lambda: self._start.digest)
+        threading.Thread(target=lambda: self._start.digest, daemon=True).start()
         try:
             description = self.engine.describe()
         except ChildError as error:
@@ -190,7 +193,7 @@ class Reader:
         weights = self._load_weights(checkpoint)
         if checkpoint and not checkpoint.is_prompt:
             progress.swap_seconds = time.monotonic() - began
-            progress.keeping = progress.keeping or self._files.submit(self._keep, checkpoint, weights)
+            progress.keeping = progress.keeping or self._keeper.secure(checkpoint, weights.digest)
 
     def _load_weights(self, checkpoint: Checkpoint | None) -> Weights:
         if checkpoint is None or checkpoint.is_prompt:
@@ -218,15 +221,6 @@ class Reader:
             raise ReadFailed("engine_failed", "the restarted engine samples under another protocol")
         return weights
 
-    def _keep(self, checkpoint: Checkpoint, weights: Weights) -> str | None:
-        """While the engine generates, make the files ours alone and hash them. None if they are lost."""
-        try:
-            self._store.detach(checkpoint.announced)
-            return weights.digest()
-        except (BadCheckpoint, OSError) as error:
-            logger.warning("cannot keep a checkpoint", step=checkpoint.step, cause=str(error))
-            return None
-
     def _finish(self, progress: _Progress, name: str, failure: ReadFailed | None = None) -> None:
         """Log the end of one set's read, which calls for its verdict."""
         job, wanted, read = progress.job, progress.left.pop(name), progress.reads.get(name)
@@ -237,9 +231,11 @@ class Reader:
             finished.read_id = wanted.under_way.id
         if failure:
             finished.failure_reason, finished.failure = failure.reason, str(failure)
-        elif progress.keeping:
-            digest = progress.keeping.result()
-            finished.weights_digest, finished.files_lost = digest or "", digest is None
+        elif progress.keeping and job.checkpoint:
+            # Only its digest shows whether a nominee is an earlier policy, or the same as another winner.
+            must_wait = job.checkpoint.nominated or job.task != "judge"
+            if must_wait or job.checkpoint.size <= WAITED_FOR_BYTES or progress.keeping.done():
+                finished.weights_digest = progress.keeping.result()
             finished.swap_seconds, progress.swap_seconds = progress.swap_seconds, 0.0
         elif job.checkpoint is None:
             finished.weights_digest = self._start.digest

@@ -108,6 +108,8 @@ def _apply_to_run(state: State, run: RunState, record: events.Record, kind: str 
         case "checkpoint_arrived":
             if awaited := run.checkpoints.get(event.checkpoint_arrived.checkpoint_id):
                 awaited.announced = event.checkpoint_arrived.checkpoint
+        case "checkpoint_secured":
+            read_fold.secure(run, event.checkpoint_secured)
         case "checkpoint_skipped":
             run.skipped_reads += 1
             read_fold.unqueue(run, event.checkpoint_skipped.checkpoint_id)

@@ -72,6 +72,19 @@ def finish(state: State, record: events.Record) -> None:
             state.due = record
 
 
+def secure(run: RunState, secured: events.CheckpointSecured) -> None:
+    """Large weights are hashed only after their verdict, so their reads learn the digest now."""
+    if (checkpoint := run.checkpoints.get(secured.checkpoint_id)) is None:
+        return
+    checkpoint.secured, checkpoint.lost = True, secured.lost
+    if digest := secured.weights_digest:
+        if digest in run.digests and checkpoint.id not in run.pending:
+            run.notice = f"the weights of step {checkpoint.step} are identical to some that were read before"
+        winners.note_weights(run, checkpoint, digest)
+        for read in checkpoint.reads.values():
+            read.weights_digest = digest
+
+
 def _checkpoint(run: RunState, checkpoint_id: int) -> Checkpoint | None:
     return run.start if run.start and run.start.id == checkpoint_id else run.announced.get(checkpoint_id)
 

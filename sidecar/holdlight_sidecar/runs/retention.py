@@ -55,7 +55,7 @@ def last_good(
         return max(ranks[0][1][place] for place in vouching[0]), len(vouching[0])
 
     if run.has_announced or not all(track.submitted for track, _ in good):
-        candidates = usable(run)
+        candidates = [each for each in usable(run) if not each.is_linked]
     else:  # A run that announces no checkpoints keeps its own, so the step alone is of use to it.
         first, places = good[0]
         candidates = [Checkpoint(0, first.reads[p].step, events.CheckpointAnnounced()) for p in places]
@@ -111,6 +111,8 @@ def tidy(
     in_turns = filter(None, chain.from_iterable(zip_longest(*worth_keeping.values())))
     spares = [each for each in dict.fromkeys(c.id for c in in_turns) if each not in needed][:MOST_SPARES]
     extras = [*spares, *_awaiting_scores(run), *(each.id for each in [best_checkpoint(run)] if each)]
+    # Its verdict could not name the run's result as the last good one if it was still being copied then.
+    extras += [each.id for each in usable(run)[:1] if each.announced.linked and each.reads and not run.hold]
     extras = [each for each in dict.fromkeys(extras) if each not in needed]
     released = [(run, each) for each in run.checkpoints.values() if each.id not in {*needed, *extras}]
 

@@ -78,7 +78,7 @@ def what_next(hold: wire.Verdict) -> str:
         advice = "Stop: the run is not coming back."
     elif hold.HasField("reads_until_stop"):
         reads = "1 more read" if hold.reads_until_stop == 1 else f"{hold.reads_until_stop} more reads"
-        advice = f"Runs often recover: it is a stop only if it lasts {reads} or deepens to a collapse."
+        advice = f"Runs often recover: it is a stop only if it lasts {reads} or becomes a collapse."
     else:
         advice = "It becomes a stop if the fall lasts or deepens to a collapse."
     if not hold.HasField("last_good"):

@@ -37,6 +37,7 @@ class Checkpoint:
     """Its place among the run's checkpoints, from 1."""
     earlier_saves: int = 0
     """How many usable checkpoints the run had already announced at the same step."""
+    secured: bool = False
     lost: bool = False
     nominated: bool = False
     is_earlier_policy: bool = False
@@ -53,6 +54,11 @@ class Checkpoint:
     @property
     def size(self) -> int:
         return sum(file.size for file in self.announced.files)
+
+    @property
+    def is_linked(self) -> bool:
+        """Whether the trainer can still write through to its files."""
+        return self.announced.linked and not self.secured
 
     @property
     def is_prompt(self) -> bool:

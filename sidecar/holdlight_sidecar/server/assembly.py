@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from importlib.metadata import version
 
 import structlog
 
 from holdlight.v1 import events_pb2 as events
+from holdlight_sidecar.checkpoints.keeper import Keeper
 from holdlight_sidecar.checkpoints.store import CheckpointStore
 from holdlight_sidecar.journal import Journal, Observer
 from holdlight_sidecar.log.folder import DataFolder
@@ -50,8 +51,9 @@ def assemble(settings: Settings, observers: Sequence[Observer] = ()) -> Iterator
         for each in sets:
             if each.frozen.fingerprint not in journal.snapshot(lambda state: set(state.frozen_sets)):
                 journal.append(frozen_set_entry(each))
+        keeper = stack.enter_context(closing(Keeper(journal, store)))
         ingest = Ingest(store, settings, [each.frozen for each in sets])
-        yield Sidecar(folder, journal, ingest, Reader(journal, store, reading) if reading else None)
+        yield Sidecar(folder, journal, ingest, Reader(journal, store, keeper, reading) if reading else None)
 
 
 @contextmanager

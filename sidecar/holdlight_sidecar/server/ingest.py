@@ -106,8 +106,7 @@ class Ingest:
                 case "checkpoint":
                     if len(upload.checkpoint.ticket) > MAX_NAME_CHARACTERS:
                         raise Rejected(f"a ticket has at most {MAX_NAME_CHARACTERS} characters")
-                    # Only a read makes links into copies.
-                    announced = self.store.secure(upload.checkpoint, copy=not run.is_always_read)
+                    announced = self.store.take(upload.checkpoint, will_be_read=run.is_always_read)
                     event.checkpoint_announced.CopyFrom(announced)
                     event.checkpoint_announced.winner = upload.checkpoint.winner
                 case "resume":
