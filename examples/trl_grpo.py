@@ -77,12 +77,13 @@ def is_listening(address: str) -> bool:
 
 
 @contextmanager
-def own_sidecar(args: argparse.Namespace, frozen: Path) -> Iterator[str]:
+def own_sidecar(args: argparse.Namespace, *frozen: Path) -> Iterator[str]:
     with socket.create_server(("127.0.0.1", 0)) as unused:
         address = f"127.0.0.1:{unused.getsockname()[1]}"
     serve = [sys.executable, "-m", "holdlight_sidecar", "serve", "--config", os.devnull, "--metrics", "off"]
     serve += ["--listen", address, "--data", str(args.out / "holdlight"), "--model", args.model]
-    serve += ["--frozen", str(frozen), "--grader", "numeric", "--max-tokens", str(sums.MAX_NEW_TOKENS)]
+    serve += [f"--frozen={file}" for file in frozen]
+    serve += ["--grader", "numeric", "--max-tokens", str(sums.MAX_NEW_TOKENS)]
     with subprocess.Popen([*serve, "--engine", "transformers"]) as sidecar:
         try:
             while not is_listening(address):

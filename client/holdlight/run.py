@@ -255,9 +255,9 @@ class Run:
         return verdict.gone_stale() if out_of_touch else verdict
 
     def should_stop(self) -> bool:
-        """True on a hold. Ranks that each call it once a step all get True at the same step."""
-        hold = self._sender.verdict.hold
-        return hold if self._forked else self._ranks.should_stop(hold)
+        """True once the verdict advises a stop. Ranks that each call it once a step get the same answer."""
+        stop = self._sender.verdict.stop
+        return stop if self._forked else self._ranks.should_stop(stop)
 
     def wait(self, step: int, timeout: float | None = 600) -> Verdict | None:
         """Block until every set has judged `step` or later, or the run holds there. None on a timeout."""

@@ -202,6 +202,8 @@ def test_a_finished_run_is_read_in_order_and_only_a_hold_that_stands_runs_the_co
         "--run=$(touch pwned); 'x'",
         "--on-hold",
         shlex.join([sys.executable, "-c", hook, f"{tmp_path}/held"]),
+        "--on-stop",
+        shlex.join([sys.executable, "-c", hook, f"{tmp_path}/stopped"]),
     ]
     for step in (1, 2, 10, 11):
         save(models, out, step, "other" if step == 2 else "start")
@@ -216,6 +218,7 @@ def test_a_finished_run_is_read_in_order_and_only_a_hold_that_stands_runs_the_co
         once(*flags, sidecar=reading)
     [line] = (tmp_path / "held").read_text().splitlines()
     assert json.loads(line.removeprefix("$(touch pwned); 'x'"))["since_step"] == 13
+    assert (tmp_path / "stopped").read_text().splitlines() == [line]
 
 
 @pytest.mark.slow

@@ -3,10 +3,12 @@
 import argparse
 import json
 import math
+import pickle
 import re
 
 import numpy as np
 import pytest
+from safetensors.numpy import save
 
 import holdlight
 from holdlight import encode
@@ -14,6 +16,7 @@ from holdlight.columns import copy_labels
 from holdlight.config import flat_config
 from holdlight.encode import BATCH_CHARACTERS, CUT_MARK, MAX_TEXT_CHARACTERS, RolloutBatches, scores_upload
 from holdlight.v1 import trainer_pb2 as wire
+from submitted import scores_at, submit, submit_all
 
 
 @pytest.fixture
@@ -190,3 +193,59 @@ def test_secrets_reach_no_log(run, stored, monkeypatch):
     *chats, url = map(json.loads, stored("completion"))
     assert [chat[0]["content"] for chat in chats] == ["env:\n<REDACTED>\nnext"] * len(secrets)
     assert url == ["postgres://<REDACTED>@db.test"]
+
+
+def test_a_dip_holds_and_only_a_lasting_one_stops(run):
+    verdicts = submit_all(run, [0.7, 0.7, 0.58])
+    assert (verdicts[-1].hold, verdicts[-1].stop, run.should_stop()) == (True, False, False)
+    waiting = verdicts[-1].reads_until_stop
+    assert [each.stop for each in submit_all(run, [0.58] * waiting, first_step=3)] == [False] * (
+        waiting - 1
+    ) + [True]
+    assert run.should_stop()
+
+
+def test_wait_returns_with_every_set_of_the_step_and_their_texts_are_stored(shared_sidecar, run):
+    chats = [[{"role": "assistant", "content": "key sk-" + "a" * 30}], None] * 200
+    for step, ids in enumerate([range(400), np.arange(400.0)]):
+        run.scores(step, set="math", case_ids=ids, scores=scores_at(0.7 - 0.6 * step))
+        run.scores(step, set="agent", case_ids=ids, scores=scores_at(0.5), completions=chats)
+        verdict = run.wait(step, 30)
+    assert {name: (each.step, each.state) for name, each in verdict.sets.items()} == {
+        "math": (1, "hold"),
+        "agent": (1, "clear"),
+    }
+    assert (verdict.set, verdict.score) == ("math", verdict.sets["math"].score)
+    assert verdict.score_interval[0] < verdict.score < verdict.score_interval[1]
+    stored = shared_sidecar.sql("SELECT completion FROM samples WHERE run_id = ?", run.id)
+    assert [row["completion"] for row in stored].count(
+        '[{"role": "assistant", "content": "key <REDACTED>"}]'
+    ) == 400
+
+
+def test_an_evaluators_late_score_of_an_abandoned_attempt_stops_nothing(run, tmp_path):
+    (tmp_path / "model.safetensors").write_bytes(save({"w": np.ones(1)}))
+    for step, level in enumerate([0.7, 0.7, 0.1]):
+        run.checkpoint(step, tmp_path)
+        submit(run, step, level)
+    run.checkpoint(3, tmp_path)
+    with pickle.loads(pickle.dumps(run)) as evaluator:
+        good = run.rollback(tmp_path / "back")
+        submit_all(run, [0.7] * (2 - good), first_step=good + 1)
+        run.checkpoint(3, tmp_path)
+        assert run.flush()
+        evaluator.scores(3, case_ids=range(400), scores=scores_at(0.1))
+        assert evaluator.flush()
+        assert not evaluator.verdict.hold
+        # It lives on, and its next score is of the new attempt.
+        assert submit(evaluator, 3, 0.1).hold
+
+
+def test_each_new_warning_is_logged_once(caplog):
+    with holdlight.connect("127.0.0.1:0", run="warned") as run:
+        for text in ("a third are empty", "half are empty"):
+            run._sender._accept(wire.Download(warnings=[{"kind": "empty", "text": text, "since_step": 4}]))
+        assert run.verdict.warnings == [holdlight.RolloutWarning("empty", "half are empty", 4)]
+        run._sender._accept(wire.Download())
+        assert run.verdict.warnings == []
+    assert caplog.text.count("are empty") == 1

@@ -94,20 +94,19 @@ def test_a_silent_sidecar_leaves_no_clear_and_lifts_no_hold(sidecar, monkeypatch
 
 
 @pytest.mark.slow
-def test_events_outlive_the_trainer_and_a_full_spool_gives_up_rollouts_only(sidecar, monkeypatch):
+def test_events_outlive_the_trainer_and_a_full_spool_gives_up_text_only(sidecar, monkeypatch):
     running = sidecar()
     running.stop()
-    monkeypatch.chdir(running.data.parent)
     monkeypatch.setattr(outbox, "SPOOL_BYTES", 25_000)
     with holdlight.connect(running.address, run="early") as early:
         for step in range(5):
-            early.rollouts(step, prompts=["p" * 10_000], completions=["c"])
+            early.rollouts(step, prompts=["p" * 10_000], completions=["c"], rewards=[step])
         early.checkpoint(5, prompt="x" * 50_000)
     running.start()
     eventually(lambda: running.sql("FROM events WHERE kind = 'rollouts_dropped'"))
     eventually(lambda: running.status(early.id).ended)
     status = running.status(early.id)
-    assert (status.rollouts, status.dropped_rollouts, status.step) == (2, 3, 5)
+    assert (status.rollouts, status.dropped_rollouts, status.step) == (5, 3, 5)
 
 
 @pytest.mark.slow

@@ -31,6 +31,7 @@ def train(settings: Settings, log: Log) -> None:
             run=settings.run,
             seed=settings.seed,
             model=settings.model,
+            reads=math.ceil(settings.steps / settings.save_every) or None,
             resume=saved.run_id if saved else None,
             resume_step=saved.progress.step if saved else None,
         )
@@ -54,9 +55,9 @@ class Loop:
             self.report(*self.grpo.step())
             if progress.step % settings.save_every == 0 or progress.step == settings.steps:
                 self.checkpoint()
-            held = self.run.should_stop()
+            advised = self.run.should_stop()
             self.show_verdict()
-            if not held or settings.on_hold == "continue":
+            if not advised or settings.on_hold == "continue":
                 continue
             if settings.on_hold == "stop":
                 return self.stop("hold")

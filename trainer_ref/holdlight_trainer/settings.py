@@ -48,7 +48,9 @@ class Settings(BaseModel):
 
     sidecar: str | None = Field(None, description="the sidecar's address; the client's default if left out")
     run: str = Field("grpo", min_length=1, description="the run's name in the sidecar")
-    on_hold: Literal["continue", "stop", "rollback"] = Field("stop", description="what a hold does")
+    on_hold: Literal["continue", "stop", "rollback"] = Field(
+        "stop", description="what to do when a hold becomes a stop"
+    )
     max_rollbacks: int = Field(2, ge=0, description="a hold after this many rollbacks stops the run")
     wait_for_verdicts: bool = Field(False, description="pause at each checkpoint until it has been read")
     verdict_timeout: float = Field(300.0, ge=0, description="longest wait for one verdict, in seconds")

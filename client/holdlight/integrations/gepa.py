@@ -50,7 +50,7 @@ class HoldlightCallback:
         self._best: tuple[int, Candidate] | None = None
 
     def should_stop(self, _state: object = None) -> bool:
-        """True on a hold. Give it as `stop_callbacks`, beside a budget."""
+        """True once the verdict advises a stop. Give it as `stop_callbacks`, beside a budget."""
         return self._began and self.run.should_stop()
 
     def on_optimization_start(self, event: Mapping[str, Any]) -> None:

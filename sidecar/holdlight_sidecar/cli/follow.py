@@ -49,7 +49,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--once", action="store_true", help="training is over: read what is there, and exit")
     parser.add_argument("--new", action="store_true", help="start a new run, and send everything again")
     parser.add_argument("--on-hold", metavar="COMMAND", help="run this when a hold begins")
-    parser.add_argument("--stop-on-hold", action="store_true", help="send TRAINER a SIGTERM on a hold")
+    parser.add_argument("--on-stop", metavar="COMMAND", help="run this when a hold becomes a stop")
+    parser.add_argument("--stop-on-hold", action="store_true", help="send TRAINER a SIGTERM on a stop")
     parser.add_argument("--json", action="store_true", help="print a JSON object for each event")
 
 
@@ -66,7 +67,8 @@ def run(args: argparse.Namespace) -> int:
     has_checkpoints = any(found.saved for found in folder.scan())
     _check(args, folder, has_checkpoints)
     trainer = Trainer(args.trainer[args.trainer[0] == "--" :]) if args.trainer else None
-    on_hold = HoldCommand(args.on_hold) if args.on_hold is not None else None
+    on_hold = HoldCommand("--on-hold", args.on_hold) if args.on_hold is not None else None
+    on_stop = HoldCommand("--on-stop", args.on_stop) if args.on_stop is not None else None
     log.addFilter(_made_printable)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
     identity = [str(folder.path), address, info.SerializeToString().hex()]
@@ -74,7 +76,17 @@ def run(args: argparse.Namespace) -> int:
         say("following", path=str(folder.path), run=info.name, run_id=notes.run_id)
         try:
             Follower(
-                folder, address, info, notes, say, args.every, args.once, trainer, on_hold, args.stop_on_hold
+                folder,
+                address,
+                info,
+                notes,
+                say,
+                args.every,
+                args.once,
+                trainer,
+                on_hold,
+                on_stop,
+                args.stop_on_hold,
             ).run()
         except Exception as error:
             if trainer and not trainer.has_exited():
@@ -82,8 +94,8 @@ def run(args: argparse.Namespace) -> int:
                 trainer.exit_code()
             raise
         finally:
-            if on_hold:
-                on_hold.wait()
+            for command in filter(None, (on_hold, on_stop)):
+                command.wait()
         if trainer and not notes.progress.latest("checkpoint"):
             log.warning("holdlight: %s", _no_checkpoints(folder.path))
     return trainer.exit_code() if trainer else 0
@@ -109,7 +121,7 @@ def _check(args: argparse.Namespace, folder: TrainerFolder, has_checkpoints: boo
     if args.once and args.trainer:
         raise InputError("--once is for a finished run; leave it out, or the trainer's command")
     if args.stop_on_hold and not args.trainer:
-        raise InputError("--stop-on-hold needs the trainer's command after --; otherwise use --on-hold")
+        raise InputError("--stop-on-hold needs the trainer's command after --; otherwise use --on-stop")
     for path in filter(None, (folder.path, folder.rollouts)):
         if not path.is_dir() and (args.once or path.exists()):
             raise InputError(f"{path}: not a folder")

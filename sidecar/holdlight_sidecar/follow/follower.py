@@ -38,6 +38,7 @@ class Follower:
     once: bool = False
     trainer: Trainer | None = None
     on_hold: HoldCommand | None = None
+    on_stop: HoldCommand | None = None
     stop_on_hold: bool = False
 
     def run(self) -> None:
@@ -156,20 +157,21 @@ class Follower:
         if verdict != self._heard:
             self._heard = verdict
             self.say("verdict", **asdict(verdict))
-        if self.notes.progress.holding and not verdict.hold:
-            self.notes.add(Held(False))
+        before = self.notes.progress.held
         # A hold among old checkpoints may have been lifted by those still to be read.
-        if (
-            verdict.hold
-            and self._caught_up
-            and self._heed_from is not None
-            and verdict.step >= self._heed_from
-        ):
-            if self.on_hold and not self.notes.progress.holding:
-                self.notes.add(Held(True))
-                self.on_hold.start(self.info.name, self.notes.run_id, verdict)
-            if self.stop_on_hold and self.trainer:
-                self.trainer.stop()
+        heeded = self._caught_up and self._heed_from is not None and verdict.step >= self._heed_from
+        now = Held(
+            holding=verdict.hold and (before.holding or (heeded and bool(self.on_hold))),
+            stopping=verdict.stop and (before.stopping or (heeded and bool(self.on_stop))),
+        )
+        if now != before:
+            self.notes.add(now)
+        if self.on_hold and now.holding and not before.holding:
+            self.on_hold.start(self.info.name, self.notes.run_id, verdict)
+        if self.on_stop and now.stopping and not before.stopping:
+            self.on_stop.start(self.info.name, self.notes.run_id, verdict)
+        if heeded and verdict.stop and self.stop_on_hold and self.trainer:
+            self.trainer.stop()
 
     def _warn_once(self, message: str) -> None:
         if message not in self._warned:

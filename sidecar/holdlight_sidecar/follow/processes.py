@@ -1,4 +1,4 @@
-"""The two commands that a follower may run: the trainer's, and the one for a hold. No shell is involved."""
+"""The commands that a follower may run: the trainer's, and those for a hold. No shell is involved."""
 
 import json
 import logging
@@ -22,13 +22,14 @@ log = logging.getLogger("holdlight")
 
 
 class HoldCommand:
-    """The user's `--on-hold` command, which runs beside the follower each time a hold begins."""
+    """The user's command for `flag`, which runs beside the follower each time a hold or a stop begins."""
 
-    def __init__(self, command: str) -> None:
+    def __init__(self, flag: str, command: str) -> None:
+        self._flag = flag
         try:
             self._words = _runnable(shlex.split(command))
         except ValueError as error:
-            raise InputError(f"--on-hold: {error}; quote it as you would in a shell") from None
+            raise InputError(f"{flag}: {error}; quote it as you would in a shell") from None
         self._running: list[threading.Thread] = []
 
     def start(self, run: str, run_id: str, verdict: Verdict) -> None:
@@ -56,9 +57,9 @@ class HoldCommand:
                 check=True,
             )
         except subprocess.CalledProcessError as error:
-            log.warning("holdlight: the --on-hold command exited with %d", error.returncode)
+            log.warning("holdlight: the %s command exited with %d", self._flag, error.returncode)
         except OSError as error:
-            log.warning("holdlight: the --on-hold command could not be started: %s", error)
+            log.warning("holdlight: the %s command could not be started: %s", self._flag, error)
 
 
 class Trainer:
@@ -82,7 +83,7 @@ class Trainer:
 
     def stop(self) -> None:
         if self._process and not (self._stopped or self.has_exited()):
-            log.warning("holdlight: stopping the trainer on the hold")
+            log.warning("holdlight: stopping the trainer, as the verdict advises")
             self._stopped = True
             self._process.terminate()
 

@@ -40,9 +40,10 @@ class Resumed:
 
 @dataclass(frozen=True)
 class Held:
-    """The command for a hold was started, or that hold was lifted."""
+    """Whether the commands for the present hold, and for its stop, have been started."""
 
     holding: bool
+    stopping: bool = False
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ class Progress:
     attempt: dict[Kind, dict[str, Took]] = field(default_factory=lambda: {"rollouts": {}, "checkpoint": {}})
     """What belongs to the present attempt, in order of step."""
     resumed: Resumed | None = None
-    holding: bool = False
+    held: Held = Held(False)
     ended: bool = False
 
     def apply(self, entry: Entry) -> None:
@@ -80,7 +81,7 @@ class Progress:
                         path: each for path, each in taken.items() if each.item.step <= step
                     }
             case Held():
-                self.holding = entry.holding
+                self.held = entry
             case Ended():
                 self.ended = entry.ended
 
