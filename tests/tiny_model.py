@@ -10,10 +10,10 @@ CHAT_TEMPLATE = (
 )
 
 
-def save_tiny_model(folder, seed=0, **overrides):
-    import torch
+def save_tiny_tokenizer(folder):
+    """Returns the size of its vocabulary."""
     from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers
-    from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
+    from transformers import PreTrainedTokenizerFast
 
     special = ["<|pad|>", "<|end|>", "<|unknown|>", "<|system|>", "<|user|>", "<|assistant|>"]
     vocabulary = {token: index for index, token in enumerate([*special, *string.printable[:97]])}
@@ -28,9 +28,15 @@ def save_tiny_model(folder, seed=0, **overrides):
         unk_token="<|unknown|>",
         chat_template=CHAT_TEMPLATE,
     ).save_pretrained(folder)
+    return len(vocabulary)
+
+
+def save_tiny_model(folder, seed=0, **overrides):
+    import torch
+    from transformers import LlamaConfig, LlamaForCausalLM
 
     shape = {
-        "vocab_size": len(vocabulary),
+        "vocab_size": save_tiny_tokenizer(folder),
         "hidden_size": 64,
         "intermediate_size": 128,
         "num_hidden_layers": 2,

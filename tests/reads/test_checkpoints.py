@@ -16,21 +16,18 @@ from holdlight_sidecar.checkpoints.weights import checkpoint_weights
 
 EMBEDDING, UP, HEAD = "model.embed_tokens.weight", "model.layers.0.up_proj.weight", "lm_head.weight"
 TENSORS = {EMBEDDING: np.ones((5, 2), np.float32), UP: np.zeros((3, 2), np.float32)}
-LORA = "base_model.model.model.layers.0.up_proj.lora_{}.weight"
-ADAPTER = {LORA.format("A"): np.ones((1, 2), np.float32), LORA.format("B"): np.ones((3, 1), np.float32)}
 
 
-def save(folder, tensors, file="model.safetensors", **config):
+def save(folder, tensors, file="model.safetensors"):
     folder.mkdir(exist_ok=True)
     save_file(tensors, folder / file)
-    described = "adapter_config.json" if file.startswith("adapter") else "config.json"
-    (folder / described).write_text(json.dumps({"model_type": "llama"} | config))
+    (folder / "config.json").write_text(json.dumps({"model_type": "llama"}))
     return folder
 
 
 @pytest.fixture
 def start(tmp_path):
-    return StartingModel(str(save(tmp_path / "start", TENSORS, rope_theta=10)))
+    return StartingModel(str(save(tmp_path / "start", TENSORS)))
 
 
 @pytest.fixture
@@ -50,37 +47,6 @@ def store(tmp_path):
 def test_the_same_weights_under_other_names(start, tmp_path, tensors):
     weights = checkpoint_weights(start, save(tmp_path / "saved", tensors))
     assert (list(weights.tensors), weights.digest()) == ([EMBEDDING, UP], start.digest)
-
-
-@pytest.mark.parametrize(
-    ("tensors", "config", "message"),
-    [
-        ({EMBEDDING: TENSORS[EMBEDDING]}, {}, f"lacks {UP}"),
-        (TENSORS | {UP: np.zeros((2, 3), np.float32)}, {}, f"wrong shape for {UP}"),
-        (TENSORS | {"model.layers.1.up_proj.weight": TENSORS[UP].copy()}, {}, "unlike the starting model"),
-        (TENSORS | {HEAD: TENSORS[EMBEDDING] * 2}, {}, "ties the two"),
-        (TENSORS, {"model_type": "qwen2"}, "model_type is qwen2"),
-        (TENSORS, {"rope_parameters": {"rope_theta": 99}}, "rope_theta is 99"),
-    ],
-)
-def test_a_checkpoint_that_is_not_the_starting_models_is_refused(start, tmp_path, tensors, config, message):
-    with pytest.raises(ReadFailed, match=message):
-        checkpoint_weights(start, save(tmp_path / "saved", tensors, **config))
-
-
-@pytest.mark.parametrize(
-    ("tensors", "config", "message"),
-    [
-        (dict(list(ADAPTER.items())[:1]), {}, f"lacks a LoRA tensor for {UP}"),
-        (ADAPTER | {LORA.format("B"): np.ones((4, 1), np.float32)}, {}, "wrong shape"),
-        (ADAPTER, {"base_model_name_or_path": "someone/else"}, "starts from someone/else"),
-        (ADAPTER, {"peft_type": "IA3"}, "must be a LoRA"),
-    ],
-)
-def test_a_broken_adapter_is_refused(start, tmp_path, tensors, config, message):
-    config = {"peft_type": "LORA", "target_modules": ["up_proj"]} | config
-    with pytest.raises(ReadFailed, match=message):
-        checkpoint_weights(start, save(tmp_path / "saved", tensors, "adapter_model.safetensors", **config))
 
 
 def test_the_starting_model_is_known_by_its_weights(start, tmp_path):

@@ -3,10 +3,10 @@
 from contextlib import contextmanager
 
 import pytest
+from structlog.testing import capture_logs
 
 from holdlight_sidecar.checkpoints.starting_model import StartingModel
 from holdlight_sidecar.checkpoints.weights import checkpoint_weights, starting_weights
-from holdlight_sidecar.child import ChildError
 from holdlight_sidecar.engines.interface import EngineSpec, Request, Workload, sample_all
 from holdlight_sidecar.engines.process import SAMPLER, EngineProcess
 from holdlight_sidecar.engines.settings import EngineSettings, SamplingSettings
@@ -165,12 +165,12 @@ def test_a_sample_depends_on_its_seed_and_not_on_its_batch(engine, start):
 
 
 @pytest.mark.parametrize("name", ENGINES[1:])
-def test_packed_kernels_get_the_new_weights_or_the_swap_fails(
+def test_a_kernel_that_keeps_its_own_copy_gets_a_fresh_engine_and_that_is_said_once(
     running, name, start, models, expected, tmp_path
 ):
-    with running(name, models / "start", tmp_path, "packing_sampler:PackingSampler") as engine:
-        engine.load(checkpoint_weights(start, models / "other"))
-        assert texts(engine) == expected["other"]
-        engine._child.call("stop_packing")
-        with pytest.raises(ChildError, match="still computes with other weights"):
-            engine.load(starting_weights(start))
+    sampler = "packing_sampler:PackingSampler"
+    with running(name, models / "start", tmp_path, sampler) as engine, capture_logs() as said:
+        for folder in ("other", "start"):
+            engine.load(checkpoint_weights(start, models / folder))
+            assert texts(engine) == expected[folder]
+    assert sum("starts afresh" in line["event"] for line in said) == 1

@@ -1,23 +1,39 @@
 """The model that the sidecar was started with."""
 
 import hashlib
+import re
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path, PurePath
 
+import numpy as np
+import structlog
+
 from holdlight_sidecar.checkpoints.failure import BadCheckpoint, ReadFailed
-from holdlight_sidecar.checkpoints.tensors import digest, read_json, read_tensors
+from holdlight_sidecar.checkpoints.tensors import Tensor, digest, read_json, read_tensors
 from holdlight_sidecar.errors import InputError
 
 DESCRIBING_FILES = ["*.json", "*.jinja", "*.txt", "*.model", "*.tiktoken"]
 NO_WEIGHTS_ON_ENDPOINT = (
     "the checkpoint is weights, which an endpoint cannot load; announce prompts, or serve without --endpoint"
 )
+# The share of their size by which weights must differ from the starting model's to draw a warning.
+FAR_FROM_START = 0.05
+COMPARED_TENSORS = 8
+# A run that resumes loads one of its own saves, and later saves then name that as their origin.
+_TRAINER_SAVE = re.compile(r"checkpoint|ckpt|step|epoch|iter|actor|latest|last", re.IGNORECASE)
+_HUB_NAME = re.compile(r"\w[\w.-]*/[\w.-]+")
+
+logger = structlog.get_logger()
 
 
 class StartingModel:
+    """The files of the model that every run starts from, and whether a run's own model is this one."""
+
     def __init__(self, name: str, *, with_code: bool = False) -> None:
-        self.name = name
+        self.name, self.with_code = name, with_code
+        self._warned = False
         local = Path(name).expanduser()
         self.folder = local.resolve() if local.is_dir() else _download(name, with_code)
         try:
@@ -40,10 +56,39 @@ class StartingModel:
             problem = f"{whose} starts from {declared}, and the sidecar from {self.name}"
             raise ReadFailed("wrong_model", f"{problem}; start a sidecar with that --model")
 
+    def require_origin(self, recorded: object) -> None:
+        """A save can record what its model was loaded from. It counts only where it settles the matter."""
+        if not isinstance(recorded, str) or _TRAINER_SAVE.search("/".join(PurePath(recorded).parts[-2:])):
+            return
+        both_published = _HUB_NAME.fullmatch(recorded) and _HUB_NAME.fullmatch(self.name)
+        if both_published or ((folder := _local_copy(recorded)) and folder.is_dir()):
+            self.require_same(recorded, "the checkpoint")
+
+    def warn_if_far_from(self, tensors: Mapping[str, Tensor]) -> None:
+        """Warns once. It is no proof of another starting model, since a run that diverges moves as far."""
+        names = [
+            name
+            for name, ours in self.tensors.items()
+            if len(ours.shape) > 1 and name in tensors and tensors[name].shape == ours.shape
+        ]
+        if self._warned or not names:
+            return
+        distances = []
+        for name in names[:: max(1, len(names) // COMPARED_TENSORS)]:
+            ours, theirs = self.tensors[name].first_values(), tensors[name].first_values()
+            count = min(len(ours), len(theirs))
+            if size := np.linalg.norm(ours[:count]):
+                distances.append(np.linalg.norm(theirs[:count] - ours[:count]) / size)
+        if distances and (distance := np.median(distances)) > FAR_FROM_START:
+            self._warned = True
+            logger.warning(
+                f"a checkpoint's weights differ from those of {self.name} by {distance:.0%} of their size; "
+                "if its run starts from another model, the baseline is wrong: pass model= to connect"
+            )
+
     def _is(self, declared: str) -> bool:
         """By weights where this machine has them, else by name."""
-        folder = Path(declared) if Path(declared).is_absolute() else _cached(declared)
-        if folder:
+        if folder := _local_copy(declared):
             with suppress(BadCheckpoint, OSError):
                 return folder.resolve() == self.folder or digest(read_tensors(folder).values()) == self.digest
         return _same_name(declared, self.name)
@@ -68,7 +113,7 @@ def _same_name(one: str, other: str) -> bool:
 def _download(name: str, with_code: bool) -> Path:
     from huggingface_hub import snapshot_download
 
-    wanted = [*DESCRIBING_FILES, "model*.safetensors", *["*.py"] * with_code]
+    wanted = [*DESCRIBING_FILES, "model*.safetensors", *(["*.py"] if with_code else [])]
     try:
         return Path(snapshot_download(name, allow_patterns=wanted, ignore_patterns="*/*")).resolve()
     except Exception as error:
@@ -76,9 +121,11 @@ def _download(name: str, with_code: bool) -> Path:
         raise InputError(f"--model {name}: neither a folder nor a Hugging Face model ({cause})") from None
 
 
-def _cached(name: str) -> Path | None:
+def _local_copy(name: str) -> Path | None:
     from huggingface_hub import try_to_load_from_cache
 
+    if Path(name).is_absolute():
+        return Path(name)
     with suppress(ValueError):
         if isinstance(config := try_to_load_from_cache(name, "config.json"), str):
             return Path(config).parent

@@ -1,28 +1,40 @@
-"""What a folder of safetensors files holds, read from their headers."""
+"""What a folder of safetensors files holds, read from their headers, and what the names mean."""
 
 import hashlib
 import json
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
+import numpy as np
+from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 
 from holdlight.integrations.weight_files import read_header
 from holdlight.staging import weight_files
 from holdlight_sidecar.checkpoints.failure import BadCheckpoint
 
+T = TypeVar("T")
 INDEX_FILE = "model.safetensors.index.json"
 # What torch.compile, DDP, FSDP and activation checkpointing add to tensor names.
 _WRAPPERS = ("_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module")
+# Published models carry these buffers, and nothing loads them.
+_NOT_WEIGHTS = re.compile(r"\.(attn|attention)\.(masked_)?bias$|rotary_emb\.inv_freq$")
+# The same tensor lies under other outer modules according to the class and the version that saved it.
+_PREFIXED = re.compile(r"((?:(?:model|language_model|transformer)\.)*)(([^.]*).*)", re.DOTALL)
+_EMBEDDING = re.compile(r"(embed_tokens|wte|word_embeddings|embed_in)\.weight")
 _CHUNK_BYTES = 8 * 2**20
 
 
 @dataclass(frozen=True)
 class Tensor:
+    """Where one tensor lies in a safetensors file."""
+
     file: Path
     stored_name: str
+    dtype: str
     shape: tuple[int, ...]
     start: int
     end: int
@@ -32,6 +44,14 @@ class Tensor:
             file.seek(self.start)
             for offset in range(self.start, self.end, _CHUNK_BYTES):
                 yield file.read(min(_CHUNK_BYTES, self.end - offset))
+
+    def first_values(self) -> NDArray[np.float64]:
+        """As many as the first chunk holds, and none of a quantized tensor."""
+        data = next(self.chunks(), b"")
+        if self.dtype == "BF16":  # the upper half of a float32
+            return (np.frombuffer(data, "<u2").astype("<u4") << 16).view("<f4").astype(np.float64)
+        kind = {"F32": "<f4", "F16": "<f2"}.get(self.dtype)
+        return np.frombuffer(data, kind).astype(np.float64) if kind else np.empty(0)
 
 
 def digest(tensors: Iterable[Tensor]) -> str:
@@ -90,4 +110,49 @@ def _header(file: Path) -> Iterator[Tensor]:
         raise BadCheckpoint(f"{file.name} is half-written or not a safetensors file") from None
     for name, entry in header.items():
         start, end = (data_start + offset for offset in entry["data_offsets"])
-        yield Tensor(file, name, tuple(entry["shape"]), start, end)
+        yield Tensor(file, name, entry["dtype"], tuple(entry["shape"]), start, end)
+
+
+def without_buffers(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {name: tensor for name, tensor in tensors.items() if not _NOT_WEIGHTS.search(name)}
+
+
+def named_like(tensors: Mapping[str, T], model: Collection[str]) -> dict[str, T]:
+    """The tensors under the prefixes that `model`'s names have, in order of name."""
+    prefixes = {first: prefix for prefix, _, first in map(_parts, model)}
+    renamed: dict[str, T] = {}
+    for name, tensor in tensors.items():
+        prefix, rest, first = _parts(name)
+        known = name if name in model else prefixes.get(first, prefix) + rest
+        if known in renamed:
+            raise BadCheckpoint(f"{known} is stored twice; the folder mixes two saves")
+        renamed[known] = tensor
+    return dict(sorted(renamed.items()))
+
+
+def embedding_name(names: Iterable[str]) -> str | None:
+    return next((name for name in names if _EMBEDDING.fullmatch(_parts(name)[1])), None)
+
+
+def head_name(names: Iterable[str]) -> str | None:
+    return next((name for name in names if _parts(name)[1] == "lm_head.weight"), None)
+
+
+def language_part(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """A multimodal model without its image and sound encoders; any other model whole."""
+    if not any("language_model." in name for name in tensors):
+        return dict(tensors)
+    return {name: t for name, t in tensors.items() if "language_model." in name or "lm_head." in name}
+
+
+def as_text_model(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """The language part, named as in a model that has nothing else."""
+    rests = {_parts(name)[1]: tensor for name, tensor in language_part(tensors).items()}
+    return {rest if rest.startswith("lm_head.") else f"model.{rest}": t for rest, t in rests.items()}
+
+
+def _parts(name: str) -> tuple[str, ...]:
+    """The prefix, the rest of the name, and the first module of that rest."""
+    found = _PREFIXED.fullmatch(name)
+    assert found  # every part of the pattern may be empty
+    return found.groups()

@@ -64,8 +64,11 @@ class Decoder(Protocol):
     @property
     def busy(self) -> bool: ...
 
-    def load(self, weights: Weights) -> None:
-        """Afterwards no output depends on earlier weights, or on the files staying as they are."""
+    def load(self, weights: Weights) -> list[str]:
+        """Afterwards no output depends on earlier weights, or on the files staying as they are.
+
+        Returns what the operator should be told, once, about how they were loaded.
+        """
 
     def add(self, requests: Sequence[TokenRequest]) -> None: ...
 

@@ -73,7 +73,7 @@ class EndpointEngine:
         return self._description
 
     def load(self, weights: Weights) -> None:
-        if weights.tensors or weights.adapter:
+        if weights.tensors:
             raise BadCheckpoint(NO_WEIGHTS_ON_ENDPOINT)
         self.describe()
 

@@ -27,8 +27,6 @@ class EngineSpec:
     model_folder: Path
     start: Weights
     settings: EngineSettings
-    adapter_rank: int = 0
-    """The highest LoRA rank that it must take."""
 
 
 @dataclass(frozen=True)

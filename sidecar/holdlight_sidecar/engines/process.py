@@ -3,9 +3,10 @@
 import threading
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
+
+import structlog
 
 from holdlight_sidecar.checkpoints.weights import Weights
 from holdlight_sidecar.child import Child, ChildDied, ChildTimeout
@@ -16,6 +17,8 @@ from holdlight_sidecar.engines.settings import SamplingSettings
 SAMPLER = "holdlight_sidecar.engines.sampler:Sampler"
 # A large model takes far longer to load and compile than to make progress.
 START_SECONDS = 3600
+
+logger = structlog.get_logger()
 
 
 class EngineProcess:
@@ -34,6 +37,7 @@ class EngineProcess:
         self._description: Description | None = None
         self._loaded: Weights | None = None
         self._wanted = spec.start
+        self._said: set[str] = set()
         self._stopped = False
         self._spawning = threading.Lock()
         self._calling, self._next_to_call = threading.Lock(), threading.Lock()
@@ -46,16 +50,17 @@ class EngineProcess:
         return self._running()
 
     def load(self, weights: Weights) -> None:
-        # vLLM sets room aside for adapters when it starts, and is slower with it, so it waits for the first.
-        if self._spec.name == "vllm" and weights.adapter_rank > self._spec.adapter_rank:
-            self._spec = replace(self._spec, adapter_rank=weights.adapter_rank)
-            self.discard()
         self._running()
         self._wanted = weights
         if weights != self._loaded:
             self._loaded = None
-            self._call("load", weights)
+            # vLLM may have to start afresh for them.
+            extra = START_SECONDS if self._spec.name == "vllm" else 0
+            notes: list[str] | None = self._call("load", weights, extra_seconds=extra)
             self._loaded = weights
+            for note in sorted(set(notes or ()) - self._said):
+                self._said.add(note)
+                logger.warning(note)
 
     def add(self, requests: Sequence[Request]) -> None:
         self._require_weights()

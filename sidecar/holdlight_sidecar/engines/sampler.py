@@ -10,6 +10,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
+from pathlib import Path
 from queue import SimpleQueue
 from typing import TypeVar
 
@@ -58,12 +59,9 @@ class Sampler:
         self._spec = spec
         transformers.logging.disable_progress_bar()
         source = {"trust_remote_code": spec.settings.trust_remote_code}
-        self._tokenizer = transformers.AutoTokenizer.from_pretrained(spec.model_folder, **source)
-        config = transformers.AutoConfig.from_pretrained(spec.model_folder, **source).get_text_config()
-        self._end_of_turn = end_of_turn(self._tokenizer)
-        added = self._tokenizer.added_tokens_decoder
-        self._special_tokens = {number: each.content for number, each in added.items() if each.special}
-        self._rendered: dict[str, list[int]] = {}
+        self._model_config = transformers.AutoConfig.from_pretrained(spec.model_folder, **source)
+        config = self._model_config.get_text_config()
+        self._use_tokenizer(spec.model_folder)
         prompts = [
             [self._render(prompt, each.sampling, tools) for prompt, tools in each.prompts_with_tools()]
             for each in workloads
@@ -111,14 +109,17 @@ class Sampler:
     def describe(self) -> Description:
         return self._description
 
-    def load(self, weights: Weights) -> None:
+    def load(self, weights: Weights) -> list[str]:
         with self._changed:
             self.abort([each.request.id for each in self._unfinished.values()])
             self._samples = []
         if self._decoder.server:
             self._on_main_thread(self._decoder.server.end)
-        self._on_main_thread(partial(self._decoder.load, weights))
+        notes = self._on_main_thread(partial(self._decoder.load, weights))
+        if weights.adds_tokens or self._weights.adds_tokens:
+            self._use_tokenizer(weights.folder if weights.adds_tokens else self._spec.model_folder)
         self._weights = weights
+        return notes
 
     def add(self, requests: Sequence[Request]) -> None:
         now, accepted, too_long = time.monotonic(), [], []
@@ -169,6 +170,10 @@ class Sampler:
             raise RuntimeError("this engine was started with no set for a harness")
         if self._failure:
             raise self._failure
+        if self._weights.adds_tokens:
+            raise RuntimeError(
+                "the checkpoint adds tokens, which a harness would not see; serve a model with them"
+            )
         context = self._own_context(self._harness_tokens, sampling)
         stops = self._stop_token_ids(chat=False), self._stop_token_ids(chat=True)
         read = HarnessRead(sampling, seed, policy_prompt, context, *stops)
@@ -177,6 +182,15 @@ class Sampler:
     def end_serving(self, key: str) -> None:
         assert self._decoder.server
         self._on_main_thread(partial(self._decoder.server.end, key))
+
+    def _use_tokenizer(self, folder: Path) -> None:
+        self._tokenizer = transformers.AutoTokenizer.from_pretrained(
+            folder, config=self._model_config, trust_remote_code=self._spec.settings.trust_remote_code
+        )
+        self._end_of_turn = end_of_turn(self._tokenizer)
+        added = self._tokenizer.added_tokens_decoder
+        self._special_tokens = {number: each.content for number, each in added.items() if each.special}
+        self._rendered: dict[str, list[int]] = {}
 
     def _on_main_thread(self, call: Callable[[], _T]) -> _T:
         done: Future[_T] = Future()

@@ -35,9 +35,10 @@ class TransformersDecoder:
     def busy(self) -> bool:
         return bool(self._waiting or self._running)
 
-    def load(self, weights: Weights) -> None:
+    def load(self, weights: Weights) -> list[str]:
         self._steps = iter(())  # frees the last batch's cache
         self._model.load(weights)
+        return []
 
     def add(self, requests: Sequence[TokenRequest]) -> None:
         self._waiting |= {request.key: request for request in requests}

@@ -33,7 +33,6 @@ class VllmDecoder:
             options["reasoning_parser"] = parsers.reasoning  # so that a forced format starts after reasoning
         settings = spec.settings.model_copy(update={"vllm_option": options})
         self._model = VllmModel(replace(spec, settings=settings), dtype, context)
-        self._engine = self._model.engine
         self.server: Any = None
         if parsers and on_decoder_thread:
             from holdlight_sidecar.engines.vllm_server import VllmServer  # slow to import
@@ -42,10 +41,10 @@ class VllmDecoder:
 
     @property
     def busy(self) -> bool:
-        return bool(self._engine.has_unfinished_requests())
+        return bool(self._model.engine.has_unfinished_requests())
 
-    def load(self, weights: Weights) -> None:
-        self._model.load(weights)
+    def load(self, weights: Weights) -> list[str]:
+        return self._model.load(weights)
 
     def add(self, requests: Sequence[TokenRequest]) -> None:
         for request in requests:
@@ -64,13 +63,15 @@ class VllmDecoder:
                 output_kind=RequestOutputKind.FINAL_ONLY,
             )
             prompt = {"type": "token", "prompt_token_ids": list(request.tokens)}
-            self._engine.add_request(str(request.key), prompt, sampling, lora_request=self._model.adapter)
+            self._model.engine.add_request(
+                str(request.key), prompt, sampling, lora_request=self._model.adapter
+            )
 
     def abort(self, keys: Collection[int]) -> None:
-        self._engine.abort_request([str(key) for key in keys])
+        self._model.engine.abort_request([str(key) for key in keys])
 
     def step(self) -> list[Generated]:
-        outputs = self._engine.step()
+        outputs = self._model.engine.step()
         if self.server:
             outputs = self.server.deliver(outputs)
         return [_generated(output) for output in outputs if output.finished]

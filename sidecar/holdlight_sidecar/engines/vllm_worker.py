@@ -1,60 +1,90 @@
-"""Runs inside each vLLM worker: swap the weights, then prove that the kernels compute with the new ones."""
+"""Runs inside each vLLM worker: loads the listed tensors, and sees that they reach every parameter."""
 
-from collections.abc import Mapping
+import pickle
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
+from vllm.model_executor.layers.vocab_parallel_embedding import ParallelLMHead, VocabParallelEmbedding
+from vllm.model_executor.model_loader import register_model_loader
+from vllm.model_executor.model_loader.default_loader import DefaultModelLoader
 
+from holdlight_sidecar.checkpoints.loading import mapped_tensors
 from holdlight_sidecar.checkpoints.tensors import Tensor
-from holdlight_sidecar.engines.loading import mapped_tensors
 
-PROBED_COLUMNS = 4
-PROBED_ROWS = 256
+LOAD_FORMAT = "holdlight"
 
 
-def describe_tensors(tensors: Mapping[str, Tensor]) -> dict[str, list[str]]:
-    """As plain values, which vLLM can send to its workers without pickling."""
-    return {name: [str(tensor.file), tensor.stored_name] for name, tensor in tensors.items()}
+def write_listing(tensors: Mapping[str, Tensor], file: Path) -> None:
+    """A file in a private folder tells the workers where each tensor lies; vLLM would log a long argument."""
+    file.write_bytes(pickle.dumps(dict(tensors)))
+
+
+def _listed_tensors(listing: str) -> Iterator[tuple[str, torch.Tensor]]:
+    return mapped_tensors(pickle.loads(Path(listing).read_bytes()))
+
+
+class ListedLoader(DefaultModelLoader):  # type: ignore[misc]
+    """Gives a new model the listed tensors, in place of the files in the starting model's folder."""
+
+    def __init__(self, load_config: Any) -> None:
+        self._listing = load_config.model_loader_extra_config["listing"]
+        super().__init__(type(load_config)(load_format="safetensors"))
+
+    def create_model(self, vllm_config: Any, **options: Any) -> Any:
+        # Experts get no adapter here, but with LoRA on vLLM gives them a kernel that a CPU cannot run.
+        lora_config = vllm_config.lora_config
+        if vllm_config.device_config.device_type == "cpu":
+            vllm_config.lora_config = None
+        try:
+            return super().create_model(vllm_config=vllm_config, **options)
+        finally:
+            vllm_config.lora_config = lora_config
+
+    def get_all_weights(self, model_config: Any, model: Any) -> Iterator[tuple[str, torch.Tensor]]:
+        return _listed_tensors(self._listing)
+
+    def load_weights(self, model: Any, model_config: Any) -> None:
+        # vLLM's own check passes over linear layers and experts. Quantized ones have optional parts.
+        matrices = set() if model_config.quantization else _mark(model, min_dimensions=2)
+        super().load_weights(model, model_config)
+        if missed := _still_marked(model, matrices):
+            raise RuntimeError(f"vLLM did not load {missed[0]} from the weights")
+        is_tied = getattr(model_config.hf_text_config, "tie_word_embeddings", True)
+        heads = [layer for layer in model.modules() if isinstance(layer, ParallelLMHead)]
+        if not (is_tied or heads) and any(isinstance(m, VocabParallelEmbedding) for m in model.modules()):
+            raise RuntimeError("vLLM ties this family's head to its embedding, and these weights do not")
+
+
+register_model_loader(LOAD_FORMAT)(ListedLoader)
 
 
 class SwapExtension:
     """vLLM mixes this into its worker class."""
 
-    def holdlight_swap(self: Any, described: dict[str, list[str]], head_name: str) -> None:
-        tensors = {name: Tensor(Path(file), stored, (), 0, 0) for name, (file, stored) in described.items()}
-        self.reload_weights(weights_iterator=mapped_tensors(tensors))
-        if self.model_config.quantization is None:
-            prove_swap(self.get_model(), tensors, head_name, self.model_config.dtype)
+    def holdlight_swap(self: Any, listing: str) -> list[str]:
+        """Returns the names of the parameters that the swap left as they were."""
+        marked = _mark(self.get_model(), min_dimensions=0)
+        self.reload_weights(weights_iterator=_listed_tensors(listing))
+        return _still_marked(self.get_model(), marked)
 
 
-@torch.inference_mode()
-def prove_swap(model: Any, tensors: Mapping[str, Tensor], head_name: str, dtype: torch.dtype) -> None:
-    """Some kernels keep a packed copy of a weight, which a reload can leave as it was."""
-    from vllm.model_executor.layers.linear import RowParallelLinear
-
-    layers = {
-        f"{name.removesuffix('.base_layer')}.weight": layer
-        for name, layer in model.named_modules()
-        if isinstance(layer, RowParallelLinear)
-    }
-    if head := getattr(model, "lm_head", None):
-        layers[head_name] = head = getattr(head, "base_layer", head)
-        # A tied head is not reloaded itself, so nothing has packed it again.
-        if head_name != "lm_head.weight":
-            head.quant_method.process_weights_after_loading(head)
-    for name, stored in mapped_tensors({name: tensors[name] for name in layers.keys() & tensors.keys()}):
-        if not _computes_with(layers[name], stored, dtype):
-            raise RuntimeError(f"after the swap, {name} still computes with other weights")
+def _mark(model: Any, min_dimensions: int) -> set[str]:
+    """Sets the first value of each parameter to one that no weight has, and returns their names."""
+    names = set()
+    for name, parameter in model.named_parameters():
+        if parameter.is_floating_point() and parameter.numel() and parameter.ndim >= min_dimensions:
+            parameter.data[(0,) * parameter.ndim] = torch.finfo(parameter.dtype).min
+            names.add(name)
+    return names
 
 
-def _computes_with(layer: Any, stored: torch.Tensor, dtype: torch.dtype) -> bool:
-    """Unit vectors draw a layer's columns out exactly. The first rank has the first rows and columns."""
-    if getattr(layer, "tp_rank", 0):
-        return True
-    width = getattr(layer, "input_size_per_partition", None) or layer.embedding_dim
-    units = torch.eye(PROBED_COLUMNS, width, dtype=dtype, device=layer.weight.device)
-    columns = layer.quant_method.apply(layer, units, None).T[: min(PROBED_ROWS, *stored.shape)].cpu()
-    # GPT-2 and its kin store their matrices transposed.
-    corners = (matrix[: len(columns), :PROBED_COLUMNS].to(dtype) for matrix in (stored, stored.T))
-    return any(torch.allclose(columns, corner, rtol=1e-6, atol=0, equal_nan=True) for corner in corners)
+def _still_marked(model: Any, marked: set[str]) -> list[str]:
+    return [
+        name
+        for name, parameter in model.named_parameters()
+        if name in marked
+        and parameter.numel()
+        and parameter[(0,) * parameter.ndim] == torch.finfo(parameter.dtype).min
+    ]

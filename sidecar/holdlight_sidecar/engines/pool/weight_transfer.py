@@ -3,21 +3,20 @@
 import hashlib
 import os
 import shutil
-import subprocess
-import tempfile
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
+from holdlight.staging import DESCRIPTION_FILES
 from holdlight_sidecar.checkpoints.starting_model import DESCRIBING_FILES
+from holdlight_sidecar.checkpoints.tensors import files_in_use
 from holdlight_sidecar.checkpoints.weights import Weights
 from holdlight_sidecar.engines.interface import EngineSpec
+from holdlight_sidecar.engines.scratch import ScratchFolder
 
 _PREFIX = "holdlight-worker-"
-# Deletes a folder once its owner's pipe closes. It leaves the owner's family, which Ray kills with it.
-_DELETE_ON_EXIT = ["/bin/sh", "-c", 'exec 3<&0; (trap "" INT TERM HUP; read line <&3; rm -rf -- "$0") &']
 
 
 @dataclass(frozen=True)
@@ -46,18 +45,17 @@ class FileSet:
 
 
 def model_files(spec: EngineSpec) -> FileSet:
-    patterns = [*DESCRIBING_FILES, *["*.py"] * spec.settings.trust_remote_code]
+    patterns = [*DESCRIBING_FILES, *(["*.py"] if spec.settings.trust_remote_code else [])]
     files = [file for pattern in patterns for file in spec.model_folder.glob(pattern) if file.is_file()]
     files += [tensor.file for tensor in spec.start.tensors.values()]
     return FileSet.of(spec.model_folder, (file.name for file in files))
 
 
 def checkpoint_files(weights: Weights, model: FileSet) -> FileSet:
-    if weights.adapter:
-        return FileSet.of(weights.adapter, ["adapter_config.json", "adapter_model.safetensors"])
-    files = {tensor.file for tensor in weights.tensors.values()}
-    folder = next(iter(files)).parent
-    return model if folder == model.folder else FileSet.of(folder, (file.name for file in files))
+    if weights.folder == model.folder:
+        return model
+    described = [name for name in DESCRIPTION_FILES if (weights.folder / name).exists()]
+    return FileSet.of(weights.folder, [*described, *(file.name for file in files_in_use(weights.folder))])
 
 
 class LocalCopies:
@@ -65,11 +63,9 @@ class LocalCopies:
 
     def __init__(self, *, always_copy: bool) -> None:
         self._always_copy = always_copy
-        self._root = Path(tempfile.mkdtemp(prefix=_PREFIX))
+        self._scratch = ScratchFolder(_PREFIX)
+        self._root = self._scratch.path
         self._copies: dict[Path, Path] = {}
-        self._deleter = subprocess.Popen(
-            [*_DELETE_ON_EXIT, self._root], stdin=subprocess.PIPE, start_new_session=True
-        )
 
     def expect(self, files: FileSet, model: FileSet) -> list[str]:
         """Makes room for it, and returns the names of the files that must be sent."""
@@ -103,4 +99,4 @@ class LocalCopies:
             name: replace(tensor, file=self.folder(tensor.file.parent) / tensor.file.name)
             for name, tensor in theirs.tensors.items()
         }
-        return replace(theirs, tensors=tensors, adapter=theirs.adapter and self.folder(theirs.adapter))
+        return replace(theirs, tensors=tensors, folder=self.folder(theirs.folder))

@@ -41,7 +41,7 @@ class Worker:
         return self._engine.describe()
 
     def load(self, weights: Weights) -> Description:
-        """Loading can restart the engine, so it is described again."""
+        """Loading restarts an engine that was lost, so it is described again."""
         self._engine.abort(self._unfinished)  # Loading the same weights again would leave them running.
         self._unfinished = set()
         self._engine.load(self._copies.weights(weights))
