@@ -108,8 +108,8 @@ def out_of_range(lowest: float, highest: float, scale: wire.Scale) -> str:
 
 def ids_differ(shared: int, cases: int) -> str:
     return (
-        f"its case ids do not match those of the earlier reads ({shared:,} of {cases:,} do), so nothing can be"
-        " paired; give each case the same id in every read, or send other cases under another set's name"
+        f"its case ids do not match those of the earlier reads ({shared:,} of {cases:,} do), so nothing can"
+        " be paired; give each case the same id in every read, or send other cases under another set's name"
     )
 
 
