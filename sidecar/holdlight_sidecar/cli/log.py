@@ -239,17 +239,18 @@ def _recover(args: argparse.Namespace, source: Source) -> None:
     with _writing_to(new), _progress() as bar:
         task = bar.add_task("Recovering")
         kept = recover(old, new, follows, lambda done, total: bar.update(task, completed=done, total=total))
-    runs = [state.runs[run_id].label for run_id in kept.runs_with_gaps]
+    runs = [each.label for each in state.runs.values() if each.id in kept.runs_with_gaps]
     counts = {
         "events": kept.lost_events,
         "rollouts": kept.lost_rollouts,
-        "samples or cases": kept.lost_samples,
+        "samples": kept.lost_samples,
+        "frozen cases, which a sidecar stores again when it is given their file": kept.lost_cases,
     }
-    losses = [f"{name}: {count:,}" for name, count in counts.items() if count]
+    losses = [f"{count:,} {name}" for name, count in counts.items() if count]
     if kept.lost_end:
         losses.append("whatever was logged after the last event copied")
     lines = [f"Copied {kept.events:,} events to {new.path}."]
-    lines.append(f"Lost {'; '.join(losses)}." if losses else "Nothing that the log lists was lost.")
+    lines.append(f"Lost: {'; '.join(losses)}." if losses else "Nothing that the log lists was lost.")
     if runs:
         lines.append(f"These runs are marked as having lost history: {', '.join(runs)}.")
     lines.append(f"Start the sidecar with --data {new.path}")

@@ -1,9 +1,13 @@
 """Bringing a log of an older format up to date: on disk for a writer, and only in memory for a reader."""
 
+import hashlib
+
 import duckdb
 
 from holdlight_sidecar.log.schema import FORMAT_VERSION, VIEWS_SQL
 
+_DIGEST = hashlib.sha256(f"{FORMAT_VERSION} {VIEWS_SQL}".encode()).hexdigest()
+_VIEWS = f"{VIEWS_SQL}\nCREATE OR REPLACE VIEW views_digest AS SELECT '{_DIGEST}' AS digest;"
 _ARCHIVES = (
     "CREATE TABLE archives (first_seq BIGINT NOT NULL, last_seq BIGINT NOT NULL, path VARCHAR NOT NULL);"
 )
@@ -25,10 +29,19 @@ _OVER_FORMAT_1 = f"""
 
 def upgrade_file(database: duckdb.DuckDBPyConnection, version: int) -> None:
     """Store the present tables and views in one transaction, so that a kill leaves the old or the new."""
-    changes = _FROM_FORMAT_1 if version == 1 else ""
-    database.execute(f"USE log; BEGIN; {changes} {VIEWS_SQL} COMMIT")
+    if not _is_up_to_date(database):
+        database.execute(f"USE log; BEGIN; {_FROM_FORMAT_1 if version == 1 else ''} {_VIEWS} COMMIT")
 
 
 def upgrade_in_memory(database: duckdb.DuckDBPyConnection, version: int) -> None:
     """Define the present tables and views in the memory catalog, which queries search before the file."""
-    database.execute(f"{_OVER_FORMAT_1 if version == 1 else ''} {VIEWS_SQL}")
+    if not _is_up_to_date(database):
+        database.execute(f"{_OVER_FORMAT_1 if version == 1 else ''} {_VIEWS}")
+
+
+def _is_up_to_date(database: duckdb.DuckDBPyConnection) -> bool:
+    """Defining the views takes as long as opening the file, which a viewer does for every query."""
+    try:
+        return database.execute("FROM log.views_digest").fetchall() == [(_DIGEST,)]
+    except duckdb.CatalogException:
+        return False

@@ -25,7 +25,7 @@ from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.log import chain, database
 from holdlight_sidecar.log.chain import StoredEvent
 from holdlight_sidecar.log.folder import DataFolder
-from holdlight_sidecar.log.reader import LogDamaged, LogReader
+from holdlight_sidecar.log.reader import LogDamaged, LogReader, record_of
 from holdlight_sidecar.log.schema import ROW_GROUP_ROWS, Entry, kind_of
 from holdlight_sidecar.log.verify import CheckedEvent, archives, check_events, last_seq
 from holdlight_sidecar.log.writer import LogWriter, stored_form
@@ -46,10 +46,10 @@ class Recovery:
     lost_events: int = 0
     lost_rollouts: int = 0
     lost_samples: int = 0
-    """Frozen cases count too."""
+    lost_cases: int = 0
     lost_end: bool = False
     """The latest events may be gone, and how many is not known."""
-    runs_with_gaps: list[str] = field(default_factory=list)
+    runs_with_gaps: set[str] = field(default_factory=set)
     """The ids of the runs whose evidence may be incomplete."""
 
 
@@ -58,11 +58,17 @@ def recover(
 ) -> Recovery:
     """`follows` is given each event in turn, and says whether it makes sense after those that were kept."""
     scratch, partial = new.path / "damaged.duckdb", new.path / "recovering.duckdb"
+    salvage = _Salvage(follows)
+    recovery = salvage.recovery
     try:
         database.remove(partial)
         lost_end = _make_openable(old.database, scratch)
         with LogWriter(partial) as log, _DamagedLog(scratch) as source:
-            recovery = _copy(source, log, follows, on_event, lost_end)
+            _copy(source, log, salvage, on_event)
+            if lost_end:
+                salvage.lose_end()
+            for run_id in sorted(recovery.runs_with_gaps):
+                log.append([Entry(Event(run_id=run_id, history_lost={}))])
         if not recovery.events:
             raise _nothing_readable(old.database)
         if old.checkpoints.is_dir():
@@ -101,42 +107,62 @@ class _DamagedLog(LogReader):
             raise LogDamaged from error
 
 
+class _Salvage:
+    """Decides, event by event, what the new log gets, and keeps the account of what is lost."""
+
+    def __init__(self, follows: Callable[[Record], bool]) -> None:
+        self.recovery = Recovery()
+        self._follows = follows
+        self._open_runs: set[str] = set()
+        self._logged_at_us = 0
+
+    def keep(self, checked: CheckedEvent) -> tuple[StoredEvent, pa.Table | None]:
+        recovery, stored = self.recovery, _trusted(checked)
+        record = stored and record_of(stored.seq, stored.logged_at_us, stored.body)
+        if record and record.event.HasField("frozen_set_stored") and checked.rows_problem:
+            # With the event gone too, the next sidecar that is given the set stores it again.
+            recovery.lost_cases += record.event.frozen_set_stored.cases
+        elif stored and record and self._follows(record):
+            self._note(record)
+            if not checked.rows_problem:
+                return stored, checked.rows
+            self._lose_rows(record.event)
+            return stored._replace(rows_hash=b""), None
+        else:
+            recovery.lost_events += 1
+            recovery.runs_with_gaps |= self._open_runs
+        # Later events refer to earlier ones by seq, so an empty one keeps the place.
+        return stored_form(Record(seq=checked.seq, logged_at_us=self._logged_at_us), b""), None
+
+    def lose_end(self) -> None:
+        self.recovery.lost_end = True
+        self.recovery.runs_with_gaps |= self._open_runs
+
+    def _note(self, record: Record) -> None:
+        self.recovery.events += 1
+        self._logged_at_us = record.logged_at_us
+        if record.event.HasField("run_ended") and not record.event.run_ended.failure:
+            self._open_runs.discard(record.event.run_id)
+        elif record.event.run_id:
+            self._open_runs.add(record.event.run_id)
+
+    def _lose_rows(self, event: Event) -> None:
+        self.recovery.lost_rollouts += event.rollouts_logged.count
+        if samples := event.samples_graded.count + event.scores_submitted.count:
+            self.recovery.lost_samples += samples
+            # A baseline belongs to no one run.
+            self.recovery.runs_with_gaps |= {event.run_id} if event.run_id else self._open_runs
+
+
 def _copy(
-    source: _DamagedLog,
-    log: LogWriter,
-    follows: Callable[[Record], bool],
-    on_event: Callable[[int, int], None],
-    lost_end: bool,
-) -> Recovery:
-    recovery, last = Recovery(lost_end=lost_end), last_seq(source.select)
-    open_runs: dict[str, None] = {}
-    with_gaps: dict[str, None] = {}
+    source: _DamagedLog, log: LogWriter, salvage: _Salvage, on_event: Callable[[int, int], None]
+) -> None:
+    last, size = last_seq(source.select), 0
     waiting: list[tuple[StoredEvent, pa.Table | None]] = []
-    size = logged_at_us = 0
     for checked in check_events(source.select, 1, last):
         on_event(checked.seq, last)
-        stored, rows = _trusted(checked), checked.rows
-        record = stored and Record(
-            seq=stored.seq, logged_at_us=stored.logged_at_us, event=Event.FromString(stored.body)
-        )
-        if not (stored and record and follows(record)):
-            # Later events refer to earlier ones by seq, so an empty one keeps the place.
-            stored, rows = stored_form(Record(seq=checked.seq, logged_at_us=logged_at_us), b""), None
-            recovery.lost_events += 1
-            with_gaps |= open_runs
-        else:
-            recovery.events, logged_at_us = recovery.events + 1, stored.logged_at_us
-            if checked.rows_problem:
-                stored, rows = stored._replace(rows_hash=b""), None
-                _count_lost_rows(recovery, record.event)
-                if stored.run_id and stored.kind != "rollouts_logged":
-                    with_gaps[stored.run_id] = None
-            if stored.kind in ("run_started", "attempt_started"):
-                open_runs[stored.run_id] = None
-            elif stored.kind == "run_ended":
-                open_runs.pop(stored.run_id, None)
-        waiting.append((stored, rows))
-        size += rows.nbytes if rows else 0
+        waiting.append(salvage.keep(checked))
+        size += checked.rows.nbytes if checked.rows else 0
         if size >= COMMIT_BYTES or len(waiting) == ROW_GROUP_ROWS or checked.seq == last:
             log.store(waiting)
             log.compact()
@@ -144,17 +170,6 @@ def _copy(
     with suppress(LogDamaged):
         if listed := archives(source.select):
             log.insert({"archives": pa.Table.from_pylist(list(map(asdict, listed)))})
-    recovery.runs_with_gaps = list(with_gaps | open_runs if lost_end else with_gaps)
-    for run_id in recovery.runs_with_gaps:
-        log.append([Entry(Event(run_id=run_id, history_lost={}))])
-    return recovery
-
-
-def _count_lost_rows(recovery: Recovery, event: Event) -> None:
-    recovery.lost_rollouts += event.rollouts_logged.count
-    recovery.lost_samples += (
-        event.samples_graded.count + event.scores_submitted.count + event.frozen_set_stored.cases
-    )
 
 
 def _trusted(checked: CheckedEvent) -> StoredEvent | None:
