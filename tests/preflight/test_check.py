@@ -78,6 +78,14 @@ def test_a_grader_must_pass_right_answers_and_fail_wrong_ones(check, served, tmp
     assert cure in found["grader"]["cure"]
 
 
+def test_a_case_whose_own_answer_cannot_be_graded_is_named(check, served, tmp_path):
+    rows = [{"id": f"q{n}", "question": f"What is {n} + 0?", "answer": str(n or "none")} for n in range(40)]
+    (tmp_path / "frozen.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    _, found = check(*served, "--grader", "numeric", "--sample", 8)
+    assert (found["grader"]["status"], found["grader"]["figures"]["ungradable"]) == ("warning", 1)
+    assert "(q0)" in found["grader"]["cure"]
+
+
 @pytest.mark.slow
 def test_the_tiny_model_loads_is_cut_off_and_has_seen_a_case(check, tiny_model, tmp_path):
     rows = [{"prompt": [{"role": "user", "content": each}]} for each in (QUESTIONS[7], "What is 1 + 2?")]

@@ -70,6 +70,11 @@ def test_any_of_a_list_of_answers_is_right(answer):
     assert [score("exact", answer, reply) for reply in ("Tejo", "Tagus", "3", "TagusTejo")] == [1, 1, 0, 0]
 
 
+def test_a_case_whose_own_answer_fails_is_unscorable():
+    assert score("choice", "E", "Answer: E", choices=["red", "blue"]) is None
+    assert score("numeric", "(1,2)", "1.2") is None
+
+
 def test_the_prompt_can_name_the_options_and_the_scale():
     assert grade("choice", "B", "The answer is blue.", "Sky?\n(A) red\n(B) blue\nA: Think.").score == 1
     assert grade("numeric", "2.5", "2.5 million", "How many million people?").score == 1
@@ -175,7 +180,9 @@ def test_numeric(answer, completion, expected):
     ],
 )
 def test_choice(completion, letter):
-    scores = [score("choice", answer, completion, choices=["red", "blue", "green"]) for answer in "ABCI"]
+    scores = [
+        score("choice", answer, completion, choices=["red", "blue", "green", *"123456"]) for answer in "ABCI"
+    ]
     assert scores == [answer == letter for answer in "ABCI"]
 
 

@@ -3,6 +3,7 @@ import json
 import pytest
 
 from holdlight_sidecar.cli.main import main
+from scripted_endpoint import scripted_endpoint
 
 
 @pytest.fixture
@@ -44,6 +45,12 @@ def test_each_row_is_graded_as_it_stands(grade):
 def test_answers_that_number_the_options(grade):
     rows = [{"prompt": "p", "choices": ["x", "y"], "answer": n, "response": "Answer: B"} for n in (0, 1)]
     assert [line["score"] for line in grade(rows, "--json")] == [0, 1]
+
+
+def test_a_judge_grades_saved_completions(grade):
+    with scripted_endpoint(lambda _: "SCORE: 5") as server:
+        flags = "--grader", "judge", "--judge-endpoint", server.url, "--judge-model", "wise", "--json"
+        assert [line["score"] for line in grade(ROWS[:2], *flags)] == [0.5, 0.5]
 
 
 def test_control_codes_are_shown_as_text(grade):

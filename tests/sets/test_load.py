@@ -211,6 +211,12 @@ LEFT_OUT = {
         "docs": [{"title": "Shop", "text": f"On day {a} all of the {it} were sold by Ann."}],
         "answer": "Ann",
     },
+    "code": lambda a, b, it: {
+        "question": "What does f(2) return?",
+        "code": f"def f(x): return x + {a} - {b}",
+    },
+    "材料": lambda a, b, it: {"question": "还剩多少个?", "材料": f"小明去市场买了{a}个苹果 路上丢了{b}个。"},
+    "opts": lambda a, b, it: {"question": f"{a} - {b}?", "opts": f"a ) {a - b} , b ) {a}", "answer": "a"},
     "transcript": lambda a, b, it: {
         "answer": "no",
         "question": f"Does the dialogue name {b} people?",
@@ -222,6 +228,9 @@ NOT_ASKED = {
     "worked": lambda a, b, it: f"We take {b} {it} from {a}, so {a} - {b} = {a - b}.",
     "original_question": lambda a, b, it: f"Tom has {b} {it} and buys {a}. How many has he now?",
     "formatted": lambda a, b, it: f"Solve this with care. Of {a} {it}, {b} are sold. How many are left?",
+    "question_de": lambda a, b, it: f"Von {a} Dingen werden {b} verkauft. Wie viele bleiben übrig?",
+    "description": lambda a, b, it: f"A simple subtraction of {it} for young children",
+    "variants": lambda a, b, it: [str(a - b), f"{a - b} {it}"],
     "licence": lambda a, b, it: "Free for any use, so long as the authors are named",
     "subject": lambda a, b, it: it,
     "skills": lambda a, b, it: ["subtraction", it],

@@ -61,7 +61,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    sets = _common_sets(*_reads(args), args)
+    reads_a, reads_b = _reads(args)
+    sets = _common_sets(reads_a, reads_b, args)
     compared = {name: _compare(a, b, name if len(sets) > 1 else "", args) for name, (a, b) in sets.items()}
     if args.json:
         objects = {name: each.as_json() | {"set": name or None} for name, each in compared.items()}

@@ -1,13 +1,19 @@
 """Command-line flags made from the fields of a settings model, so that each is declared once."""
 
 import argparse
-from typing import Any, get_origin
+from collections.abc import Iterable
+from typing import Any, TypeVar, get_origin
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
+
+from holdlight_sidecar.errors import InputError
+
+Model = TypeVar("Model", bound=BaseModel)
 
 
-def add_flags(parser: argparse.ArgumentParser, model: type[BaseModel]) -> None:
-    for name, field in model.model_fields.items():
+def add_flags(parser: argparse.ArgumentParser, model: type[BaseModel], only: Iterable[str] = ()) -> None:
+    for name in list(only) or model.model_fields:
+        field = model.model_fields[name]
         options: dict[str, Any] = {}
         if field.annotation is bool:
             options["action"] = argparse.BooleanOptionalAction
@@ -23,3 +29,13 @@ def add_flags(parser: argparse.ArgumentParser, model: type[BaseModel]) -> None:
 def given(args: argparse.Namespace, model: type[BaseModel]) -> dict[str, Any]:
     """The flags that the user typed, as text for the model to validate."""
     return {name: value for name, value in vars(args).items() if name in model.model_fields}
+
+
+def from_flags(args: argparse.Namespace, model: type[Model]) -> Model:
+    """The model with these flags alone, for a command that reads no settings file."""
+    try:
+        return model(**given(args, model))
+    except ValidationError as error:
+        first = error.errors()[0]
+        flag = "".join(f"--{str(name).replace('_', '-')}: " for name in first["loc"][:1])
+        raise InputError(flag + first["msg"].removeprefix("Value error, ")) from None

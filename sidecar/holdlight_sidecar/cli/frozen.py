@@ -4,10 +4,9 @@ import argparse
 from collections import Counter
 from collections.abc import Sequence
 
-from pydantic import ValidationError
 from rich.progress import track
 
-from holdlight_sidecar.cli.flags import add_flags, given
+from holdlight_sidecar.cli.flags import add_flags, from_flags
 from holdlight_sidecar.cli.output import print_json, print_table, progress_console
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.inputs.chunk import batched
@@ -30,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    frozen = load_frozen(args.source, frozen_options(args))
+    frozen = load_frozen(args.source, from_flags(args, FrozenOptions))
     try:
         grader = args.grader or suggest_grader(frozen.cases)
     except InputError:
@@ -86,14 +85,6 @@ def _ungradable(cases: Sequence[Case], grader: str) -> dict[str, str]:
     )
     with GraderPool(grader) as graders:
         return {case_id: fault for batch in shown for case_id, fault in ungradable(batch, graders).items()}
-
-
-def frozen_options(args: argparse.Namespace) -> FrozenOptions:
-    try:
-        return FrozenOptions(**given(args, FrozenOptions))
-    except ValidationError as error:
-        first = error.errors()[0]
-        raise InputError(f"--{str(first['loc'][0]).replace('_', '-')}: {first['msg']}") from None
 
 
 def _excerpt(text: str) -> str:

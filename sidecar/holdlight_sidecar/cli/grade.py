@@ -1,6 +1,7 @@
 """`holdlight grade`: mark saved completions, and show the answer that was found in each."""
 
 import argparse
+import os
 import sys
 from collections import Counter
 from contextlib import closing
@@ -10,66 +11,70 @@ from statistics import fmean
 
 from rich.progress import Progress
 
-from holdlight_sidecar.cli.frozen import frozen_options
+from holdlight_sidecar.child import ChildError
+from holdlight_sidecar.cli.flags import add_flags, from_flags
 from holdlight_sidecar.cli.output import print_json, progress_console
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.inputs.chunk import batched
+from holdlight_sidecar.reads.setup import start_graders
+from holdlight_sidecar.server.narration import configure_logging
 from holdlight_sidecar.sets.case import Case, Grade
 from holdlight_sidecar.sets.completions import read_completions, with_answer_letters
 from holdlight_sidecar.sets.graders.accepted import accepted_answers
-from holdlight_sidecar.sets.grading import GraderPool, suggest_grader
+from holdlight_sidecar.sets.grading import suggest_grader
+from holdlight_sidecar.sets.judge.options import JudgeOptions
+from holdlight_sidecar.settings import Settings
 from holdlight_sidecar.text import printable
 
+_FLAGS = (
+    *("grader", "grader_workers", "grader_timeout"),
+    *("prompt_column", "answer_column", "choices_column", "choice_answers"),
+    *JudgeOptions.model_fields,
+    "plain_http_key",
+)
 _SHOWN = 32
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", metavar="FILE", type=Path, help="a table with prompt, answer and completion")
-    parser.add_argument(
-        "--grader", help="exact, numeric, math, choice, regex:PATTERN or module:function; else inferred"
-    )
-    parser.add_argument("--grader-workers", type=int, default=2, help="grader processes (default: 2)")
-    parser.add_argument(
-        "--grader-timeout", type=float, default=10, help="seconds for one completion (default: 10)"
-    )
     parser.add_argument("--completion-column", help="column with the text or chat messages to grade")
-    for name in ("prompt", "answer", "choices"):
-        parser.add_argument(f"--{name}-column", default=argparse.SUPPRESS, help="as for `holdlight frozen`")
-    parser.add_argument("--choice-answers", default=argparse.SUPPRESS, help="as for `holdlight frozen`")
+    add_flags(parser, Settings, _FLAGS)
     parser.add_argument("--json", action="store_true", help="print one JSON object for each row")
 
 
 def run(args: argparse.Namespace) -> None:
-    options = frozen_options(args)
-    if not (1 <= args.grader_workers <= 256 and args.grader_timeout > 0):
-        raise InputError("give --grader-workers from 1 to 256, and a --grader-timeout above 0")
-    batches = read_completions(args.file.expanduser(), options, args.completion_column)
+    settings = from_flags(args, Settings)
+    configure_logging(as_json=False)
+    batches = read_completions(args.file.expanduser(), settings, args.completion_column)
     first = next(batches)
-    has_options = all(one.options for one in first)
-    grader = args.grader or ("choice" if has_options else suggest_grader([one.case for one in first]))
+    if not settings.grader:
+        has_options = all(one.options for one in first)
+        settings.grader = "choice" if has_options else suggest_grader([one.case for one in first])
+    rows = chain.from_iterable(
+        with_answer_letters(args.file, batch, settings.choice_answers)
+        if settings.grader == "choice"
+        else batch
+        for batch in chain([first], batches)
+    )
     grades: list[Grade] = []
     # On a terminal the rows themselves show the progress.
     progress = Progress(
         console=progress_console, transient=True, redirect_stdout=False, disable=sys.stdout.isatty()
     )
-    with (
-        closing(GraderPool(grader, workers=args.grader_workers, timeout=args.grader_timeout)) as graders,
-        progress,
-    ):
-        task = progress.add_task("grading", total=None)
-        if not args.json:
-            print(_line("row", "score", "expected", "found"))
-        for batch in chain([first], batches):
-            saved = (
-                with_answer_letters(args.file, batch, options.choice_answers) if grader == "choice" else batch
-            )
-            for part in batched(saved, 512):
+    try:
+        with closing(start_graders(settings, (), Path(os.devnull))) as graders, progress:
+            task = progress.add_task("grading", total=None)
+            if not args.json:
+                print(_line("row", "score", "expected", "found"))
+            for batch in batched(rows, 512):
                 for one, grade in zip(
-                    part, graders.grade([(one.case, one.text) for one in part]), strict=True
+                    batch, graders.grade([(one.case, one.text) for one in batch]), strict=True
                 ):
                     _print_row(one.case, grade, as_json=args.json)
                     grades.append(grade)
                 progress.update(task, description=f"graded {len(grades):,}")
+    except ChildError as error:
+        raise InputError(f"the grader stopped after {len(grades):,} rows: {error}") from None
     if not args.json:
         print(f"\n{printable(_summary(grades, graders.identity))}")
 

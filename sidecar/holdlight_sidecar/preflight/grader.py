@@ -7,8 +7,8 @@ from holdlight_sidecar.preflight.finding import Finding, Status, some_of
 from holdlight_sidecar.preflight.trial import chosen_cases
 from holdlight_sidecar.reads.setup import ReadSet
 from holdlight_sidecar.sets.case import Case
-from holdlight_sidecar.sets.graders.final_answer import marked_answer
-from holdlight_sidecar.sets.grading import Grade
+from holdlight_sidecar.sets.graders.accepted import accepted_answers, listed_answers
+from holdlight_sidecar.sets.grading import Grade, describe_ungradable, is_built_in, ungradable
 from holdlight_sidecar.settings import Settings
 
 # These take next to no time or money, so they get more cases than the model does.
@@ -21,10 +21,17 @@ def check_grader(read_set: ReadSet, most: int, answer_format: str) -> Finding:
     settings = read_set.settings
     identity, everyone = read_set.graders.identity, read_set.cases
     most = max(most, QUICK_CASES) if identity.startswith(_QUICK_GRADERS) else most
-    cases = [everyone[index] for index in chosen_cases(len(everyone), most)]
+    faults = ungradable(everyone, read_set.graders)
+    unusable = f"Cases whose own answer cannot be graded, {describe_ungradable(faults)}." if faults else ""
+    if len(faults) == len(everyone):
+        return Finding("grader", "failed", f"{identity} can grade none of the cases.", unusable)
+    gradable = [case for case in everyone if case.id not in faults]
+    cases = [gradable[index] for index in chosen_cases(len(gradable), most)]
     answered = [case for case in cases if case.answer]
 
     def written(answer: str) -> str:
+        if is_built_in(read_set.graders) and listed_answers(answer):
+            answer = _final(answer)
         return answer if answer_format == "{answer}" else answer_format.replace("{answer}", _final(answer))
 
     right = [(case, written(case.answer)) for case in answered]
@@ -40,14 +47,14 @@ def check_grader(read_set: ReadSet, most: int, answer_format: str) -> Finding:
     # An unscorable wrong answer would be left out, and so raise the score.
     unscored = [item for item, grade in zip(wrong, others, strict=True) if grade.score is None]
 
-    partial = len(cases) < len(everyone)
+    partial = len(cases) < len(gradable)
     summary = (
         f"{identity} passes {len(right) - len(refused):,} of {len(right):,} of the set's own answers and"
     )
     summary = summary if right else f"The set has no answers to try. {identity} passes"
     summary += f" {len(accepted):,} of {len(wrong):,} wrong or empty ones"
     summary += f" (an estimate from {len(cases):,} of {len(everyone):,} cases)." if partial else "."
-    cures, shown = [], {}
+    cures, shown = [unusable] if faults else [], {}
     if refused:
         (_, completion), grade = refused[0]
         shown["not passed"] = completion
@@ -64,13 +71,18 @@ def check_grader(read_set: ReadSet, most: int, answer_format: str) -> Finding:
             f"Wrong answers get no score, so they would not count against a model: {_ids(unscored)}."
             " Have the grader give them its lowest."
         )
-    worst = max(len(refused) / max(len(right), 1), (len(accepted) + len(unscored)) / len(wrong))
+    worst = max(
+        len(refused) / max(len(right), 1),
+        (len(accepted) + len(unscored)) / len(wrong),
+        len(faults) / len(everyone),
+    )
     figures = {
         "right": len(right),
         "right_passed": len(right) - len(refused),
         "wrong": len(wrong),
         "wrong_passed": len(accepted),
         "wrong_unscorable": len(unscored),
+        "ungradable": len(faults),
     }
     status: Status = "failed" if worst > TOLERATED else "warning" if worst else "ok"
     return Finding("grader", status, summary, " ".join(cures), figures, shown, partial)
@@ -84,7 +96,7 @@ def _swapped(cases: Sequence[Case]) -> list[tuple[Case, str]]:
 
 
 def _final(answer: str) -> str:
-    return marked_answer(answer) or answer.strip()
+    return next(iter(accepted_answers(answer)), "")
 
 
 def _passes(grade: Grade, settings: Settings) -> bool:

@@ -15,7 +15,13 @@ from holdlight_sidecar.engines.opening import open_engine
 from holdlight_sidecar.engines.settings import SamplingSettings
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.sets.case import Case
-from holdlight_sidecar.sets.grading import GraderPool, Graders, suggest_grader
+from holdlight_sidecar.sets.grading import (
+    GraderPool,
+    Graders,
+    describe_ungradable,
+    suggest_grader,
+    ungradable,
+)
 from holdlight_sidecar.sets.load import FrozenSet, load_frozen
 from holdlight_sidecar.settings import Settings
 
@@ -90,6 +96,8 @@ def prepare_reading(settings: Settings, engine_output: Path, only: str | None = 
                 fingerprint=frozen.fingerprint,
                 grader=graders.identity,
             )
+            if faults := ungradable(frozen.cases, graders):
+                logger.warning("cases that cannot be graded", set=name, cases=describe_ungradable(faults))
             return ReadSet(name, own, frozen, graders)
 
         with ThreadPoolExecutor(4) as threads:  # most of the time goes to starting graders' processes

@@ -135,8 +135,10 @@ def choose_columns(
         option_columns = chooser.options(roles.get("answer"))
         if {"prompt", "answer"} <= roles.keys() and not (option_columns or asked["answer"]):
             wrong = chooser.wrong_answers(roles["prompt"])
-    used = {column[0] for column in (*roles.values(), *template.values(), *option_columns, *wrong)}
-    unused = [column for column in chooser.filled if len(column) == 1 and column[0] not in used]
+    used = {*roles.values(), *template.values(), *option_columns, *wrong}
+    parents = {column[:1] for column in used}
+    # Of a column that is used in part, as `question` is for `question.stem`, the other parts remain.
+    unused = [one for one in chooser.filled if not {one, one[:1]} & used and one not in parents]
     return Columns(roles, template, option_columns, wrong, unused, chooser.notes)
 
 

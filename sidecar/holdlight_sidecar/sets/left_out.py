@@ -6,32 +6,86 @@ since the guess could as well be a worked solution: the set is refused until the
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from statistics import fmean
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from string import ascii_uppercase
 
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.inputs.chunk import column_key
 from holdlight_sidecar.sets.case import Case
-from holdlight_sidecar.sets.columns import Columns, Row
+from holdlight_sidecar.sets.columns import Column, Columns, Row, cell
 from holdlight_sidecar.sets.graders.accepted import accepted_answers
-from holdlight_sidecar.sets.graders.final_answer import marked_answer
 from holdlight_sidecar.sets.options import FrozenOptions
-from holdlight_sidecar.sets.values import texts_in, unpacked
+from holdlight_sidecar.sets.values import as_text, texts_in, unpacked
 
 _ROWS_READ = 500
+_SHORTEST_TEXT = 5
+"""In words and numbers. What is shorter is a label."""
+
+# A name only settles the plain cases; the contents decide the rest.
 _CONTEXT = re.compile(r"(?:context|passage|article|paragraph|story|premise|system|systemprompt)s?")
-# Text under such a name is about the answer, or is another version of the question.
-_NOT_ASKED = re.compile(
-    r"solution|answer|expla|rational|reason|thought|think|^cot|cot$|step|proof|respons|output|complet|generat"
-    r"|hint|rubric|criteri|feedback|comment|note|justif|evidence|support|fact|decomp|equation|formula|program"
-    r"|code|test|orig|source|seed|raw|revis|translat|english|rephras|paraphras|template|meta|info|title|url"
-    r"|categor|topic|subject|domain|skill|tag|type|alias|correct|wrong|gold|reference|label|reward|canary"
-)
 _OPTIONS = re.compile(r"option|choice|candidate|ending|alternative")
-_WORD = re.compile(r"[^\W\d_]{4,}|\d+|[\u3040-\u9fff]{2}")
+_ABOUT_THE_ANSWER = re.compile(
+    r"solution|answer|expla|^exp$|rational|reason|thought|think|^cot|cot$|proof|respons|output|complet|generat"
+    r"|hint|rubric|criteri|feedback|justif|support|decomp|equation|formula|alias|correct|wrong|gold|reference"
+    r"|orig|revis|translat|english|rephras|paraphras|template"
+)
+_ABOUT_THE_CASE = re.compile(
+    r"comment|note|step|program|code|test|source$|seed|raw|meta|info|title|url|categor|topic|subject|domain"
+    r"|skill|tag|keyword|type|label|canary"
+)
+_WORD = re.compile(r"[^\W\d_\u3040-\u9fff]{4,}|[\u3040-\u9fff]{2}")
+_NUMBER = re.compile(r"\d+(?:\.\d+)?")
+_LETTERED = re.compile(r"\b[Aa] ?[.):] ?\S.{0,1000}?\b[Bb] ?[.):] ?\S", re.DOTALL)
 _POINTS_ELSEWHERE = re.compile(
     r"(?i)\b(?:the|this) (?:passage|text|table|story|article|document|dialogue|excerpt|author|code|above)\b"
 )
+
+
+@dataclass(frozen=True)
+class _Cell:
+    """This is the text of an unused column on one row, beside the case that was made without it."""
+
+    text: str
+    question: str
+    prompt: str
+    answer: str
+
+    @property
+    def is_prose(self) -> bool:
+        return max(len(self.text.split()), len(_WORD.findall(self.text))) >= _SHORTEST_TEXT
+
+    @property
+    def is_on_topic(self) -> bool:
+        return bool(_words(self.text) & _words(f"{self.prompt} {self.answer}"))
+
+    @property
+    def repeats_the_question(self) -> bool:
+        """As a translation or a worked solution does, by using its words or all of its numbers."""
+        words, numbers = _words(self.text), _numbers(self.question)
+        return (
+            self.text in self.prompt
+            or (len(self.question) > 20 and self.question in self.text)
+            or (len(words) >= _SHORTEST_TEXT and len(words & _words(self.prompt)) > 0.7 * len(words))
+            or (len(numbers) >= 2 and numbers <= _numbers(self.text))
+        )
+
+    @property
+    def has_the_operands(self) -> bool:
+        """Whether the answer is a number, and the numbers that give it seem to be here."""
+        if not _NUMBER.match(self.answer.lstrip("-$")):
+            return False
+        own, asked, answer = _numbers(self.text), _numbers(self.question), _numbers(self.answer)
+        return bool(own - asked - answer) and (not asked or (self.is_on_topic and not own & answer))
+
+    @property
+    def has_the_options(self) -> bool:
+        return len(self.answer) == 1 and self.answer.isalpha() and _LETTERED.search(self.text) is not None
+
+    @property
+    def is_whole_sum(self) -> bool:
+        """Whether the question has numbers of its own, to which this adds none."""
+        return "?" in self.question and len(_numbers(self.question)) >= 2 and not _numbers(self.text)
 
 
 def check_left_out(
@@ -40,149 +94,131 @@ def check_left_out(
     """Refuses a set that seems to leave out part of its question, and returns notes on what only might be."""
     if options.prompt_column or options.prompt_template:
         return []
-    step = -(-len(rows) // _ROWS_READ)
-    sample = _Sample(rows[::step], cases[::step])
-    unused = [column[0] for column in columns.unused]
-    prompt = columns.roles["prompt"][0]
+    everything = list(zip(rows, cases, strict=True))
+    sample = everything[:: -(-len(rows) // _ROWS_READ)]
+    prompt_column = columns.roles["prompt"]
+    prompt_name = ".".join(prompt_column)
 
-    def refusal(names: Iterable[str], problem: str, cure: str) -> InputError:
+    def refusal(name: str, problem: str, cure: str) -> InputError:
         return InputError(
-            f"{source}: {', '.join(map(repr, names))} {problem}; include that with {cure}, "
-            f"or leave it out with --prompt-column '{'.'.join(columns.roles['prompt'])}'"
+            f"{source}: {name!r} {problem}; include it with {cure}, "
+            f"or leave it out with --prompt-column '{prompt_name}'"
         )
 
-    if not options.choices_column and not sample.has_options():
-        for names in _groups(unused):
-            if sample.are_options(names):
-                raise refusal(names, "may hold the options", f"--choices-column '{','.join(names)}'")
-    order = list(rows[0])
+    has_options = _most(_LETTERED.search(_prompt(case)) for _, case in sample)
+    for group in [] if has_options or options.choices_column else _groups(columns.unused):
+        if _are_options(group, sample):
+            names = ",".join(name for (name,) in group)
+            raise refusal(names, "may hold the options", f"--choices-column '{names}'")
+
     # Files put the parts of a question before its answer, and what is said about it after.
+    order = list(rows[0])
     asked = [columns.roles[role][0] for role in ("prompt", "answer") if role in columns.roles]
     earlier = order[: max(order.index(name) if name in order else 0 for name in asked)]
     notes = []
-    for name in unused:
-        if _CONTEXT.fullmatch(column_key(name)):
-            is_part = _Sample(rows, cases).leaves_out(name)
-        elif _NOT_ASKED.search(column_key(name)) or not sample.is_other_text(name):
-            continue
-        else:
-            is_part = sample.question_needs(name) or (name in earlier and sample.is_on_topic(name))
-            notes.append(f"{name!r} is text that the model does not see; --prompt-template adds it")
+    for column in columns.unused:
+        name, key = ".".join(column), column_key(column[-1])
+        is_part = False
+        if _CONTEXT.fullmatch(key):
+            texts = ((text, case) for row, case in everything for text in texts_in(cell(row, column)))
+            is_part = any(text.strip() not in _prompt(case) for text, case in texts)
+        elif len(column) == 1 and not _ABOUT_THE_ANSWER.search(key):
+            cells = _cells(column, prompt_column, sample)
+            is_part = not has_options and _most(one.has_the_options for one in cells)
+            if not is_part and _is_other_text(cells):
+                is_part = _question_is_incomplete(cells)
+                if not _ABOUT_THE_CASE.search(key):
+                    is_part = is_part or _adds_to_the_question(cells, is_earlier=name in earlier)
+                    notes.append(
+                        f"{name!r} is text that the model does not see; --prompt-template can add it"
+                    )
         if is_part:
-            raise refusal([name], "may belong in the prompt", f"--prompt-template '{{{name}}} {{{prompt}}}'")
+            raise refusal(
+                name, "may belong in the prompt", f"--prompt-template '{{{name}}} {{{prompt_name}}}'"
+            )
     return notes
 
 
-class _Sample:
-    """A sample is some rows beside the cases that were made of them."""
-
-    def __init__(self, rows: Sequence[Row], cases: Sequence[Case]) -> None:
-        self._rows = rows
-        self._prompts = [
-            case.prompt
-            if isinstance(case.prompt, str)
-            else "\n".join(turn["content"] for turn in case.prompt)
-            for case in cases
-        ]
-        self._cases = cases
-
-    def leaves_out(self, name: str) -> bool:
-        pairs = zip(self._rows, self._prompts, strict=True)
-        return any(text.strip() not in prompt for row, prompt in pairs for text in texts_in(row.get(name)))
-
-    def has_options(self) -> bool:
-        listed = (re.search(r"(?s)\bA[.):] ?\S.*\bB[.):] ?\S", prompt) for prompt in self._prompts)
-        return _most(map(bool, listed))
-
-    def are_options(self, names: Sequence[str]) -> bool:
-        """Whether the answer picks one of these cells, or of this list, on every row."""
-        keys = "".join(map(column_key, names))
-        if not any(map(self.leaves_out, names)) or (_NOT_ASKED.search(keys) and not _OPTIONS.search(keys)):
-            return False
-        for row, case in zip(self._rows, self._cases, strict=True):
-            cells = [row.get(name) for name in names] if len(names) > 1 else unpacked(row.get(names[0]))
-            if not isinstance(cells, list | dict) or len(texts := list(texts_in(cells))) < 2:
-                return False
-            picks = [
-                *texts,
-                *map(str, range(len(texts) + 1)),
-                *(chr(ord("A") + n) for n in range(len(texts))),
-            ]
-            if case.answer not in picks and case.answer.strip("()").upper() not in picks:
-                return False
-        return True
-
-    def is_other_text(self, name: str) -> bool:
-        """Whether the column is prose that varies, and is neither the question again nor a solution."""
-        texts = list(self._filled(name))
-        # A column with a few values that repeat names a kind of case.
-        varies = len({text for text, *_ in texts}) >= min(len(texts), 2 + len(texts) // 50)
-        return varies and _most(
-            (len(text.split()) >= 5 or len(_WORD.findall(text)) >= 5)
-            and text not in prompt
-            and not _is_reworded(text, prompt)
-            and not _works_out(text, answers)
-            for text, prompt, answers in texts
-        )
-
-    def question_needs(self, name: str) -> bool:
-        """Whether the questions cannot be answered as they stand, and this column would help."""
-        texts = list(self._filled(name))
-        answers_to = defaultdict(set)
-        for _, prompt, answers in texts:
-            answers_to[prompt].add(tuple(answers))
-        return (
-            _most(len(answers_to[prompt]) > 1 for _, prompt, _ in texts)
-            or _most(
-                _POINTS_ELSEWHERE.search(prompt) and len(prompt) < len(text) for text, prompt, _ in texts
+def _cells(column: Column, prompt_column: Column, sample: Sequence[tuple[Row, Case]]) -> list[_Cell]:
+    cells = []
+    for row, case in sample:
+        if text := " ".join(texts_in(cell(row, column))).strip():
+            question = cell(row, prompt_column)
+            question = question if isinstance(question, str) else case.question
+            cells.append(
+                _Cell(text, question.strip(), _prompt(case), "".join(accepted_answers(case.answer)[:1]))
             )
-            or _most(
-                not re.search(r"\d", prompt)
-                and re.search(r"\d", text)
-                and re.fullmatch(r"[-\d.,]+", "".join(answers))
-                for text, prompt, answers in texts
-            )
-        )
-
-    def is_on_topic(self, name: str) -> bool:
-        return _most(
-            _words(text) & (_words(prompt) | _words(" ".join(answers)))
-            for text, prompt, answers in self._filled(name)
-        )
-
-    def _filled(self, name: str) -> Iterator[tuple[str, str, list[str]]]:
-        """The column's text, the prompt and the accepted answers of each row that has such text."""
-        for row, prompt, case in zip(self._rows, self._prompts, self._cases, strict=True):
-            if text := " ".join(texts_in(row.get(name))).strip():
-                yield text, prompt, accepted_answers(case.answer)
+    return cells
 
 
-def _groups(names: Sequence[str]) -> list[list[str]]:
+def _is_other_text(cells: Sequence[_Cell]) -> bool:
+    # A column with a few values that repeat names a kind of case.
+    varies = len({one.text for one in cells}) >= min(len(cells), 2 + len(cells) // 50)
+    return varies and _most(one.is_prose and not one.repeats_the_question for one in cells)
+
+
+def _question_is_incomplete(cells: Sequence[_Cell]) -> bool:
+    """Whether different cases ask the very same question, or the questions speak of a text that they lack."""
+    askers = defaultdict(set)
+    for one in cells:
+        askers[one.question].add((one.prompt, one.answer))
+    return _most(len(askers[one.question]) > 1 for one in cells) or _most(
+        _POINTS_ELSEWHERE.search(one.question) and len(one.question) < min(len(one.text), 300)
+        for one in cells
+    )
+
+
+def _adds_to_the_question(cells: Sequence[_Cell], *, is_earlier: bool) -> bool:
+    return _most(one.has_the_operands for one in cells) or (
+        is_earlier and _most(one.is_on_topic and not one.is_whole_sum for one in cells)
+    )
+
+
+def _groups(unused: Sequence[Column]) -> list[list[Column]]:
     """Each column by itself, and those that differ only in a last character, as `sol1` and `sol2` do."""
-    families = defaultdict(list)
-    for name in names:
-        families[column_key(name)[:-1]].append(name)
+    columns, families = [column for column in unused if len(column) == 1], defaultdict(list)
+    for column in columns:
+        families[column_key(column[0])[:-1]].append(column)
     return [
-        *([name] for name in names),
-        *(family for stem, family in families.items() if stem and len(family) > 1),
+        *([one] for one in columns),
+        *(family for stem, family in families.items() if stem and family[1:]),
     ]
+
+
+def _are_options(group: Sequence[Column], sample: Sequence[tuple[Row, Case]]) -> bool:
+    """Whether on every row the answer picks one of these cells, or one item of this list."""
+    key = column_key(group[0][0])
+    is_named = _OPTIONS.search(key) is not None
+    if not is_named and (_ABOUT_THE_CASE.search(key) or (len(group) == 1 and _ABOUT_THE_ANSWER.search(key))):
+        return False
+    picked, is_asked = set(), True
+    for row, case in sample:
+        items = [cell(row, column) for column in group] if group[1:] else unpacked(cell(row, group[0]))
+        items = list(items.values()) if isinstance(items, dict) else items
+        if not isinstance(items, list) or len(items) < 2 or any(isinstance(one, list) for one in items):
+            return False
+        texts = list(map(as_text, items))
+        names = [*ascii_uppercase[: len(texts)], *map(str, range(len(texts) + 1))]
+        if (name := case.answer.strip("()").upper()) not in names and case.answer not in texts:
+            return False
+        picked.add(name if name in names else texts.index(case.answer))
+        is_asked = is_asked and all(text in _prompt(case) for text in texts)
+    # A list that always starts with the answer has its other spellings.
+    return not is_asked and (is_named or picked != {0})
+
+
+def _prompt(case: Case) -> str:
+    return case.prompt if isinstance(case.prompt, str) else "\n".join(turn["content"] for turn in case.prompt)
 
 
 def _words(text: str) -> set[str]:
     return set(_WORD.findall(text.casefold()))
 
 
-def _is_reworded(text: str, prompt: str) -> bool:
-    ours, theirs = _words(text), _words(prompt)
-    return prompt.strip() in text or len(ours & theirs) > 0.7 * len(ours)
-
-
-def _works_out(text: str, answers: Sequence[str]) -> bool:
-    """Whether the text ends in the answer, as a solution does."""
-    ending = (marked_answer(text) or text).rstrip(" .$")[-200:]
-    ends = (re.search(rf"(?<![\w.]){re.escape(answer[:100])}(?: \w+)?\Z", ending) for answer in answers)
-    return any(ends) and re.search(r"(?i)[=\\#]|\b(?:answer|so|therefore|thus)\b", text) is not None
+def _numbers(text: str) -> set[str]:
+    return {number.removesuffix(".0") for number in _NUMBER.findall(text)}
 
 
 def _most(votes: Iterable[object]) -> bool:
-    return fmean([bool(vote) for vote in votes] or [0]) > 0.5
+    counted = list(map(bool, votes))
+    return 2 * sum(counted) > len(counted)

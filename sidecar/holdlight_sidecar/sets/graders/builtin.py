@@ -25,6 +25,9 @@ from holdlight_sidecar.sets.graders.numbers import SCALES, last_numbers, lone_nu
 VERSION = 2
 """Part of every protocol: raise it when any completion could get another score."""
 
+Grader = Callable[[Case, str], Grade]
+
+_OWN_ANSWER = ("<answer>{}</answer>", "{}")
 _LONGEST_ANSWER_SHOWN = 200
 _MOST_WORDS_IN_A_BARE_ANSWER = 8
 
@@ -34,6 +37,24 @@ def graded(right: bool, found: list[str]) -> Grade:
     # A lone surrogate from a JSON escape could not be stored.
     shown = ", ".join(found)[:_LONGEST_ANSWER_SHOWN].encode(errors="replace").decode()
     return Grade(float(right), answer=shown)
+
+
+def trying_own_answers(grader: Grader) -> Grader:
+    """The grader, but with each case unscorable that would score zero for its own answer."""
+    passes: dict[tuple[str, str], bool] = {}
+
+    def grade(case: Case, completion: str) -> Grade:
+        key = case.answer, str(case.extra.get("choices"))
+        if key not in passes:
+            replies = (
+                form.format(one) for one in accepted_answers(case.answer) or [""] for form in _OWN_ANSWER
+            )
+            passes[key] = any(grader(case, reply).score for reply in replies)
+        if not passes[key]:
+            raise Unscorable("the case's own answer would be marked wrong; correct it, or use another grader")
+        return grader(case, completion)
+
+    return grade
 
 
 def exact(case: Case, completion: str) -> Grade:
@@ -88,7 +109,7 @@ def scales_asked(case: Case) -> list[int]:
 
 def choice(case: Case, completion: str) -> Grade:
     reader = LetterReader(case)
-    expected = set()
+    expected: set[str] = set()
     for answer in accepted_answers(case.answer):
         letter = re.fullmatch(r"\W*+(?:(?i:option|choice)\W*+)?([A-Za-z])\W*", plain_text(answer))
         expected.update([letter[1].upper()] if letter else reader.named(answer))
@@ -98,7 +119,7 @@ def choice(case: Case, completion: str) -> Grade:
     return graded(len(found) == 1 and found[0] in expected, found)
 
 
-def regex(pattern: str) -> Callable[[Case, str], Grade]:
+def regex(pattern: str) -> Grader:
     try:
         compiled = re.compile(pattern)
     except re.error as error:

@@ -78,6 +78,8 @@ def value_of(text: str) -> Fraction | None:
 
 def lone_number(text: str) -> str | None:
     r"""The number in `$1,000`, `x = 5` or `3/4 cup`; None for `2\sqrt{3}` or `3 or 4`."""
+    if re.search(r"[(\[{]-?\d+,\d\d?[)\]]", text):  # A pair, and no decimal comma.
+        return None
     text = _prepared(text)
     found = list(_NUMBER.finditer(text))
     if len(found) != 1 or re.search(r"[\\^√π<>≤≥]", _NUMBER.sub("", text)):

@@ -26,14 +26,14 @@ class Worker:
         self._loop: asyncio.AbstractEventLoop | None = None
         self._score: Callable[[Case, str], object]
         if spec in _PLAIN:
-            self._score = _PLAIN[spec]
+            self._score = builtin.trying_own_answers(_PLAIN[spec])
         elif spec == "math":
             from importlib.metadata import version
 
             from holdlight_sidecar.sets.graders import mathematics  # SymPy is slow to import.
 
             mathematics.warm_up()
-            self._score = mathematics.math
+            self._score = builtin.trying_own_answers(mathematics.math)
             self._identity += f"/math-verify {version('math-verify')}"
         elif spec.startswith("regex:") and spec != "regex:":
             self._score = builtin.regex(spec.removeprefix("regex:"))
