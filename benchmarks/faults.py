@@ -1,6 +1,7 @@
 """Faults at length, with real processes on loopback: kills, call times, a soak and limits."""
 
 import argparse
+import json
 import multiprocessing
 import os
 import random
@@ -168,6 +169,33 @@ def calls(folder, _):
     sidecar.stop(signal.SIGKILL)
 
 
+def big_step(folder, args):
+    """A step of 4,096 rollouts of 500 kB with collapsed scores behind it, then one of transcripts."""
+    sidecar, chance, rows = Sidecar(folder).start(), random.Random(0), 4096
+    text = " ".join(chance.choices(WORDS, k=400_000))
+    texts = [text[start : start + 500_000] for start in chance.sample(range(len(text) - 500_000), rows)]
+    with holdlight.connect(sidecar.address, run="big") as run:
+        run.scores(0, case_ids=range(CASES), scores=scores_at(0.7))
+        run.wait(0)
+        began, spent = time.perf_counter(), time.process_time()
+        run.rollouts(1, prompts=["p"] * rows, completions=texts, rewards=[1] * rows)
+        run.scores(1, case_ids=range(CASES), scores=scores_at(0.1))
+        print(f"{run.wait(1).state} after {time.perf_counter() - began:.1f} s")
+    status = sidecar.status(run.id)
+    print(
+        f"closed after {time.perf_counter() - began:.1f} s, {time.process_time() - spent:.1f} s of CPU:"
+        f" {status.rollouts} rollouts stored, {status.dropped_rollouts} dropped"
+    )
+    call = {"role": "assistant", "tool_calls": [{"function": {"name": "sh", "arguments": {"command": "ls"}}}]}
+    chat = json.dumps([call, {"role": "tool", "content": text[:200]}] * 20)
+    chats = [json.loads(chat) for _ in range(rows)]
+    with holdlight.connect(sidecar.address, run="agents") as run:
+        spent = time.thread_time()
+        run.rollouts(0, prompts=["p"] * rows, completions=chats)
+        print(f"{rows} transcripts of 40 messages: {(time.thread_time() - spent) * 1e3:.0f} ms in the call")
+    sidecar.stop()
+
+
 def _train(address, number, seconds):
     chance, deadline = random.Random(number), time.monotonic() + seconds
     with holdlight.connect(address, run=f"trainer-{number}") as run:
@@ -236,7 +264,7 @@ def limits(folder, _):
 
 
 if __name__ == "__main__":
-    trials = {trial.__name__: trial for trial in (kills, read_kills, calls, soak, limits)}
+    trials = {trial.__name__: trial for trial in (kills, read_kills, calls, big_step, soak, limits)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("trial", choices=trials)
     parser.add_argument("--kills", type=int, default=200)
