@@ -62,7 +62,7 @@ class VllmModel:
         self._builder = ModelBuilder(spec.model_folder, spec.settings.trust_remote_code)
         self._config = self._builder.config()
         self._quantization = getattr(self._config, "quantization_config", None)
-        self._options = _options(spec, dtype, context)
+        self._options = _options(spec, self._config, dtype, context)
         self._scratch = ScratchFolder("holdlight-engine-")
         self._listing = self._scratch.path / "tensors.pickle"
         self._text_only = self._config.model_type in _RUN_AS_TEXT_MODEL and not self._quantization
@@ -245,7 +245,7 @@ def _layout(weights: Weights) -> Hashable:
     return shapes, repr(sorted(weights.config_changes.items()))
 
 
-def _options(spec: EngineSpec, dtype: str, context: int) -> dict[str, Any]:
+def _options(spec: EngineSpec, config: Any, dtype: str, context: int) -> dict[str, Any]:
     settings = spec.settings
     options: dict[str, Any] = {"enable_prefix_caching": True, "language_model_only": True}
     if settings.gpu:
@@ -262,6 +262,9 @@ def _options(spec: EngineSpec, dtype: str, context: int) -> dict[str, Any]:
             "enable_chunked_prefill": False,
             "kv_cache_memory_bytes": CPU_CACHE_BYTES,
         }
+        if getattr(config.get_text_config(), "kv_lora_rank", None):
+            # The CPU's rotary kernel misreads the slices of each head that latent attention gives it.
+            options["compilation_config"] = {"custom_ops": ["all", "-rotary_embedding"]}
     options |= settings.vllm_option
     return options | {
         "model": str(spec.model_folder),
