@@ -64,7 +64,7 @@ def test_shards_survive_a_folder_deleted_straight_after_the_call(start, store, t
     (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": shards}))
     upload = stage(1, folder)
     shutil.rmtree(folder)
-    announced = store.secure(upload, copy=False)
+    announced = store.take(upload, will_be_read=True)
     assert [file.name for file in announced.files] == list(shards.values())
     assert checkpoint_weights(start, store.path(announced)).digest() == start.digest
 
@@ -80,9 +80,9 @@ def test_a_save_in_place_is_noticed_until_the_files_are_detached(store, tmp_path
     folder = save(tmp_path / "saved", TENSORS)
     upload = stage(1, folder)
     overwrite(folder)
-    assert "overwritten after it was announced" in store.secure(upload, copy=False).failure
+    assert "overwritten after it was announced" in store.take(upload, will_be_read=True).failure
 
-    linked, detached = (store.secure(stage(2, folder), copy=False) for _ in range(2))
+    linked, detached = (store.take(stage(2, folder), will_be_read=True) for _ in range(2))
     store.detach(detached)
     overwrite(folder)
     store.check(detached)
@@ -93,9 +93,9 @@ def test_a_save_in_place_is_noticed_until_the_files_are_detached(store, tmp_path
 def test_half_written_and_pickled_checkpoints_are_refused(store, tmp_path):
     folder = save(tmp_path / "saved", TENSORS)
     os.truncate(folder / "model.safetensors", 200)
-    assert "half-written" in store.secure(stage(1, folder), copy=False).failure
+    assert "half-written" in store.take(stage(1, folder), will_be_read=True).failure
     (folder / "model.safetensors").rename(folder / "pytorch_model.bin")
-    assert "no safetensors weights" in store.secure(stage(1, folder), copy=False).failure
+    assert "no safetensors weights" in store.take(stage(1, folder), will_be_read=True).failure
     assert not list(store.folder.iterdir())
 
 
@@ -103,24 +103,25 @@ def test_roots_confine_checkpoints_through_symbolic_links_too(tmp_path):
     (root := tmp_path / "root").mkdir()
     store, outside = CheckpointStore(tmp_path / "kept", [root]), save(tmp_path / "outside", TENSORS)
     inside = save(root / "saved", TENSORS)
-    assert not store.secure(stage(1, inside), copy=False).failure
-    assert "outside every --checkpoint-root" in store.secure(stage(1, outside), copy=False).failure
+    assert not store.take(stage(1, inside), will_be_read=True).failure
+    assert "outside every --checkpoint-root" in store.take(stage(1, outside), will_be_read=True).failure
 
     upload = stage(1, inside)
     upload.ClearField("staged_path")
     (inside / "config.json").unlink()
     (inside / "config.json").symlink_to(outside / "config.json")
-    assert "outside every --checkpoint-root" in store.secure(upload, copy=False).failure
+    assert "outside every --checkpoint-root" in store.take(upload, will_be_read=True).failure
 
 
 def test_a_trainers_own_folders_beside_the_kept_ones_are_read_and_never_removed(store):
     own = save(store.folder / "step-1", TENSORS)
     upload = stage(1, own)
     upload.ClearField("staged_path")
-    announced = store.secure(upload, copy=False)
+    announced = store.take(upload, will_be_read=True)
     assert not announced.failure
     upload.path = str(store.path(announced))
-    assert "not a plain file of the trainer's" in store.secure(upload, copy=False).failure
-    store.remove_all_but([])
+    assert "not a plain file of the trainer's" in store.take(upload, will_be_read=True).failure
+    for name in store.folders():
+        store.remove(name)
     assert (own / "model.safetensors").exists()
     assert not store.path(announced).exists()

@@ -16,6 +16,7 @@ from holdlight_sidecar.cli.preferences import add_preference_arguments, preferen
 from holdlight_sidecar.cli.report import print_sweep, sweep_document
 from holdlight_sidecar.cli.settings import add_settings_arguments, read_settings
 from holdlight_sidecar.cli.sweep_progress import SweepProgress
+from holdlight_sidecar.engines.placement import gpus_in_both, require_allotted
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.launch.sidecar import Reached, reach_sidecar
 from holdlight_sidecar.reports.formats import json_format
@@ -112,7 +113,9 @@ def _plan(args: argparse.Namespace, settings: Settings) -> Plan:
     jobs = len(gpus or seeds) if args.jobs is None else args.jobs
     if jobs < 1 or (gpus and jobs > len(gpus)):
         raise InputError(f"--jobs {jobs}: give at least 1, and no more than --trainer-gpus has GPUs for")
-    shared = set(",".join(gpus).split(",")) & set(settings.gpu.split(",")) if settings.gpu else set()
+    if gpus:
+        require_allotted("--trainer-gpus", args.trainer_gpus)
+    shared = gpus_in_both(args.trainer_gpus, settings.gpu) if gpus and settings.gpu else []
     if shared and not settings.gpu_memory_share:
         raise InputError(
             f"--trainer-gpus: GPU {min(shared)} is the sidecar's; leave it out, or give --gpu-memory-share"

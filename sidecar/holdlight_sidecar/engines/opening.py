@@ -11,7 +11,7 @@ from holdlight_sidecar.checkpoints.starting_model import ServedModel, StartingMo
 from holdlight_sidecar.checkpoints.weights import starting_weights
 from holdlight_sidecar.endpoint.target import Target
 from holdlight_sidecar.engines.interface import EngineSpec, ReadingEngine, Workload
-from holdlight_sidecar.engines.placement import choose_engine
+from holdlight_sidecar.engines.placement import choose_engine, require_allotted, unused_gpu_advice
 from holdlight_sidecar.engines.pool.engine import RAY, PoolEngine
 from holdlight_sidecar.engines.process import EngineProcess
 from holdlight_sidecar.engines.settings import EngineSettings
@@ -65,6 +65,8 @@ def _from_weights(
         )
         start = StartingModel(model, with_code=settings.trust_remote_code)
         return OpenedEngine(RAY, start, PoolEngine(start, settings, workloads, output))
+    if settings.gpu:
+        require_allotted("--gpu", settings.gpu)
     name, advice = choose_engine(settings)
     if name != "vllm" and not all(each.prompts for each in workloads):
         cure = advice or "leave out --engine transformers"
@@ -72,6 +74,8 @@ def _from_weights(
     logger.info(f"starting the {name} engine", model=model, gpu=settings.gpu or "none")
     if advice:
         logger.info(advice)
+    if unused := unused_gpu_advice(settings):
+        logger.warning(unused)
     start = StartingModel(model, with_code=settings.trust_remote_code)
     spec = EngineSpec(name, start.folder, starting_weights(start), settings)
     return OpenedEngine(name, start, EngineProcess(spec, workloads, output))

@@ -11,7 +11,7 @@ import structlog
 from holdlight_sidecar.checkpoints.weights import Weights
 from holdlight_sidecar.child import Child, ChildDied, ChildTimeout
 from holdlight_sidecar.engines.interface import Description, EngineSpec, Request, Sample, Served, Workload
-from holdlight_sidecar.engines.placement import engine_environment, require_idle_gpus
+from holdlight_sidecar.engines.placement import GpuClaim, engine_environment
 from holdlight_sidecar.engines.settings import SamplingSettings
 
 SAMPLER = "holdlight_sidecar.engines.sampler:Sampler"
@@ -33,6 +33,7 @@ class EngineProcess:
         """How long the engine had been on one step when `finished` last returned."""
         self._spec, self._workloads, self._sampler = spec, workloads, sampler
         self._timeout = spec.settings.engine_timeout
+        self._gpus = GpuClaim(spec.settings)
         self._child: Child | None = None
         self._description: Description | None = None
         self._loaded: Weights | None = None
@@ -121,7 +122,7 @@ class EngineProcess:
         if self._child and self._description and self._child.alive:
             return self._description
         self.discard()
-        require_idle_gpus(self._spec.settings)
+        self._gpus.require_free()
         with self._spawning:
             if self._stopped:
                 raise ChildDied("the sidecar is stopping")

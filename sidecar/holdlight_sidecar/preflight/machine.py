@@ -8,6 +8,7 @@ import sys
 from collections.abc import Sequence
 
 from holdlight_sidecar.checkpoints.starting_model import StartingModel
+from holdlight_sidecar.engines.placement import gpus_in_both, unused_gpu_advice
 from holdlight_sidecar.preflight.finding import Finding
 from holdlight_sidecar.preflight.trial import Trial
 from holdlight_sidecar.settings import Settings
@@ -73,13 +74,15 @@ def check_gpus(settings: Settings, trainer_gpus: str | None) -> Finding:
         return Finding(
             "gpu", "skipped", "Ray chooses the engine's GPUs, and knows only of trainers that it runs."
         )
+    if advice := unused_gpu_advice(settings):
+        return Finding("gpu", "warning", "The engine takes no GPU of this machine.", advice)
     if not settings.gpu:
         return Finding("gpu", "ok", "The engine takes no GPU of this machine.")
     if trainer_gpus is None:
         summary = f"A trainer sees every GPU unless it is told otherwise, the engine's ({settings.gpu}) too."
         cure = "Start the trainer with CUDA_VISIBLE_DEVICES set to the others, and give --trainer-gpus."
         return Finding("gpu", "warning", summary, cure)
-    if shared := sorted(set(settings.gpu.split(",")) & set(trainer_gpus.replace(" ", "").split(","))):
+    if shared := gpus_in_both(settings.gpu, trainer_gpus):
         summary = f"The engine would share GPU {','.join(shared)} with the trainer."
         cure = (
             "Give --gpu one that the trainer does not use. Sharing slows both and can run the trainer out of"
