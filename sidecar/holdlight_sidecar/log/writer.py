@@ -97,19 +97,20 @@ class LogWriter(LogReader):
             if database.wal_of(self.path).stat().st_size >= COMPACT_BYTES:
                 self._appender.execute("CHECKPOINT")
 
+    def close(self) -> None:
+        with self._closed("the log was closed"):
+            pass
+
     def reopen(self) -> None:
         """After a failed write, find out what the log really holds."""
-        self._end_queries("the sidecar could not write to its log")
-        with self._writing, self._lock:
-            self._connection.close()
+        with self._closed("the sidecar could not write to its log"):
             self._open_again()
 
     def replace_file(self, finish_copy: Callable[[], Path]) -> None:
         """Go on in another file. Nothing is appended from before `finish_copy` is called until then."""
         with self._writing, _as_write_failed():
             copy = finish_copy()
-            with self._without_readers():
-                self._connection.close()
+            with self._closed("old rollout text was moved out of the log meanwhile; run it again", grace=2):
                 try:
                     database.move(copy, self.path)
                 finally:
@@ -167,16 +168,18 @@ class LogWriter(LogReader):
                     self._end_queries(TOO_HEAVY)
 
     @contextmanager
-    def _without_readers(self) -> Iterator[None]:
-        deadline = time.monotonic() + 2
+    def _closed(self, reason: str, grace: float = 0) -> Iterator[None]:
+        """Close the file once no cursor is open, and keep readers waiting. Queries get `grace` seconds."""
+        deadline = time.monotonic() + grace
         while True:
-            with self._lock:
+            with self._writing, self._lock:
                 if not self._open_cursors:
+                    self._connection.close()
                     yield
                     return
-            time.sleep(0.01)
-            if time.monotonic() > deadline:
-                self._end_queries("old rollout text was moved out of the log meanwhile; run it again")
+            if time.monotonic() >= deadline:
+                self._end_queries(reason)
+            time.sleep(0.001)
 
     @contextmanager
     def _cursor(self) -> Iterator[duckdb.DuckDBPyConnection]:
