@@ -25,4 +25,4 @@ def acknowledge(data: Path, address: str | None, run: str, note: str) -> RunStat
         apply(state, acknowledged)
         for answer in log.append(list(map(Entry, Judge(state, EvidenceCache(log)).answer(acknowledged)))):
             apply(state, answer)
-    return run_status(state.runs[acknowledged.event.run_id])
+    return run_status(state, state.runs[acknowledged.event.run_id])

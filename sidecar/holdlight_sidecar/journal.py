@@ -196,6 +196,7 @@ class Journal:
     def _settle(self, records: Sequence[Record]) -> None:
         if due := self._state.due:
             records = [*records, *self._commit(list(map(Entry, self._answer(due))))]
+        self._commit([Entry(Event(selection_made=each)) for each in self._state.unlogged_rollbacks])
         for run_id in {each.event.run_id: None for each in records if kind_of(each.event) in _UNTIDY_KINDS}:
             self._commit(list(map(Entry, self._tidy(run_id))))
 

@@ -296,12 +296,16 @@ class CheckpointSkipped(_message.Message):
     def __init__(self, checkpoint_id: _Optional[int] = ...) -> None: ...
 
 class CheckpointReleased(_message.Message):
-    __slots__ = ("checkpoint_id", "folder")
+    __slots__ = ("checkpoint_id", "folder", "by", "despite")
     CHECKPOINT_ID_FIELD_NUMBER: _ClassVar[int]
     FOLDER_FIELD_NUMBER: _ClassVar[int]
+    BY_FIELD_NUMBER: _ClassVar[int]
+    DESPITE_FIELD_NUMBER: _ClassVar[int]
     checkpoint_id: int
     folder: str
-    def __init__(self, checkpoint_id: _Optional[int] = ..., folder: _Optional[str] = ...) -> None: ...
+    by: str
+    despite: str
+    def __init__(self, checkpoint_id: _Optional[int] = ..., folder: _Optional[str] = ..., by: _Optional[str] = ..., despite: _Optional[str] = ...) -> None: ...
 
 class ScoresSubmitted(_message.Message):
     __slots__ = ("count", "scale", "set", "attempt")

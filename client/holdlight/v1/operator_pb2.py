@@ -16,7 +16,7 @@ from holdlight.v1 import events_pb2 as holdlight_dot_v1_dot_events__pb2
 from holdlight.v1 import trainer_pb2 as holdlight_dot_v1_dot_trainer__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bholdlight/v1/operator.proto\x12\x0choldlight.v1\x1a\x19holdlight/v1/events.proto\x1a\x1aholdlight/v1/trainer.proto\"\x0f\n\rStatusRequest\"\xa0\x01\n\x0bStatusReply\x12\x0e\n\x06\x65ngine\x18\x01 \x01(\t\x12\r\n\x05model\x18\x02 \x01(\t\x12\x0b\n\x03seq\x18\x03 \x01(\x04\x12%\n\x04runs\x18\x04 \x03(\x0b\x32\x17.holdlight.v1.RunStatus\x12)\n\x06sweeps\x18\x05 \x03(\x0b\x32\x19.holdlight.v1.SweepStatus\x12\x13\n\x0b\x63heckpoints\x18\x06 \x01(\t\"\xb6\x01\n\x0bSweepStatus\x12\x0c\n\x04name\x18\x01 \x01(\t\x12+\n\x07members\x18\x02 \x03(\x0b\x32\x1a.holdlight.v1.MemberStatus\x12\x12\n\nduplicates\x18\x03 \x03(\t\x12\x0f\n\x07settled\x18\x04 \x01(\x08\x12\x16\n\x0e\x63ommand_digest\x18\x05 \x01(\t\x12\x13\n\x0brun_seconds\x18\x06 \x01(\x01\x12\x11\n\x04\x63ost\x18\x07 \x01(\x01H\x00\x88\x01\x01\x42\x07\n\x05_cost\"\xb0\x01\n\x0cMemberStatus\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\x04seed\x18\x02 \x01(\x03H\x00\x88\x01\x01\x12\x0f\n\x07\x65ntered\x18\x03 \x01(\x08\x12\x0e\n\x06run_id\x18\x04 \x01(\t\x12\r\n\x05state\x18\x05 \x01(\t\x12\x0e\n\x06reason\x18\x06 \x01(\t\x12\x10\n\x08launches\x18\x07 \x01(\r\x12\x16\n\texit_code\x18\x08 \x01(\x05H\x01\x88\x01\x01\x42\x07\n\x05_seedB\x0c\n\n_exit_code\"\x83\x03\n\tRunStatus\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05label\x18\x02 \x01(\t\x12#\n\x04info\x18\x03 \x01(\x0b\x32\x15.holdlight.v1.RunInfo\x12\x0f\n\x07\x61ttempt\x18\x04 \x01(\r\x12\r\n\x05\x65nded\x18\x05 \x01(\x08\x12\x0c\n\x04step\x18\x06 \x01(\x03\x12\x10\n\x08rollouts\x18\x07 \x01(\x04\x12\x18\n\x10\x64ropped_rollouts\x18\x08 \x01(\x04\x12\r\n\x05reads\x18\t \x01(\x04\x12\x15\n\rskipped_reads\x18\n \x01(\x04\x12\x14\n\x0c\x66\x61iled_reads\x18\x0b \x01(\x04\x12&\n\x07verdict\x18\x0c \x01(\x0b\x32\x15.holdlight.v1.Verdict\x12\x0e\n\x06hidden\x18\r \x01(\x08\x12\x0f\n\x07\x66\x61ilure\x18\x0e \x01(\t\x12\x13\n\x0bheard_at_us\x18\x0f \x01(\x03\x12\x12\n\nkept_bytes\x18\x10 \x01(\x04\x12.\n\x08warnings\x18\x11 \x03(\x0b\x32\x1c.holdlight.v1.RolloutWarning\"/\n\x0cQueryRequest\x12\x0b\n\x03sql\x18\x01 \x01(\t\x12\x12\n\nparameters\x18\x02 \x01(\t\"\x1b\n\nQueryChunk\x12\r\n\x05\x61rrow\x18\x01 \x01(\x0c\"5\n\x10SubscribeRequest\x12\x11\n\tafter_seq\x18\x01 \x01(\x04\x12\x0e\n\x06\x66ollow\x18\x02 \x01(\x08\"0\n\x07Records\x12%\n\x07records\x18\x01 \x03(\x0b\x32\x14.holdlight.v1.Record\";\n\x12\x41\x63knowledgeRequest\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\x0c\n\x04note\x18\x02 \x01(\t\x12\n\n\x02\x62y\x18\x03 \x01(\t\"8\n\x10\x41\x63knowledgeReply\x12$\n\x03run\x18\x01 \x01(\x0b\x32\x17.holdlight.v1.RunStatus\"4\n\rAppendRequest\x12#\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x13.holdlight.v1.Event\"\x1d\n\x0b\x41ppendReply\x12\x0e\n\x06stored\x18\x01 \x01(\x08\"L\n\x17\x44ropArchivedTextRequest\x12\x11\n\tfirst_seq\x18\x01 \x01(\x04\x12\x10\n\x08last_seq\x18\x02 \x01(\x04\x12\x0c\n\x04path\x18\x03 \x01(\t\"*\n\x15\x44ropArchivedTextReply\x12\x11\n\tlog_bytes\x18\x01 \x01(\x04\x32\xcd\x03\n\x0fOperatorService\x12@\n\x06Status\x12\x1b.holdlight.v1.StatusRequest\x1a\x19.holdlight.v1.StatusReply\x12?\n\x05Query\x12\x1a.holdlight.v1.QueryRequest\x1a\x18.holdlight.v1.QueryChunk0\x01\x12\x44\n\tSubscribe\x12\x1e.holdlight.v1.SubscribeRequest\x1a\x15.holdlight.v1.Records0\x01\x12O\n\x0b\x41\x63knowledge\x12 .holdlight.v1.AcknowledgeRequest\x1a\x1e.holdlight.v1.AcknowledgeReply\x12@\n\x06\x41ppend\x12\x1b.holdlight.v1.AppendRequest\x1a\x19.holdlight.v1.AppendReply\x12^\n\x10\x44ropArchivedText\x12%.holdlight.v1.DropArchivedTextRequest\x1a#.holdlight.v1.DropArchivedTextReplyb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bholdlight/v1/operator.proto\x12\x0choldlight.v1\x1a\x19holdlight/v1/events.proto\x1a\x1aholdlight/v1/trainer.proto\"\x0f\n\rStatusRequest\"\xa0\x01\n\x0bStatusReply\x12\x0e\n\x06\x65ngine\x18\x01 \x01(\t\x12\r\n\x05model\x18\x02 \x01(\t\x12\x0b\n\x03seq\x18\x03 \x01(\x04\x12%\n\x04runs\x18\x04 \x03(\x0b\x32\x17.holdlight.v1.RunStatus\x12)\n\x06sweeps\x18\x05 \x03(\x0b\x32\x19.holdlight.v1.SweepStatus\x12\x13\n\x0b\x63heckpoints\x18\x06 \x01(\t\"\xb6\x01\n\x0bSweepStatus\x12\x0c\n\x04name\x18\x01 \x01(\t\x12+\n\x07members\x18\x02 \x03(\x0b\x32\x1a.holdlight.v1.MemberStatus\x12\x12\n\nduplicates\x18\x03 \x03(\t\x12\x0f\n\x07settled\x18\x04 \x01(\x08\x12\x16\n\x0e\x63ommand_digest\x18\x05 \x01(\t\x12\x13\n\x0brun_seconds\x18\x06 \x01(\x01\x12\x11\n\x04\x63ost\x18\x07 \x01(\x01H\x00\x88\x01\x01\x42\x07\n\x05_cost\"\xb0\x01\n\x0cMemberStatus\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\x04seed\x18\x02 \x01(\x03H\x00\x88\x01\x01\x12\x0f\n\x07\x65ntered\x18\x03 \x01(\x08\x12\x0e\n\x06run_id\x18\x04 \x01(\t\x12\r\n\x05state\x18\x05 \x01(\t\x12\x0e\n\x06reason\x18\x06 \x01(\t\x12\x10\n\x08launches\x18\x07 \x01(\r\x12\x16\n\texit_code\x18\x08 \x01(\x05H\x01\x88\x01\x01\x42\x07\n\x05_seedB\x0c\n\n_exit_code\"\xd6\x03\n\tRunStatus\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05label\x18\x02 \x01(\t\x12#\n\x04info\x18\x03 \x01(\x0b\x32\x15.holdlight.v1.RunInfo\x12\x0f\n\x07\x61ttempt\x18\x04 \x01(\r\x12\r\n\x05\x65nded\x18\x05 \x01(\x08\x12\x0c\n\x04step\x18\x06 \x01(\x03\x12\x10\n\x08rollouts\x18\x07 \x01(\x04\x12\x18\n\x10\x64ropped_rollouts\x18\x08 \x01(\x04\x12\r\n\x05reads\x18\t \x01(\x04\x12\x15\n\rskipped_reads\x18\n \x01(\x04\x12\x14\n\x0c\x66\x61iled_reads\x18\x0b \x01(\x04\x12&\n\x07verdict\x18\x0c \x01(\x0b\x32\x15.holdlight.v1.Verdict\x12\x0e\n\x06hidden\x18\r \x01(\x08\x12\x0f\n\x07\x66\x61ilure\x18\x0e \x01(\t\x12\x13\n\x0bheard_at_us\x18\x0f \x01(\x03\x12\x12\n\nkept_bytes\x18\x10 \x01(\x04\x12.\n\x08warnings\x18\x11 \x03(\x0b\x32\x1c.holdlight.v1.RolloutWarning\x12%\n\x04sets\x18\x12 \x03(\x0b\x32\x17.holdlight.v1.SetStatus\x12*\n\x04kept\x18\x13 \x03(\x0b\x32\x1c.holdlight.v1.KeptCheckpoint\"\xae\x01\n\tSetStatus\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04role\x18\x02 \x01(\t\x12&\n\x07verdict\x18\x03 \x01(\x0b\x32\x15.holdlight.v1.Verdict\x12#\n\x04read\x18\x04 \x01(\x0b\x32\x15.holdlight.v1.Verdict\x12\x14\n\x0cleaked_cases\x18\x05 \x01(\r\x12\"\n\x05scale\x18\x06 \x01(\x0b\x32\x13.holdlight.v1.Scale\"\\\n\x0eKeptCheckpoint\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x0c\n\x04step\x18\x02 \x01(\x03\x12\x0e\n\x06\x66older\x18\x03 \x01(\t\x12\r\n\x05\x62ytes\x18\x04 \x01(\x04\x12\x11\n\tneeded_as\x18\x05 \x01(\t\"/\n\x0cQueryRequest\x12\x0b\n\x03sql\x18\x01 \x01(\t\x12\x12\n\nparameters\x18\x02 \x01(\t\"\x1b\n\nQueryChunk\x12\r\n\x05\x61rrow\x18\x01 \x01(\x0c\"5\n\x10SubscribeRequest\x12\x11\n\tafter_seq\x18\x01 \x01(\x04\x12\x0e\n\x06\x66ollow\x18\x02 \x01(\x08\"0\n\x07Records\x12%\n\x07records\x18\x01 \x03(\x0b\x32\x14.holdlight.v1.Record\";\n\x12\x41\x63knowledgeRequest\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\x0c\n\x04note\x18\x02 \x01(\t\x12\n\n\x02\x62y\x18\x03 \x01(\t\"8\n\x10\x41\x63knowledgeReply\x12$\n\x03run\x18\x01 \x01(\x0b\x32\x17.holdlight.v1.RunStatus\"4\n\rAppendRequest\x12#\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x13.holdlight.v1.Event\"\x1d\n\x0b\x41ppendReply\x12\x0e\n\x06stored\x18\x01 \x01(\x08\"L\n\x17\x44ropArchivedTextRequest\x12\x11\n\tfirst_seq\x18\x01 \x01(\x04\x12\x10\n\x08last_seq\x18\x02 \x01(\x04\x12\x0c\n\x04path\x18\x03 \x01(\t\"*\n\x15\x44ropArchivedTextReply\x12\x11\n\tlog_bytes\x18\x01 \x01(\x04\x32\xcd\x03\n\x0fOperatorService\x12@\n\x06Status\x12\x1b.holdlight.v1.StatusRequest\x1a\x19.holdlight.v1.StatusReply\x12?\n\x05Query\x12\x1a.holdlight.v1.QueryRequest\x1a\x18.holdlight.v1.QueryChunk0\x01\x12\x44\n\tSubscribe\x12\x1e.holdlight.v1.SubscribeRequest\x1a\x15.holdlight.v1.Records0\x01\x12O\n\x0b\x41\x63knowledge\x12 .holdlight.v1.AcknowledgeRequest\x1a\x1e.holdlight.v1.AcknowledgeReply\x12@\n\x06\x41ppend\x12\x1b.holdlight.v1.AppendRequest\x1a\x19.holdlight.v1.AppendReply\x12^\n\x10\x44ropArchivedText\x12%.holdlight.v1.DropArchivedTextRequest\x1a#.holdlight.v1.DropArchivedTextReplyb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -32,27 +32,31 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['_MEMBERSTATUS']._serialized_start=466
   _globals['_MEMBERSTATUS']._serialized_end=642
   _globals['_RUNSTATUS']._serialized_start=645
-  _globals['_RUNSTATUS']._serialized_end=1032
-  _globals['_QUERYREQUEST']._serialized_start=1034
-  _globals['_QUERYREQUEST']._serialized_end=1081
-  _globals['_QUERYCHUNK']._serialized_start=1083
-  _globals['_QUERYCHUNK']._serialized_end=1110
-  _globals['_SUBSCRIBEREQUEST']._serialized_start=1112
-  _globals['_SUBSCRIBEREQUEST']._serialized_end=1165
-  _globals['_RECORDS']._serialized_start=1167
-  _globals['_RECORDS']._serialized_end=1215
-  _globals['_ACKNOWLEDGEREQUEST']._serialized_start=1217
-  _globals['_ACKNOWLEDGEREQUEST']._serialized_end=1276
-  _globals['_ACKNOWLEDGEREPLY']._serialized_start=1278
-  _globals['_ACKNOWLEDGEREPLY']._serialized_end=1334
-  _globals['_APPENDREQUEST']._serialized_start=1336
-  _globals['_APPENDREQUEST']._serialized_end=1388
-  _globals['_APPENDREPLY']._serialized_start=1390
-  _globals['_APPENDREPLY']._serialized_end=1419
-  _globals['_DROPARCHIVEDTEXTREQUEST']._serialized_start=1421
-  _globals['_DROPARCHIVEDTEXTREQUEST']._serialized_end=1497
-  _globals['_DROPARCHIVEDTEXTREPLY']._serialized_start=1499
-  _globals['_DROPARCHIVEDTEXTREPLY']._serialized_end=1541
-  _globals['_OPERATORSERVICE']._serialized_start=1544
-  _globals['_OPERATORSERVICE']._serialized_end=2005
+  _globals['_RUNSTATUS']._serialized_end=1115
+  _globals['_SETSTATUS']._serialized_start=1118
+  _globals['_SETSTATUS']._serialized_end=1292
+  _globals['_KEPTCHECKPOINT']._serialized_start=1294
+  _globals['_KEPTCHECKPOINT']._serialized_end=1386
+  _globals['_QUERYREQUEST']._serialized_start=1388
+  _globals['_QUERYREQUEST']._serialized_end=1435
+  _globals['_QUERYCHUNK']._serialized_start=1437
+  _globals['_QUERYCHUNK']._serialized_end=1464
+  _globals['_SUBSCRIBEREQUEST']._serialized_start=1466
+  _globals['_SUBSCRIBEREQUEST']._serialized_end=1519
+  _globals['_RECORDS']._serialized_start=1521
+  _globals['_RECORDS']._serialized_end=1569
+  _globals['_ACKNOWLEDGEREQUEST']._serialized_start=1571
+  _globals['_ACKNOWLEDGEREQUEST']._serialized_end=1630
+  _globals['_ACKNOWLEDGEREPLY']._serialized_start=1632
+  _globals['_ACKNOWLEDGEREPLY']._serialized_end=1688
+  _globals['_APPENDREQUEST']._serialized_start=1690
+  _globals['_APPENDREQUEST']._serialized_end=1742
+  _globals['_APPENDREPLY']._serialized_start=1744
+  _globals['_APPENDREPLY']._serialized_end=1773
+  _globals['_DROPARCHIVEDTEXTREQUEST']._serialized_start=1775
+  _globals['_DROPARCHIVEDTEXTREQUEST']._serialized_end=1851
+  _globals['_DROPARCHIVEDTEXTREPLY']._serialized_start=1853
+  _globals['_DROPARCHIVEDTEXTREPLY']._serialized_end=1895
+  _globals['_OPERATORSERVICE']._serialized_start=1898
+  _globals['_OPERATORSERVICE']._serialized_end=2359
 # @@protoc_insertion_point(module_scope)

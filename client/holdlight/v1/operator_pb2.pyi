@@ -66,7 +66,7 @@ class MemberStatus(_message.Message):
     def __init__(self, name: _Optional[str] = ..., seed: _Optional[int] = ..., entered: bool = ..., run_id: _Optional[str] = ..., state: _Optional[str] = ..., reason: _Optional[str] = ..., launches: _Optional[int] = ..., exit_code: _Optional[int] = ...) -> None: ...
 
 class RunStatus(_message.Message):
-    __slots__ = ("id", "label", "info", "attempt", "ended", "step", "rollouts", "dropped_rollouts", "reads", "skipped_reads", "failed_reads", "verdict", "hidden", "failure", "heard_at_us", "kept_bytes", "warnings")
+    __slots__ = ("id", "label", "info", "attempt", "ended", "step", "rollouts", "dropped_rollouts", "reads", "skipped_reads", "failed_reads", "verdict", "hidden", "failure", "heard_at_us", "kept_bytes", "warnings", "sets", "kept")
     ID_FIELD_NUMBER: _ClassVar[int]
     LABEL_FIELD_NUMBER: _ClassVar[int]
     INFO_FIELD_NUMBER: _ClassVar[int]
@@ -84,6 +84,8 @@ class RunStatus(_message.Message):
     HEARD_AT_US_FIELD_NUMBER: _ClassVar[int]
     KEPT_BYTES_FIELD_NUMBER: _ClassVar[int]
     WARNINGS_FIELD_NUMBER: _ClassVar[int]
+    SETS_FIELD_NUMBER: _ClassVar[int]
+    KEPT_FIELD_NUMBER: _ClassVar[int]
     id: str
     label: str
     info: _trainer_pb2.RunInfo
@@ -101,7 +103,39 @@ class RunStatus(_message.Message):
     heard_at_us: int
     kept_bytes: int
     warnings: _containers.RepeatedCompositeFieldContainer[_trainer_pb2.RolloutWarning]
-    def __init__(self, id: _Optional[str] = ..., label: _Optional[str] = ..., info: _Optional[_Union[_trainer_pb2.RunInfo, _Mapping]] = ..., attempt: _Optional[int] = ..., ended: bool = ..., step: _Optional[int] = ..., rollouts: _Optional[int] = ..., dropped_rollouts: _Optional[int] = ..., reads: _Optional[int] = ..., skipped_reads: _Optional[int] = ..., failed_reads: _Optional[int] = ..., verdict: _Optional[_Union[_trainer_pb2.Verdict, _Mapping]] = ..., hidden: bool = ..., failure: _Optional[str] = ..., heard_at_us: _Optional[int] = ..., kept_bytes: _Optional[int] = ..., warnings: _Optional[_Iterable[_Union[_trainer_pb2.RolloutWarning, _Mapping]]] = ...) -> None: ...
+    sets: _containers.RepeatedCompositeFieldContainer[SetStatus]
+    kept: _containers.RepeatedCompositeFieldContainer[KeptCheckpoint]
+    def __init__(self, id: _Optional[str] = ..., label: _Optional[str] = ..., info: _Optional[_Union[_trainer_pb2.RunInfo, _Mapping]] = ..., attempt: _Optional[int] = ..., ended: bool = ..., step: _Optional[int] = ..., rollouts: _Optional[int] = ..., dropped_rollouts: _Optional[int] = ..., reads: _Optional[int] = ..., skipped_reads: _Optional[int] = ..., failed_reads: _Optional[int] = ..., verdict: _Optional[_Union[_trainer_pb2.Verdict, _Mapping]] = ..., hidden: bool = ..., failure: _Optional[str] = ..., heard_at_us: _Optional[int] = ..., kept_bytes: _Optional[int] = ..., warnings: _Optional[_Iterable[_Union[_trainer_pb2.RolloutWarning, _Mapping]]] = ..., sets: _Optional[_Iterable[_Union[SetStatus, _Mapping]]] = ..., kept: _Optional[_Iterable[_Union[KeptCheckpoint, _Mapping]]] = ...) -> None: ...
+
+class SetStatus(_message.Message):
+    __slots__ = ("name", "role", "verdict", "read", "leaked_cases", "scale")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    ROLE_FIELD_NUMBER: _ClassVar[int]
+    VERDICT_FIELD_NUMBER: _ClassVar[int]
+    READ_FIELD_NUMBER: _ClassVar[int]
+    LEAKED_CASES_FIELD_NUMBER: _ClassVar[int]
+    SCALE_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    role: str
+    verdict: _trainer_pb2.Verdict
+    read: _trainer_pb2.Verdict
+    leaked_cases: int
+    scale: _trainer_pb2.Scale
+    def __init__(self, name: _Optional[str] = ..., role: _Optional[str] = ..., verdict: _Optional[_Union[_trainer_pb2.Verdict, _Mapping]] = ..., read: _Optional[_Union[_trainer_pb2.Verdict, _Mapping]] = ..., leaked_cases: _Optional[int] = ..., scale: _Optional[_Union[_trainer_pb2.Scale, _Mapping]] = ...) -> None: ...
+
+class KeptCheckpoint(_message.Message):
+    __slots__ = ("id", "step", "folder", "bytes", "needed_as")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    STEP_FIELD_NUMBER: _ClassVar[int]
+    FOLDER_FIELD_NUMBER: _ClassVar[int]
+    BYTES_FIELD_NUMBER: _ClassVar[int]
+    NEEDED_AS_FIELD_NUMBER: _ClassVar[int]
+    id: int
+    step: int
+    folder: str
+    bytes: int
+    needed_as: str
+    def __init__(self, id: _Optional[int] = ..., step: _Optional[int] = ..., folder: _Optional[str] = ..., bytes: _Optional[int] = ..., needed_as: _Optional[str] = ...) -> None: ...
 
 class QueryRequest(_message.Message):
     __slots__ = ("sql", "parameters")

@@ -77,7 +77,8 @@ class OperatorServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def Append(self, request, context):
-        """Logs an operator's events, all or none: a sweep's launches, entries, ratings, selections and shipments.
+        """Logs an operator's events, all or none: a sweep's launches, entries, ratings, selections and shipments,
+        or a run's end, its hiding, and the release of its checkpoints.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -74,6 +74,8 @@ def apply(state: State, record: events.Record) -> None:
             read_fold.finish(state, record)
         case "verdict_issued":
             read_fold.issue_verdict(state, record, answered)
+        case "selection_made" if event.selection_made in state.unlogged_rollbacks:
+            state.unlogged_rollbacks.remove(event.selection_made)
         case "selection_made":
             state.selections[seq] = event.selection_made
         case str() if kind in sweep_fold.KINDS:
@@ -125,6 +127,7 @@ def _apply_to_run(state: State, run: RunState, record: events.Record, kind: str 
         case "attempt_started":
             if selection := sweep_fold.rollback(state, run, event.step):
                 state.selections[record.seq] = selection
+                state.unlogged_rollbacks.append(selection)
             # A run cannot resume from a step that this log has never heard of, unless that log is lost.
             run.history_lost |= run.first_step is None and event.step > 0
             _start_attempt(state, run, event.step)
@@ -145,7 +148,7 @@ def _apply_to_run(state: State, run: RunState, record: events.Record, kind: str 
 
 
 def _hear_from(run: RunState, record: events.Record) -> None:
-    run.heard_at_us = record.logged_at_us
+    run.heard_at_us, run.hidden = record.logged_at_us, False
     if run.failure == SILENT:
         run.ended, run.failure = False, ""
 

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from holdlight.run import MAX_NAME_CHARACTERS
 from holdlight.v1.events_pb2 import Event
 from holdlight_sidecar.errors import InputError
-from holdlight_sidecar.runs.state import State
+from holdlight_sidecar.runs.retention import needs
+from holdlight_sidecar.runs.state import RunState, State
 
 MAX_SEEDS = 1000
 MAX_EVENT_BYTES = 2**20
@@ -18,25 +19,43 @@ _OF_A_SWEEP = (
     "candidate_rated",
     "candidate_shipped",
 )
+_OF_A_RUN = ("run_ended", "run_hidden", "checkpoint_released")
 _ENTRY = ["run_started", "checkpoint_announced", "run_ended"]
 
 
 def check_events(state: State, events: Sequence[Event]) -> None:
-    """An entry is a whole new run of one prompt. Every other event belongs to no run."""
+    """An entry is a whole new run of one prompt. An existing run can only be ended, hidden or freed."""
     if not events:
         raise InputError("give at least one event")
     if any(event.ByteSize() > MAX_EVENT_BYTES for event in events):
         raise InputError(f"an event is over {MAX_EVENT_BYTES >> 20} MiB; shorten its text")
-    if of_a_run := [event for event in events if event.run_id]:
+    of_a_run = [event for event in events if event.run_id]
+    if all(event.run_id in state.runs and event.WhichOneof("kind") in _OF_A_RUN for event in of_a_run):
+        for event in of_a_run:
+            _check_of_a_run(state, state.runs[event.run_id], event)
+    else:
         _check_entry(state, of_a_run)
     for event in events:
         if not event.run_id:
             _check_of_a_sweep(event)
 
 
+def _check_of_a_run(state: State, run: RunState, event: Event) -> None:
+    if event.HasField("run_ended") and run.ended and not run.failure:
+        raise InputError(f"{run.label} has already finished")
+    if event.HasField("checkpoint_released"):
+        released = event.checkpoint_released
+        kept = run.checkpoints.get(released.checkpoint_id)
+        if kept is None or kept.announced.awaited or kept.announced.folder != released.folder:
+            raise InputError(f"{run.label} no longer keeps that checkpoint; nothing was freed, so try again")
+        # A live run may have come to need it since the operator looked.
+        if (need := needs(state, run).get(kept.id)) and need != released.despite:
+            raise InputError(f"step {kept.step} of {run.label} is {need}; nothing was freed")
+
+
 def _check_entry(state: State, events: Sequence[Event]) -> None:
     if [event.WhichOneof("kind") for event in events] != _ENTRY or len({e.run_id for e in events}) > 1:
-        raise InputError("an operator can log no event of a run, other than a whole entry")
+        raise InputError("an operator can log no event of a run, other than to end, hide, free or enter it")
     info, checkpoint = events[0].run_started, events[1].checkpoint_announced
     if events[0].run_id in state.runs or not (info.HasField("entry") and info.sweep):
         raise InputError("an entry is a new run, in a sweep")

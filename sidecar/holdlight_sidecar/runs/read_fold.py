@@ -172,7 +172,10 @@ def submit_scores(state: State, run: RunState, record: events.Record) -> bool:
             nominee.reads[protocol] = read
         read.for_sweep_only, state.due = True, record if _is_awaited(run, nominee) else None
     elif is_target:
-        run.submitted = dict(sorted((run.submitted | {step: read.id}).items()))
+        is_late = step < next(reversed(run.submitted), step)
+        run.submitted[step] = read.id
+        if is_late:
+            run.submitted = dict(sorted(run.submitted.items()))
     return True
 
 
@@ -211,6 +214,9 @@ def issue_verdict(state: State, record: events.Record, answered: events.Record |
         _note_served(state, run, name, issued.checkpoint_id)
     if answered and answered.event.WhichOneof("kind") in ("read_finished", "scores_submitted"):
         run.failed_reads += not issued.read_id and issued.verdict.reason not in (NOMINATED, ABANDONED)
+    if issued.HasField("selection"):
+        logged = issued.selection.options
+        state.unlogged_rollbacks = [each for each in state.unlogged_rollbacks if each.options != logged]
     if issued.HasField("cause_since_step"):
         run.cause_since_step = issued.cause_since_step
     if not issued.interim:

@@ -147,6 +147,21 @@ def _needed(state: State, run: RunState) -> set[int]:
     return needed
 
 
+def needs(state: State, run: RunState) -> dict[int, str]:
+    """Why each checkpoint that a person should not free unawares is needed, by its id."""
+    found: dict[int, str] = {}
+    if not run.ended:
+        found |= dict.fromkeys(_needed(state, run), "one that a live run may go back to")
+        found |= dict.fromkeys(_awaiting_scores(run), "waiting for its scores")
+    if run.verdict and (run.hold or not run.ended or run.failure):
+        found[run.verdict.last_good.checkpoint_id] = "the last good checkpoint"
+    rereads = (each for track in run.sampled for each in track.rereads)
+    found |= dict.fromkeys([*run.pending, *(() if run.ended else rereads)], "waiting to be read")
+    found |= dict.fromkeys(_for_shipping(state, run), "a winner that has not shipped")
+    found |= dict.fromkeys((each.checkpoint_id for each in state.shipments), "shipped")
+    return {each: need for each, need in found.items() if each in run.checkpoints}
+
+
 def _awaiting_scores(run: RunState) -> list[int]:
     """The checkpoints that submitted scores have yet to reach: the newest, then the next to be scored."""
     tracks = [track for track in run.sets if track.submitted and track.guards]

@@ -269,6 +269,8 @@ class State:
     sweeps: dict[str, SweepState] = field(default_factory=dict)
     selections: dict[int, Selection] = field(default_factory=dict)
     """By the seq of the event that made each."""
+    unlogged_rollbacks: list[Selection] = field(default_factory=list)
+    """The rollbacks that no event states yet. The journal logs each, so that SQL sees it too."""
     shipments: list[Shipment] = field(default_factory=list)
     due: events.Record | None = None
     """The event that awaits its verdicts, which are always the next events logged."""

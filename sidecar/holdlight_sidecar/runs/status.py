@@ -8,14 +8,43 @@ from holdlight.v1 import trainer_pb2 as wire
 from holdlight.verdict import Verdict
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.runs.members import members
+from holdlight_sidecar.runs.retention import needs
 from holdlight_sidecar.runs.schedule import Protocols, is_stranded, untimed
 from holdlight_sidecar.runs.state import HISTORY_LOST, RunState, State, SweepState
 from holdlight_sidecar.runs.winners import standing
 
 MIN_ID_PREFIX = 6
+NO_VERDICT = wire.Verdict(reason=Verdict.reason, summary=Verdict.summary)
 
 
-def run_status(run: RunState) -> operator.RunStatus:
+def set_statuses(state: State, run: RunState) -> list[operator.SetStatus]:
+    """Where a run stands on each set, the target first. Every view shows these."""
+    return [
+        operator.SetStatus(
+            name=track.name,
+            role=track.role,
+            verdict=track.verdict or NO_VERDICT,
+            read=track.reads[-1].verdict if track.reads else None,
+            leaked_cases=len(state.leaked_cases(run, track)),
+            scale=track.scale,
+        )
+        for track in run.sets
+    ]
+
+
+def run_status(state: State, run: RunState) -> operator.RunStatus:
+    needed = needs(state, run) if run.checkpoints else {}
+    kept = [
+        operator.KeptCheckpoint(
+            id=each.id,
+            step=each.step,
+            folder=each.announced.folder,
+            bytes=each.size,
+            needed_as=needed.get(each.id),
+        )
+        for each in run.checkpoints.values()
+        if each.announced.folder and not each.announced.awaited
+    ]
     return operator.RunStatus(
         id=run.id,
         label=run.label,
@@ -33,7 +62,9 @@ def run_status(run: RunState) -> operator.RunStatus:
         heard_at_us=run.heard_at_us,
         kept_bytes=sum(each.size for each in run.checkpoints.values()),
         warnings=run.warnings.values(),
-        verdict=run.verdict or wire.Verdict(reason=Verdict.reason, summary=Verdict.summary),
+        verdict=run.verdict or NO_VERDICT,
+        sets=set_statuses(state, run),
+        kept=kept,
     )
 
 
@@ -76,7 +107,7 @@ def status(state: State, protocols: Protocols | None = None) -> operator.StatusR
         model=state.sidecar.model,
         seq=state.seq,
         checkpoints=state.checkpoint_folder,
-        runs=map(run_status, state.runs.values()),
+        runs=[run_status(state, run) for run in state.runs.values()],
         sweeps=[sweep_status(state, sweep, protocols) for sweep in state.sweeps.values()],
     )
 

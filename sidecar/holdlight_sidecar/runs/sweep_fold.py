@@ -75,6 +75,7 @@ def note_going_back(state: State, run: RunState, nominee: Checkpoint, seq: int) 
         selection = rollback(state, run, first_step(run, nominee))
         if selection and all(each.options != selection.options for each in state.selections.values()):
             state.selections[seq] = selection
+            state.unlogged_rollbacks.append(selection)
 
 
 def rollback(state: State, run: RunState, step: int) -> Selection | None:

@@ -55,7 +55,7 @@ def run_metrics(state: State, tally: Tally, now: float) -> Iterator[Metric]:
 def shown_runs(state: State, tally: Tally, now: float) -> list[Shown]:
     def is_current(run: RunState) -> bool:
         lifetime = ENDED_SECONDS if run.ended and not run.hold else SILENT_SECONDS
-        return now - tally.runs[run.id].last_event_at < lifetime
+        return not run.hidden and now - tally.runs[run.id].last_event_at < lifetime
 
     runs = sorted(
         filter(is_current, state.runs.values()),

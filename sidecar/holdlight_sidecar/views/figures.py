@@ -1,0 +1,82 @@
+"""Verdicts and runs as plain values and short phrases, so that every view says them in the same way."""
+
+from dataclasses import asdict
+from typing import Any, Literal
+
+from holdlight.v1 import operator_pb2 as operator
+from holdlight.v1 import trainer_pb2 as wire
+from holdlight.verdict import STATE_NAMES, Verdict
+
+Life = Literal["live", "finished", "cut short"]
+
+
+def life(*, ended: bool, failure: str) -> Life:
+    """Whether a run is still going. The last state of one that was cut short is no result."""
+    return "live" if not ended else "cut short" if failure else "finished"
+
+
+def state_with_advice(verdict: wire.Verdict) -> str:
+    """The state's name, with the advice to stop where there is any."""
+    return "hold, stop" if verdict.stop else STATE_NAMES[verdict.state]
+
+
+def verdict_values(verdict: wire.Verdict, *, without: tuple[str, ...] = ()) -> dict[str, Any]:
+    """The fields that a trainer sees in `run.verdict`, for JSON."""
+    values = asdict(Verdict.from_wire(verdict))
+    for each in (values, *values["sets"].values()):
+        for key in ("stale", "warnings", *without):
+            del each[key]
+    for own in values["sets"].values():
+        del own["sets"]
+    return values
+
+
+def warning_values(warning: wire.RolloutWarning) -> dict[str, Any]:
+    return {"kind": warning.kind, "text": warning.text, "since_step": warning.since_step}
+
+
+def set_values(status: operator.SetStatus) -> dict[str, Any]:
+    """A set's present state, with the figures of its latest read."""
+    return {
+        "set": status.name,
+        "role": status.role,
+        "state": STATE_NAMES[status.verdict.state],
+        "stop": status.verdict.stop,
+        "reason": status.verdict.reason,
+        "leaked_cases": status.leaked_cases,
+        **read_values(status.read if status.HasField("read") else None),
+    }
+
+
+def read_values(read: wire.Verdict | None) -> dict[str, Any]:
+    """The figures in the verdict on a read. Each is None where it was not measured."""
+    verdict = read or wire.Verdict()
+    output = verdict.texture
+    return {
+        "step": read.step if read else None,
+        **_score(verdict),
+        "reference": verdict.reference.level if verdict.HasField("reference") else None,
+        "versus_reference": _difference(verdict, "versus_reference"),
+        "versus_baseline": _difference(verdict, "versus_baseline"),
+        "gain": verdict.gain if verdict.HasField("versus_baseline") else None,
+        "pass_at": [
+            {"k": each.k, **_score(each), "versus_baseline": _difference(each, "versus_baseline")}
+            for each in verdict.pass_at
+        ],
+        "resolvable": verdict.resolvable if verdict.HasField("resolvable") else None,
+        "no_answer_share": output.no_answer_share if output.HasField("no_answer_share") else None,
+        "truncated_share": output.truncated_share if output.HasField("truncated_share") else None,
+        "mean_tokens": output.mean_tokens if output.HasField("mean_tokens") else None,
+        "unscorable_share": output.unscorable_share if verdict.HasField("texture") else None,
+    }
+
+
+def _score(scored: wire.Verdict | wire.PassAt) -> dict[str, float | None]:
+    values = {"score": scored.score.value, "score_low": scored.score.low, "score_high": scored.score.high}
+    return {key: value if scored.HasField("score") else None for key, value in values.items()}
+
+
+def _difference(compared: Any, field: str) -> dict[str, float] | None:
+    sent = getattr(compared, field)
+    values = {"delta": sent.delta, "low": sent.low, "high": sent.high, "cases": sent.cases}
+    return values if compared.HasField(field) else None
