@@ -170,7 +170,7 @@ def _why_not_opened(path: Path, error: str) -> InputError:
     if "Could not read enough bytes" in said or (path.is_file() and not path.stat().st_size):
         return _damaged(path, "it is cut short, as by a copy that did not finish")
     if "not a valid DuckDB" in said:
-        return _damaged(path, "cannot be opened, since it is damaged or is no Holdlight log")
+        return _damaged(path, "it is damaged, or is no Holdlight log")
     if "Corrupt" in said:
         return _damaged(path, "it is damaged")
     return InputError(f"{path}: cannot be opened ({error})")
