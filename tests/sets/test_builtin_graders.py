@@ -73,6 +73,7 @@ def test_any_of_a_list_of_answers_is_right(answer):
 def test_a_case_whose_own_answer_fails_is_unscorable():
     assert score("choice", "E", "Answer: E", choices=["red", "blue"]) is None
     assert score("numeric", "(1,2)", "1.2") is None
+    assert score("numeric", "#DIV/0!", "0") is None
 
 
 def test_the_prompt_can_name_the_options_and_the_scale():

@@ -69,7 +69,7 @@ def exact(case: Case, completion: str) -> Grade:
         return [reading] if reading.strip("*( ") or _folded(reading) in accepted else []
 
     def unstated(text: str) -> list[str]:
-        is_bare = 0 < len(text.split()) <= _MOST_WORDS_IN_A_BARE_ANSWER
+        is_bare = 0 < len(text.split()) <= _MOST_WORDS_IN_A_BARE_ANSWER and not statements(text)
         return [text] if is_bare or _folded(text) in accepted else []
 
     found = final_answer(completion, stated, unstated)

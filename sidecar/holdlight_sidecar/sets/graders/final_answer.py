@@ -6,7 +6,7 @@ the rest states an answer, the last that the grader can read is the final answer
 """
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import Literal
@@ -60,7 +60,7 @@ _OWN_ANSWER = re.compile(r"\n(?:A|Answer|Solution|Assistant|Output) ?:")
 # These languages write a thousand as 1.000.
 _EUROPEAN_ANSWER = "réponse|antwort|respuesta|resposta|risposta|antwoord|ответ|jawaban(?:nya)?|cevap|đáp án"
 _ANSWER = (
-    rf"\b(?:answers?|jibu|{_EUROPEAN_ANSWER}|(?:correct|right|best|final) (?:choice|option|letter))"
+    rf"\b(?:answers?|jibu|{_EUROPEAN_ANSWER}|(?:correct|right|best|final|my) (?:choice|option|letter))"
     r"(?: (?:correct[ae]?|corret?ta|finale?|to (?:the|this|your) (?:\w+ )?(?:question|problem)))?"
 )
 _CUE = re.compile(
@@ -85,12 +85,13 @@ _TAG = re.compile(r"<((?:final_)?answer)>((?:(?!</?\1>).)*+)(?:</\1>)?", re.IGNO
 _BOX_OR_BRACE = re.compile(r"(?P<box>\\(?:boxed|fbox|framebox)\s*\{)|\\boxed (?P<bare>[^\s$]+)|\\[\\{}]|[{}]")
 _PLACEHOLDER = re.compile(r"(?:\\text\{)?[\s.?]*+(?i:<?(?:your |final )*answer(?: here)?>?)?\}?")
 
-# What shows that a sentence only remarks on an answer: before "answer", and after "answer is".
-_REMARK_BEFORE = re.compile(
-    r"(?i)\b(?:(?:if|otherwise|whether)\b[^.\n]*|(?:check|verify|test)\w* (?:\w+ ){0,2}"
-    r"|(?:this|that|each|other|previous|wrong|incorrect) )\Z"
+# What makes a sentence speak of some other answer than the reply's own: a supposed one, a quiz's, a variable.
+_OTHER_ANSWER = re.compile(
+    r"(?i:\b(?:(?:if|otherwise|whether)\b[^.\n]*|(?:check|verify|test)\w* (?:\w+ ){0,2}"
+    r"|(?:this|that|other|previous|wrong|incorrect) |(?:each|every|a|per) (?:correct |right )?)\0"
+    r"|correct \0answers|here(?: is|'s) \w+ \0answer:)|\0answer = "
 )
-_REMARK_AFTER = re.compile(
+_REMARK = re.compile(
     rf"{APPROXIMATELY}|(?:not|based|found|(?:in)?correct|consistent|reasonable)\b"
     r"|[^.\n]{0,40} if\b"
 )
@@ -113,8 +114,9 @@ class Statement:
     text: str
     start: int
     end: int
-    is_remark: bool = False
-    """Whether it is said in passing, as in "if she had ten, the answer would be 20"."""
+    weight: Literal["answer", "remark", "aside"] = "answer"
+    """A remark, such as "the answer is about 3.5", yields to any answer. An aside, such as "if she had ten,
+    the answer would be 20", yields even to an answer that is not stated."""
     may_be_working: bool = False
     """Whether it is a label that could as well introduce the whole solution."""
 
@@ -126,18 +128,15 @@ def final_answer(
 
     `stated` reads the values of one statement, and `unstated` those of a reply that has no readable one.
     """
-    text = _own_turn(completion)
-    start = 0
+    text, start = _own_turn(completion), 0
     for question in _NEXT_QUESTION.finditer(text):
         reply, start = _after_last_thinking(text[start : question.start()]), question.start()
         if values := _last_stated(reply, stated):
             return values
-        # A reply may also restate its own question, so one that states no answer ends only at a clear break.
-        is_break = reply.endswith("\n\n") or _OWN_ANSWER.search(text, start, start + _LONGEST_STATEMENT)
-        if is_break and not question["doubtful"] and (values := unstated(reply.strip())):
+        if _is_clear_break(question) and (values := unstated(reply.strip())):
             return values
     reply = _after_last_thinking(text[start:])
-    return _last_stated(reply, stated) or unstated(reply.strip())
+    return _last_stated(reply, stated) or unstated(reply.strip()) or _last_stated(reply, stated, ["aside"])
 
 
 def whole_reply(completion: str) -> str:
@@ -197,9 +196,20 @@ def _after_last_thinking(text: str) -> str:
     return next((part for part in reversed(text.split(_WAS_THINKING)) if part.strip()), "")
 
 
-def _last_stated(reply: str, read: Callable[[Statement], list[str]]) -> list[str]:
+def _is_clear_break(question: re.Match[str]) -> bool:
+    """A reply may also restate its own question, so one that has stated no answer needs more to end it."""
+    text, start = question.string, question.start()
+    is_set_off = text.endswith("\n\n", 0, start) and not question[0].startswith(("Problem", "Input"))
+    is_answered = _OWN_ANSWER.search(text, start, start + _LONGEST_STATEMENT) is not None
+    return question["doubtful"] is None and (is_set_off or is_answered)
+
+
+def _last_stated(
+    reply: str, read: Callable[[Statement], list[str]], weights: Sequence[str] = ("answer", "remark")
+) -> list[str]:
     found = statements(reply)
-    for candidates in ([one for one in found if not one.is_remark], [one for one in found if one.is_remark]):
+    for weight in weights:
+        candidates = [one for one in found if one.weight == weight]
         while candidates:
             last = candidates.pop()
             if values := read(last):
@@ -253,8 +263,12 @@ def _cued(cue: re.Match[str]) -> Statement | None:
         text = re.sub(
             rf"(?<![\d.,]){POINT_THOUSANDS.pattern}(?!\d)", lambda one: one[0].replace(".", ""), text
         )
-    is_remark = bool(_REMARK_BEFORE.search(before) or (cue["phrase"] and _REMARK_AFTER.match(text)))
+    weight: Literal["answer", "remark", "aside"] = (
+        "remark" if cue["phrase"] and _REMARK.match(text) else "answer"
+    )
+    if _OTHER_ANSWER.search(f"{before}\0{cue[0]}"):
+        weight = "aside"
     if cue["phrase"]:
-        return Statement("phrase", text, cue.start(), end, is_remark)
+        return Statement("phrase", text, cue.start(), end, weight)
     goes_on = re.search(r"(?:[.!] |。|\n)\W*+\w", without_markdown(text)) is not None
-    return Statement("label", text, cue.start(), end, is_remark, may_be_working=opens or goes_on)
+    return Statement("label", text, cue.start(), end, weight, may_be_working=opens or goes_on)

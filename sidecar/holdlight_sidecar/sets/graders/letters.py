@@ -11,7 +11,7 @@ _ENDS_READ = 4000
 """Of a long reply that states no answer, this many characters at each end are searched for one."""
 
 _CALLED = r"(?i:option|choice|letter|opci[oó]n|opção|вариант|选项)"
-_ENDS = r"(?![A-Za-z0-9À-ԯ'])"
+_ENDS = r"(?![A-Za-z0-9À-ԯ]|'[a-z])"
 _LETTER = re.compile(
     rf"(?:[\W_]|(?i:the|la|either|both|therefore|thus|probably|likely|most|clearly|definitely)\b"
     rf"|{_CALLED})*+"
@@ -20,7 +20,7 @@ _LETTER = re.compile(
 )
 # "A dog" and "I think" are words, "B is wrong" turns B down, and "E = hv" and "P(x)" are formulae.
 _NO_CHOICE = re.compile(
-    r"(?<=[AI]) (?!(?:because|since|as|or|and|is|seems)\b)[a-z]"
+    r"(?<=[AI]) (?!(?:because|since|as|or|and|is|seems|here|for|in|with|due|based|which)\b)[a-z]"
     r"| (?:is|seems|would be) (?!(?:\w+ly )?(?:the )?(?:most )?(?:correct|right|best|answer|true))"
     r"| ?=|\(|\.[A-Za-z]\."
 )
@@ -32,7 +32,10 @@ _CALLED_RIGHT = re.compile(
     r"(?<![\w(])\(?([A-Z])\)? (?:is|seems) (?:\w+ly )?(?:the )?(?:most )?(?:correct|right|best|answer)\b"
 )
 _CONCLUSION = re.compile(
-    rf"\b(?i:choose|pick|select|go with|therefore,?|thus,?|so,|hence,?) ((?:{_CALLED} )?\(?[A-Z]\b.*)"
+    r"\b(?i:choose|pick|select|go with"
+    # Not "thus F increases".
+    r"|(?:therefore|thus|so|hence),?(?: it is| it's)?(?! \w (?!is |or |and )[a-z]))"
+    rf" ((?:{_CALLED} )?\(?[A-Z]\b.*)"
 )
 _CUT_OFF = re.compile(r"[.\n].*[a-z,]\Z")
 _MENTIONED = re.compile(

@@ -64,7 +64,7 @@ _TYPESET_UNIT = re.compile(
 )
 _ENDS_IN_VARIABLE = r"(?:(?<![a-zA-Z\\])[a-zA-Z]|[\d}](?![ckm]m|kg)[a-zA-Z]+)\s*(?:$|\\text)"
 _UNIT_SYMBOL = re.compile(r"(?<=[\d}]) (?:[A-ZμΩ]|[mgshl]|[a-zμ][A-Z])[a-zA-Z/ ]{0,8}(?:\^\{?-?\d\}?)?$")
-_OPTION = re.compile(r"(?:\\(?:text|math)\w*\s*\{)?\s*\(([A-E])\)(?:\s|\\ )*+\}?\s*+(?=\S)")
+_OPTION = re.compile(r"(?:\\(?:text|math)\w*\s*\{)?\s*\(([A-E])\)(?:\s|\\ )*+\}?\s*+(?=[^}\s])")
 _DELIMITED = r"(?:\$\$.+?\$\$|\$(?:\\.|[^$\\])+\$(?!\d)|\\\(.+?\\\)|\\\[.+?\\\])"
 _LEADING_DELIMITED = re.compile(
     rf"(?:\w ?= ?)?{_DELIMITED}(?:(?:[ ,;(]|{OR}|{AND})+(?:\w ?= ?)?{_DELIMITED})*(?! ?[=+\-/^] ?[\d$])",
@@ -187,10 +187,10 @@ def _is_typeset(text: str) -> bool:
 
 
 def _equal(expected: Expected, given: str, scales: list[int]) -> bool:
-    if option := _OPTION.match(given):  # As in `\textbf{(C)}\ 15`.
-        parts = (option[1], given[option.end() :])
-        if any(_equal(expected, part, scales) for part in parts):
-            return True
+    given = re.sub(r"\A(?:\\approx|\\sim|[≈~=])\s*", "", given)
+    # Either part of `\textbf{(C)}\ 15` may be the answer.
+    if (option := _OPTION.match(given)) and not re.search(rf"\b[A-E]\b|{OR}", rest := given[option.end() :]):
+        return _equal(expected, option[1], scales) or _equal(expected, rest, scales)
     if expected.number and (number := _number(given) or _number(_UNIT_SYMBOL.sub("", plain_text(given)))):
         return any(_same_number(expected.number, number, scale) for scale in scales)
     latex = _latex(given)
@@ -258,11 +258,12 @@ def _latex(text: str) -> str:
 
 def _same_text(a: str, b: str) -> bool:
     """Words are the same in any letter case, and symbols only in their own."""
-    a, b = (
-        re.sub(r"[A-Za-z]{2,}", lambda word: word[0].lower(), plain_text(text)).replace(" ", "")
-        for text in (a, b)
-    )
-    return a == b
+
+    def folded(latex: str) -> str:
+        text = re.sub(r"[A-Za-z]{2,}", lambda word: word[0].lower(), plain_text(latex))
+        return re.sub(r"(?<!\d) | (?!\d)", "", text)  # `2 1/2` is not `21/2`.
+
+    return folded(a) == folded(b)
 
 
 @lru_cache(maxsize=1 << 12)
@@ -290,5 +291,6 @@ def _sizes(value: Any) -> list[Any]:
         return sorted(size for element in elements for size in _sizes(element))
     if not isinstance(value, sympy.Expr):
         return []
-    size = abs(value.doit().evalf(30, subs=dict.fromkeys(value.free_symbols, sympy.EulerGamma)))
-    return [size] if size.is_Number and size.is_finite else []
+    number = value.doit().evalf(30, subs=dict.fromkeys(value.free_symbols, sympy.EulerGamma))
+    # Terms that cancel leave a number with no significant digits, which is not comparable.
+    return [abs(number)] if number.is_comparable and number.is_finite else []

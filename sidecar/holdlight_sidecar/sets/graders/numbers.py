@@ -39,7 +39,8 @@ _BEFORE_AN_ANSWER = re.compile(
 )
 # What stands between two numbers that are both offered as the answer.
 _ANOTHER = re.compile(
-    rf"[^\d=]{{0,20}}?{OR}(?:{OR}|{APPROXIMATELY}|\b(?i:it|is|could|might|may|be|even|else)\b|[ ,(€£])*+"
+    rf"[^\d=]{{0,20}}?(?:{OR}|(?:might|could) also)"
+    rf"(?:{OR}|{APPROXIMATELY}|\b(?i:it|is|could|might|may|be|even|else)\b|[ ,(€£])*+"
 )
 _IN_A_LIST = re.compile(rf"[%°]?(?: ?[^\W\d]++)?(?:[ ,;&~-]|{AND}|to )++")
 _LIST_BEFORE = re.compile(r"(?:\d,? )(?:[\d.]+,? )(?:and )?\Z")
@@ -82,7 +83,7 @@ def lone_number(text: str) -> str | None:
         return None
     text = _prepared(text)
     found = list(_NUMBER.finditer(text))
-    if len(found) != 1 or re.search(r"[\\^√π<>≤≥]", _NUMBER.sub("", text)):
+    if len(found) != 1 or re.search(r"[\\^√π<>≤≥!]", _NUMBER.sub("", text)):
         return None
     number = _as_written(found[0])
     return number if value_of(number) is not None else None
