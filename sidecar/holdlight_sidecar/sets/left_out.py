@@ -176,7 +176,8 @@ def _adds_to_the_question(cells: Sequence[_Cell], *, is_earlier: bool) -> bool:
 
 def _groups(unused: Sequence[Column]) -> list[list[Column]]:
     """Each column by itself, and those that differ only in a last character, as `sol1` and `sol2` do."""
-    columns, families = [column for column in unused if len(column) == 1], defaultdict(list)
+    columns: list[Column] = [column for column in unused if len(column) == 1]
+    families = defaultdict(list)
     for column in columns:
         families[column_key(column[0])[:-1]].append(column)
     return [
