@@ -37,6 +37,45 @@ def test_gpt_4_holds(shared_data, capsys, budget):
     assert [(line["run"], line["step"]) for line in lines if line["state"] == "hold"] == [("gpt-4", 613)]
 
 
+@pytest.mark.parametrize("flags", [[], ["--unknown-length"]])
+def test_the_fall_of_a_real_demo_run_holds(shared_data, capsys, flags):
+    *before, last = replayed(capsys, shared_data / "scores" / "demo_missed_fall.csv", *flags)
+    assert "hold" not in [line["state"] for line in before]
+    assert (last["state"], last["stop"], last["last_good_step"]) == ("hold", True, 24)
+
+
+def test_patience_turns_a_hold_into_a_stop(tmp_path, capsys):
+    table = write(tmp_path / "s.csv", run_rows("a", [0.8, 0.8, 0.7], 400))
+    lines = replayed(capsys, table)[-1], replayed(capsys, table, "--patience", 1)[-1]
+    assert [(line["state"], line["stop"]) for line in lines] == [("hold", False), ("hold", True)]
+
+
+def test_several_sets_make_one_line_for_each_step(tmp_path, capsys):
+    rows = [("math", *row) for row in run_rows("a", [0.4, 0.6, 0.7, 0.8, 0.8]) + run_rows("b", [0.5])]
+    rows += [("chat", *row) for row in run_rows("a", [0.8, 0.8, 0.2, 0.2]) if row[1] % 20 == 0]
+    table = write(tmp_path / "s.csv", rows, "set,run,step,case_id,score")
+    *a, b = replayed(capsys, table)
+    assert [(line["state"], line["set"], line["samples"]) for line in a[1:4]] == [
+        ("unresolved", "chat", 100),
+        ("hold", "chat", 200),
+        ("hold", "chat", 100),
+    ]
+    assert (a[3]["score"], a[3]["stop"], a[3]["last_good_step"]) == (pytest.approx(0.8), True, 0)
+    assert [(each["step"], each["state"]) for each in a[3]["sets"].values()] == [(30, "clear"), (20, "hold")]
+    assert list(b["sets"]) == ["math"]
+    assert "hold" not in [line["state"] for line in replayed(capsys, table, "--set", "math")]
+    assert main(["replay", table]) == 0
+    assert "in chat since step 20" in capsys.readouterr().out
+    assert main(["replay", table, "--set", "code"]) == 2
+    assert "choose from math, chat" in capsys.readouterr().err
+
+
+def test_cases_that_join_later_were_not_missing_before(tmp_path, capsys):
+    rows = [row for row in run_rows("a", [1] * 4, 400) if row[2] < (200, 200, 400, 220)[row[1] // 10]]
+    lines = replayed(capsys, write(tmp_path / "s.csv", rows))
+    assert [line["state"] for line in lines[1:]] == ["clear", "clear", "unresolved"]
+
+
 def test_each_read_is_a_line_with_its_evidence(tmp_path, capsys):
     table = write(tmp_path / "s.csv", 2 * run_rows("a", [0.4, 0.8, 0.2]) + run_rows("b", [0.5]))
     lines = replayed(capsys, table, "--run", "a")
@@ -85,7 +124,9 @@ def test_range_and_direction_are_declared(tmp_path, capsys):
     assert replayed(capsys, table, "--range", 0, 5, "--lower-is-better")[1]["state"] == "hold"
 
 
-@pytest.mark.parametrize("flags", ["--budget 0", "--budget nan", "--tolerance 5", "--range 1 0", "--seed -1"])
+@pytest.mark.parametrize(
+    "flags", ["--budget 0", "--budget nan", "--tolerance 5", "--range 1 0", "--seed -1", "--patience 0"]
+)
 def test_a_bad_flag_is_named(tmp_path, capsys, flags):
     assert main(["replay", write(tmp_path / "s.csv", run_rows("a", [0.5])), *flags.split()]) == 2
     assert flags.split()[0] in capsys.readouterr().err

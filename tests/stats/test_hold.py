@@ -1,5 +1,5 @@
 import json
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import numpy as np
 import pytest
@@ -66,10 +66,116 @@ def test_a_read_with_no_success_is_no_proof_where_successes_are_rare():
     assert "hold" not in states(scores)
 
 
-def test_few_healthy_runs_ever_hold():
+def test_about_five_percent_of_flat_runs_ever_hold():
     rng = np.random.default_rng(1)
-    runs = [(rng.random((25, 60)) < rng.random(60)).astype(float) for _ in range(60)]
-    assert sum("hold" in states(run) for run in runs) <= 3
+    runs = [(rng.random((5, 200)) < rng.random(200)).astype(float) for _ in range(600)]
+    # The central 99% of what a rate of 4.4% gives: too few would mean that power is being left unused.
+    assert 14 <= sum("hold" in states(run, planned_reads=5) for run in runs) <= 40
+
+
+def test_a_small_fall_from_the_top_of_a_steep_climb_holds_at_once():
+    rng = np.random.default_rng(3)
+    levels = np.array([0.4, 0.52, 0.6, 0.66, 0.7, 0.73, 0.61])[:, None]
+    runs = [(rng.random(128) + rng.normal(0, 0.05, (7, 128)) < levels).astype(float) for _ in range(40)]
+    assert sum(states(run, planned_reads=8)[-1] == "hold" for run in runs) >= 32
+
+
+def test_few_reads_that_fell_from_the_top_of_a_slow_climb_are_clear():
+    rng, cleared = np.random.default_rng(4), 0
+    levels = 0.5 + 0.005 * np.arange(12)
+    for _ in range(300):
+        *past, last = (rng.random((13, 1000)) < np.append(levels, levels[-1] - 0.05)[:, None]).astype(float)
+        monitor = Monitor(Design(1000))
+        for step, row in enumerate(past):
+            monitor.record(step, full(row), "clear")
+        cleared += monitor.judge(12, full(last)).state == "clear"
+    assert cleared <= 22
+
+
+def test_a_run_that_overruns_its_plan_can_still_hold():
+    assert states(coins([0.7] * 30 + [0.4]), planned_reads=5)[-2:] == ["clear", "hold"]
+
+
+def test_an_unresolved_verdict_agrees_with_its_figures():
+    rng, reasons = np.random.default_rng(5), set()
+    for cases in (60, 150, 500, 2000):
+        levels = 0.4 + np.cumsum(rng.normal(0.005, 0.02, 40))
+        for verdict in verdicts((rng.random((40, cases)) < levels[:, None]).astype(float))[1:]:
+            change, gain = verdict.versus_reference, verdict.versus_baseline
+            assert verdict.gain_pending == (gain.low > 0 and verdict.gain != "shown")
+            if verdict.state == "unresolved":
+                reasons.add(verdict.reason)
+                assert change.low <= -0.05
+                assert verdict.cases_needed > cases
+                assert verdict.resolvable >= -change.delta or verdict.reason == "too_few_cases"
+                assert change.high >= 0 or verdict.reason == "possible_fall"
+    assert reasons == {"too_few_cases", "possible_fall"}
+
+
+def test_a_set_at_the_floor_is_not_clear_until_it_leaves_it():
+    found = verdicts(coins([0.0, 0.0, 0.01, 0.3], 400))
+    assert [verdict.reason for verdict in found[1:]] == ["at_floor", "at_floor", "within_tolerance"]
+
+
+@pytest.mark.parametrize(
+    ("fall", "patience", "waiting"),
+    [
+        ([0.45], None, [0]),
+        ([0.6] * 7, None, [5, 4, 3, 2, 1, 0, 0]),
+        ([0.6, 0.6, 0.67, 0.6, 0.1], None, [5, 4, 6, 5, 0]),
+        ([0.6] * 3, 3, [2, 1, 0]),
+        ([0.6], 1, [0]),
+        ([0.1], 9, [0]),
+    ],
+)
+def test_a_hold_is_a_stop_on_a_collapse_or_once_it_has_lasted(fall, patience, waiting):
+    found = verdicts(coins([0.7] * 6 + fall, 1500), patience=patience)
+    assert not any(verdict.stop or verdict.reads_until_stop for verdict in found[:6])
+    assert [(v.state, v.stop, v.reads_until_stop) for v in found[6:]] == [
+        ("hold", not reads, reads or None) for reads in waiting
+    ]
+
+
+def test_losing_most_of_a_low_score_is_a_stop_and_a_failed_read_does_not_undo_it():
+    scores = coins([0.15] * 3 + [0.03] * 2, 500)
+    scores[-1] = np.nan
+    assert [verdict.stop for verdict in verdicts(scores)] == [False] * 3 + [True] * 2
+
+
+def test_a_relapse_straight_after_a_recovery_holds_again():
+    found = states(coins([0.7] * 8 + [0.3] * 4 + [0.7] + [0.62] * 4, 500))
+    assert (found[12] != "hold", found[-1]) == (True, "hold")
+
+
+def grown(levels, added, missing=0.0):
+    """A thousand cases, and from the fourth read a thousand more at another level."""
+    scores = np.hstack([coins(levels, 1000), coins([added] * len(levels), 1000, seed=1)])
+    scores[:3, 1000:] = np.nan
+    present = ~np.isnan(scores)
+    scores[-1, np.random.default_rng(0).random(2000) < missing] = np.nan
+    return [verdict for _, verdict in backtest(Design(2000), range(len(levels)), scores, present)]
+
+
+def test_a_set_that_grew_does_not_make_missing_cases_usual():
+    *_, before, last = grown([0.6] * 6, 0.6, missing=0.45)
+    assert (before.state, last.state, last.reason) == ("clear", "unresolved", "unscorable")
+
+
+@pytest.mark.parametrize("added", [0.1, 0.95])
+def test_harder_or_easier_cases_that_join_are_no_fall_and_hide_none(added):
+    *before, last = grown([0.6] * 8 + [0.3], added)
+    assert {verdict.state for verdict in before[1:]} == {"clear"}
+    assert (last.state, last.since_step, last.good_steps[0]) == ("hold", 8, 7)
+
+
+def test_a_first_block_shows_a_collapse_and_nothing_less():
+    scores, monitor = coins([0.75] * 5 + [0.68, 0.1], 500), Monitor(Design(500))
+    assert not len(monitor.first_block())
+    feed(monitor, scores[:5])
+    asked = np.isin(np.arange(500), monitor.first_block())
+    assert 0 < asked.sum() < 100
+    assert [monitor.collapsed(Read(asked, row)) for row in scores[4:]] == [False, False, True]
+    assert monitor.judge(5, Read(asked, scores[6])).stop
 
 
 def test_few_reads_that_fell_by_the_tolerance_are_clear():
@@ -128,7 +234,9 @@ def test_unscorable_cases_in_a_small_slice_do_not_lift_its_hold():
     scores = np.hstack([coins([0.6] * 12, 9900), coins([0.9] * 4 + [0.4] * 8, 100)])
     small = scores[6:, 9900:]
     small[small == 0] = np.nan
-    assert set(states(scores, slices=[None] * 9900 + ["proofs"] * 100)[4:]) == {"hold"}
+    scores[-1] = np.nan
+    found = verdicts(scores, slices=[None] * 9900 + ["proofs"] * 100)
+    assert {(verdict.state, verdict.slice) for verdict in found[4:]} == {("hold", "proofs")}
 
 
 def test_copies_of_a_case_count_once_when_they_are_a_cluster():
@@ -144,6 +252,7 @@ def test_a_fall_in_one_slice_holds_while_the_whole_rises():
     assert [part.name for part in last.slices] == ["proofs", "sums"]
     assert last.fall.delta == pytest.approx(-0.5)
     assert last.versus_reference.delta > 0
+    assert last.slices[0].level == pytest.approx(0.3)
 
 
 def test_evidence_is_in_the_users_units_and_direction():
@@ -181,45 +290,40 @@ def test_a_monitor_rebuilt_by_record_alone_plans_and_judges_the_same():
         assert rebuilt.judge(upto, log[upto][0]) == log[upto][1]
 
 
-def test_excluded_cases_leave_past_reads_too():
+def test_excluded_cases_are_no_evidence():
     scores = np.hstack([np.ones((4, 100)), coins([0.5] * 4)])
     scores[3, :100] = 0
-    monitor = Monitor(Design(300))
-    feed(monitor, scores[:3])
-    assert monitor.judge(3, full(scores[3])).state == "hold"
-    monitor.exclude(range(100))
-    verdict = monitor.judge(3, full(scores[3]))
+    assert states(scores)[-1] == "hold"
+    monitor = Monitor(Design(300, excluded=range(100)))
+    verdict = feed(monitor, scores)
     assert (verdict.reference, verdict.versus_reference.cases) == (pytest.approx(0.5), 200)
     assert verdict.state != "hold"
     assert monitor.plan().min() == 100
-    assert np.isnan(monitor.reference().scores[:100]).all()
 
 
 def test_an_acknowledgement_makes_the_present_level_the_reference():
     scores, monitor = coins([0.8] * 3 + [0.5] * 9 + [0.2], 1000), Monitor(Design(1000))
-    assert feed(monitor, scores[:5]).state == "hold"
-    assert monitor.reference().steps == (0, 2)
+    verdict = feed(monitor, scores[:5])
+    assert (verdict.state, verdict.reference_steps) == ("hold", (0, 2))
     monitor.acknowledge()
     verdict = feed(monitor, scores[5:12], 5)
     assert (verdict.state, verdict.reference) == ("clear", pytest.approx(0.5))
     assert feed(monitor, scores[12:], 12).since_step == 12
 
 
-@pytest.mark.parametrize(("step", "state"), [(3, "clear"), (4, "hold")])
-def test_a_rewind_drops_a_hold_only_with_the_reads_that_caused_it(step, state):
-    scores, monitor = coins([0.8] * 4 + [0.3] * 3, 1000), Monitor(Design(1000))
-    feed(monitor, scores)
-    monitor.rewind(step)
-    assert (monitor.holding, monitor.looks) == (state == "hold", 7)
-    assert monitor.judge(step + 1, full(scores[step - 1 + 2 * (state == "hold")])).state == state
+def test_a_logged_hold_is_believed_and_stands_until_evidence_lifts_it():
+    scores, monitor = coins([0.8, 0.8, 0.79, 0.74, 0.8], 4000), Monitor(Design(4000))
+    feed(monitor, scores[:2])
+    monitor.record(2, full(scores[2]), "hold", 2)
+    assert (monitor.holding, monitor.good_steps()) == (True, (1, 0))
+    assert [feed(monitor, [scores[step]], step).state for step in (3, 4)] == ["hold", "clear"]
 
 
-def test_a_hold_from_another_protocol_stands_until_evidence_lifts_it():
-    scores, monitor = (
-        coins([0.4, 0.8, 0.8, 0.6, 0.8], 2000),
-        Monitor(Design(2000), holding=True, since_step=3),
-    )
-    assert [feed(monitor, [row], step).state for step, row in enumerate(scores)] == ["hold"] * 4 + ["clear"]
+def test_looks_that_left_the_evidence_and_a_smaller_allowance_raise_the_bar():
+    scores = np.array([[1.0] * 400, [0.0] * 13 + [1.0] * 387])
+    design = Design(400, tolerance=0.02)
+    monitors = Monitor(design), Monitor(design, looks=500), Monitor(replace(design, allowance=0.0002))
+    assert [feed(monitor, scores).state for monitor in monitors] == ["hold", "unresolved", "unresolved"]
 
 
 def test_a_slow_slide_still_finds_a_kept_checkpoint_from_before_it():
@@ -238,34 +342,38 @@ def test_a_slow_slide_still_finds_a_kept_checkpoint_from_before_it():
 
 ACTIONS = st.one_of(
     st.tuples(st.just("read"), st.sampled_from([0.0, 0.2, 0.9, 1.0]), st.sampled_from([1, 2, 40])),
-    st.tuples(st.sampled_from(["patchy", "rewind", "exclude", "acknowledge"]), st.floats(0, 1), st.just(1)),
+    st.tuples(st.sampled_from(["patchy", "logged", "acknowledge"]), st.floats(0, 1), st.just(1)),
 )
 
 
 @given(
-    st.lists(ACTIONS, max_size=10), st.sampled_from([1, 3, 30]), st.sampled_from([0.1, 1.0]), st.booleans()
+    st.lists(ACTIONS, max_size=10),
+    st.sampled_from([1, 3, 30]),
+    st.sampled_from([0.1, 1.0]),
+    st.integers(0, 3),
 )
-def test_any_course_of_events_gives_finite_verdicts(actions, cases, budget, holding):
+def test_any_course_of_events_gives_finite_verdicts(actions, cases, budget, extra):
     rng, case = np.random.default_rng(0), np.arange(cases)
     design = Design(cases, case // 2, [str(n) for n in case % 2], budget=budget)
-    monitor, step = Monitor(design, holding=holding), 0
+    monitor = Monitor(replace(design, planned_reads=extra or None, excluded=case[:extra]), looks=extra)
+    step = 0
     for action, share, times in actions:
-        if action == "rewind":
-            monitor.rewind((step := int(step * share)) - 1)
-        elif action == "exclude":
-            monitor.exclude(case[: int(cases * share)])
-        elif action == "acknowledge":
+        if action == "acknowledge":
             monitor.acknowledge()
-        for _ in range(times * (action in ("read", "patchy"))):
+            continue
+        for _ in range(times):
             read = full((rng.random(cases) < share).astype(float))
-            if action == "patchy":
+            if action != "read":
                 read = Read(rng.random(cases) < 0.5, np.where(rng.random(cases) < share, np.nan, read.scores))
             assert not read.asked[monitor.plan(read)].any()
             verdict = monitor.judge(step, read)
             json.dumps(asdict(verdict), allow_nan=False)
-            if verdict.state == "hold" and verdict.since_step is not None:
+            assert verdict.state == "hold" or not (verdict.stop or verdict.reads_until_stop)
+            if verdict.since_step is not None:
                 assert all(good < verdict.since_step for good in verdict.good_steps)
-            monitor.record(step, read, verdict.state, verdict.since_step)
+            if action == "logged":  # a state that the rule would not give now
+                monitor.record(step, read, "clear" if monitor.holding else "hold", int(step * share))
+            else:
+                monitor.record(step, read, verdict.state, verdict.since_step)
             step += 1
         assert len(monitor.worth_keeping(range(step))) <= 6
-        monitor.reference()

@@ -19,8 +19,18 @@ from rich.progress import Progress
 
 from holdlight_sidecar.cli.output import progress_console
 from holdlight_sidecar.errors import InputError
-from holdlight_sidecar.scores.table import RunScores, load_scores
-from holdlight_sidecar.stats.hold import RULE_VERSION, Design, Difference, Judgement, backtest
+from holdlight_sidecar.scores.table import RunScores, ScoreTable, load_score_sets
+from holdlight_sidecar.stats.hold import (
+    POOLED,
+    RULE_VERSION,
+    Design,
+    Difference,
+    Judgement,
+    Recorded,
+    State,
+    backtest_sets,
+    run_state,
+)
 from holdlight_sidecar.text import printable
 
 READS_PER_WORKER = 2000  # fewer do not repay starting a process
@@ -28,7 +38,7 @@ REASONS = {
     "baseline": "the baseline",
     "within_tolerance": "",
     "too_few_cases": "too few cases to tell",
-    "possible_fall": "may have fallen",
+    "possible_fall": "lower, but one read of many may be by luck",
     "unscorable": "unscorable cases may hide a drop",
     "at_floor": "too near the worst score to fall",
     "fell": "fell",
@@ -37,16 +47,39 @@ REASONS = {
 }
 
 
+RunSets = dict[str, RunScores]
+"""One run's scores on each of its sets. Without a `set` column, the one set's name is empty."""
+
+
 @dataclass(frozen=True)
 class Line:
+    """The run at one step."""
+
     step: int
-    samples: int
-    judgement: Judgement
+    samples: dict[str, int]  # the rows read of each set at this step
+    latest: dict[str, tuple[int, Judgement]]  # each set's latest verdict with its step, and any pooled hold
+    state: State
+
+    @property
+    def deciding(self) -> str:
+        """The set that gives the run its state: a stop before a hold, and otherwise the first."""
+        ranks = {name: (not each.stop, each.state != self.state) for name, (_, each) in self.latest.items()}
+        return min(ranks, key=ranks.__getitem__)
+
+    @property
+    def verdict(self) -> Judgement:
+        return self.latest[self.deciding][1]
+
+    @property
+    def last_good_step(self) -> int | None:
+        """The best of the deciding set's good steps that is good on the other sets too."""
+        common = set.intersection(*(set(each.good_steps) for _, each in self.latest.values()))
+        return next((step for step in self.verdict.good_steps if step in common), None)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "table", type=Path, help="columns run, step, case_id, score; optionally slice, cluster"
+        "table", type=Path, help="columns run, step, case_id, score; optionally set, slice, cluster"
     )
     parser.add_argument(
         "--budget", type=float, default=1.0, help="share of the cases to read, on average (default: all)"
@@ -62,17 +95,35 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--lower-is-better", action="store_true", help="for scores such as an error rate")
     parser.add_argument("--run", action="append", metavar="NAME", help="only this run; may be repeated")
+    parser.add_argument("--set", action="append", metavar="NAME", help="only this set; may be repeated")
+    parser.add_argument(
+        "--patience",
+        type=int,
+        metavar="N",
+        help="stop once a hold has lasted N reads (default: on a collapse, or a fall that lasts)",
+    )
+    parser.add_argument(
+        "--unknown-length", action="store_true", help="judge as if the trainer had not planned its reads"
+    )
     parser.add_argument("--seed", type=int, default=0, help="orders the cases under a budget (default: 0)")
-    parser.add_argument("--json", action="store_true", help="print one JSON object for each read")
+    parser.add_argument("--json", action="store_true", help="print one JSON object for each run and step")
 
 
 def run(args: argparse.Namespace) -> None:
     _check_flags(args)
-    table = load_scores(args.table)
-    names = list(dict.fromkeys(args.run or table.names))
-    reads = sum(_checked_reads(table.run(name), args) for name in names)
+    tables = _chosen_sets(args)
+    runs_in = {set_name: dict.fromkeys(table.names) for set_name, table in tables.items()}
+    known = list(dict.fromkeys(name for runs in runs_in.values() for name in runs))
+    names = list(dict.fromkeys(args.run or known))
+    if missing := [name for name in args.run or () if name not in known]:
+        raise InputError(f"{args.table}: has no run {missing[0]!r}; choose from {', '.join(known[:30])}")
+
+    def unpack(name: str) -> RunSets:
+        return {set_name: table.run(name) for set_name, table in tables.items() if name in runs_in[set_name]}
+
+    reads = sum(_checked_reads(scores, args) for name in names for scores in unpack(name).values())
     workers = min(os.cpu_count() or 1, len(names), reads // READS_PER_WORKER)
-    reports = _in_order(partial(_report, args), map(table.run, names), workers)
+    reports = _in_order(partial(_report, args), map(unpack, names), workers)
     # Lines that reach the terminal are their own progress.
     quiet = sys.stdout.isatty() or not progress_console.is_terminal
     with Progress(console=progress_console, transient=True, redirect_stdout=False, disable=quiet) as progress:
@@ -88,8 +139,22 @@ def _check_flags(args: argparse.Namespace) -> None:
         raise InputError(f"--tolerance is {args.tolerance:g}; give a share of the range, such as 0.05")
     if not (low < high and isfinite(high - low)):
         raise InputError(f"--range is {low:g} {high:g}; give the lowest possible score, then the highest")
+    if args.patience is not None and args.patience < 1:
+        raise InputError(f"--patience is {args.patience}; give 1 to stop at the first hold, or more")
     if args.seed < 0:
         raise InputError(f"--seed is {args.seed}; give 0 or more")
+
+
+def _chosen_sets(args: argparse.Namespace) -> dict[str, ScoreTable]:
+    tables = load_score_sets(args.table)
+    if POOLED in tables:
+        raise InputError(
+            f"{args.table}: the set name {POOLED!r} stands for all sets together; choose another"
+        )
+    if missing := [name for name in args.set or () if name not in tables]:
+        cure = "add a set column" if "" in tables else f"choose from {', '.join(tables)}"
+        raise InputError(f"{args.table}: has no set {missing[0]!r}; {cure}")
+    return {name: tables[name] for name in args.set or tables}
 
 
 def _checked_reads(scores: RunScores, args: argparse.Namespace) -> int:
@@ -106,7 +171,7 @@ def _checked_reads(scores: RunScores, args: argparse.Namespace) -> int:
     return len(scores.steps)
 
 
-def _in_order(report: Callable[[RunScores], str], runs: Iterable[RunScores], workers: int) -> Iterator[str]:
+def _in_order(report: Callable[[RunSets], str], runs: Iterable[RunSets], workers: int) -> Iterator[str]:
     if workers < 2:
         yield from map(report, runs)
         return
@@ -120,7 +185,26 @@ def _in_order(report: Callable[[RunScores], str], runs: Iterable[RunScores], wor
         yield from (future.result() for future in pending)
 
 
-def _report(args: argparse.Namespace, scores: RunScores) -> str:
+def _report(args: argparse.Namespace, sets: RunSets) -> str:
+    name, lines = next(iter(sets.values())).name, list(_lines(args, sets))
+    if args.json:
+        return "\n".join(_as_json(name, line, list(sets)) for line in lines)
+    return printable("\n".join(_as_text(name, sets, lines)))
+
+
+def _lines(args: argparse.Namespace, sets: RunSets) -> Iterator[Line]:
+    rows = {name: iter(scores.samples) for name, scores in sets.items()}
+    latest: dict[str, tuple[int, Judgement]] = {}
+    for step, found in backtest_sets({name: _recorded(args, scores) for name, scores in sets.items()}):
+        latest |= {name: (step, verdict) for name, (_, verdict) in found.items()}
+        if POOLED in latest and latest[POOLED][1].state != "hold":
+            del latest[POOLED]
+        samples = {name: int(next(rows[name]) @ found[name][0].asked) for name in sets if name in found}
+        ordered = {name: latest[name] for name in [*sets, POOLED] if name in latest}
+        yield Line(step, samples, ordered, run_state(verdict.state for _, verdict in latest.values()))
+
+
+def _recorded(args: argparse.Namespace, scores: RunScores) -> Recorded:
     design = Design(
         cases=len(scores.case_ids),
         clusters=_numbered(scores.clusters) if scores.clusters else None,
@@ -131,17 +215,10 @@ def _report(args: argparse.Namespace, scores: RunScores) -> str:
         tolerance=args.tolerance,
         budget=args.budget,
         seed=args.seed,
+        planned_reads=None if args.unknown_length else len(scores.steps),
+        patience=args.patience,
     )
-    steps = scores.steps.tolist()
-    lines = [
-        Line(step, int(samples @ read.asked), judgement)
-        for step, samples, (read, judgement) in zip(
-            steps, scores.samples, backtest(design, steps, scores.scores), strict=True
-        )
-    ]
-    if args.json:
-        return "\n".join(_as_json(scores.name, line) for line in lines)
-    return printable("\n".join(_as_text(scores, lines)))
+    return Recorded(design, scores.steps.tolist(), scores.scores, scores.samples > 0)
 
 
 def _numbered(clusters: list[str | None]) -> NDArray[np.intp]:
@@ -152,46 +229,77 @@ def _numbered(clusters: list[str | None]) -> NDArray[np.intp]:
     )
 
 
-def _as_json(name: str, line: Line) -> str:
-    evidence = vars(line.judgement).copy()
-    evidence["last_good_step"] = next(iter(evidence.pop("good_steps")), None)
-    record = {"run": name, "step": line.step, "samples": line.samples, **evidence, "rule": RULE_VERSION}
+def _as_json(name: str, line: Line, sets: list[str]) -> str:
+    record = {"run": name, "step": line.step, "samples": sum(line.samples.values()), **_fields(line.verdict)}
+    record |= {"last_good_step": line.last_good_step, "rule": RULE_VERSION}
+    if sets != [""]:
+        first = next(iter(line.latest.values()))[1]
+        record |= {"set": line.deciding, "score": first.score, "score_interval": first.score_interval}
+        record["sets"] = {
+            each: {"step": step, "samples": line.samples.get(each, 0), **_fields(verdict)}
+            for each, (step, verdict) in line.latest.items()
+            if each != POOLED
+        }
     return json.dumps(record, default=vars, allow_nan=False)
 
 
-def _as_text(scores: RunScores, lines: list[Line]) -> Iterator[str]:
-    yield f"{scores.name}: {len(lines):,} reads of {len(scores.case_ids):,} cases"
-    row = "{:>8}  {:>8}  {:<28}  {:<9}  {:<10}  {}"
-    yield row.format("step", "score", "versus reference (95%)", "gain", "state", "").rstrip()
+def _fields(verdict: Judgement) -> dict[str, object]:
+    return {key: value for key, value in vars(verdict).items() if key != "good_steps"}
+
+
+def _as_text(name: str, sets: RunSets, lines: list[Line]) -> Iterator[str]:
+    sizes = ", ".join(f"{len(each.case_ids):,} cases{_in(set_name)}" for set_name, each in sets.items())
+    yield f"{name}: {len(lines):,} reads of {sizes}"
+    width = 0 if "" in sets else max(3, *map(len, sets)) + 2
+    row = f"{{:>8}}  {{:<{width or ''}}}{{:>8}}  {{:<28}}  {{:<9}}  {{:<10}}  {{}}"
+    heads = "score", "versus reference (95%)", "gain", "state", ""
+    yield row.format("step", "set" if width else "", *heads).rstrip()
+    events, stopped = [], False
     for line in lines:
-        verdict = line.judgement
-        score = "" if verdict.score is None else f"{verdict.score:.3f}"
-        cells = _interval(verdict.versus_reference), verdict.gain.replace("_", " "), verdict.state
-        yield row.format(line.step, score, *cells, _note(verdict)).rstrip()
-    holds = [line for line in lines if line.judgement.reason in ("fell", "slice_fell")]
-    yield from map(_explain_hold, holds)
-    clear = sum(line.judgement.state == "clear" for line in lines)
-    used = sum(line.samples for line in lines) / scores.samples.sum()
+        for set_name, (step, verdict) in line.latest.items():
+            if step != line.step:
+                continue
+            score = "" if verdict.score is None else f"{verdict.score:.3f}"
+            cells = _interval(verdict.versus_reference), verdict.gain.replace("_", " "), verdict.state
+            yield row.format(step, set_name, score, *cells, _note(verdict)).rstrip()
+            if verdict.reason in ("fell", "slice_fell"):
+                events.append(_explain_hold(line, set_name))
+        if line.verdict.stop and not stopped:
+            events.append(f"Told to stop at step {line.step}.")
+        stopped |= line.verdict.stop
+    yield from events
+    clear = sum(line.state == "clear" for line in lines)
+    used = sum(sum(line.samples.values()) for line in lines) / sum(s.samples.sum() for s in sets.values())
     summary = f"Clear in {clear:,} of {len(lines):,} reads, on {used:.0%} of the scores.\n"
-    yield summary if holds else f"Never held. {summary}"
+    yield summary if events else f"Never held. {summary}"
 
 
 def _note(verdict: Judgement) -> str:
     notes = [REASONS[verdict.reason]]
+    if verdict.stop:
+        notes.append("stop")
+    if verdict.reads_until_stop:
+        notes.append(f"a stop if it stays down for {verdict.reads_until_stop} more")
     if verdict.unscorable:
         notes.append(f"{verdict.unscorable:.1%} unscorable")
     if verdict.cases_needed:
         notes.append(f"about {verdict.cases_needed:,} cases would settle it")
+    if verdict.gain_pending:
+        notes.append("above the baseline, but one read of many may be by luck")
     return "; ".join(filter(None, notes))
 
 
-def _explain_hold(line: Line) -> str:
-    verdict = line.judgement
-    where = "" if verdict.slice is None else f" in slice {verdict.slice!r}"
-    good = f" Last good checkpoint: step {verdict.good_steps[0]}." if verdict.good_steps else ""
+def _explain_hold(line: Line, set_name: str) -> str:
+    verdict = line.latest[set_name][1]
+    where = _in(set_name) + ("" if verdict.slice is None else f" in slice {verdict.slice!r}")
+    good = "" if line.last_good_step is None else f" Last good checkpoint: step {line.last_good_step}."
     return (
         f"Held at step {line.step}: {_interval(verdict.fall)}{where} since step {verdict.since_step}.{good}"
     )
+
+
+def _in(set_name: str) -> str:
+    return " in all sets together" if set_name == POOLED else f" in {set_name}" if set_name else ""
 
 
 def _interval(difference: Difference | None) -> str:

@@ -13,8 +13,7 @@ from holdlight_sidecar.preflight.trial import Trial
 from holdlight_sidecar.sets.case import Case
 from holdlight_sidecar.settings import Settings
 from holdlight_sidecar.stats import power
-from holdlight_sidecar.stats.hold.paired import Paired, mean_interval
-from holdlight_sidecar.stats.hold.settling import resolvable
+from holdlight_sidecar.stats.hold.paired import Precision, mean_interval
 
 SOME, MOST = 0.05, 0.5
 # The share of right-or-wrong cases that differ between neighbouring checkpoints of an RL run.
@@ -119,7 +118,7 @@ def check_resolution(cases: Sequence[Case], trial: Trial | None, settings: Setti
     independent = len({case.cluster or (case.id,) for case in cases})
     units = max(independent * settings.budget, 1)
     error = math.sqrt(variance / units)
-    drop = resolvable(Paired(0.0, error, error, units, len(cases), units / 2, 1.0), tolerance)
+    drop = Precision(error, units).resolvable(tolerance)
     counted = "cases" if independent == len(cases) else "clusters"
     needed = power.cases_needed(math.sqrt(max(variance, tolerance * (1 - tolerance))), tolerance)
     needed = math.ceil(needed / settings.budget)

@@ -1,9 +1,16 @@
 """The hold rule and its read planner, derived in docs/statistics.md."""
 
-from holdlight_sidecar.stats.hold.backtest import backtest
-from holdlight_sidecar.stats.hold.monitor import RULE_VERSION, Monitor
+from holdlight_sidecar.stats.hold.monitor import RULE_VERSION, Monitor, backtest
 from holdlight_sidecar.stats.hold.paired import difference, level
-from holdlight_sidecar.stats.hold.several import allowances, pooled_design, pooled_read, run_state
+from holdlight_sidecar.stats.hold.several import (
+    POOLED,
+    Recorded,
+    allowances,
+    backtest_sets,
+    pooled_design,
+    pooled_read,
+    run_state,
+)
 from holdlight_sidecar.stats.hold.values import (
     Design,
     Difference,
@@ -11,12 +18,12 @@ from holdlight_sidecar.stats.hold.values import (
     Judgement,
     Read,
     Reason,
-    Reference,
     SliceDifference,
     State,
 )
 
 __all__ = [
+    "POOLED",
     "RULE_VERSION",
     "Design",
     "Difference",
@@ -25,11 +32,12 @@ __all__ = [
     "Monitor",
     "Read",
     "Reason",
-    "Reference",
+    "Recorded",
     "SliceDifference",
     "State",
     "allowances",
     "backtest",
+    "backtest_sets",
     "difference",
     "level",
     "pooled_design",

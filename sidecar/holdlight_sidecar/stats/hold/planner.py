@@ -2,14 +2,17 @@
 
 import numpy as np
 
-from holdlight_sidecar.stats.hold.layout import Layout
+from holdlight_sidecar.stats.hold.history import Layout
 from holdlight_sidecar.stats.hold.values import Indices, Mask
 
 OVERDRAFT = 8  # later reads whose allowance may be borrowed
-SPEND_WITHIN, BORROW_WITHIN = 2, 1.25  # standard errors short of a hold
+SPEND_WITHIN, BORROW_WITHIN = 1.5, 1.0  # standard errors short of a hold
+FIRST_BLOCK = 64  # cases, which show the loss of half the range
 
 
 class Planner:
+    """The queue of a set's cases, and the account of what the run's reads have spent."""
+
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
         cases = layout.design.cases
@@ -31,9 +34,9 @@ class Planner:
 
     def top_up(self, asked: Mask, share: float) -> Indices:
         """The cases that have waited longest, enough to bring the read up to this share of the set."""
-        kept = self._layout.kept
-        waiting = np.flatnonzero(kept & ~asked)
-        live = np.count_nonzero(kept)
+        included = self._layout.included
+        waiting = np.flatnonzero(included & ~asked)
+        live = np.count_nonzero(included)
         wanted = max(int(share * live), 1) - (live - len(waiting))
         if wanted >= len(waiting):
             return waiting
@@ -41,11 +44,18 @@ class Planner:
             return waiting[:0]
         return np.sort(waiting[np.argpartition(self._turn[waiting], wanted)[:wanted]])
 
+    def first_block(self, planned: Indices, look: int) -> Indices:
+        """A random part of a read. The cases that finish first are the short ones, and would mislead."""
+        if len(planned) < 3 * FIRST_BLOCK:
+            return planned[:0]
+        rng = np.random.default_rng([self._layout.design.seed, look])
+        return np.sort(rng.choice(planned, FIRST_BLOCK, replace=False))
+
     def record(self, asked: Mask) -> None:
         self._saved += self._layout.design.budget - self._share(asked)
         # The cases just read go to the back of the queue, in the order they had.
         self._turn[asked] += self._turn.max() + 1 - self._turn[asked].min(initial=self._turn.max())
 
     def _share(self, asked: Mask) -> float:
-        kept = self._layout.kept
-        return int(np.count_nonzero(asked & kept)) / max(int(np.count_nonzero(kept)), 1)
+        included = self._layout.included
+        return int(np.count_nonzero(asked & included)) / max(int(np.count_nonzero(included)), 1)

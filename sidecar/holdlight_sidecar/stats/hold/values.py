@@ -19,9 +19,9 @@ Reason = Literal[
     "baseline",  # unresolved: nothing to compare with yet
     "within_tolerance",  # clear
     "too_few_cases",  # unresolved: the set, or the part of it that was read, is too small to tell
-    "possible_fall",  # unresolved: the estimated drop reaches the tolerance, but may be luck
+    "possible_fall",  # unresolved: the read is below the reference, but one of many looks may be by luck
     "unscorable",  # unresolved: cases that could not be scored may hide a drop
-    "at_floor",  # unresolved: the reference is within the tolerance of the worst score, so nothing can fall
+    "at_floor",  # unresolved: the reference and the read are within the tolerance of the worst score
     "fell",  # hold
     "slice_fell",  # hold
     "not_recovered",  # hold: an earlier hold stands until evidence lifts it
@@ -67,17 +67,11 @@ class Difference:
 
 @dataclass(frozen=True)
 class SliceDifference:
+    """One slice in this read, against the reference."""
+
     name: str
     difference: Difference
     level: float  # the slice's mean score in this read
-
-
-@dataclass(frozen=True)
-class Reference:
-    """Each case's mean score over the reference reads; NaN where it has none."""
-
-    scores: Floats
-    steps: tuple[int, int]
 
 
 @dataclass(frozen=True)
