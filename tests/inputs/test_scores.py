@@ -140,6 +140,9 @@ def test_each_set_has_its_own_cases_and_clusters(tmp_path):
     assert (math.case_ids, math.scores.tolist(), math.clusters) == (["1"], [[0.5]], ["p"])
     assert (code.case_ids, code.scores.tolist(), code.clusters) == (["1", "2"], [[0, 1]], ["q", "q"])
     assert (load_scores(path).set_name, load_scores(path, "code").set_name) == ("math", "code")
+    path.write_text("set,case_id,score\nmath,1,1\nMath,2,1\n")
+    with pytest.raises(InputError, match="line 3: set 'Math' is spelt 'math' above"):
+        load_scores(path)
     path.write_text("set,case_id,score\nmath,1,1\n,2,1\n")
     with pytest.raises(InputError, match="line 3: set is given on some rows only"):
         load_scores(path)

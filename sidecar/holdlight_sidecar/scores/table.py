@@ -1,5 +1,6 @@
 """Score tables: `case_id` and `score`, and perhaps `run`, `step`, `set`, `slice`, `cluster` and `reward`."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -9,6 +10,7 @@ from difflib import get_close_matches
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
+from unicodedata import normalize
 
 import numpy as np
 import pyarrow as pa
@@ -342,8 +344,14 @@ def load_score_sets(path: Path | str) -> dict[str, ScoreTable]:
     """
     path = Path(path)
     tables: dict[str, ScoreTable] = {}
+    spellings: dict[str, str | None] = {}
     for chunk in read_table(path, _COLUMNS, known_only=True):
         for name, columns in _ScoreColumns(chunk, path).by_set():
+            spelling = spellings.setdefault(
+                re.sub(r"[.\0]+$", "", normalize("NFKC", name or "").casefold()), name
+            )
+            if spelling != name:
+                raise columns.error(0, f"set {name!r} is spelt {spelling!r} above; spell it in one way")
             table = tables.setdefault(name or "", ScoreTable(path, name or ""))
             if "" in tables and len(tables) > 1:
                 raise columns.error(0, "set is given on some rows only; fill it in on every row")

@@ -1,6 +1,7 @@
 """Multiple choice: the options go into the prompt, and the answer becomes a letter."""
 
 import hashlib
+import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from string import ascii_uppercase
@@ -45,9 +46,10 @@ def shuffled(right: str, wrong: Sequence[str], question: str) -> Options:
     """In an order that depends only on the texts, so that it is the same in every read."""
 
     def rank(text: str) -> bytes:
-        return hashlib.sha256(ascii((question, text)).encode()).digest()
+        words = unicodedata.normalize("NFKC", f"{question} {text}").split()
+        return hashlib.sha256(ascii(words).encode()).digest()
 
-    texts = sorted({right, *wrong}, key=rank)
+    texts = sorted(sorted({right, *wrong}), key=rank)
     if not 2 <= len(texts) <= len(ascii_uppercase):
         raise ValueError("has no wrong answer, or over 25; correct that, or give --choices-column none")
     return Options(texts, [])

@@ -45,7 +45,7 @@ _USUAL = {
 _OPTION_PREFIXES = ("option", "choice", "op", "ending")
 _WRONG_ANSWER = re.compile(r"(?:(?:incorrect|wrong|false)(?:answer|option|choice)s?|distractors?)[\da-z]?")
 _MOST_SOURCES = 100
-_NAME = re.compile(r"[\w.-]{1,40}( \w+)?")
+_NAME = re.compile(r"[\w.-]{1,40}( \w+)?( \d)?")
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ def name_headerless(source: str, rows: Sequence[Row], options: FrozenOptions) ->
         return {}
     first, *middle, last = rows[0]
     letters = ascii_uppercase[: len(middle)]
-    answers = [str(row[last]).strip() for row in rows]
+    answers = [str(row[last]).strip().upper() for row in rows]
     if not middle or (len(middle) >= 2 and set(answers) <= set(letters)):
         return {first: "question", last: "answer"} | dict(zip(middle, letters, strict=False))
     raise InputError(
