@@ -1,0 +1,113 @@
+"""What the reward pays for. Rollouts are compared only within a group, as the trainer compares them."""
+
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from holdlight_sidecar.causes.findings import PartInfluence
+from holdlight_sidecar.causes.sample import Floats, Sample
+
+_OUTCOME_NAME = re.compile(r"correct|(?<![a-z])acc(?:uracy|(?![a-z]))|right|success|solved|pass|exact|outcome")
+_FORM_NAME = re.compile(r"format|tag|xml|think|len|brev|style|penal|trunc|overlong")
+
+
+class Preference(NamedTuple):
+    """How often rollouts with more of something outrank others of their group."""
+
+    wins: float
+    pairs: int
+    z: float
+    """The evidence that `wins` is above a half, with the group as the unit."""
+
+
+def outcome_part(parts: Mapping[str, Floats]) -> str | None:
+    """The part that says whether an answer is right: one named so, else the only other one of two values."""
+    names = [name for name in parts if not _FORM_NAME.search(name.lower())]
+    if named := [name for name in names if _OUTCOME_NAME.search(name.lower())]:
+        return named[0]
+    two_valued = [name for name in names if len(np.unique(parts[name][np.isfinite(parts[name])])) == 2]
+    return two_valued[0] if len(two_valued) == 1 else None
+
+
+class Rankings:
+    """Every pair of rollouts that share a group and differ in reward, as a winner and a loser."""
+
+    def __init__(self, sample: Sample) -> None:
+        self._sample = sample
+        groups, rewards = sample.groups, sample.rewards
+        gaps = range(1, int(np.bincount(groups).max()))
+        firsts = [np.flatnonzero(groups[gap:] == groups[:-gap]) for gap in gaps]
+        one = np.concatenate([np.zeros(0, int), *firsts])
+        other = one + np.repeat(np.array(gaps, int), [len(each) for each in firsts])
+        self._pairs = one, other
+        ahead, behind = rewards[one] > rewards[other], rewards[one] < rewards[other]
+        self._winners = np.concatenate([one[ahead], other[behind]])
+        self._losers = np.concatenate([other[ahead], one[behind]])
+        self._margins = self._part_margins()
+        self.outcome = outcome_part(sample.parts)
+
+    def __len__(self) -> int:
+        return len(self._winners)
+
+    def preference(self, values: Floats, first_step: int = 0, last_step: int = 2**63 - 1) -> Preference:
+        steps = self._sample.steps[self._winners]
+        signs = np.sign(np.nan_to_num(values[self._winners] - values[self._losers]))
+        signs *= (steps >= first_step) & (steps <= last_step)
+        if not (pairs := np.count_nonzero(signs)):
+            return Preference(0.5, 0, 0.0)
+        by_group = np.bincount(self._sample.groups[self._winners], signs)
+        z = by_group.sum() / max(1.0, np.linalg.norm(by_group))
+        return Preference(float(0.5 + signs.sum() / pairs / 2), int(pairs), float(z))
+
+    def paying_part(self, values: Floats) -> str | None:
+        """Of several parts, the one that adds most to the reward of rollouts with more of `values`."""
+        signs = np.sign(np.nan_to_num(values[self._winners] - values[self._losers]))
+        gains = {name: float(margins @ signs) for name, margins in self._margins.items()}
+        best = max(gains, key=gains.__getitem__, default=None)
+        return best if best and len(self._sample.parts) > 1 and gains[best] > 0 else None
+
+    def overturned(self) -> Floats | None:
+        """For each group, the share of its pairs of a right and a wrong answer that the wrong one wins."""
+        if self.outcome is None:
+            return None
+        sample, (one, other) = self._sample, self._pairs
+        right, size = sample.parts[self.outcome], len(sample.group_steps)
+        order = (right[one] - right[other]) * (sample.rewards[one] - sample.rewards[other])
+        mixed = np.isfinite(order) & (right[one] != right[other])
+        pairs = np.bincount(sample.groups[one[mixed]], minlength=size)
+        return np.bincount(sample.groups[one[order < 0]], minlength=size) / np.where(pairs, pairs, np.nan)
+
+    def influences(self) -> tuple[PartInfluence, ...]:
+        """The strongest is first."""
+        total = sum(self._margins.values(), np.zeros(len(self)))
+        if not total.any():
+            return ()
+        margins = self._sample.rewards[self._winners] - self._sample.rewards[self._losers]
+        blame = dict.fromkeys(self._margins, 0.0)
+        overturned = self.overturned()
+        if self.outcome and overturned is not None and np.nansum(overturned):
+            right = self._sample.parts[self.outcome]
+            wrong_wins = right[self._winners] < right[self._losers]
+            leaders = np.stack(list(self._margins.values()))[:, wrong_wins].argmax(0)
+            shares = np.bincount(leaders, minlength=len(blame)) / len(leaders) * np.nanmean(overturned)
+            blame = dict(zip(blame, shares.tolist(), strict=True))
+        influences = (
+            PartInfluence(name, float(each @ margins / (margins @ margins)), blame[name] if self.outcome else None)
+            for name, each in self._margins.items()
+        )
+        return tuple(sorted(influences, key=lambda each: -each.share))
+
+    def _part_margins(self) -> dict[str, Floats]:
+        """What each part adds to each winner's lead. No log has the parts' weights, so they are fitted."""
+        sample = self._sample
+        if not (sample.parts and len(self)):
+            return {}
+        leads = np.stack([each[self._winners] - each[self._losers] for each in sample.parts.values()], axis=1)
+        leads = np.nan_to_num(leads)
+        margins = sample.rewards[self._winners] - sample.rewards[self._losers]
+        # Some trainers repeat the total among the parts, where it would take all the credit.
+        leads[:, (leads == margins[:, None]).all(0) & (len(sample.parts) > 2)] = 0
+        weights = np.linalg.lstsq(leads.T @ leads, leads.T @ margins)[0]
+        return dict(zip(sample.parts, (leads * weights).T, strict=True))

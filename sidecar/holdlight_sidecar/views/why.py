@@ -1,0 +1,205 @@
+"""Why a logged run changed: a sample of its rollouts and its sets' falls, handed to the analysis."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from holdlight.v1.events_pb2 import VerdictIssued
+from holdlight_sidecar.causes.analysis import analyse
+from holdlight_sidecar.causes.cost import Fall, largest_fall
+from holdlight_sidecar.causes.findings import Finding, GoBack, Why
+from holdlight_sidecar.causes.replies import MAX_REPLY_CHARACTERS, read_reply
+from holdlight_sidecar.causes.sample import FULL, QUICK, WHOLE_GROUP, Ints, Sample, Sampler, SampleSize
+from holdlight_sidecar.causes.traits import Replies
+from holdlight_sidecar.runs.judge import Cause
+from holdlight_sidecar.runs.retention import usable
+from holdlight_sidecar.runs.state import RunState
+from holdlight_sidecar.runs.track import JudgedRead, Track
+from holdlight_sidecar.views.folded import fold_runs
+from holdlight_sidecar.views.records import Queries
+
+# To read one row's text, DuckDB unpacks that of this many.
+_ROWS_UNPACKED = 2048
+# How much text may be unpacked, as a multiple of what the sample holds.
+_UNPACKING = 40
+_MAX_CASE_SAMPLES = 4_000
+
+# A resume leaves the later steps of earlier attempts behind, and a launch that goes on from another has
+# that one's earlier steps.
+_BATCHES_SQL = """
+    WITH RECURSIVE launches (run_id) AS (
+        SELECT ?::VARCHAR
+        UNION
+        SELECT detail ->> 'earlier_run_id' FROM events JOIN launches USING (run_id) WHERE kind = 'run_continued'
+    )
+    SELECT seq, step, (detail ->> 'count')::BIGINT AS rows FROM (
+        SELECT *, min(step) FILTER (kind <> 'rollouts_logged') OVER (ORDER BY seq DESC) AS resumed_from
+        FROM (
+            SELECT seq, step, kind, detail FROM events JOIN launches USING (run_id)
+            WHERE kind IN ('rollouts_logged', 'attempt_started', 'run_continued')
+        )
+    )
+    WHERE kind = 'rollouts_logged' AND step <= least(?, resumed_from)
+    ORDER BY step, seq
+"""
+_ROW_SIZE_SQL = """
+    SELECT avg(strlen(prompt) / 4 + strlen(completion)) AS size FROM rollout_rows WHERE seq = ?
+"""
+# Whole groups are chosen by their prompts alone, so that few completions are held at once.
+_ROLLOUTS_SQL = f"""
+    WITH grouped AS (
+        SELECT seq, position, step, hash(step, prompt) AS "group"
+        FROM rollout_rows JOIN (SELECT unnest(?::BIGINT[]) AS seq, unnest(?::BIGINT[]) AS step) USING (seq)
+        WHERE ({{stretches}}) AND prompt IS NOT NULL
+        QUALIFY row_number() OVER (PARTITION BY "group" ORDER BY seq, position) <= {WHOLE_GROUP}
+    ), chosen AS (FROM grouped QUALIFY rank() OVER (PARTITION BY step ORDER BY "group") <= ?)
+    SELECT step, prompt, completion, reward, parts FROM rollout_rows JOIN chosen USING (seq, position)
+    WHERE {{stretches}} ORDER BY seq, position
+"""
+# Each case's first sample comes before any case's second, and every read takes the cases in one order.
+_SAMPLES_SQL = f"""
+    WITH read AS (
+        FROM sample_rows WHERE seq BETWEEN ? AND ? AND seq IN (SELECT unnest(?::BIGINT[]))
+            AND completion IS NOT NULL AND isfinite(score)
+            AND case_id NOT IN (SELECT unnest(?::VARCHAR[]))
+    ), chosen AS (
+        SELECT seq, position FROM (SELECT seq, position, sample, case_id, strlen(completion) AS size FROM read)
+        WINDOW so_far AS (ORDER BY sample, hash(case_id))
+        QUALIFY sum(least(size, {MAX_REPLY_CHARACTERS})) OVER so_far <= ?
+            AND count(*) OVER so_far <= {_MAX_CASE_SAMPLES}
+    )
+    SELECT case_id, score, concat_ws(chr(10), reasoning, completion) AS text, finish_reason, found_answer
+    FROM read JOIN chosen USING (seq, position) ORDER BY seq, position
+"""
+
+
+def why(source: Queries, run_id: str, checkpoint_folder: str = "") -> Why:
+    """A run's findings. They hold text of training rollouts, and of frozen cases only counts and means."""
+    run = fold_runs(source, "SELECT ?", [run_id]).runs[run_id]
+    falls = [fall for track in run.sets if (fall := _fall(source, run, track, track.reads, FULL))]
+    found = analyse(_sample(source, run.id, FULL, run.step), falls)
+    suspect = _suspect(found.findings)
+    if suspect and (run.hold or suspect.cause):
+        return replace(found, go_back=_go_back(run, suspect.since_step, checkpoint_folder))
+    return found
+
+
+def explain_hold(
+    source: Queries, run: RunState, track: Track, issued: VerdictIssued, sample_seqs: Sequence[int]
+) -> Cause | None:
+    """The sentence for a hold that begins with `issued`, whose read's samples are at `sample_seqs`."""
+    reads = [*track.reads, JudgedRead.of(issued, sample_seqs)]
+    fall = _fall(source, run, track, reads, QUICK, to_latest=True)
+    found = analyse(_sample(source, run.id, QUICK, issued.verdict.step), [fall] if fall else [])
+    if (suspect := _suspect(found.findings)) is None:
+        return None
+    opening = "The cause" if suspect.cause else "The largest change in the rollouts"
+    paid = suspect.payment and suspect.payment.wins > 0.5
+    part = f" through “{suspect.payment.part}”" if suspect.payment and suspect.payment.part else ""
+    ending = f", and the reward pays for it{part}." if paid else "."
+    sentence = suspect.text.partition(". With it, ")[0].removesuffix(".")
+    return Cause(f"{opening}: {sentence[0].lower()}{sentence[1:]}{ending}", suspect.since_step)
+
+
+def _suspect(findings: Sequence[Finding]) -> Finding | None:
+    """The strongest finding that is about what the policy does, and not about the level of a reward."""
+    behaviours = [each for each in findings if each.kind not in ("reward", "reward_part", "no_signal")]
+    return next(iter([each for each in behaviours if each.cause] or behaviours), None)
+
+
+def _sample(source: Queries, run_id: str, size: SampleSize, last_step: int) -> Sample:
+    """Stretches of steps from all through the run, and as many whole groups of each step as fit."""
+    sampler = Sampler(size)
+    batches = source.query(_BATCHES_SQL, [run_id, last_step])
+    if not len(batches):
+        return sampler.sample()
+    seqs, steps, rows = (np.array(column, np.int64) for column in batches.columns)
+    row_size = source.query(_ROW_SIZE_SQL, [int(seqs[len(seqs) // 2])])["size"][0].as_py() or 1_000
+    # A little more than fits, since the sampler thins large groups and text varies in length.
+    wanted = 1.5 * min(size.rollouts, size.characters / min(row_size, MAX_REPLY_CHARACTERS))
+    count = int(np.clip(_UNPACKING * size.characters / (_ROWS_UNPACKED * row_size), 16, 96))
+    stretches = _stretches(steps, rows, count, wanted / count) if rows.sum() > wanted else [np.arange(len(rows))]
+    chosen = np.concatenate(stretches)
+    within = " OR ".join(f"seq BETWEEN {seqs[each].min()} AND {seqs[each].max()}" for each in stretches)
+    each_step = int(wanted // len(np.unique(steps[chosen])) + 1 if rows[chosen].sum() > wanted else wanted)
+    parameters = [seqs[chosen].tolist(), steps[chosen].tolist(), each_step]
+    table = source.query(_ROLLOUTS_SQL.format(stretches=within), parameters)
+    for batch in table.to_batches(256):
+        for step, prompt, completion, reward, parts in zip(*batch.to_pydict().values(), strict=True):
+            sampler.add(step, prompt, completion or "", reward, dict(parts or ()))
+    return sampler.sample()
+
+
+def _stretches(steps: Ints, rows: Ints, count: int, least_rows: float) -> list[Ints]:
+    """The places of the batches in each of `count` runs of whole steps. They lie closer together near the end."""
+    firsts = np.append(np.flatnonzero(np.diff(steps, prepend=-1)), len(steps))
+    rows_before = np.append(0, np.cumsum(rows))[firsts]
+    ends = np.unique(np.ceil((1 - np.linspace(1, 0, count) ** 1.4) * (len(firsts) - 1)).astype(int).clip(1))
+    starts = np.searchsorted(rows_before, rows_before[ends] - least_rows, side="right") - 1
+    starts = np.maximum(starts, np.append(0, ends[:-1]))
+    return [np.arange(firsts[start], firsts[end]) for start, end in zip(starts, ends, strict=True)]
+
+
+def _fall(
+    source: Queries,
+    run: RunState,
+    track: Track,
+    reads: Sequence[JudgedRead],
+    size: SampleSize,
+    *,
+    to_latest: bool = False,
+) -> Fall | None:
+    """None where the set never fell, or its samples have no text."""
+    sign = -1 if track.scale.lower_is_better else 1
+    acknowledged = max((place for place, read in enumerate(reads) if read.acknowledged), default=0)
+    scored = [(read, sign * read.score) for read in reads[acknowledged:] if read.score is not None]
+    if not (places := largest_fall([merit for _, merit in scored], to_latest=to_latest or bool(track.hold))):
+        return None
+    chosen = [scored[place][0] for place in places]
+    leaked = sorted(frozenset().union(*run.leaked.values()))
+    characters = max(size.characters // 8, 400_000)
+    rows = []
+    for place, read in enumerate(chosen):
+        seqs = list(read.sample_seqs) or [0]
+        table = source.query(_SAMPLES_SQL, [min(seqs), max(seqs), seqs, leaked, characters])
+        rows += [row | {"later": place > 0} for row in table.to_pylist()]
+    if len({row["later"] for row in rows}) < 2:
+        return None
+    return Fall(
+        set=track.name,
+        from_step=chosen[0].step,
+        to_step=chosen[-1].step,
+        higher_is_better=sign > 0,
+        cases=np.unique([row["case_id"] for row in rows], return_inverse=True)[1],
+        is_later=np.array([row["later"] for row in rows]),
+        scores=np.array([row["score"] for row in rows]),
+        replies=Replies([read_reply(row["text"]) for row in rows]),
+        failures=[_failure(row["finish_reason"], row["found_answer"]) for row in rows],
+    )
+
+
+def _failure(finish_reason: str | None, found_answer: str | None) -> str:
+    if finish_reason == "length":
+        return "truncation"
+    if found_answer is None:  # The grader does not say what it found, so a wrong answer looks like none.
+        return "unknown"
+    return "wrong_answers" if found_answer else "format"
+
+
+def _go_back(run: RunState, since_step: int, checkpoint_folder: str) -> GoBack:
+    saved = max((each.step for each in run.announced.values() if each.step < since_step), default=None)
+    kept = next((each for each in usable(run) if each.step < since_step), None)
+    folder = kept.announced.folder if kept else ""
+    path = f"{checkpoint_folder}/{folder}" if checkpoint_folder and folder else folder
+    text = f"It began at step {since_step}. "
+    if saved is None:
+        text += "No checkpoint is from before then, so go back to the starting model."
+    else:
+        text += f"The last checkpoint from before then is step {saved}"
+        if kept and kept.step == saved:
+            text += f", which the sidecar keeps in {path}." if path else ", which is in the log."
+        else:
+            text += ", which the sidecar no longer has; look among the trainer's own."
+            text += f" It keeps step {kept.step} in {path}." if kept and path else ""
+    return GoBack(since_step, saved, kept.step if kept else None, path, text)
