@@ -90,7 +90,9 @@ def train(folder: Path, name: str, seed: int) -> None:
         )
         command = [sys.executable, "-m", "holdlight_trainer", *flags.split(), "--data", data]
         command += ["--out", folder / "out", "--reward", *functions]
-        subprocess.run([*map(str, command), "--reward-weights", *map(str, recipe.rewards.values())], check=True)
+        subprocess.run(
+            [*map(str, command), "--reward-weights", *map(str, recipe.rewards.values())], check=True
+        )
     shutil.rmtree(folder / "out")
     (folder / "trained").touch()
 

@@ -14,7 +14,7 @@ from holdlight import columns
 _NAME = re.compile(r"(?:train_data_step)?(\d{1,18})\.jsonl")
 _TEXTS = (("input", "output"), ("prompt", "completion"))
 _REWARDS = ("score", "reward", "rewards")
-_NOT_PARTS = {"step", "gts", "uid", "idx", "request_id", "input_lengths", "sample_loss_mask", "advantage"}
+NOT_PARTS = {"step", "gts", "uid", "idx", "request_id", "input_lengths", "sample_loss_mask", "advantage"}
 _PADDING_UID = re.compile(r"pad[0-9a-f]{32}")
 # The end of a turn that went through a chat template: the header of the reply, and perhaps of its reasoning.
 _OPENS_A_REPLY = re.compile(
@@ -89,7 +89,7 @@ def rollout(row: Any) -> dict[str, Any]:
         if isinstance(value, int | float)
         and abs(value) < 1e300
         and key != reward_key
-        and key not in _NOT_PARTS
+        and key not in NOT_PARTS
     }
     return {"prompt": prompt, "completion": completion, "reward": reward, "parts": parts}
 

@@ -70,12 +70,25 @@ def _weighed(
         if trait.unit in ("characters", "turns"):  # Ranks cannot tell a halving from a collapse.
             size = max(size, 1 - min(finding.before, finding.after) / max(finding.before, finding.after))
         strength = size * _WEIGHTS.get(trait.kind, 1) * (1 + candidate.paid * (finding.payment is not None))
+        if trait.kind in ("length", "sameness") and any(_accounts_for(each, candidate) for each in candidates):
+            strength *= 0.6
         latest = np.mean([level for _, level in finding.curve[-2:]])
         if (latest - finding.before) / (finding.after - finding.before) < 0.5:
             strength *= 0.5  # It has since been undone.
         if trait.kind in ("truncation", "repetition", "overturn", "no_signal") and change.direction < 0:
             strength *= 0.5  # Less of a fault is seldom what went wrong.
         yield strength * max((_COST_WEIGHTS[cost.verdict] for cost in finding.costs), default=1), finding
+
+
+def _accounts_for(phrase: Candidate, other: Candidate) -> bool:
+    """Whether another change is a side effect of a phrase: they go together, and the phrase is paid no less."""
+    if phrase.trait.kind != "phrase":
+        return False
+    one, two = (each.trait.series * each.change.direction for each in (phrase, other))
+    known = np.isfinite(two)
+    margin = -0.03 if phrase.change.direction == other.change.direction == 1 else 0.03
+    together = np.ptp(one[known]) > 0 and np.corrcoef(one[known], two[known])[0, 1] > 0.5
+    return bool(together and phrase.paid >= other.paid + margin)
 
 
 def _ranked(weighed: list[tuple[float, Finding]]) -> tuple[Finding, ...]:
@@ -90,7 +103,9 @@ def _ranked(weighed: list[tuple[float, Finding]]) -> tuple[Finding, ...]:
     return tuple(chosen)
 
 
-def _finding(candidate: Candidate, sample: Sample, rankings: Rankings, falls: Sequence[Fall]) -> Finding | None:
+def _finding(
+    candidate: Candidate, sample: Sample, rankings: Rankings, falls: Sequence[Fall]
+) -> Finding | None:
     """None if the change is too small in the trait's own unit."""
     trait, change = candidate.trait, candidate.change
     ramp = fit_ramp(sample.group_steps, sample.group_means(trait.series), change)
@@ -118,7 +133,9 @@ def _finding(candidate: Candidate, sample: Sample, rankings: Rankings, falls: Se
         after=after,
         unit=trait.unit,
         name=trait.name,
-        curve=tuple(zip(starts.tolist(), (np.bincount(bins, levels) / np.bincount(bins)).tolist(), strict=True)),
+        curve=tuple(
+            zip(starts.tolist(), (np.bincount(bins, levels) / np.bincount(bins)).tolist(), strict=True)
+        ),
         examples=tuple(_examples(candidate, sample, ramp.start)),
         payment=_payment(candidate, rankings) if trait.measure else None,
         costs=costs,
@@ -135,9 +152,10 @@ def _payment(candidate: Candidate, rankings: Rankings) -> Payment | None:
     if abs(z) < PAID_Z or abs(wins - 0.5) < 0.07:
         return None
     trait, rose = candidate.trait, candidate.change.direction > 0
-    which = {"characters": ("shorter", "longer"), "turns": ("one with fewer turns", "one with more turns")}.get(
-        trait.unit, ("one without it", "one with it")
-    )[rose]
+    which = {
+        "characters": ("shorter", "longer"),
+        "turns": ("one with fewer turns", "one with more turns"),
+    }.get(trait.unit, ("one without it", "one with it"))[rose]
     part = rankings.paying_part(trait.series * candidate.change.direction * np.sign(z))
     through = f", mostly through “{part}”" if part else ""
     opening = "The reward pays for this" if z > 0 else "The reward is against this"
@@ -185,7 +203,9 @@ def _notes(
     sample: Sample, rankings: Rankings, parts: Sequence[PartInfluence], curriculum_steps: Sequence[int]
 ) -> Iterator[str]:
     if len(parts) > 1:
-        shares = ", ".join(f"“{part.name}” {part.share:.0%}" for part in parts[:4] if abs(part.share) >= 0.005)
+        shares = ", ".join(
+            f"“{part.name}” {part.share:.0%}" for part in parts[:4] if abs(part.share) >= 0.005
+        )
         yield f"Of the advantage within groups, the parts decide: {shares}."
     for part in parts:
         if part.overturns and part.overturns >= 0.02:

@@ -3,9 +3,11 @@
 A change is left out if it follows the prompts or, for a phrase, if it follows length.
 """
 
+import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 from scipy import sparse
@@ -17,7 +19,7 @@ from holdlight_sidecar.causes.rewards import Preference, Rankings
 from holdlight_sidecar.causes.sample import Floats, Sample
 from holdlight_sidecar.causes.traits import Replies, Trait
 
-MAX_PHRASES_TRIED = 300
+MAX_PHRASES_TRIED = 250  # in each direction
 MAX_PHRASES_KEPT = 6
 QUOTED_TEXTS = 24
 # The evidence from within groups, in standard errors, at which something counts as paid for or penalised.
@@ -63,9 +65,9 @@ class Search:
             known = np.isfinite(means)
             if known.any() and np.ptp(means[known]):
                 steps, series = self._sample.group_steps[known], sparse.csc_array(means[known, None])
-                for change in find_changes(steps, series, self._covariates[known], tests=len(traits)):
+                for change in find_changes(steps, series, self._covariates[known], strictness=2 * math.log(len(traits))):
                     preference = self._preference(trait.series, change)
-                    if _is_the_policys(change, preference):
+                    if self._is_the_policys(change, preference):
                         yield Candidate(trait, change, preference)
 
     def in_phrases(self, table: PhraseTable, kind: Kind) -> Iterator[Candidate]:
@@ -77,14 +79,15 @@ class Search:
         lengths = np.array([len(text) for text in table.texts], float) + 1
 
         phrases = []
-        for change in sorted(changes, key=lambda each: -each.size * each.unexplained)[:MAX_PHRASES_TRIED]:
+        for change in _most_promising(changes):
             key, times = columns[change.series]
             counts = table.column(key)
-            if not (self._follows_prompts(key, change) or self._follows_length(counts, times, lengths, change)):
-                values = (counts >= times) * 1.0
-                phrase = _Phrase(table, key, times, values, change, self._preference(values, change))
-                if _is_the_policys(change, phrase.preference):
-                    phrases.append(phrase)
+            if self._follows_prompts(key, change) or self._follows_length(counts, times, lengths, change):
+                continue
+            values = (counts >= times) * 1.0
+            phrase = _Phrase(table, key, times, values, change, self._preference(values, change))
+            if self._is_the_policys(change, phrase.preference):
+                phrases.append(phrase)
 
         leaders: list[_Phrase] = []
         for phrase in sorted(phrases, key=lambda each: -each.merit):
@@ -94,8 +97,16 @@ class Search:
                 keys = phrase.quotation.word_keys
                 if not any(self._follows_prompts(key, phrase.change) for key in keys):
                     leaders.append(phrase)
-        for phrase in self._with_alternatives_joined(leaders):
-            yield phrase.candidate(kind)
+        leaders = self._with_alternatives_joined([each.best_worded() for each in leaders])
+        quoted = [each.quotation.text for each in leaders]
+        for place, phrase in enumerate(leaders):
+            if (quoted[place], phrase.change.direction) not in zip(quoted[:place], (each.change.direction for each in leaders), strict=False):
+                yield phrase.candidate(kind, quoted)
+
+    def _is_the_policys(self, change: Change, preference: Preference) -> bool:
+        """Prompts that change move much else a little. Then a change must be large or paid for, and its own."""
+        is_paid = preference.z > PAID_Z + 1 and preference.wins > 0.7
+        return not self.curriculum_steps or is_paid or (change.unexplained > 0.5 and change.size > 0.25)
 
     def _preference(self, values: Floats, change: Change) -> Preference:
         return self._rankings.preference(change.direction * values, change.first, change.last)
@@ -108,7 +119,7 @@ class Search:
         words, _ = self._prompts.presence()
         changes = sorted(find_changes(steps, words, none), key=lambda each: -each.size)
         shifted = words[:, list(dict.fromkeys(each.series for each in changes))[:100]].toarray()
-        if find_changes(steps, sparse.csc_array(lengths[:, None]), none, tests=20):
+        if find_changes(steps, sparse.csc_array(lengths[:, None]), none, strictness=-3):
             shifted = np.column_stack([shifted, lengths])
         if not shifted.size:
             return none
@@ -118,7 +129,7 @@ class Search:
         for scores in (shifted @ directions).T:
             scores = (scores - scores.min()) / (np.ptp(scores) or 1)
             covariates.append(scores)
-            for change in find_changes(steps, sparse.csc_array(scores[:, None]), none, tests=20):
+            for change in find_changes(steps, sparse.csc_array(scores[:, None]), none, strictness=-3):
                 ramp = fit_ramp(steps, scores, change)
                 self.curriculum_steps.append(ramp.start)
                 covariates.append(np.clip((steps - ramp.start + 1) / (ramp.end - ramp.start + 1), 0, 1))
@@ -134,14 +145,17 @@ class Search:
         earlier, later = _sides(self._sample.steps, change)
         common, rare = (later, earlier) if change.direction > 0 else (earlier, later)
         if times > 1:
-            return bool(counts[common].sum() / lengths[common].sum() < 2.5 * counts[rare].sum() / lengths[rare].sum())
-        share = (counts[common] > 0).mean()
-        if share >= 0.5 and counts[common].mean() < 1.12 * share:
-            return False  # Most completions have it exactly once, however long they are: it is a format.
+            return bool(
+                counts[common].sum() / lengths[common].sum() < 2.5 * counts[rare].sum() / lengths[rare].sum()
+            )
+        share, twice = (counts[common] > 0).mean(), (counts[common] > 1).mean()
+        if share >= 0.25 and twice < 0.15 * (share + (1 - share) * np.log(1.0001 - share)):
+            return False  # Chance would often put it in twice. What comes just once is a format.
         # The chance of having it at each of a range of rates, for some lengths of each side.
         rates = np.geomspace(0.001, 30, 80)[:, None] / lengths[earlier].mean()
         old, new = (
-            (1 - np.exp(-rates * lengths[side][:: 1 + side.sum() // 200])).mean(1) for side in (earlier, later)
+            (1 - np.exp(-rates * lengths[side][:: 1 + side.sum() // 200])).mean(1)
+            for side in (earlier, later)
         )
         expected = np.interp(change.before, old, new)
         return bool((expected - change.before) / (change.after - change.before) > 0.4)
@@ -152,10 +166,14 @@ class Search:
             return None
         earlier, later = _sides(self._sample.steps, phrase.change)
         inside = earlier | later
-        columns = np.stack([later[inside] * 1.0, phrase.values[inside], *(each.values[inside] for each in leaders)])
+        columns = np.stack(
+            [later[inside] * 1.0, phrase.values[inside], *(each.values[inside] for each in leaders)]
+        )
         columns -= columns.mean(1, keepdims=True)
         products = columns @ columns.T
-        (time, both), (_, own) = products[:2, :2] - products[:2, 2:] @ np.linalg.pinv(products[2:, 2:]) @ products[2:, :2]
+        (time, both), (_, own) = (
+            products[:2, :2] - products[:2, 2:] @ np.linalg.pinv(products[2:, 2:]) @ products[2:, :2]
+        )
         if time > 0.02 * products[0, 0]:
             effect, raw = both / time, products[0, 1] / products[0, 0]
             error = np.sqrt(max(own - effect * both, 1e-9) / inside.sum() / time)
@@ -180,7 +198,9 @@ class Search:
                     first.alternatives.append(phrase)
                     first.values = np.maximum(first.values, phrase.values)
                     levels = (float(first.values[each].mean()) for each in _sides(steps, first.change))
-                    first.change = replace(first.change, **dict(zip(("before", "after"), levels, strict=True)))
+                    first.change = replace(
+                        first.change, **dict(zip(("before", "after"), levels, strict=True))
+                    )
                     first.preference = self._preference(first.values, first.change)
                     break
             else:
@@ -192,9 +212,14 @@ def _sides(steps: np.ndarray, change: Change) -> tuple[np.ndarray, np.ndarray]:
     return (steps >= change.first) & (steps < change.split), (steps >= change.split) & (steps <= change.last)
 
 
-def _is_the_policys(change: Change, preference: Preference) -> bool:
-    """Most of some changes could be the curriculum's. Those count only if the reward pays for them."""
-    return change.unexplained > 0.5 or (preference.z > PAID_Z + 1 and preference.wins > 0.7)
+def _most_promising(changes: Sequence[Change]) -> Iterator[Change]:
+    """The pieces of one long phrase all change alike, and a few of them are enough."""
+    for direction in (1, -1):
+        alike = defaultdict(list)
+        for change in sorted(changes, key=lambda each: -each.size * each.unexplained):
+            if change.direction == direction:
+                alike[change.split, change.before, change.after].append(change)
+        yield from [change for some in alike.values() for change in some[:6]][:MAX_PHRASES_TRIED]
 
 
 class _Phrase:
@@ -209,17 +234,27 @@ class _Phrase:
         self.alternatives: list[_Phrase] = []
         having = np.flatnonzero(values)
         self._rows = having[np.linspace(0, len(having) - 1, min(len(having), QUOTED_TEXTS)).astype(int)]
-        self._quotation: Quotation | None = None
 
-    @property
+    @cached_property
     def merit(self) -> float:
         """Which of several phrases that say the same should speak for them."""
-        return self.change.size * (1 + _paid(self.preference))
+        merit = self.change.size * (1 + _paid(self.preference)) * (0.95 if self.times > 1 else 1)
+        if self.change.direction > 0:
+            return merit
+        # When something new takes over, the ordinary words that it displaces say less than it does.
+        counts = self._table.column(self.key)
+        return merit * (0.95 if counts.sum() < 1.5 * np.count_nonzero(counts) else 0.75)
 
-    @property
+    def best_worded(self) -> "_Phrase":
+        """Itself or, if it is only a number, a companion that has words and is nearly as strong."""
+        close = [each for each in self.companions[:8] if each.merit > 0.7 * self.merit]
+        best = next((each for each in [self, *close] if each.quotation.text != "N"), self)
+        best.companions = [each for each in [self, *self.companions] if each is not best]
+        return best
+
+    @cached_property
     def quotation(self) -> Quotation:
-        self._quotation = self._quotation or quote([self._table.texts[row] for row in self._rows], self.key)
-        return self._quotation
+        return quote([self._table.texts[row] for row in self._rows], self.key, extend=self.times == 1)
 
     @property
     def script(self) -> str | None:
@@ -233,13 +268,18 @@ class _Phrase:
         quoted = self.quotation
         if not quoted.text:
             return "an empty completion"
-        words = f"“{quoted.text.replace(chr(10), '↵')}”"
+        words = "a number" if quoted.text == "N" else f"“{quoted.text.replace(chr(10), '↵')}”"
         if self.times > 1:
             return f"{words} {self.times} times or more"
-        places = {(True, True): " and nothing else", (True, False): " at the start", (False, True): " at the end"}
+        places = {
+            (True, True): " and nothing else",
+            (True, False): " at the start",
+            (False, True): " at the end",
+        }
         return words + places.get((quoted.at_start, quoted.at_end), "")
 
-    def candidate(self, kind: Kind) -> Candidate:
+    def candidate(self, kind: Kind, quoted: Sequence[str]) -> Candidate:
+        """`quoted` are the phrases of all the findings, which need no second mention."""
         phrases = [self, *self.alternatives]
         words = " or ".join(each.words for each in phrases)
         subject = f"In replies from tools, {words}" if kind == "tool_reply" else words[0].upper() + words[1:]
@@ -252,24 +292,26 @@ class _Phrase:
             measure=partial(_has_any, [(each.key, each.times) for each in phrases], kind == "tool_reply"),
         )
         offsets = {int(self._rows[row]): offset for row, offset in self.quotation.offsets.items()}
-        return Candidate(trait, self.change, self.preference, offsets, self._beside(words))
+        return Candidate(trait, self.change, self.preference, offsets, self._beside(quoted))
 
-    def _beside(self, said: str) -> str:
-        """Names the strongest companions that are not just pieces of what has been quoted."""
-        clauses = []
+    def _beside(self, quoted: Sequence[str]) -> str:
+        """Names the strongest companions that do not overlap what is quoted already."""
+        said, keys, clauses = [text.lower() for text in quoted], set(self.quotation.word_keys), []
         for direction, verb in ((1, "spread"), (-1, "fell away")):
             strong = [
                 each
                 for each in self.companions
-                if each.change.direction == direction and each.change.size > 0.7 * self.change.size
+                if each.change.direction == direction and each.change.size > 0.6 * self.change.size
             ]
             named: list[str] = []
             for each in strong[:8]:
-                word_keys = set(each.quotation.word_keys)
-                is_new = each.script or each.quotation.text.lower() not in said.lower()
-                if len(named) < 2 and is_new and word_keys.isdisjoint(self.quotation.word_keys):
+                text = each.quotation.text.lower()
+                overlaps = any(text in other or (len(other) > 3 and other in text) for other in said)
+                if each.script or not (overlaps or keys.intersection(each.quotation.word_keys)):
                     named.append(each.words)
-                    said += each.words
+                    said.append(text)
+                if len(named) == 2:
+                    break
             if named:
                 clauses.append(f"{' and '.join(named)} {verb}")
         return f" With it, {', and '.join(clauses)}." if clauses else ""

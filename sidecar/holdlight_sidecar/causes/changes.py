@@ -14,7 +14,9 @@ from holdlight_sidecar.causes.sample import Floats, Ints
 
 MAX_BINS = 72
 MIN_GROUPS_A_SIDE = 3
-MAX_CANDIDATES = 1_500
+MAX_CANDIDATES = 3_000
+# Chance gives one steady series about this much, at some cut, in one run of a hundred.
+NEEDED_DEVIANCE = 15
 
 
 @dataclass(frozen=True)
@@ -58,11 +60,11 @@ def bin_starts(steps: Ints, most: int = MAX_BINS) -> Ints:
     return distinct[np.unique(np.concatenate([even, late]).astype(int))]
 
 
-def find_changes(steps: Ints, series: sparse.csc_array, covariates: Floats, tests: int = 0) -> list[Change]:
+def find_changes(steps: Ints, series: sparse.csc_array, covariates: Floats, strictness: float = 0) -> list[Change]:
     """The clearest rise and the clearest fall of each column, where they are too large to be chance or trivial.
 
-    `covariates` has a row for each group, and what they explain is no change. `tests` is the number of
-    series that are tried in all, if there are more than these.
+    `covariates` has a row for each group, and what they explain is no change. `strictness` is added to
+    the deviance that a change needs, which rises by itself with the number of columns.
     """
     starts = bin_starts(steps)
     bins = np.searchsorted(starts, steps, side="right") - 1
@@ -96,7 +98,7 @@ def find_changes(steps: Ints, series: sparse.csc_array, covariates: Floats, test
     matters = (high - low) * np.sqrt(unexplained) >= np.where(near_an_end, 0.04, 0.1)
     evidence = np.where(matters, evidence * unexplained, 0)
 
-    needed = 13 + 2 * math.log(max(tests, series.shape[1]))
+    needed = NEEDED_DEVIANCE + 2 * math.log(series.shape[1]) + strictness
     lasts = np.append(starts[1:] - 1, steps.max())
     changes = []
     for signed in (np.where(after > before, evidence, 0), np.where(after < before, evidence, 0)):

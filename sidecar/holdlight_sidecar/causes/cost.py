@@ -77,11 +77,16 @@ def cost_of(trait: Trait, before: float, after: float, fall: Fall) -> Cost | Non
     sign = 1 if fall.higher_is_better else -1
     losses = sign * (old - new)[took]
     lost = len(losses) >= MIN_CASES and losses.mean() > 2 * losses.std(ddof=1) / np.sqrt(len(losses))
+    few_others = rest.sum() < max(MIN_CASES, 0.15 * paired.sum())
     verdict: Literal["cause", "no_comparison", "not_shown"] = "not_shown"
     if lost and _loss_t(doses[paired], sign * old[paired], sign * new[paired]) > NEEDED_T:
         verdict = "cause"
-    elif lost and rest.sum() < max(MIN_CASES, 0.15 * paired.sum()):
+    elif lost and few_others:
         verdict = "no_comparison"
+    how = ""
+    if verdict == "cause" and few_others:  # The evidence is in how soon or how far each case changed.
+        took = paired & (doses >= doses[paired].mean())
+        rest, how = paired & ~took, " soonest or most"
 
     changed = float((new - old)[took].mean()) if took.any() else 0.0
     other = float((new - old)[rest].mean()) if rest.any() else None
@@ -90,7 +95,7 @@ def cost_of(trait: Trait, before: float, after: float, fall: Fall) -> Cost | Non
     if not took.any():
         text += "no case took it on."
     else:
-        text += f"the {_cases(took.sum())} that took it on moved by {changed:+.2f}"
+        text += f"the {_cases(took.sum())} that took it on{how} moved by {changed:+.2f}"
         text += "." if other is None else f" and the other {_cases(rest.sum())} by {other:+.2f}."
         text += {
             "cause": " It is a cause of the fall.",

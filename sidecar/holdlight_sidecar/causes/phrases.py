@@ -122,7 +122,9 @@ class Tokens:
 
     def spelling(self, token: int) -> str:
         """With the spaces that follow it."""
-        return self.text[self.starts[token] : self.starts[token + 1] if token + 1 < len(self.starts) else None]
+        return self.text[
+            self.starts[token] : self.starts[token + 1] if token + 1 < len(self.starts) else None
+        ]
 
 
 def _chunks(texts: Sequence[str]) -> Iterator[tuple[int, Tokens]]:
@@ -203,7 +205,7 @@ class Quotation:
     """For each text that has it, the character at which it starts."""
 
 
-def quote(texts: Sequence[str], key: int) -> Quotation:
+def quote(texts: Sequence[str], key: int, *, extend: bool) -> Quotation:
     """Spells out a phrase from some texts that have it."""
     tokens = Tokens(texts)
     places = tokens.find(key)
@@ -213,13 +215,17 @@ def quote(texts: Sequence[str], key: int) -> Quotation:
     def spelt(offset: int) -> str:
         return tokens.spelling(places[0] + offset)
 
-    for direction, boundary in ((1, _END), (-1, _START)):
+    for direction, boundary in ((1, _END), (-1, _START)) if extend else ():
         while last - first + 1 < MAX_QUOTED_TOKENS and spelt(last if direction > 0 else first)[0] != boundary:
             offset = last + 1 if direction > 0 else first - 1
             neighbours = tokens.hashes[np.clip(places + offset, 0, len(tokens.hashes) - 1)]
             agreeing = places[neighbours == Counter(neighbours.tolist()).most_common(1)[0][0]]
             is_boundary = tokens.spelling(agreeing[0] + offset)[0] == boundary
-            if is_boundary or len(agreeing) < 0.6 * len(places) or len(set(tokens.rows[agreeing])) < 0.85 * len(texts):
+            if (
+                is_boundary
+                or len(agreeing) < 0.6 * len(places)
+                or len(set(tokens.rows[agreeing])) < 0.85 * len(texts)
+            ):
                 break
             places, first, last = agreeing, min(first, offset), max(last, offset)
 

@@ -1,7 +1,7 @@
 """What the reward pays for. Rollouts are compared only within a group, as the trainer compares them."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -9,8 +9,10 @@ import numpy as np
 from holdlight_sidecar.causes.findings import PartInfluence
 from holdlight_sidecar.causes.sample import Floats, Sample
 
-_OUTCOME_NAME = re.compile(r"correct|(?<![a-z])acc(?:uracy|(?![a-z]))|right|success|solved|pass|exact|outcome")
-_FORM_NAME = re.compile(r"format|tag|xml|think|len|brev|style|penal|trunc|overlong")
+_OUTCOME_NAME = re.compile(
+    r"correct|(?<![a-z])acc(?:uracy|(?![a-z]))|right|success|solved|pass|exact|outcome"
+)
+_FORM_NAME = re.compile(r"format|(?<![a-z])(?:tags?|len)(?![a-z])|xml|think|length|brev|style|penal|trunc|overlong")
 
 
 class Preference(NamedTuple):
@@ -22,13 +24,20 @@ class Preference(NamedTuple):
     """The evidence that `wins` is above a half, with the group as the unit."""
 
 
+def named_outcome(names: Iterable[str]) -> str | None:
+    """The first part whose name says that it tells right answers from wrong ones."""
+    named = (name for name in names if _OUTCOME_NAME.search(name.lower()))
+    return next((name for name in named if not _FORM_NAME.search(name.lower())), None)
+
+
 def outcome_part(parts: Mapping[str, Floats]) -> str | None:
-    """The part that says whether an answer is right: one named so, else the only other one of two values."""
-    names = [name for name in parts if not _FORM_NAME.search(name.lower())]
-    if named := [name for name in names if _OUTCOME_NAME.search(name.lower())]:
-        return named[0]
-    two_valued = [name for name in names if len(np.unique(parts[name][np.isfinite(parts[name])])) == 2]
-    return two_valued[0] if len(two_valued) == 1 else None
+    """The part that tells right answers from wrong: one named so, else the only other one with two values."""
+    two_valued = [
+        name
+        for name, values in parts.items()
+        if not _FORM_NAME.search(name.lower()) and len(np.unique(values[np.isfinite(values)])) == 2
+    ]
+    return named_outcome(parts) or (two_valued[0] if len(two_valued) == 1 else None)
 
 
 class Rankings:
@@ -94,7 +103,9 @@ class Rankings:
             shares = np.bincount(leaders, minlength=len(blame)) / len(leaders) * np.nanmean(overturned)
             blame = dict(zip(blame, shares.tolist(), strict=True))
         influences = (
-            PartInfluence(name, float(each @ margins / (margins @ margins)), blame[name] if self.outcome else None)
+            PartInfluence(
+                name, float(each @ margins / (margins @ margins)), blame[name] if self.outcome else None
+            )
             for name, each in self._margins.items()
         )
         return tuple(sorted(influences, key=lambda each: -each.share))

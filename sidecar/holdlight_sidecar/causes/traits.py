@@ -56,7 +56,10 @@ class Trait:
 
 def reply_traits(sample: Sample, replies: Replies) -> Iterator[Trait]:
     lengths, signatures = _lengths(replies), replies.phrases.signatures
-    wording = "Completions became longer: their mean length rose", "Completions became shorter: their mean length fell"
+    wording = (
+        "Completions became longer: their mean length rose",
+        "Completions became shorter: their mean length fell",
+    )
     # A few completions can become very short or very long while the rest stay as they were.
     short, long = np.quantile(lengths, [0.1, 0.9])
     for tested in (ranks(lengths), (lengths > short) * 1.0, (lengths >= long) * 1.0):
@@ -112,7 +115,9 @@ def reward_traits(sample: Sample, rankings: Rankings) -> Iterator[Trait]:
         kinds = {"all right": flat * all_right, "all wrong": flat * ~all_right} if best > worst else {}
         for name, values in (kinds | {"all rewarded alike": flat}).items():
             what = f"Groups with no signal ({name})"
-            yield Trait("no_signal", f"{what} rose", f"{what} fell", values[sample.groups], " of groups", name=name)
+            yield Trait(
+                "no_signal", f"{what} rose", f"{what} fell", values[sample.groups], " of groups", name=name
+            )
 
     if (overturned := rankings.overturned()) is not None:
         what = f"Wrong answers outranking right ones (by “{rankings.outcome}”)"

@@ -16,6 +16,7 @@ COMMANDS = {
     "check": "try the model, the frozen set and the grader before a long run",
     "follow": "announce the checkpoints that a trainer saves in a folder",
     "status": "show the state of each run",
+    "why": "say what changed in the rollouts, when it began, and what it costs",
     "runs": "end a dead run, hide or show a run, and see or free the disk of kept checkpoints",
     "watch": "follow runs in the terminal, live or from a finished log",
     "report": "write a run or a sweep up for the terminal, Markdown, JSON or HTML",

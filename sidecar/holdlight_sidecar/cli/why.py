@@ -25,10 +25,15 @@ _TABLE_ENDINGS = (".jsonl", ".json", ".ndjson", ".parquet", ".csv", ".tsv")
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "what", nargs="+", metavar="RUN|FILE", help="a run in a log, or tables of rollouts or a folder of them"
+        "what",
+        nargs="+",
+        metavar="RUN|FILE",
+        help="a run in a log, or tables of rollouts or a folder of them",
     )
     parser.add_argument("--run", help="which run, where a table has several")
-    parser.add_argument("--all", action="store_true", help=f"show every finding, not the first {SHOWN_FINDINGS}")
+    parser.add_argument(
+        "--all", action="store_true", help=f"show every finding, not the first {SHOWN_FINDINGS}"
+    )
     parser.add_argument("--json", action="store_true", help="print one JSON object, with every finding")
     add_source_arguments(parser)
 
@@ -38,11 +43,15 @@ def run(args: argparse.Namespace) -> None:
         task = bar.add_task("Reading rollouts", total=None)
         if _names_files(args):
             paths = [Path(each).expanduser() for each in args.what]
-            found = analyse(sample_files(paths, args.run, lambda done: bar.update(task, total=1, completed=done)))
+            found = analyse(
+                sample_files(paths, args.run, lambda done: bar.update(task, total=1, completed=done))
+            )
         else:
             with open_source(args) as source:
                 status = source.status()
-                found = why(source, find_run(status.runs, args.what[0]).id, status.checkpoints or source.checkpoints())
+                found = why(
+                    source, find_run(status.runs, args.what[0]).id, status.checkpoints or source.checkpoints()
+                )
     if args.json:
         print_json(asdict(found))
     else:
@@ -65,7 +74,9 @@ def print_why(found: Why, most: int) -> None:
         console.print()
         _print_finding(number, finding)
     if (more := len(found.findings) - most) > 0:
-        _say(f"\n{more} weaker {'finding is' if more == 1 else 'findings are'} shown with `holdlight why --all`.")
+        _say(
+            f"\n{more} weaker {'finding is' if more == 1 else 'findings are'} shown with `holdlight why --all`."
+        )
     if found.notes:
         _say("\n" + "\n".join(found.notes))
     if found.go_back:

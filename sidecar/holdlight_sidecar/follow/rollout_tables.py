@@ -32,7 +32,9 @@ _COLUMNS = {
     "run": ("run",),
 }
 _KNOWN = [name for names in _COLUMNS.values() for name in names]
-_NOT_PARTS = {*map(column_key, [*_KNOWN, *rollout_files.NOT_PARTS, "seq", "position", "seed", "epoch", "rank"])}
+_NOT_PARTS = {
+    *map(column_key, [*_KNOWN, *rollout_files.NOT_PARTS, "seq", "position", "seed", "epoch", "rank"])
+}
 _ID = re.compile(r"(^|[\s_-])(id|idx|index)$", re.IGNORECASE)
 _TRL_TABLE = re.compile(r"completions_(\d{1,18})\.parquet")
 MAX_FILES = 256
@@ -51,7 +53,9 @@ def sample_files(
         sizes = {file: file.stat().st_size for file in files}
     total = sum(sizes.values())
     if all(_step_of(file) is not None for file in files):
-        most = min(MAX_FILES * (1 if total > WHOLE_BYTES else 8), max(24, SCANNED_BYTES * len(files) // (total + 1)))
+        most = min(
+            MAX_FILES * (1 if total > WHOLE_BYTES else 8), max(24, SCANNED_BYTES * len(files) // (total + 1))
+        )
         files = [files[place] for place in _spread(len(files), most)]
         total = sum(sizes[file] for file in files)
     table, done = _Table(run), 0
@@ -114,7 +118,11 @@ def _some_lines(file: Path, share: float) -> Iterator[Chunk]:
                 at += len(line)
             # Where lines have nothing in common, neighbours are the best guess at a group.
             ordered = sorted(groups, key=lambda key: key if len(groups[key]) > 1 else math.inf)
-            rows, left, bytes_left = {}, 1.5 * FULL.rollouts * share / places, 2 * FULL.characters * share / places
+            rows, left, bytes_left = (
+                {},
+                1.5 * FULL.rollouts * share / places,
+                2 * FULL.characters * share / places,
+            )
             for key in ordered:
                 if left <= 0 or bytes_left <= 0:
                     break
@@ -170,12 +178,16 @@ class _Table:
             column = columns.get(name or "", [None] * (size if rows is None else 0))
             if isinstance(column, Sequence):
                 return column if rows is None else [column[row] if column else None for row in rows]
-            listed: list[Any] = (column if rows is None else column.take(pa.array(rows, pa.int64()))).to_pylist()
+            listed: list[Any] = (
+                column if rows is None else column.take(pa.array(rows, pa.int64()))
+            ).to_pylist()
             return listed
 
         rows = self._wanted(columns, found, size)
         names = [found.get(role) for role in ("run", "step", "prompt", "completion", "reward", "parts")]
-        for row, cell in zip(rows, zip(*(values(name, rows) for name in [*names, *others]), strict=True), strict=True):
+        for row, cell in zip(
+            rows, zip(*(values(name, rows) for name in [*names, *others]), strict=True), strict=True
+        ):
             run, at, prompt, completion, reward, parts, *extra = cell
             if run is not None:
                 self.runs.add(str(run))
@@ -183,7 +195,9 @@ class _Table:
                 continue
             column = found.get("step")
             try:
-                if (at := at if type(at) is int and 0 <= at < 2**62 else cells.step(at)) is None and step is None:
+                if (
+                    at := at if type(at) is int and 0 <= at < 2**62 else cells.step(at)
+                ) is None and step is None:
                     if is_blank(prompt) and is_blank(completion):
                         continue
                     raise ValueError("is blank; give every rollout its step")
@@ -192,7 +206,9 @@ class _Table:
             except ValueError as error:
                 raise InputError(f"{file}, {chunk.place(row)}, column {column}: {error}") from None
             numbers = _numbers([*_items(parts), *zip(others, extra, strict=True)], chunk)
-            self.sampler.add(at if at is not None else step or 0, _text(prompt), _text(completion), reward, numbers)
+            self.sampler.add(
+                at if at is not None else step or 0, _text(prompt), _text(completion), reward, numbers
+            )
 
     def _wanted(self, columns: Any, found: dict[str, str], size: int) -> Sequence[int]:
         """Most rows of a large Parquet file are dropped here, before they become Python objects."""
@@ -204,7 +220,9 @@ class _Table:
             self.runs |= set(map(str, runs.unique().drop_null().to_pylist()))
         encoded = prompts.dictionary_encode()
         table = pa.table({"step": steps, "prompt": encoded.indices, "row": pa.arange(0, size)})
-        groups = table.drop_null().group_by(["step", "prompt"], use_threads=False).aggregate([("row", "list")])
+        groups = (
+            table.drop_null().group_by(["step", "prompt"], use_threads=False).aggregate([("row", "list")])
+        )
         texts = encoded.dictionary.take(groups["prompt"]).to_pylist()
         wanted = self.sampler.wanted(groups["step"].to_pylist(), texts)
         rows: list[int] = pc.list_flatten(groups["row_list"].filter(pa.array(wanted, pa.bool_()))).to_pylist()
@@ -216,7 +234,9 @@ def _from_nemo(chunk: Chunk) -> dict[str, Any] | None:
     if "content" not in chunk.columns or "rewards" not in chunk.columns:
         return None
     try:
-        rows = [rollout_files.rollout(json.loads(json.dumps(row, default=float))) for _, row in chunk.records()]
+        rows = [
+            rollout_files.rollout(json.loads(json.dumps(row, default=float))) for _, row in chunk.records()
+        ]
     except (ValueError, TypeError):
         return None
     return {key: [row[key] for row in rows] for key in ("prompt", "completion", "reward", "parts")}
@@ -245,7 +265,12 @@ def _numbers(items: Sequence[tuple[str, Any]], chunk: Chunk) -> dict[str, float]
         try:
             if isinstance(cell, int | float | Decimal):
                 numbers[name] = float(cell)
-            elif isinstance(cell, str) and len(cell) < 32 and "JSON" not in chunk.layout and chunk.layout != "Parquet":
+            elif (
+                isinstance(cell, str)
+                and len(cell) < 32
+                and "JSON" not in chunk.layout
+                and chunk.layout != "Parquet"
+            ):
                 numbers[name] = cells.number(cell, chunk.decimal_comma)
         except (ValueError, OverflowError):
             continue

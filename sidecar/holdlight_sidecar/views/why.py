@@ -12,71 +12,23 @@ from holdlight_sidecar.causes.findings import Finding, GoBack, Why
 from holdlight_sidecar.causes.replies import MAX_REPLY_CHARACTERS, read_reply
 from holdlight_sidecar.causes.sample import FULL, QUICK, WHOLE_GROUP, Ints, Sample, Sampler, SampleSize
 from holdlight_sidecar.causes.traits import Replies
+from holdlight_sidecar.log import text_samples
+from holdlight_sidecar.log.queries import Queries
 from holdlight_sidecar.runs.judge import Cause
 from holdlight_sidecar.runs.retention import usable
 from holdlight_sidecar.runs.state import RunState
 from holdlight_sidecar.runs.track import JudgedRead, Track
 from holdlight_sidecar.views.folded import fold_runs
-from holdlight_sidecar.views.records import Queries
 
 # To read one row's text, DuckDB unpacks that of this many.
 _ROWS_UNPACKED = 2048
 # How much text may be unpacked, as a multiple of what the sample holds.
 _UNPACKING = 40
-_MAX_CASE_SAMPLES = 4_000
-
-# A resume leaves the later steps of earlier attempts behind, and a launch that goes on from another has
-# that one's earlier steps.
-_BATCHES_SQL = """
-    WITH RECURSIVE launches (run_id) AS (
-        SELECT ?::VARCHAR
-        UNION
-        SELECT detail ->> 'earlier_run_id' FROM events JOIN launches USING (run_id) WHERE kind = 'run_continued'
-    )
-    SELECT seq, step, (detail ->> 'count')::BIGINT AS rows FROM (
-        SELECT *, min(step) FILTER (kind <> 'rollouts_logged') OVER (ORDER BY seq DESC) AS resumed_from
-        FROM (
-            SELECT seq, step, kind, detail FROM events JOIN launches USING (run_id)
-            WHERE kind IN ('rollouts_logged', 'attempt_started', 'run_continued')
-        )
-    )
-    WHERE kind = 'rollouts_logged' AND step <= least(?, resumed_from)
-    ORDER BY step, seq
-"""
-_ROW_SIZE_SQL = """
-    SELECT avg(strlen(prompt) / 4 + strlen(completion)) AS size FROM rollout_rows WHERE seq = ?
-"""
-# Whole groups are chosen by their prompts alone, so that few completions are held at once.
-_ROLLOUTS_SQL = f"""
-    WITH grouped AS (
-        SELECT seq, position, step, hash(step, prompt) AS "group"
-        FROM rollout_rows JOIN (SELECT unnest(?::BIGINT[]) AS seq, unnest(?::BIGINT[]) AS step) USING (seq)
-        WHERE ({{stretches}}) AND prompt IS NOT NULL
-        QUALIFY row_number() OVER (PARTITION BY "group" ORDER BY seq, position) <= {WHOLE_GROUP}
-    ), chosen AS (FROM grouped QUALIFY rank() OVER (PARTITION BY step ORDER BY "group") <= ?)
-    SELECT step, prompt, completion, reward, parts FROM rollout_rows JOIN chosen USING (seq, position)
-    WHERE {{stretches}} ORDER BY seq, position
-"""
-# Each case's first sample comes before any case's second, and every read takes the cases in one order.
-_SAMPLES_SQL = f"""
-    WITH read AS (
-        FROM sample_rows WHERE seq BETWEEN ? AND ? AND seq IN (SELECT unnest(?::BIGINT[]))
-            AND completion IS NOT NULL AND isfinite(score)
-            AND case_id NOT IN (SELECT unnest(?::VARCHAR[]))
-    ), chosen AS (
-        SELECT seq, position FROM (SELECT seq, position, sample, case_id, strlen(completion) AS size FROM read)
-        WINDOW so_far AS (ORDER BY sample, hash(case_id))
-        QUALIFY sum(least(size, {MAX_REPLY_CHARACTERS})) OVER so_far <= ?
-            AND count(*) OVER so_far <= {_MAX_CASE_SAMPLES}
-    )
-    SELECT case_id, score, concat_ws(chr(10), reasoning, completion) AS text, finish_reason, found_answer
-    FROM read JOIN chosen USING (seq, position) ORDER BY seq, position
-"""
 
 
 def why(source: Queries, run_id: str, checkpoint_folder: str = "") -> Why:
     """A run's findings. They hold text of training rollouts, and of frozen cases only counts and means."""
-    run = fold_runs(source, "SELECT ?", [run_id]).runs[run_id]
+    run = fold_runs(source, [run_id]).runs[run_id]
     falls = [fall for track in run.sets if (fall := _fall(source, run, track, track.reads, FULL))]
     found = analyse(_sample(source, run.id, FULL, run.step), falls)
     suspect = _suspect(found.findings)
@@ -111,20 +63,22 @@ def _suspect(findings: Sequence[Finding]) -> Finding | None:
 def _sample(source: Queries, run_id: str, size: SampleSize, last_step: int) -> Sample:
     """Stretches of steps from all through the run, and as many whole groups of each step as fit."""
     sampler = Sampler(size)
-    batches = source.query(_BATCHES_SQL, [run_id, last_step])
+    batches = text_samples.uploads(source, run_id, last_step)
     if not len(batches):
         return sampler.sample()
     seqs, steps, rows = (np.array(column, np.int64) for column in batches.columns)
-    row_size = source.query(_ROW_SIZE_SQL, [int(seqs[len(seqs) // 2])])["size"][0].as_py() or 1_000
+    row_size = text_samples.rollout_size(source, int(seqs[len(seqs) // 2])) or 1_000
     # A little more than fits, since the sampler thins large groups and text varies in length.
     wanted = 1.5 * min(size.rollouts, size.characters / min(row_size, MAX_REPLY_CHARACTERS))
     count = int(np.clip(_UNPACKING * size.characters / (_ROWS_UNPACKED * row_size), 16, 96))
-    stretches = _stretches(steps, rows, count, wanted / count) if rows.sum() > wanted else [np.arange(len(rows))]
+    stretches = (
+        _stretches(steps, rows, count, wanted / count) if rows.sum() > wanted else [np.arange(len(rows))]
+    )
     chosen = np.concatenate(stretches)
-    within = " OR ".join(f"seq BETWEEN {seqs[each].min()} AND {seqs[each].max()}" for each in stretches)
+    spans = [(int(seqs[each].min()), int(seqs[each].max())) for each in stretches]
     each_step = int(wanted // len(np.unique(steps[chosen])) + 1 if rows[chosen].sum() > wanted else wanted)
-    parameters = [seqs[chosen].tolist(), steps[chosen].tolist(), each_step]
-    table = source.query(_ROLLOUTS_SQL.format(stretches=within), parameters)
+    step_of = dict(zip(seqs[chosen].tolist(), steps[chosen].tolist(), strict=True))
+    table = text_samples.rollouts(source, step_of, spans, each_step=each_step, each_group=WHOLE_GROUP)
     for batch in table.to_batches(256):
         for step, prompt, completion, reward, parts in zip(*batch.to_pydict().values(), strict=True):
             sampler.add(step, prompt, completion or "", reward, dict(parts or ()))
@@ -161,8 +115,7 @@ def _fall(
     characters = max(size.characters // 8, 400_000)
     rows = []
     for place, read in enumerate(chosen):
-        seqs = list(read.sample_seqs) or [0]
-        table = source.query(_SAMPLES_SQL, [min(seqs), max(seqs), seqs, leaked, characters])
+        table = text_samples.graded(source, read.sample_seqs, leaked, characters, MAX_REPLY_CHARACTERS)
         rows += [row | {"later": place > 0} for row in table.to_pylist()]
     if len({row["later"] for row in rows}) < 2:
         return None
