@@ -1,5 +1,6 @@
 """Where a turn ends and what its reply is, on real engines, with a model whose words are known."""
 
+import hashlib
 import json
 from itertools import pairwise
 
@@ -10,7 +11,7 @@ from holdlight_sidecar.engines.interface import Request, Workload, sample_all
 from holdlight_sidecar.engines.opening import open_engine
 from holdlight_sidecar.engines.settings import EngineSettings, SamplingSettings
 from models import ENGINES, SMALL_CACHE, edited_copy
-from tiny_model import save_tiny_model
+from tiny_model import CHAT_TEMPLATE, save_tiny_model
 
 pytestmark = pytest.mark.slow
 
@@ -132,3 +133,35 @@ def test_a_harness_gets_reasoning_and_tool_calls_parsed(running, engine):
         )
         prompt = client.chat.completions.create(**asked, extra_body={"return_prompt_text": True}).prompt_text
         assert prompt.startswith("2026<|user|>")
+
+
+@pytest.mark.parametrize(
+    ("template", "end", "text", "chat", "has_a_rule"),
+    [
+        (CHAT_TEMPLATE, 1, "Hi", True, False),
+        (CHAT_TEMPLATE + "<think>", 1, "Hi", True, True),
+        (CHAT_TEMPLATE + "{# </think> #}", 1, "Hi", True, True),
+        (CHAT_TEMPLATE, 0, "Hi", True, True),
+        (CHAT_TEMPLATE + "<think>", 0, "Hi", False, False),
+        (CHAT_TEMPLATE, 1, "Hi <think>", False, True),
+    ],
+)
+def test_the_digest_is_of_the_tokens_alone_unless_a_rule_changes_the_reply(
+    tmp_path, template, end, text, chat, has_a_rule
+):
+    from transformers import AutoTokenizer
+
+    from holdlight_sidecar.checkpoints.starting_model import StartingModel
+    from holdlight_sidecar.engines.interface import EngineSpec
+    from holdlight_sidecar.engines.prompts import render
+    from holdlight_sidecar.engines.sampler import Sampler
+
+    folder = save_tiny_model(tmp_path, eos_token_id=end)
+    tokenizer = AutoTokenizer.from_pretrained(folder, eos_token=["<|pad|>", "<|end|>"][end])
+    tokenizer.chat_template = template
+    tokenizer.save_pretrained(folder)
+    sampling = SamplingSettings(chat_template=chat)
+    spec = EngineSpec("transformers", folder, starting_weights(StartingModel(str(folder))), EngineSettings())
+    [rendered] = Sampler(spec, [Workload([text], sampling)]).describe().workloads
+    of_tokens = hashlib.sha256(json.dumps([render(tokenizer, text, sampling)]).encode()).hexdigest()[:32]
+    assert (rendered.digest != of_tokens) == has_a_rule

@@ -33,7 +33,7 @@ from holdlight_sidecar.engines.prompts import end_of_turn, render, until_stop, u
 from holdlight_sidecar.engines.settings import SamplingSettings
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.sets.case import Prompt
-from holdlight_sidecar.sets.reasoning import opened_by_prompt, part_reasoning
+from holdlight_sidecar.sets.reasoning import marks_reasoning, opened_by_prompt, part_reasoning
 
 # Room in the context for a checkpoint that is a prompt.
 PROMPT_HEADROOM = 4096
@@ -219,8 +219,7 @@ class Sampler:
         said = tokens[:-1] if tokens and tokens[-1] in asked.sent.stop_token_ids else tokens
         # With its special tokens, since they can be stops and can mark where reasoning ends.
         text = until_stop(self._tokenizer.decode(said), request.sampling)
-        opened = opened_by_prompt(self._tokenizer.decode(prompt[-_ENDING_TOKENS:]), request.prompt)
-        reasoning, reply = part_reasoning(text, opened)
+        reasoning, reply = part_reasoning(text, self._opened_reasoning(prompt, request.prompt))
         if not request.tools:  # Some models write a tool call's syntax in special tokens.
             for special in self._special_tokens.keys() & said:
                 reply = reply.replace(self._special_tokens[special], "")
@@ -248,10 +247,9 @@ class Sampler:
 
     def _summarise(self, workload: Workload, prompts: Sequence[list[int]]) -> RenderedPrompts:
         # Sorted, as the order of a frozen set's rows does not count.
-        facts: list[object] = [*sorted(prompts)]
-        if (
-            not prompts
-        ):  # A harness's prompts are unknown, so these are what would change them or its replies.
+        facts: list[object] = [*sorted(prompts), *self._reply_rules(workload, prompts)]
+        # A harness's prompts are unknown, so these are what would change them or its replies.
+        if not prompts:
             sampling, options = workload.sampling, self._spec.settings.vllm_option
             facts = [
                 self._tokenizer.chat_template,
@@ -263,6 +261,24 @@ class Sampler:
             ]
         digest = hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:32]
         return RenderedPrompts(digest, sum(len(tokens) >= self._context for tokens in prompts))
+
+    def _reply_rules(self, workload: Workload, prompts: Sequence[list[int]]) -> list[str]:
+        """What makes a reply other than all the text up to the model's own end token.
+
+        Stored reads that were sampled without one of these rules must not be paired with reads under it.
+        """
+        tokenizer, rules = self._tokenizer, []
+        is_chat = any(uses_template(tokenizer, each, workload.sampling) for each in workload.prompts)
+        opened = map(self._opened_reasoning, prompts, workload.prompts)
+        if (is_chat and marks_reasoning(str(tokenizer.chat_template))) or any(opened):
+            rules.append("reasoning is no part of the reply")
+        own_ends = {None, tokenizer.eos_token_id, *self._spec.start.stop_token_ids}
+        if is_chat and self._end_of_turn not in own_ends:
+            rules.append("a reply ends with the template's turn")
+        return rules
+
+    def _opened_reasoning(self, tokens: Sequence[int], prompt: Prompt) -> str:
+        return opened_by_prompt(self._tokenizer.decode(tokens[-_ENDING_TOKENS:]), prompt)
 
     def _start_decoder(self, dtype: str, *, serves: bool) -> Decoder:
         if self._spec.name == "vllm":

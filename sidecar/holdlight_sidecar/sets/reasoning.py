@@ -21,6 +21,11 @@ _TO_ITSELF = re.compile(r"analysis|to=self")
 _TOOL_NAME = re.compile(r"to=(?!user\b)[^\s<]+")
 
 
+def marks_reasoning(template: str) -> bool:
+    """Whether a chat template has any family's marks for reasoning."""
+    return any(mark in template for mark in (*_CLOSING_MARKS, *_CLOSING_MARKS.values(), "<|message|>"))
+
+
 def opened_by_prompt(rendered: str, prompt: Prompt) -> str:
     """The mark of the reasoning that a prompt leaves open for the model to continue, or the empty string.
 
