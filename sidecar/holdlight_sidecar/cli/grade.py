@@ -58,9 +58,8 @@ def run(args: argparse.Namespace) -> None:
     )
     grades: list[Grade] = []
     # On a terminal the rows themselves show the progress.
-    progress = Progress(
-        console=progress_console, transient=True, redirect_stdout=False, disable=sys.stdout.isatty()
-    )
+    is_shown = progress_console.is_terminal and not sys.stdout.isatty()
+    progress = Progress(console=progress_console, transient=True, redirect_stdout=False, disable=not is_shown)
     try:
         with closing(start_graders(settings, (), Path(os.devnull))) as graders, progress:
             task = progress.add_task("grading", total=None)
