@@ -1,8 +1,8 @@
 """A log of long rollouts: the sidecar's memory as it grows, and what verify, export and archive take."""
 
 import argparse
-import os
 import subprocess
+import sys
 import tempfile
 import time
 from itertools import cycle, islice
@@ -18,13 +18,16 @@ STEP_BYTES = 2**25
 PARTS = 5
 
 
+# A process starts with its parent's peak memory, so a small one goes in between.
+MEASURING = """import resource, subprocess, sys
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
+
+
 def measured(*arguments: object) -> str:
     began = time.perf_counter()
-    command = subprocess.Popen([*HOLDLIGHT, "log", *map(str, arguments)], stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(command.pid, 0)
-    if status:
-        raise SystemExit(f"log {arguments[0]} failed")
-    return f"{time.perf_counter() - began:.1f} s, {usage.ru_maxrss * 1024 / 1e6:.0f} MB"
+    peak = subprocess.check_output([sys.executable, "-c", MEASURING, *HOLDLIGHT, "log", *map(str, arguments)])
+    return f"{time.perf_counter() - began:.1f} s, {int(peak) * 1024 / 1e6:.0f} MB"
 
 
 def main() -> None:

@@ -115,6 +115,12 @@ def test_text_is_dropped_beside_a_writer_and_only_once_it_is_in_the_file(log, tm
     assert all_rollouts(log)["completion"].null_count == 4000
 
 
+def test_a_scan_goes_on_through_its_own_reopening(says, monkeypatch):
+    intact = says("verify")
+    monkeypatch.setattr(database, "REOPEN_EVERY_BYTES", 1)
+    assert says("verify") == intact
+
+
 def test_batches_are_cut_by_bytes(log):
     with LogReader.open(log) as opened:
         sizes = [each.nbytes for each in opened.query("SELECT repeat(completion, 10) FROM rollouts")]
@@ -122,7 +128,7 @@ def test_batches_are_cut_by_bytes(log):
 
 
 def test_the_writer_goes_on_through_its_own_reopening(log, monkeypatch):
-    monkeypatch.setattr(writer, "REOPEN_EVERY_BYTES", 1)
+    monkeypatch.setattr(database, "REOPEN_EVERY_BYTES", 1)
     with LogWriter(log) as opened:
         next(unfinished := opened.query("FROM rollouts"))
         opened.append([rollouts("a", 8)])

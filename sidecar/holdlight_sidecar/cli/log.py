@@ -8,7 +8,7 @@ import sys
 import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import asdict
 from pathlib import Path
 
@@ -22,7 +22,7 @@ from holdlight_sidecar.cli.source import add_source_arguments, open_source
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.log.archive import archive_rows, drop_archived_text, plan_archive
 from holdlight_sidecar.log.folder import DataFolder
-from holdlight_sidecar.log.reader import LogReader, Select
+from holdlight_sidecar.log.reader import LogReader, LogScanner, Select
 from holdlight_sidecar.log.recover import recover
 from holdlight_sidecar.log.schema import Archive
 from holdlight_sidecar.log.verify import has_hash, verify
@@ -120,18 +120,20 @@ def _say(args: argparse.Namespace, outcome: dict[str, object], *lines: str) -> N
 def _kept_open(source: Source) -> Iterator[Select]:
     """Opening the file for each of many small queries would take longer than they do."""
     if isinstance(source, FileSource):
-        with LogReader.open(source.folder.database) as log:
-            yield log.query
+        with closing(LogScanner(source.folder.database)) as log:
+            yield log.select
     else:
         yield source.batches
 
 
-def _batches(source: Source, sql: str, parameters: Sequence[object] = ()) -> Batches:
+def _batches(
+    source: Source, sql: str, parameters: Sequence[object] = (), *, scanning: bool = False
+) -> Batches:
     """A user's statement runs on another thread, because Ctrl-C cannot reach one that is inside DuckDB."""
     if not isinstance(source, FileSource):
         yield from source.batches(sql, parameters)
         return
-    with ThreadPoolExecutor(1) as thread, LogReader.open(source.folder.database) as log:
+    with ThreadPoolExecutor(1) as thread, LogReader.open(source.folder.database, scanning=scanning) as log:
         query = log.query(sql, parameters)
         while (batch := thread.submit(next, query, None).result()) is not None:
             yield batch
@@ -296,7 +298,7 @@ def _export(args: argparse.Namespace, source: Source) -> None:
     kind = chosen_format(args, WRITERS, printed="jsonl")
     if kind != "jsonl" and not args.output and sys.stdout.isatty():
         raise InputError(f"{kind} can hold terminal control codes; give --output FILE or a pipe")
-    batches = _batches(source, *_selection(args, source))
+    batches = _batches(source, *_selection(args, source), scanning=args.rows.lower() == "rollouts")
     columns = (SpinnerColumn(), TextColumn("Exporting: {task.completed:,} rows"), TimeElapsedColumn())
     bar = _progress(*columns, wanted=bool(args.output))
     task = bar.add_task("", total=None)

@@ -18,6 +18,10 @@ LOCK_WAIT_SECONDS = 60
 # Each column of each row group leaves part of a block empty, and row groups are small.
 BLOCK_BYTES = 2**15
 MEMORY_LIMIT = "1.5GB"
+# DuckDB's cache fills whatever it is given, and a pass over the log reads each block once.
+SCAN_MEMORY_LIMIT = "500MB"
+# Outside its limit, DuckDB keeps about 1 kB for each block that it has used, until the file is closed.
+REOPEN_EVERY_BYTES = 2**30
 # Names are looked up in memory first, where a reader has the present views of an older log.
 SEARCH_PATH = "SET search_path = 'memory.main,log.main'"
 
@@ -26,6 +30,8 @@ _CONFIG: dict[str, str | bool | int | float | list[str]] = {
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
     "python_enable_replacements": False,
+    # Each thread of a scan holds a row group, and the other cores are the trainer's.
+    "threads": min(4, os.cpu_count() or 1),
     # Nothing is ever deleted, and merging small row groups would compress their text a second time.
     "max_vacuum_tasks": 0,
 }
@@ -80,9 +86,11 @@ def sync_folder(folder: Path) -> None:
         os.close(descriptor)
 
 
-def open_for_reading(path: Path) -> duckdb.DuckDBPyConnection:
+def open_for_reading(path: Path, *, scanning: bool = False) -> duckdb.DuckDBPyConnection:
     """Open a log of any released format as if it had the present one, and leave its file as it is."""
     database, version = _open_read_only(path)
+    if scanning:
+        database.execute(f"SET memory_limit = '{SCAN_MEMORY_LIMIT}'")
     migrate.upgrade_in_memory(database.execute(SEARCH_PATH), version)
     return database
 

@@ -74,8 +74,9 @@ class LogReader:
         self._lock = threading.RLock()
 
     @classmethod
-    def open(cls, path: Path) -> Self:
-        return cls(database.open_for_reading(path))
+    def open(cls, path: Path, *, scanning: bool = False) -> Self:
+        """`scanning` is for statements that only stream rows, which need little memory."""
+        return cls(database.open_for_reading(path, scanning=scanning))
 
     def __enter__(self) -> Self:
         return self
@@ -130,6 +131,28 @@ class LogReader:
         with database.reporting_damage(), self._connection.cursor() as cursor:
             cursor.execute(f"{database.SEARCH_PATH}; BEGIN TRANSACTION READ ONLY")
             yield cursor
+
+
+class LogScanner:
+    """Runs the many statements of one pass over a log's file, in the same memory however long that is."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self.reopen()
+
+    def select(self, sql: str, parameters: Sequence[object]) -> Iterator[pa.RecordBatch]:
+        if self._bytes_read >= database.REOPEN_EVERY_BYTES:
+            self.reopen()
+        for batch in self._reader.query(sql, parameters):
+            self._bytes_read += batch.get_total_buffer_size()
+            yield batch
+
+    def reopen(self) -> None:
+        # The last one closes by itself once the statements that it is running have ended.
+        self._reader, self._bytes_read = LogReader.open(self._path, scanning=True), 0
+
+    def close(self) -> None:
+        self._reader.close()
 
 
 def samples_query(seqs: Sequence[int], columns: Sequence[str]) -> tuple[str, list[object]]:

@@ -10,7 +10,7 @@ import os
 import re
 import shutil
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
@@ -25,7 +25,7 @@ from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.log import chain, database
 from holdlight_sidecar.log.chain import StoredEvent
 from holdlight_sidecar.log.folder import DataFolder
-from holdlight_sidecar.log.reader import LogDamaged, LogReader, record_of
+from holdlight_sidecar.log.reader import LogDamaged, LogScanner, record_of
 from holdlight_sidecar.log.schema import ROW_GROUP_ROWS, Entry, kind_of
 from holdlight_sidecar.log.verify import CheckedEvent, archives, check_events, last_seq
 from holdlight_sidecar.log.writer import LogWriter, stored_form
@@ -63,7 +63,7 @@ def recover(
     try:
         database.remove(partial)
         lost_end = _make_openable(old.database, scratch)
-        with LogWriter(partial) as log, _DamagedLog(scratch) as source:
+        with LogWriter(partial) as log, closing(_DamagedLog(scratch)) as source:
             _copy(source, log, salvage, on_event)
             if lost_end:
                 salvage.lose_end()
@@ -88,22 +88,17 @@ def _link_or_copy(source: str, target: str) -> None:
         shutil.copy2(source, target)
 
 
-class _DamagedLog(LogReader):
+class _DamagedLog(LogScanner):
     """A log whose wrong bytes can cause any error, even one after which DuckDB must be opened again."""
-
-    def __init__(self, path: Path) -> None:
-        super().__init__(database.open_for_reading(path))
-        self._path = path
 
     def select(self, sql: str, parameters: Sequence[object]) -> Iterator[pa.RecordBatch]:
         try:
-            yield from self.query(sql, parameters)
+            yield from super().select(sql, parameters)
         except (InputError, duckdb.Error, UnicodeError) as error:
             try:
-                self._connection.execute("FROM log_format")
-            except duckdb.Error:
-                self.close()
-                self._connection = database.open_for_reading(self._path)
+                list(super().select("FROM log_format", []))
+            except (InputError, duckdb.Error):
+                self.reopen()
             raise LogDamaged from error
 
 
@@ -232,7 +227,7 @@ def _refusal(scratch: Path, wal: bytes) -> str:
 
 def _last_event(scratch: Path, wal: bytes) -> int:
     database.wal_of(scratch).write_bytes(wal)
-    with _DamagedLog(scratch) as log:
+    with closing(_DamagedLog(scratch)) as log:
         return last_seq(log.select)
 
 

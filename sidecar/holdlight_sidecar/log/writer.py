@@ -25,8 +25,6 @@ from holdlight_sidecar.log.schema import EVENT_COLUMNS, ROW_GROUP_ROWS, ROW_TABL
 COMPACT_BYTES = 5 * 2**20
 # DuckDB keeps the blocks that it wrote until it reaches its limit.
 SHED_EVERY_BYTES, SHED_TO = 128 * 2**20, "48MB"
-# It also keeps about 1 kB for each block that it wrote, outside that limit, until the file is closed.
-REOPEN_EVERY_BYTES = 2**30
 # Queries share DuckDB's memory with the writer. Past this they are ended, so that no commit runs out.
 QUERY_BYTES = 10**9
 QUERY_CHECK_SECONDS = 0.02
@@ -57,7 +55,8 @@ class LogWriter(LogReader):
             Record(seq=seq, logged_at_us=now, event=entry.event)
             for seq, entry in enumerate(entries, self.last_seq + 1)
         ]
-        self._growth.note(records)
+        with suppress(OSError):
+            self._growth.note(records)
         self.store(
             [
                 (stored_form(record, entry.rows_hash), entry.rows)
@@ -117,6 +116,8 @@ class LogWriter(LogReader):
                     self._open_again()
 
     def _open_again(self) -> None:
+        if not self.path.exists():
+            raise WriteFailed(f"{self.path} was moved or deleted; put it back")
         try:
             self._connection = database.open_for_writing(self.path)
             self._find_head()
@@ -137,7 +138,7 @@ class LogWriter(LogReader):
         with self._lock:
             if self._open_cursors:
                 return
-            if self._bytes_since_open >= REOPEN_EVERY_BYTES:
+            if self._bytes_since_open >= database.REOPEN_EVERY_BYTES:
                 self._connection.close()
                 self._open_again()
             elif self._bytes_since_shed >= SHED_EVERY_BYTES:
