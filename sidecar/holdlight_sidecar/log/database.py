@@ -90,7 +90,7 @@ def open_for_reading(path: Path, *, scanning: bool = False) -> duckdb.DuckDBPyCo
     """Open a log of any released format as if it had the present one, and leave its file as it is."""
     database, version = _open_read_only(path)
     if scanning:
-        database.execute(f"SET memory_limit = '{SCAN_MEMORY_LIMIT}'")
+        database.execute(f"SET memory_limit = '{SCAN_MEMORY_LIMIT}'; SET threads = 2")
     migrate.upgrade_in_memory(database.execute(SEARCH_PATH), version)
     return database
 
@@ -164,7 +164,7 @@ def _attach(path: Path, options: str) -> duckdb.DuckDBPyConnection:
         database.close()
         raise _why_not_opened(path, str(error)) from None
     database.execute("SET enable_external_access = false")
-    database.execute("SET allowed_configs = ['memory_limit']")
+    database.execute("SET allowed_configs = ['memory_limit', 'threads']")
     database.execute("SET lock_configuration = true")
     return database
 
