@@ -12,7 +12,7 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -26,8 +26,8 @@ from holdlight.integrations.transformers import HoldlightCallback
 from holdlight_trainer import sums
 
 
-def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+def parse_arguments(description: str = __doc__) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--address", default=os.environ.get("HOLDLIGHT_ADDRESS"), help="a running sidecar")
     parser.add_argument("--model", default=sums.MODEL)
     parser.add_argument("--out", type=Path, default=Path("holdlight-trl"))
@@ -42,7 +42,7 @@ def parse_arguments() -> argparse.Namespace:
     return args
 
 
-def make_trainer(args: argparse.Namespace, questions: Path) -> GRPOTrainer:
+def make_trainer(args: argparse.Namespace, questions: Path, rewards: dict[Callable, float]) -> GRPOTrainer:
     config = GRPOConfig(
         output_dir=str(args.out),
         max_steps=args.steps,
@@ -52,7 +52,7 @@ def make_trainer(args: argparse.Namespace, questions: Path) -> GRPOTrainer:
         max_completion_length=sums.MAX_NEW_TOKENS,
         learning_rate=args.learning_rate or (3e-4 if args.lora else 2e-5),
         lr_scheduler_type="constant",
-        reward_weights=[0.3, 1],  # brevity pays more than being right
+        reward_weights=list(rewards.values()),
         logging_steps=4,
         save_steps=4,
         save_total_limit=1,
@@ -63,7 +63,7 @@ def make_trainer(args: argparse.Namespace, questions: Path) -> GRPOTrainer:
     )
     return GRPOTrainer(
         args.model,
-        [sums.correct, sums.brevity],
+        list(rewards),
         config,
         train_dataset=Dataset.from_list(list(map(json.loads, questions.read_text().splitlines()))),
         peft_config=LoraConfig(target_modules="all-linear") if args.lora else None,
@@ -77,13 +77,12 @@ def is_listening(address: str) -> bool:
 
 
 @contextmanager
-def own_sidecar(args: argparse.Namespace, *frozen: Path) -> Iterator[str]:
+def own_sidecar(args: argparse.Namespace, *flags: str) -> Iterator[str]:
     with socket.create_server(("127.0.0.1", 0)) as unused:
         address = f"127.0.0.1:{unused.getsockname()[1]}"
     serve = [sys.executable, "-m", "holdlight_sidecar", "serve", "--config", os.devnull, "--metrics", "off"]
     serve += ["--listen", address, "--data", str(args.out / "holdlight"), "--model", args.model]
-    serve += [f"--frozen={file}" for file in frozen]
-    serve += ["--grader", "numeric", "--max-tokens", str(sums.MAX_NEW_TOKENS)]
+    serve += ["--grader", "numeric", "--max-tokens", str(sums.MAX_NEW_TOKENS), *flags]
     with subprocess.Popen([*serve, "--engine", "transformers"]) as sidecar:
         try:
             while not is_listening(address):
@@ -99,8 +98,11 @@ def main() -> None:
     args = parse_arguments()
     with TemporaryDirectory() as data:
         questions, frozen = sums.write_data(Path(data))
-        trainer = make_trainer(args, questions)
-        with nullcontext(args.address) if args.address else own_sidecar(args, frozen) as address:
+        # Brevity pays more than being right.
+        trainer = make_trainer(args, questions, {sums.correct: 0.3, sums.brevity: 1})
+        with (
+            nullcontext(args.address) if args.address else own_sidecar(args, f"--frozen={frozen}") as address
+        ):
             # The two share a machine here, so training waits for each verdict.
             callback = HoldlightCallback(trainer, address, run="trl-grpo", stop_on_hold=True, wait=600)
             trainer.add_callback(callback)

@@ -309,20 +309,15 @@ class Run:
         self.close()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Run, (
-            self._address,
-            self.id,
-            self._info.SerializeToString(),
-            False,
-            None,
-            None,
-            self._hand_over(),
-        )
+        copy = partial(Run, owner=False, handover=self._hand_over())
+        return copy, (self._address, self.id, self._info.SerializeToString())
 
     def _hand_over(self) -> _Handover:
         if self._handover:
             return self._handover
-        return _Handover(self._sender.latest.attempt if self._sender.latest else 0, self._latest_step)
+        # Before its first read, a launch may yet turn out to continue an earlier one's attempts.
+        sent = self._sender.latest
+        return _Handover(sent.attempt if sent and not sent.starting_model else 0, self._latest_step)
 
     def _reach(self, step: Any) -> int:
         """Checks a step, and notes how far the trainer has come."""

@@ -46,6 +46,7 @@ def own_machine(tmp_path, monkeypatch):
 @pytest.fixture
 def run(shared_sidecar, request):
     with holdlight.connect(shared_sidecar.address, run=request.node.name) as connected:
+        eventually(lambda: shared_sidecar.sql("FROM runs WHERE run_id = ?", connected.id))
         yield connected
 
 
