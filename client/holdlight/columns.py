@@ -36,10 +36,29 @@ def copy_texts(name: str, column: Any) -> list[Text]:
     collecting = gc.isenabled()
     gc.disable()
     try:
-        return [_copy_text(name, value) for value in values]
+        return _copy_chats(name, values)
     finally:
         if collecting:
             gc.enable()
+
+
+def _copy_chats(name: str, values: list[Any]) -> list[Text]:
+    """The rows of a group share one copy of their prompt, if it is plain text: True would equal 1."""
+    copies: list[Text] = []
+    plain: Text | None = None
+    for value in values:
+        try:
+            if plain and type(value) is list and value == plain:
+                copies.append(plain)
+                continue
+        except (ValueError, RuntimeError):  # arrays and tensors refuse to be compared
+            pass
+        copies.append(copy := _copy_text(name, value))
+        is_plain = isinstance(copy, list) and all(
+            type(each) is str for turn in copy for each in turn.values()
+        )
+        plain = copy if is_plain else None
+    return copies
 
 
 def _copy_text(name: str, value: Any) -> Text:
