@@ -19,6 +19,34 @@ _OF_RUNS = f"""kind != 'rollouts_logged' AND (
     QUALIFY dense_rank() OVER (PARTITION BY run_id ORDER BY step) <= $2
         OR seq = max(seq) OVER (PARTITION BY run_id)
 )"""
+# What a long run repeats at each read. `old` has the steps that are no set's latest, and `opens` marks a set's
+# first, whose events give the sets their order and protocol.
+_ABRIDGED = f"""seq IN (
+    WITH past AS NOT MATERIALIZED (FROM events WHERE seq <= $1),
+    resumed AS (SELECT run_id FROM past WHERE kind = 'attempt_started' UNION {_CONTINUED}),
+    scored AS (
+        SELECT run_id, step, fields[1] AS name, max(seq) AS seq FROM (
+            SELECT run_id, step, seq, detail ->> ['set', 'failure'] AS fields FROM past
+            WHERE kind IN ('scores_submitted', 'read_finished') AND run_id != ''
+        ) ANTI JOIN resumed USING (run_id) WHERE coalesce(fields[2], '') = '' GROUP BY ALL
+    ),
+    ends AS (
+        SELECT run_id, name, max(step, $2)[-1] AS recent, arg_min(step, seq) AS first, max(seq) AS last
+        FROM scored GROUP BY ALL
+    ),
+    old AS (
+        SELECT run_id, step, bool_or(step = first) AS opens FROM scored JOIN ends USING (run_id, name)
+        GROUP BY ALL HAVING bool_and(step < recent AND seq < last)
+    )
+    SELECT seq FROM past LEFT JOIN old USING (run_id, step)
+    WHERE kind != 'rollouts_logged' AND (
+        opens IS NULL OR (opens AND kind != 'verdict_issued')
+        OR NOT regexp_matches(kind, '^(checkpoint|read|samples|scores|verdict)_')
+    )
+    UNION ALL
+    SELECT unnest([min(seq), max(seq), arg_max(seq, step)]) FROM past WHERE kind = 'rollouts_logged'
+    GROUP BY run_id, if(run_id IN (FROM resumed), step, 0)
+)"""
 
 
 class Queries(Protocol):
@@ -52,6 +80,22 @@ def records_of_kinds(source: Queries, *kinds: str, run_id: str | None = None) ->
 def records_of_runs(source: Queries, run_ids: Sequence[str], first_steps: int) -> list[Record]:
     """What the fold needs for these runs. Of their rollouts it has the first steps and the last upload."""
     return select(source, _OF_RUNS, [list(run_ids), first_steps])
+
+
+def abridged_records(source: Queries, seq: int, recent_reads: int) -> list[Record]:
+    """Enough of the log up to `seq` for the fold to find each run's state and each set's latest reads.
+
+    A resume can go back to any read, so a run that has resumed keeps them all.
+    """
+    return select(source, _ABRIDGED, [seq, recent_reads])
+
+
+def records_of_launches(source: Queries, run_ids: Sequence[str], seq: int) -> list[Record]:
+    """All the events of these runs up to `seq`, and the others that the fold needs for them."""
+    condition = """seq <= $2 AND (
+        run_id = '' OR kind IN ('run_started', 'run_continued') OR run_id IN (SELECT unnest($1::VARCHAR[]))
+    )"""
+    return select(source, condition, [list(run_ids), seq])
 
 
 def runs_that_may_have_gone_back(source: Queries) -> list[str]:

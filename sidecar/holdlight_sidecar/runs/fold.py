@@ -74,10 +74,9 @@ def apply(state: State, record: events.Record) -> None:
             read_fold.finish(state, record)
         case "verdict_issued":
             read_fold.issue_verdict(state, record, answered)
-        case "selection_made" if event.selection_made in state.unlogged_rollbacks:
-            state.unlogged_rollbacks.remove(event.selection_made)
         case "selection_made":
-            state.selections[seq] = event.selection_made
+            if not sweep_fold.note_logged(state, event.selection_made):
+                state.selections[seq] = event.selection_made
         case str() if kind in sweep_fold.KINDS:
             sweep_fold.apply(state, record, kind)
         case _:

@@ -202,9 +202,14 @@ def is_current(track: Track, issued: events.VerdictIssued) -> bool:
     return issued.verdict.reason != ABANDONED and not (issued.interim and track.is_late(issued.verdict.step))
 
 
+def set_judged(run: RunState, issued: events.VerdictIssued) -> str:
+    """The name of the set that a verdict is on. Logs of format 1 leave it out."""
+    return issued.verdict.set or (UNNAMED_SCORES if run.scores_only else UNNAMED_FROZEN)
+
+
 def issue_verdict(state: State, record: events.Record, answered: events.Record | None) -> None:
     run, issued = state.runs[record.event.run_id], record.event.verdict_issued
-    name = issued.verdict.set or (UNNAMED_SCORES if run.scores_only else UNNAMED_FROZEN)
+    name = set_judged(run, issued)
     # A resume of a run that has no set yet is answered too.
     if track := run.tracks.get(name, Track(name) if issued.read_id or name == POOLED else None):
         is_new = issued.read_id and not track.regrades and answered is not None
@@ -215,8 +220,7 @@ def issue_verdict(state: State, record: events.Record, answered: events.Record |
     if answered and answered.event.WhichOneof("kind") in ("read_finished", "scores_submitted"):
         run.failed_reads += not issued.read_id and issued.verdict.reason not in (NOMINATED, ABANDONED)
     if issued.HasField("selection"):
-        logged = issued.selection.options
-        state.unlogged_rollbacks = [each for each in state.unlogged_rollbacks if each.options != logged]
+        sweep_fold.note_logged(state, issued.selection)
     if issued.HasField("cause_since_step"):
         run.cause_since_step = issued.cause_since_step
     if not issued.interim:

@@ -78,6 +78,14 @@ def note_going_back(state: State, run: RunState, nominee: Checkpoint, seq: int) 
             state.unlogged_rollbacks.append(selection)
 
 
+def note_logged(state: State, logged: Selection) -> bool:
+    """Returns whether a selection in the log is a rollback that the fold has already counted."""
+    counted = next((each for each in state.unlogged_rollbacks if each.options == logged.options), None)
+    if counted is not None:
+        state.unlogged_rollbacks.remove(counted)
+    return counted is not None
+
+
 def rollback(state: State, run: RunState, step: int) -> Selection | None:
     """A resume from the last good checkpoint, unless that is simply where a healthy run had got to."""
     verdict = run.verdict
