@@ -1,6 +1,6 @@
 """The hold rule on simulated runs of many kinds, whose true score is known.
 
-    python benchmarks/hold_simulations.py [--runs 200] [--seed 0] [NAME ...]
+    python benchmarks/hold_simulations.py [--runs 200] [--seed 0] [--unknown-length] [NAME ...]
 
 A score is a latent Gaussian pushed through a link, so the true mean is exact. The latent is the sum
 of a case's difficulty, a slow drift and fresh noise, each partly shared within a cluster.
@@ -13,7 +13,7 @@ import numpy as np
 from scipy.signal import lfilter
 from scipy.special import ndtr, ndtri
 
-from holdlight_sidecar.stats.hold import Design, backtest
+from holdlight_sidecar.stats.hold import Design, Recorded, backtest, backtest_sets
 
 TOLERANCE = Design.tolerance
 
@@ -39,11 +39,13 @@ class World:
     slices: int = 0  # with slices, only the first falls
     unscorable: float = 0.0
     budget: float = 1.0
+    sets: int = 1  # each of `cases` cases, and all with the same true curve
 
 
 STICKY = World(difficulty=0.6, drift=0.4, memory=0.95)  # greedy decoding: no fresh noise at all
 WORLDS = {
     "healthy": World(),
+    "short": World(reads=8),
     "20-cases": World(cases=20),
     "5000-cases": World(cases=5000, reads=30),
     "2000-reads": World(cases=100, reads=2000),
@@ -52,6 +54,10 @@ WORLDS = {
     "greedy": STICKY,
     "greedy-rare": replace(STICKY, cases=50, level=0.12, difficulty=0.1, drift=0.9, memory=0.8),
     "four-samples": World(samples=4),
+    "30x32": World(cases=30, reads=20, level=0.3, samples=32),
+    "30x8-rare": World(cases=30, reads=20, level=0.05, samples=8),
+    "staircase": World(reads=20, climb=0.3, onset=10),
+    **{f"{sets}-sets": World(cases=100, reads=12, sets=sets) for sets in (1, 4, 18)},
     "continuous": World(cases=60, continuous=True),
     "12-clusters": World(cases=240, cluster=20),
     "rare-clusters": World(cases=200, cluster=10, shared=1.0, level=0.12, difficulty=0.2),
@@ -73,6 +79,9 @@ WORLDS = {
     "drop-in-a-slice": World(cases=500, drop=0.15, slices=10),
     "drop-quarter": World(cases=750, drop=0.05, budget=1 / 4),
     "drop-sixth": World(cases=750, drop=0.05, budget=1 / 6),
+    **{
+        f"drop-{n}-sets": World(cases=100, reads=12, onset=8, within=2, drop=0.05, sets=n) for n in (1, 4, 18)
+    },
     "collapse-20": World(cases=20, reads=20, level=0.75, drop=0.7, onset=10, within=1),
     "collapse-128": World(cases=128, reads=10, level=0.75, climb=0.37, drop=0.5, onset=4, within=1),
     "collapse-quarter": World(cases=128, reads=20, level=0.75, drop=0.6, onset=10, within=1, budget=0.25),
@@ -89,7 +98,7 @@ def true_curve(world: World) -> np.ndarray:
     return curve - world.drop * fallen
 
 
-def simulate(world: World, rng: np.random.Generator) -> np.ndarray:
+def simulate(world: World, rng: np.random.Generator, truth: np.ndarray | None = None) -> np.ndarray:
     def normal(*shape: int) -> np.ndarray:
         common = rng.standard_normal((*shape, world.cases // world.cluster)).repeat(world.cluster, -1)
         own = rng.standard_normal((*shape, world.cases))
@@ -102,7 +111,8 @@ def simulate(world: World, rng: np.random.Generator) -> np.ndarray:
     fresh = np.sqrt(max(1 - world.difficulty - world.drift, 0))
     latent = latent + fresh * normal(world.samples, world.reads)
     falls = np.arange(world.cases) % (world.slices or 1) == 0
-    skill = ndtri(np.where(falls, true_curve(world)[:, None], true_curve(replace(world, drop=0))[:, None]))
+    truth = true_curve(world) if truth is None else truth
+    skill = ndtri(np.where(falls, truth[:, None], true_curve(replace(world, drop=0))[:, None]))
     scores = (ndtr(np.sqrt(2) * skill + latent) if world.continuous else skill + latent > 0).mean(axis=0)
     return np.where(rng.random(scores.shape) < world.unscorable, np.nan, scores)
 
@@ -116,23 +126,32 @@ def bonferroni_holds(scores: np.ndarray) -> np.ndarray:
     return drops.mean(axis=1) > boundary * drops.std(axis=1, ddof=1) / np.sqrt(cases)
 
 
-def one_run(world: World, rng: np.random.Generator) -> dict[str, float]:
+def several_sets(world: World, rng: np.random.Generator, planned: int | None) -> dict[str, float]:
+    design, steps = Design(world.cases, planned_reads=planned), range(world.reads)
+    sets = {str(name): Recorded(design, steps, simulate(world, rng)) for name in range(world.sets)}
+    held = [{name for name, (_, v) in found.items() if v.state == "hold"} for _, found in backtest_sets(sets)]
+    if not world.drop:
+        return {"false hold": any(held)}
+    in_time = set().union(*held[world.onset : world.onset + world.within])
+    caught = {"caught": bool(in_time), "by a set alone": bool(in_time & set(sets))}
+    return {} if any(held[: world.onset]) else dict(caught)
+
+
+def one_run(world: World, rng: np.random.Generator, planned: int | None) -> dict[str, float]:
+    if world.sets > 1:
+        return several_sets(world, rng, planned)
     case = np.arange(world.cases)
     slices = [str(number) for number in case % world.slices] if world.slices else None
-    design = Design(world.cases, case // world.cluster, slices, budget=world.budget)
+    design = Design(world.cases, case // world.cluster, slices, budget=world.budget, planned_reads=planned)
     scores = simulate(world, rng)
     reads, verdicts = zip(*backtest(design, range(world.reads), scores), strict=True)
     states = np.array([verdict.state for verdict in verdicts])
     held = states == "hold"
     figures = {"read": np.mean([read.asked.mean() for read in reads])} if world.budget < 1 else {}
     if not world.drop:
-        gain = any(verdict.gain == "shown" for verdict in verdicts)
-        return {
-            "false hold": held.any(),
-            "false gain": gain,
-            "clear": np.mean(states[1:] == "clear"),
-            **figures,
-        }
+        if not world.climb:
+            figures["false gain"] = any(verdict.gain == "shown" for verdict in verdicts)
+        return {"false hold": held.any(), "clear": np.mean(states[1:] == "clear"), **figures}
     truth = true_curve(world)
     below = np.maximum.accumulate(truth) - truth
     rules = {"caught": held}
@@ -156,11 +175,12 @@ def main() -> None:
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(WORLDS))
     parser.add_argument("--runs", type=int, default=200, help="of 60 reads; longer runs are fewer")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--unknown-length", action="store_true")
     args = parser.parse_args()
     for name in args.names or WORLDS:
         world, rng = WORLDS[name], np.random.default_rng([args.seed, *name.encode()])
         count = int(args.runs * min(60 / world.reads, 1) ** 0.5)
-        runs = [one_run(world, rng) for _ in range(count)]
+        runs = [one_run(world, rng, None if args.unknown_length else world.reads) for _ in range(count)]
         keys = dict.fromkeys(key for run in runs for key in run)
         figures = (f"{key} {np.mean([run[key] for run in runs if key in run]):.1%}" for key in keys)
         print(f"{name:20}{count:5} runs:", ", ".join(figures), flush=True)

@@ -51,7 +51,7 @@ def test_gaussian_runs_cross_the_boundary_as_often_as_is_allowed(reads, memory, 
         recent = (found.recent[:, None] <= read) & (read < end)
         contrasts = (earlier / earlier.sum(1)[:, None] - recent / recent.sum(1)[:, None]) @ mixing
         z = shocks @ (contrasts / np.linalg.norm(contrasts, axis=1)[:, None]).T
-        crossed |= (z > boundary(end, 0, 0.05 / (reads - 1))).any(axis=1)
+        crossed |= (z > boundary(end, 0, False, 0.05 / (reads - 1))).any(axis=1)
     assert least < crossed.mean() < most
 
 

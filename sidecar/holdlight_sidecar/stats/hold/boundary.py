@@ -1,17 +1,18 @@
 """Which windows of reads are compared at each look, and how large a drop each must show to hold.
 
-The windows and their weights depend on the number of reads alone. They decide which falls are noticed
-soonest; the boundary is then computed from them, so any others would keep the false-hold rate too.
+The windows and their weights decide which falls are noticed soonest. The boundary is computed from them,
+so any others would keep the false-hold rate too.
 """
 
 from dataclasses import dataclass
 from functools import cache, lru_cache
-from math import log2
+from math import log2, sqrt
 
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from holdlight_sidecar.stats.hold.history import COUNT, DENSE, SUM, TINY, History, is_kept
+from holdlight_sidecar.stats.hold.curve import LUCK, TREND
+from holdlight_sidecar.stats.hold.history import COUNT, DENSE, SUM, TINY, WHOLE, History, is_kept
 from holdlight_sidecar.stats.hold.values import Floats, Indices
 
 HALF_SPENT = 16  # a run of unknown length has spent half of its allowance after this many looks
@@ -41,7 +42,7 @@ class Comparisons:
 
 
 @lru_cache(maxsize=1024)
-def comparisons(reads: int, start: int = 0) -> Comparisons:
+def comparisons(reads: int, start: int = 0, climbing: bool = False) -> Comparisons:
     """The comparisons of a run with this many reads, of which those from `start` on count."""
     doubling = 1 << np.arange(max(reads, DENSE).bit_length())
     recent, earlier = (each.ravel() for each in np.meshgrid(np.union1d(doubling, 3 * doubling), doubling))
@@ -52,21 +53,21 @@ def comparisons(reads: int, start: int = 0) -> Comparisons:
     usable = np.array([start, *(p for p in range(start + 1, reads) if is_kept(p, reads))])
     ends = usable[np.searchsorted(usable, np.maximum(ends, start), side="right") - 1]
     first, last, split = np.unique(ends[:, ends[0] < ends[1]], axis=1)
-    # Climbs flatten, so the later a fall begins, the less likely is a top that lasted only a read or two.
-    weight = np.minimum(6 * (last - first) / np.minimum(split - start, 48), 1) ** 2
+    # Unless the run is still climbing, a late fall seldom starts from a top that lasted only a read or two.
+    weight = np.minimum(6 * (last - first) / np.minimum(split - start, 48), 1) ** (0 if climbing else 2)
     cost = weight / (reads - split)  # a long recent window is nearly the same test at the next look
     return Comparisons(first, last, split, weight / weight.sum(), cost / cost.sum())
 
 
 @cache
-def overlap(reads: int, log2_total: int) -> float:
+def overlap(reads: int, climbing: bool, log2_total: int) -> float:
     """The chance that a flat run first crosses at this look, divided by the sum of its comparisons' tails.
 
     Comparisons share reads, so they tend to cross together, and the union bound counts one false hold many
     times. Each draw is a run of Gaussian noise, conditioned on one comparison crossing. It counts nothing if
     one of the last few looks had crossed already, and otherwise 1 over the number that cross now.
     """
-    looks = {end: comparisons(end) for end in range(max(reads - 4, 2), reads + 1)}
+    looks = {end: comparisons(end, 0, climbing) for end in range(max(reads - 4, 2), reads + 1)}
     first, last, recent, weight = (
         np.concatenate([getattr(look, name) for look in looks.values()])[:, None]
         for name in ("first", "last", "recent", "weight")
@@ -87,15 +88,15 @@ def overlap(reads: int, log2_total: int) -> float:
     return float(np.mean(~crossed[:, ~now].any(axis=1) / crossed[:, now].sum(axis=1)))
 
 
-def boundary(reads: int, start: int, spend: float) -> Floats:
+def boundary(reads: int, start: int, climbing: bool, spend: float) -> Floats:
     """The normal score that each comparison must reach, for the look to hold falsely with this chance."""
     length = reads - start
     if length > DENSE // 2:  # the overlap changes slowly, and is smaller in a shorter run
         length -= length % (1 << (length.bit_length() - 3))
     total = spend
     for _ in range(2):  # the overlap depends a little on the boundary
-        total = spend / overlap(length, round(log2(total)))
-    return -ndtri(np.minimum(total * comparisons(reads, start).weight, 0.5))
+        total = spend / overlap(length, climbing, round(log2(total)))
+    return -ndtri(np.minimum(total * comparisons(reads, start, climbing).weight, 0.5))
 
 
 def group_shares(groups: int) -> Floats:
@@ -103,11 +104,23 @@ def group_shares(groups: int) -> Floats:
     return np.array([1 - SLICES, *[SLICES / (groups - 1)] * (groups - 1)] if groups > 1 else [1.0])
 
 
+def is_climbing(history: History, start: int) -> bool:
+    """Whether the run has been rising clearly. The last two reads are left out: they are to be tested."""
+    end = history.reads - 2
+    half = min(end - start, TREND) // 2
+    if half < 3:  # in so short a run the weights are the same either way
+        return False
+    _, count, level = history.blocks(end - 2 * half, end, WHOLE)
+    rise = level[half:].mean() - level[:half].mean()
+    return bool(rise > LUCK * sqrt(4 * history.noise / count.sum()))
+
+
 class Screen:
     """Every comparison of a look in every group, from group totals alone: rough, and cheap."""
 
     def __init__(self, history: History, start: int) -> None:
-        self.comparisons = found = comparisons(history.reads, start)
+        self.climbing = is_climbing(history, start)
+        self.comparisons = found = comparisons(history.reads, start, self.climbing)
         ends = np.searchsorted(history.positions, [found.first, found.last, found.recent])
         totals = history.groups.take(ends, axis=2)  # [COUNT | SUM, group, end, comparison]
         before, after = totals[:, :, 1] - totals[:, :, 0], history.groups[:, :, -1:] - totals[:, :, 2]

@@ -143,10 +143,10 @@ class Look:
     @cached_property
     def boundaries(self) -> Floats:
         """[group, comparison]. The slices all take the strictest of theirs."""
-        reads, start = self.history.reads, self.course.start
-        rows = [boundary(reads, start, float(self.spend[WHOLE]))]
+        look = self.history.reads, self.course.start, self.screen.climbing
+        rows = [boundary(*look, float(self.spend[WHOLE]))]
         if slices := self.layout.groups - 1:
-            rows += [boundary(reads, start, float(self.spend[1:].min()))] * slices
+            rows += [boundary(*look, float(self.spend[1:].min()))] * slices
         return np.array(rows)
 
     def shortfall(self) -> float:

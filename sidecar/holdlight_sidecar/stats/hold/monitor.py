@@ -47,7 +47,7 @@ class Monitor:
         if so_far is None or len(routine) or self.holding or asked.all():
             return routine
         shortfall = self._look(0, so_far).shortfall()
-        return self._planner.top_up(asked, self._planner.second_look(asked, shortfall))
+        return self._planner.top_up(asked, self._planner.second_look(asked, shortfall, self.looks))
 
     def first_block(self) -> Indices:
         """A random part of the next read to finish first, for `collapsed`; none if it would save little."""

@@ -68,13 +68,17 @@ class Paired:
         shuffled = sqrt(max(float(self._weights @ spread), TINY) * design_effect) / self.information
         # The floor keeps t finite when every case falls alike.
         t = self.drop / max(self.precision.error, shuffled / sqrt(units))
-        terms = self._weights * self._drops
-        terms = terms if self._clusters is None else np.bincount(self._clusters, terms).astype(float)
-        z = max(-float(ndtri(stdtr(units - 1, -t))), _sign_flip_z(terms))
-        if np.array_equal(self._before[COUNT], self._after[COUNT]):
-            return z
+        z, longer = -float(ndtri(stdtr(units - 1, -t))), self._before[COUNT] - self._after[COUNT]
         # Unequal windows give skewed differences: where successes are rare, an unlucky read with none has
-        # almost no spread. The shuffled error does not shrink with such luck.
+        # almost no spread. Flipping signs would then overstate the evidence, and even t can.
+        if (spread * (1 - 2 * both[SUM] / count)) @ longer <= 0:
+            terms = self._weights * self._drops
+            if self._clusters is not None:
+                terms = np.bincount(self._clusters, terms).astype(float)
+            z = max(z, _sign_flip_z(terms))
+        if not longer.any():
+            return z
+        # The shuffled error does not shrink with such luck, so it must agree.
         freedom = float((count - 1) @ (self._weights > 0))
         explained = min((self.drop / shuffled) ** 2 / freedom, 1 - TINY)
         return min(z, sqrt(-(freedom - 1) * log1p(-explained)))

@@ -1,12 +1,14 @@
 """Which cases to read under a budget: a rotating part, and more when that part looks bad."""
 
+from math import inf
+
 import numpy as np
 
 from holdlight_sidecar.stats.hold.history import Layout
 from holdlight_sidecar.stats.hold.values import Indices, Mask
 
 OVERDRAFT = 8  # later reads whose allowance may be borrowed
-SPEND_WITHIN, BORROW_WITHIN = 1.5, 1.0  # standard errors short of a hold
+SPEND_WITHIN, BORROW_WITHIN = 1.25, 0.75  # standard errors short of a hold
 FIRST_BLOCK = 64  # cases, which show the loss of half the range
 
 
@@ -25,11 +27,13 @@ class Planner:
         eagerness = min(max((3 + self._saved) / 4, 1 / 4), 1)
         return self._layout.design.budget * eagerness
 
-    def second_look(self, asked: Mask, shortfall: float) -> float:
+    def second_look(self, asked: Mask, shortfall: float, looks: int) -> float:
         """Near a hold, twice what has been read if that can be afforded. Most false alarms end there."""
         if shortfall > SPEND_WITHIN:
             return 0.0
-        allowances = 1 + OVERDRAFT * (shortfall < BORROW_WITHIN)
+        later = max((self._layout.design.planned_reads or inf) - looks - 1, 0)
+        # Later reads repay a debt with part of their allowance, so the end of a plan allows less of one.
+        allowances = 1 + min(OVERDRAFT, later / 4) if shortfall < BORROW_WITHIN else 1
         return min(2 * self._share(asked), self._saved + allowances * self._layout.design.budget)
 
     def top_up(self, asked: Mask, share: float) -> Indices:
