@@ -61,25 +61,27 @@ class Paired:
         """How unlikely so large a drop is if nothing fell, as a standard normal score."""
         if self.drop <= TINY or self.precision.units <= 1.5:
             return 0.0
-        both, units = self._before + self._after, self.precision.units
+        both, weights, units = self._before + self._after, self._weights, self.precision.units
         count = np.maximum(both[COUNT], 2)
-        spread = (both[SQUARES] - both[SUM] ** 2 / count) / (count - 1)
+        mean = both[SUM] / count
+        spread = np.maximum(both[SQUARES] - both[SUM] * mean, 0) / (count - 1)
         # The error if each case's scores had been dealt to the two windows at random.
-        shuffled = sqrt(max(float(self._weights @ spread), TINY) * design_effect) / self.information
-        # The floor keeps t finite when every case falls alike.
-        t = self.drop / max(self.precision.error, shuffled / sqrt(units))
-        z, longer = -float(ndtri(stdtr(units - 1, -t))), self._before[COUNT] - self._after[COUNT]
-        # Unequal windows give skewed differences: where successes are rare, an unlucky read with none has
-        # almost no spread. Flipping signs would then overstate the evidence, and even t can.
-        if (spread * (1 - 2 * both[SUM] / count)) @ longer <= 0:
-            terms = self._weights * self._drops
-            if self._clusters is not None:
-                terms = np.bincount(self._clusters, terms).astype(float)
-            z = max(z, _sign_flip_z(terms))
+        variance = max(float(weights @ spread), TINY)
+        shuffled = sqrt(variance * design_effect) / self.information
+        t = self.drop / max(self.precision.error, shuffled / sqrt(units))  # finite if every case falls alike
+        terms = weights * self._drops
+        terms = terms if self._clusters is None else np.bincount(self._clusters, terms).astype(float)
+        z = max(-float(ndtri(max(stdtr(units - 1, -t), 1e-300))), _sign_flip_z(terms))
+        longer = self._before[COUNT] - self._after[COUNT]
         if not longer.any():
             return z
-        # The shuffled error does not shrink with such luck, so it must agree.
-        freedom = float((count - 1) @ (self._weights > 0))
+        # Unequal windows give skewed differences: where successes are rare, an unlucky read with none has
+        # almost no spread. Each case's third moment is taken as that of a beta with its mean and spread.
+        third = (1 - 2 * mean) * 2 * spread**2 / np.maximum(mean * (1 - mean) + spread, TINY)
+        skew = float((weights * longer / count) @ third) / variance**1.5 * sqrt(design_effect)
+        z /= 1 + max(skew, 0) * z / 2  # Cramér's term is a third, and noise that persists is more skewed
+        # The shuffled error does not shrink with such luck, so it must show the drop too.
+        freedom = float((count - 1) @ (weights > 0))
         explained = min((self.drop / shuffled) ** 2 / freedom, 1 - TINY)
         return min(z, sqrt(-(freedom - 1) * log1p(-explained)))
 
