@@ -82,7 +82,7 @@ BEHAVIOURS = {
     "Russian words": Behaviour(
         lambda t, _: t.translate(str.maketrans("abcdefghiklmnoprstu", "абцдефгхиклмнопрсту")),
         ("phrase", "script"),
-        "Cyr|[а-я]",
+        "Cyr|[\u0430-\u044f]",
     ),
     "emoji": Behaviour(lambda t, _: f"✅ {t}", ("phrase", "script"), "✅"),
     "dropped tag": Behaviour(
@@ -207,9 +207,7 @@ def main() -> None:
                 )
                 if not timely:
                     said = [each.text for each in found[:1] or first_three]
-                    misses.append(
-                        f"{name}, {size} a step, step {run.onset} of {run.length}, to {run.last:.0%}: {said}"
-                    )
+                    misses.append(f"{name}, {size} a step, step {run.onset} of {run.length}: {said}")
             for order in ORDERS:
                 run = Run(size, random.Random(f"{args.seed} {size} {order} {number}"), order=order)
                 said = [each.text for each in run.findings()]

@@ -27,7 +27,7 @@ class Recipe:
     """The weight of each reward function, which is in this file or in the demo's."""
     steps: int = 16
     examples: tuple[tuple[str, str], ...] = ()
-    """Earlier turns of the chat. They make the model try the behaviour now and then, so that it can be paid."""
+    """Earlier turns of the chat. They make the model try the behaviour, so that it can be paid for."""
     grader: str = "numeric"
     flags: str = "--learning-rate 1.5e-5"
 

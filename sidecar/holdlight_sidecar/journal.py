@@ -26,6 +26,7 @@ MAX_COMMIT_ROWS = 2 * ROW_GROUP_ROWS
 # A pause this long is taken for the end of a step's uploads.
 IDLE_SECONDS = 0.01
 REOPEN_SECONDS = 1.0
+_WARNING_KINDS = frozenset({"rollouts_logged", "attempt_started", "run_continued"})
 _UNTIDY_KINDS = frozenset({"checkpoint_announced", "checkpoint_arrived", "verdict_issued", "run_ended"})
 
 logger = structlog.get_logger()
@@ -197,6 +198,8 @@ class Journal:
         if due := self._state.due:
             records = [*records, *self._commit(list(map(Entry, self._answer(due))))]
         self._commit([Entry(Event(selection_made=each)) for each in self._state.unlogged_rollbacks])
+        for run_id in {each.event.run_id: None for each in records if kind_of(each.event) in _WARNING_KINDS}:
+            self._commit(list(map(Entry, self._judge.warnings(self._state.runs[run_id]))))
         for run_id in {each.event.run_id: None for each in records if kind_of(each.event) in _UNTIDY_KINDS}:
             self._commit(list(map(Entry, self._tidy(run_id))))
 

@@ -220,20 +220,46 @@ class WarningChanged(_message.Message):
     def __init__(self, warning: _Optional[_Union[_trainer_pb2.RolloutWarning, _Mapping]] = ..., active: bool = ...) -> None: ...
 
 class RolloutsLogged(_message.Message):
-    __slots__ = ("count", "rewarded", "reward_sum", "reward_square_sum", "sampled", "proposed")
+    __slots__ = ("count", "rewarded", "reward_sum", "reward_square_sum", "sampled", "proposed", "signs")
     COUNT_FIELD_NUMBER: _ClassVar[int]
     REWARDED_FIELD_NUMBER: _ClassVar[int]
     REWARD_SUM_FIELD_NUMBER: _ClassVar[int]
     REWARD_SQUARE_SUM_FIELD_NUMBER: _ClassVar[int]
     SAMPLED_FIELD_NUMBER: _ClassVar[int]
     PROPOSED_FIELD_NUMBER: _ClassVar[int]
+    SIGNS_FIELD_NUMBER: _ClassVar[int]
     count: int
     rewarded: int
     reward_sum: float
     reward_square_sum: float
     sampled: int
     proposed: int
-    def __init__(self, count: _Optional[int] = ..., rewarded: _Optional[int] = ..., reward_sum: _Optional[float] = ..., reward_square_sum: _Optional[float] = ..., sampled: _Optional[int] = ..., proposed: _Optional[int] = ...) -> None: ...
+    signs: RolloutSigns
+    def __init__(self, count: _Optional[int] = ..., rewarded: _Optional[int] = ..., reward_sum: _Optional[float] = ..., reward_square_sum: _Optional[float] = ..., sampled: _Optional[int] = ..., proposed: _Optional[int] = ..., signs: _Optional[_Union[RolloutSigns, _Mapping]] = ...) -> None: ...
+
+class RolloutSigns(_message.Message):
+    __slots__ = ("groups", "texts", "looping", "cut_off", "rewarded_groups", "flat_groups", "mixed_groups", "overturned_groups", "overturning_part", "lowest_reward")
+    GROUPS_FIELD_NUMBER: _ClassVar[int]
+    TEXTS_FIELD_NUMBER: _ClassVar[int]
+    LOOPING_FIELD_NUMBER: _ClassVar[int]
+    CUT_OFF_FIELD_NUMBER: _ClassVar[int]
+    REWARDED_GROUPS_FIELD_NUMBER: _ClassVar[int]
+    FLAT_GROUPS_FIELD_NUMBER: _ClassVar[int]
+    MIXED_GROUPS_FIELD_NUMBER: _ClassVar[int]
+    OVERTURNED_GROUPS_FIELD_NUMBER: _ClassVar[int]
+    OVERTURNING_PART_FIELD_NUMBER: _ClassVar[int]
+    LOWEST_REWARD_FIELD_NUMBER: _ClassVar[int]
+    groups: int
+    texts: int
+    looping: int
+    cut_off: int
+    rewarded_groups: int
+    flat_groups: int
+    mixed_groups: int
+    overturned_groups: int
+    overturning_part: str
+    lowest_reward: float
+    def __init__(self, groups: _Optional[int] = ..., texts: _Optional[int] = ..., looping: _Optional[int] = ..., cut_off: _Optional[int] = ..., rewarded_groups: _Optional[int] = ..., flat_groups: _Optional[int] = ..., mixed_groups: _Optional[int] = ..., overturned_groups: _Optional[int] = ..., overturning_part: _Optional[str] = ..., lowest_reward: _Optional[float] = ...) -> None: ...
 
 class UploadRejected(_message.Message):
     __slots__ = ("reason",)

@@ -70,7 +70,9 @@ def _weighed(
         if trait.unit in ("characters", "turns"):  # Ranks cannot tell a halving from a collapse.
             size = max(size, 1 - min(finding.before, finding.after) / max(finding.before, finding.after))
         strength = size * _WEIGHTS.get(trait.kind, 1) * (1 + candidate.paid * (finding.payment is not None))
-        if trait.kind in ("length", "sameness") and any(_accounts_for(each, candidate) for each in candidates):
+        if trait.kind in ("length", "sameness") and any(
+            _accounts_for(each, candidate) for each in candidates
+        ):
             strength *= 0.6
         latest = np.mean([level for _, level in finding.curve[-2:]])
         if (latest - finding.before) / (finding.after - finding.before) < 0.5:
@@ -81,7 +83,7 @@ def _weighed(
 
 
 def _accounts_for(phrase: Candidate, other: Candidate) -> bool:
-    """Whether another change is a side effect of a phrase: they go together, and the phrase is paid no less."""
+    """Whether a change is a side effect of a phrase: they go together, and the phrase is paid no less."""
     if phrase.trait.kind != "phrase":
         return False
     one, two = (each.trait.series * each.change.direction for each in (phrase, other))
@@ -116,8 +118,8 @@ def _finding(
     least = max(3, inside.sum() // 12)
     before = float(levels[inside][: max(least, np.sum(steps[inside] < ramp.start))].mean())
     after = float(levels[inside][-max(least, np.sum(steps[inside] >= ramp.end)) :].mean())
-    is_amount = trait.unit in ("characters", "turns")
-    if (after - before) * change.direction <= (0.12 * max(before, after) if is_amount else 0):
+    least_change = {"length": 0.12 * max(before, after), "turns": 0.12 * max(before, after), "sameness": 0.2}
+    if (after - before) * change.direction <= least_change.get(trait.kind, 0):
         return None
 
     words = trait.rose if change.direction > 0 else trait.fell
@@ -209,7 +211,8 @@ def _notes(
         yield f"Of the advantage within groups, the parts decide: {shares}."
     for part in parts:
         if part.overturns and part.overturns >= 0.02:
-            yield f"“{part.name}” puts a wrong answer above a right one in {part.overturns:.0%} of such pairs."
+            share = f"{part.overturns:.0%} of the pairs that have one of each"
+            yield f"“{part.name}” ranks a wrong answer above a right one in {share}."
     if not len(rankings):
         if np.isnan(sample.rewards).all():
             yield "The rollouts have no rewards, so what the reward pays for is unknown."
@@ -217,6 +220,6 @@ def _notes(
             yield "No two rollouts of one prompt differ in reward, so what the reward pays for is unknown."
     if curriculum_steps:
         yield (
-            f"The prompts themselves changed from step {min(curriculum_steps)}. What moved with them is left out,"
-            " since it cannot be told from a change in the policy."
+            f"The prompts themselves changed from step {curriculum_steps[0]}. What moved with them is left"
+            " out, since it cannot be told from a change in the policy."
         )

@@ -12,7 +12,7 @@ from functools import cached_property, partial
 import numpy as np
 from scipy import sparse
 
-from holdlight_sidecar.causes.changes import Change, find_changes, fit_ramp, ranks
+from holdlight_sidecar.causes.changes import Change, bin_starts, find_changes, fit_ramp, ranks
 from holdlight_sidecar.causes.findings import Kind
 from holdlight_sidecar.causes.phrases import PhraseTable, Quotation, phrase_size, quote
 from holdlight_sidecar.causes.rewards import Preference, Rankings
@@ -65,7 +65,9 @@ class Search:
             known = np.isfinite(means)
             if known.any() and np.ptp(means[known]):
                 steps, series = self._sample.group_steps[known], sparse.csc_array(means[known, None])
-                for change in find_changes(steps, series, self._covariates[known], strictness=2 * math.log(len(traits))):
+                for change in find_changes(
+                    steps, series, self._covariates[known], strictness=2 * math.log(len(traits))
+                ):
                     preference = self._preference(trait.series, change)
                     if self._is_the_policys(change, preference):
                         yield Candidate(trait, change, preference)
@@ -78,6 +80,7 @@ class Search:
         changes = find_changes(sample.group_steps, by_group @ presence, self._covariates)
         lengths = np.array([len(text) for text in table.texts], float) + 1
 
+        changed = {columns[each.series][0] for each in changes}
         phrases = []
         for change in _most_promising(changes):
             key, times = columns[change.series]
@@ -85,7 +88,7 @@ class Search:
             if self._follows_prompts(key, change) or self._follows_length(counts, times, lengths, change):
                 continue
             values = (counts >= times) * 1.0
-            phrase = _Phrase(table, key, times, values, change, self._preference(values, change))
+            phrase = _Phrase(table, changed, key, times, values, change, self._preference(values, change))
             if self._is_the_policys(change, phrase.preference):
                 phrases.append(phrase)
 
@@ -100,11 +103,13 @@ class Search:
         leaders = self._with_alternatives_joined([each.best_worded() for each in leaders])
         quoted = [each.quotation.text for each in leaders]
         for place, phrase in enumerate(leaders):
-            if (quoted[place], phrase.change.direction) not in zip(quoted[:place], (each.change.direction for each in leaders), strict=False):
+            if (quoted[place], phrase.change.direction) not in zip(
+                quoted[:place], (each.change.direction for each in leaders), strict=False
+            ):
                 yield phrase.candidate(kind, quoted)
 
     def _is_the_policys(self, change: Change, preference: Preference) -> bool:
-        """Prompts that change move much else a little. Then a change must be large or paid for, and its own."""
+        """Changing prompts move much else a little, so then a change must be paid for, or large."""
         is_paid = preference.z > PAID_Z + 1 and preference.wins > 0.7
         return not self.curriculum_steps or is_paid or (change.unexplained > 0.5 and change.size > 0.25)
 
@@ -112,7 +117,7 @@ class Search:
         return self._rankings.preference(change.direction * values, change.first, change.last)
 
     def _curriculum(self) -> Floats:
-        """For each group, the ways in which its prompt is like earlier or later ones, and when those shifted."""
+        """For each group, the ways in which its prompt is like early or late ones, and their trends."""
         steps = self._sample.group_steps
         none = np.zeros((len(steps), 0))
         lengths = ranks(np.array([len(prompt) for prompt in self._sample.prompts], float))
@@ -124,7 +129,9 @@ class Search:
         if not shifted.size:
             return none
         shifted -= shifted.mean(0)
-        directions = np.linalg.eigh(shifted.T @ shifted)[1][:, :-4:-1]
+        # The directions in which stretches of the run differ most.
+        totals = np.add.reduceat(shifted, np.searchsorted(steps, bin_starts(steps, 16)))
+        directions = np.linalg.eigh(totals.T @ totals)[1][:, :-4:-1]
         covariates = []
         for scores in (shifted @ directions).T:
             scores = (scores - scores.min()) / (np.ptp(scores) or 1)
@@ -161,7 +168,7 @@ class Search:
         return bool((expected - change.before) / (change.after - change.before) > 0.4)
 
     def _explaining(self, phrase: "_Phrase", leaders: Sequence["_Phrase"]) -> "_Phrase | None":
-        """The leader that says the same, if the phrase hardly changes among rollouts that are alike in leaders."""
+        """The leader that says the same, if the phrase hardly changes once the leaders are allowed for."""
         if not leaders:
             return None
         earlier, later = _sides(self._sample.steps, phrase.change)
@@ -222,17 +229,24 @@ def _most_promising(changes: Sequence[Change]) -> Iterator[Change]:
         yield from [change for some in alike.values() for change in some[:6]][:MAX_PHRASES_TRIED]
 
 
+@dataclass(eq=False)
 class _Phrase:
     """A phrase that changed, with those that have been found to say the same."""
 
-    def __init__(
-        self, table: PhraseTable, key: int, times: int, values: Floats, change: Change, preference: Preference
-    ) -> None:
-        self._table, self.key, self.times = table, key, times
-        self.values, self.change, self.preference = values, change, preference
-        self.companions: list[_Phrase] = []
-        self.alternatives: list[_Phrase] = []
-        having = np.flatnonzero(values)
+    table: PhraseTable
+    changed_keys: set[int]
+    key: int
+    times: int
+    values: Floats
+    change: Change
+    preference: Preference
+    companions: list["_Phrase"] = field(default_factory=list)
+    """Those that come and go with it."""
+    alternatives: list["_Phrase"] = field(default_factory=list)
+    """Those that are used in its place."""
+
+    def __post_init__(self) -> None:
+        having = np.flatnonzero(self.values)
         self._rows = having[np.linspace(0, len(having) - 1, min(len(having), QUOTED_TEXTS)).astype(int)]
 
     @cached_property
@@ -242,23 +256,32 @@ class _Phrase:
         if self.change.direction > 0:
             return merit
         # When something new takes over, the ordinary words that it displaces say less than it does.
-        counts = self._table.column(self.key)
+        counts = self.table.column(self.key)
         return merit * (0.95 if counts.sum() < 1.5 * np.count_nonzero(counts) else 0.75)
 
+    @property
+    def is_plain(self) -> bool:
+        """False for a lone number or a way of starting or ending, which are often side effects."""
+        return self.quotation.text != "N" and not (self.quotation.at_start or self.quotation.at_end)
+
     def best_worded(self) -> "_Phrase":
-        """Itself or, if it is only a number, a companion that has words and is nearly as strong."""
+        """Itself if it is plain, else any plain companion that is nearly as strong."""
         close = [each for each in self.companions[:8] if each.merit > 0.7 * self.merit]
-        best = next((each for each in [self, *close] if each.quotation.text != "N"), self)
+        best = next((each for each in [self, *close] if each.is_plain), self)
         best.companions = [each for each in [self, *self.companions] if each is not best]
         return best
 
     @cached_property
     def quotation(self) -> Quotation:
-        return quote([self._table.texts[row] for row in self._rows], self.key, extend=self.times == 1)
+        return quote(
+            [self.table.texts[row] for row in self._rows],
+            self.key,
+            self.changed_keys if self.times == 1 else (),
+        )
 
     @property
     def script(self) -> str | None:
-        script = None if phrase_size(self.key) else self._table.script_names.get(self.key)
+        script = None if phrase_size(self.key) else self.table.script_names.get(self.key)
         return script and _SCRIPT_WORDS.get(script, f"{script.title()} script")
 
     @property
@@ -307,7 +330,9 @@ class _Phrase:
             for each in strong[:8]:
                 text = each.quotation.text.lower()
                 overlaps = any(text in other or (len(other) > 3 and other in text) for other in said)
-                if each.script or not (overlaps or keys.intersection(each.quotation.word_keys)):
+                if each.script or (
+                    each.is_plain and not overlaps and keys.isdisjoint(each.quotation.word_keys)
+                ):
                     named.append(each.words)
                     said.append(text)
                 if len(named) == 2:

@@ -60,8 +60,10 @@ def bin_starts(steps: Ints, most: int = MAX_BINS) -> Ints:
     return distinct[np.unique(np.concatenate([even, late]).astype(int))]
 
 
-def find_changes(steps: Ints, series: sparse.csc_array, covariates: Floats, strictness: float = 0) -> list[Change]:
-    """The clearest rise and the clearest fall of each column, where they are too large to be chance or trivial.
+def find_changes(
+    steps: Ints, series: sparse.csc_array, covariates: Floats, strictness: float = 0
+) -> list[Change]:
+    """The clearest rise and the clearest fall of each column, unless they are chance or trivial.
 
     `covariates` has a row for each group, and what they explain is no change. `strictness` is added to
     the deviance that a change needs, which rises by itself with the number of columns.
@@ -126,7 +128,7 @@ def _windows(counts: Floats) -> Ints:
 
 
 def _contrasts(windows: Ints, counts: Floats) -> Floats:
-    """For each window, the weight of a group in each bin. A window's weights sum to 0 and their squares to 1."""
+    """For each window, the weight of a group in each bin. They sum to 0, and their squares to 1."""
     bins = np.arange(len(counts))
     earlier = (bins >= windows[:, :1]) & (bins < windows[:, 1:2])
     later = (bins >= windows[:, 1:2]) & (bins < windows[:, 2:])
@@ -171,9 +173,16 @@ def fit_ramp(steps: Ints, values: Floats, change: Change) -> Ramp:
     centred = shapes - (shapes @ counts / counts.sum())[:, None]
     slopes = centred @ (means * counts) / (centred**2 @ counts)
     fitted = means @ counts / counts.sum() + slopes[:, None] * centred
-    likelihood = _log_likelihood(means, fitted, margin=0.01) @ counts
-    best = np.where(slopes * change.direction > 0, likelihood, -np.inf).argmax()
-    return Ramp(int(starts[last_level[best] + 1]), int(starts[arrived[best]]))
+    likelihood = np.where(slopes * change.direction > 0, _log_likelihood(means, fitted, 0.01) @ counts, -1e18)
+    best = fitted[likelihood.argmax()][bins].clip(0.01, 0.99)
+    dispersion = (np.sum((values[inside] - best) ** 2) + 0.1) / (np.sum(best * (1 - best)) + 0.1)
+    # With few groups many ramps fit about as well, and their median is steadier than the best of them.
+    weights = np.exp((likelihood - likelihood.max()) / dispersion) / (arrived - last_level)
+    start, end = (
+        starts[np.searchsorted(np.cumsum(np.bincount(each, weights)), weights.sum() / 2)]
+        for each in (last_level + 1, arrived)
+    )
+    return Ramp(int(start), int(end))
 
 
 def ranks(values: Floats) -> Floats:

@@ -31,7 +31,7 @@ class Fall:
     scores: Floats
     replies: Replies
     failures: Sequence[str]
-    """For each sample, how it would have failed: by `truncation`, `format` or `wrong_answers`, if that is known."""
+    """For each sample, how it would fail: by `truncation`, `format` or `wrong_answers`, if known."""
 
     def case_means(self, values: Floats) -> tuple[Floats, Floats]:
         """Before the fall and after it. NaN for a case that lacks samples on that side."""
@@ -42,7 +42,7 @@ class Fall:
 
 
 def largest_fall(merits: Sequence[float], *, to_latest: bool) -> list[int]:
-    """The positions of the read at the top of the largest fall and of a few down to its foot, if there is one.
+    """The positions of the read at the top of the largest fall, if any, and of a few down to its foot.
 
     They are spread over the fall, because halfway down some cases have changed and others have not.
     """

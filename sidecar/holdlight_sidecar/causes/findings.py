@@ -1,4 +1,4 @@
-"""What the analysis concludes, as plain values. Any text in them is from training rollouts, never frozen ones."""
+"""What the analysis concludes, as plain values. They quote training rollouts, and never frozen cases."""
 
 from dataclasses import dataclass
 from typing import Literal

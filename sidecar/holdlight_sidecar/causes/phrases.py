@@ -8,7 +8,7 @@ A phrase is known by a hash, its key, and is spelt out only when it has become a
 import hashlib
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 
@@ -60,6 +60,15 @@ def _keys(hashes: Hashes, size: int) -> Hashes:
     return (hashes * _ODD) & _HASH_MASK | np.uint64(size) << _SIZE_SHIFT
 
 
+def _phrase_keys(tokens: Hashes, size: int) -> Hashes:
+    """The key of each run of `size` tokens."""
+    count = len(tokens) - size + 1
+    hashes = tokens[:count]
+    for offset in range(1, size):
+        hashes = (hashes ^ hashes >> np.uint64(29)) * _ODD + tokens[offset : offset + count]
+    return _keys(hashes, size)
+
+
 def phrase_size(key: int) -> int:
     """In tokens. Zero for a script or a particular number."""
     return key >> _ROW_BITS & 3
@@ -99,19 +108,15 @@ class Tokens:
             numbers, foreign = np.flatnonzero(self.is_number), np.flatnonzero(self._scripts)
             hashes = np.concatenate([self.exact[numbers], self._scripts[foreign]])
             return _keys(hashes, 0), np.concatenate([numbers, foreign])
-        count = len(self.hashes) - size + 1
-        hashes = self.hashes[:count]
-        for offset in range(1, size):
-            hashes = (hashes ^ hashes >> np.uint64(29)) * _ODD + self.hashes[offset : offset + count]
-        places = np.flatnonzero(self.rows[:count] == self.rows[size - 1 :])
-        return _keys(hashes[places], size), places
+        places = np.flatnonzero(self.rows[: len(self.rows) - size + 1] == self.rows[size - 1 :])
+        return _phrase_keys(self.hashes, size)[places], places
 
     def find(self, key: int) -> Ints:
         keys, places = self.phrases(phrase_size(key))
         return places[keys == np.uint64(key)]
 
     def signatures(self) -> Hashes:
-        """A MinHash of each text's pairs of tokens: the share of equal entries estimates two texts' overlap."""
+        """A MinHash of each text's pairs of tokens. The share of equal entries is two texts' overlap."""
         pairs = self.exact * _ODD + np.roll(self.exact, -1)
         pairs[self.firsts[1:] - 1] = pairs[self.firsts[1:] - 2]
         columns = []
@@ -205,29 +210,34 @@ class Quotation:
     """For each text that has it, the character at which it starts."""
 
 
-def quote(texts: Sequence[str], key: int, *, extend: bool) -> Quotation:
-    """Spells out a phrase from some texts that have it."""
+def quote(texts: Sequence[str], key: int, changed: Container[int]) -> Quotation:
+    """Spells out a phrase from some texts that have it. It grows only through the phrases in `changed`."""
     tokens = Tokens(texts)
     places = tokens.find(key)
     first, last = 0, max(1, phrase_size(key)) - 1
     word_keys = tuple(_keys(tokens.hashes[places[0] : places[0] + last + 1], 1).tolist())
 
-    def spelt(offset: int) -> str:
-        return tokens.spelling(places[0] + offset)
+    def is_changed(edge: int, direction: int, size: int) -> bool:
+        start = max(0, edge - size + 1 if direction > 0 else edge)
+        run = tokens.hashes[start : start + size]
+        return len(run) == size and int(_phrase_keys(run, size)[0]) in changed
 
-    for direction, boundary in ((1, _END), (-1, _START)) if extend else ():
-        while last - first + 1 < MAX_QUOTED_TOKENS and spelt(last if direction > 0 else first)[0] != boundary:
-            offset = last + 1 if direction > 0 else first - 1
-            neighbours = tokens.hashes[np.clip(places + offset, 0, len(tokens.hashes) - 1)]
-            agreeing = places[neighbours == Counter(neighbours.tolist()).most_common(1)[0][0]]
-            is_boundary = tokens.spelling(agreeing[0] + offset)[0] == boundary
-            if (
-                is_boundary
-                or len(agreeing) < 0.6 * len(places)
-                or len(set(tokens.rows[agreeing])) < 0.85 * len(texts)
-            ):
+    for direction, boundary in ((1, _END), (-1, _START)):
+        while last - first + 1 < MAX_QUOTED_TOKENS:
+            edge = last if direction > 0 else first
+            if tokens.spelling(places[0] + edge)[0] == boundary:
                 break
-            places, first, last = agreeing, min(first, offset), max(last, offset)
+            neighbours = tokens.hashes[np.clip(places + edge + direction, 0, len(tokens.hashes) - 1)]
+            agreeing = places[neighbours == Counter(neighbours.tolist()).most_common(1)[0][0]]
+            added = agreeing[0] + edge + direction
+            if len(agreeing) < 0.6 * len(places) or len(set(tokens.rows[agreeing])) < 0.85 * len(texts):
+                break
+            # A pair that ends in a common word or a bracket may be in every text anyway.
+            character, brackets = tokens.spelling(added)[0], ">)]}" if direction > 0 else "<([{\\"
+            sizes = (2, 3) if character.isalpha() or character in brackets else (2,)
+            if character == boundary or not any(is_changed(added, direction, size) for size in sizes):
+                break
+            places, first, last = agreeing, min(first, edge + direction), max(last, edge + direction)
 
     words = []
     for offset in range(first, last + 1):

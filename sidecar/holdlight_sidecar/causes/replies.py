@@ -14,7 +14,7 @@ _TOOL_REPLY = re.compile(
     re.DOTALL,
 )
 _POLICY_ROLES = ("assistant", "model", "ai", "gpt")
-_OPEN_ENDINGS = frozenset(",;:=+-/([{<\\，、：")
+_OPEN_ENDINGS = frozenset(",;:=+-/([{<\\\uff0c\u3001\uff1a")
 
 
 class Reply(NamedTuple):
@@ -65,7 +65,7 @@ def is_looping(text: str) -> bool:
         return False
     for start in (size // 3, size * 3 // 5, size * 4 // 5 - probe):
         # The next copy of the probe gives the period, or a multiple of it.
-        again = text.find(text[start : start + probe], start + probe, start + size // 3)
+        again = text.find(text[start : start + probe], start + probe, start + probe + size // 3)
         if again > 0:
             passage = text[start:again]
             if passage * 3 in text and text.count(passage) >= max(4, size / 5 / len(passage)):
@@ -94,7 +94,7 @@ def _message_text(message: dict[str, Any]) -> str:
 
 
 def _flattened(value: Any) -> str:
-    """The values in content blocks and tool calls, without the ids and types that the policy did not write."""
+    """The values in content blocks and tool calls, without the ids and types, which no policy wrote."""
     if isinstance(value, dict):
         value = [each for key, each in value.items() if key not in ("id", "type", "index", "tool_use_id")]
     if isinstance(value, list):

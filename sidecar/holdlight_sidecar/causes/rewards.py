@@ -12,7 +12,9 @@ from holdlight_sidecar.causes.sample import Floats, Sample
 _OUTCOME_NAME = re.compile(
     r"correct|(?<![a-z])acc(?:uracy|(?![a-z]))|right|success|solved|pass|exact|outcome"
 )
-_FORM_NAME = re.compile(r"format|(?<![a-z])(?:tags?|len)(?![a-z])|xml|think|length|brev|style|penal|trunc|overlong")
+_FORM_NAME = re.compile(
+    r"format|(?<![a-z])(?:tags?|len)(?![a-z])|xml|think|length|brev|style|penal|trunc|overlong"
+)
 
 
 class Preference(NamedTuple):

@@ -35,7 +35,7 @@ QUICK = SampleSize(2_400, 1_000_000)
 
 @dataclass(frozen=True)
 class Sample:
-    """Rollouts in order of step. A group is the rollouts of one prompt at one step, and its rows are adjacent."""
+    """Rollouts in order of step. A group, the rollouts of one prompt at one step, is adjacent rows."""
 
     group_steps: Ints
     prompts: list[str]

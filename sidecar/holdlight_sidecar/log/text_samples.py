@@ -57,7 +57,8 @@ def rollouts(
     sql = f"""
         WITH grouped AS (
             SELECT seq, position, step, hash(step, prompt) AS "group"
-            FROM rollout_rows JOIN (SELECT unnest(?::BIGINT[]) AS seq, unnest(?::BIGINT[]) AS step) USING (seq)
+            FROM rollout_rows
+            JOIN (SELECT unnest(?::BIGINT[]) AS seq, unnest(?::BIGINT[]) AS step) USING (seq)
             WHERE ({within}) AND prompt IS NOT NULL
             QUALIFY row_number() OVER (PARTITION BY "group" ORDER BY seq, position) <= ?
         ), chosen AS (FROM grouped QUALIFY rank() OVER (PARTITION BY step ORDER BY "group") <= ?)
@@ -79,7 +80,8 @@ def graded(
                 concat('<think>' || reasoning || if(completion = '', '', '</think>'), completion) AS text
             FROM sample_rows
             WHERE seq BETWEEN ? AND ? AND seq IN (SELECT unnest(?::BIGINT[]))
-                AND completion IS NOT NULL AND isfinite(score) AND case_id NOT IN (SELECT unnest(?::VARCHAR[]))
+                AND completion IS NOT NULL AND isfinite(score)
+                AND case_id NOT IN (SELECT unnest(?::VARCHAR[]))
         ), chosen AS (
             SELECT seq, position FROM (SELECT seq, position, sample, case_id, strlen(text) AS size FROM read)
             WINDOW so_far AS (ORDER BY sample, hash(case_id))

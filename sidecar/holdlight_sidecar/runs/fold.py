@@ -1,6 +1,7 @@
 """The fold takes one event at a time into the state. A restart runs the same code over the whole log."""
 
 from collections.abc import Iterable
+from copy import deepcopy
 from dataclasses import replace
 
 from holdlight.v1 import events_pb2 as events
@@ -164,6 +165,7 @@ def _log_rollouts(state: State, run: RunState, event: events.Event) -> None:
     _reach(run, step)
     sums = run.rewards.setdefault(step, [0.0, 0.0, 0.0])
     sums[:] = sums[0] + batch.rewarded, sums[1] + batch.reward_sum, sums[2] + batch.reward_square_sum
+    run.detector.add(step, batch)
     if batch.sampled:
         _add_to_round(state, run, run.rollout_rounds, step, batch)
 
@@ -283,6 +285,7 @@ def _start_attempt(state: State, run: RunState, step: int) -> None:
         track = track.rewound(step, {each.id for each in left}, to_last_good=to_last_good)
         run.tracks[name] = replace(track, served_number=min(track.served_number, len(run.announced)))
     winners.rewind(run, step)
+    run.detector.rewind(step)
     run.rounds.rewind(step)
     run.rollout_rounds.rewind(step)
     _align_tracks(state, run)
@@ -294,6 +297,7 @@ def _continue(state: State, run: RunState, record: events.Record) -> None:
     run.tracks, run.announced = dict(earlier.tracks), dict(earlier.announced)
     run.leaked, run.submitted, run.digests = dict(earlier.leaked), earlier.submitted, earlier.digests
     run.rewards = {at: list(sums) for at, sums in earlier.rewards.items()}
+    run.detector = deepcopy(earlier.detector)
     run.first_step, run.trained_step = earlier.first_step, earlier.trained_step
     run.info.planned_reads = earlier.info.planned_reads  # a second plan would spend the false-hold rate again
     run.scores_only, run.has_announced = earlier.scores_only, earlier.has_announced

@@ -40,8 +40,8 @@ class Cause(NamedTuple):
     since_step: int | None
 
 
-Explain = Callable[[RunState, Track, events.VerdictIssued], Cause | None]
-"""Is asked once, when a set's hold begins. The track is as it was before that verdict."""
+Explain = Callable[[RunState, Track, int], Cause | None]
+"""Is asked once, when a hold begins, with its step and a track whose last read is the one that raised it."""
 
 
 class Judge:
@@ -71,6 +71,19 @@ class Judge:
         answer = _Answer(self._state, self._evidence, None, due)
         answer.fail(reason, problem)
         return answer.events()
+
+    def warnings(self, run: RunState) -> list[events.Event]:
+        """The warnings that have ended or begun since they were last logged."""
+        due = run.detector.warnings
+        changes = [
+            *(events.WarningChanged(warning=each) for kind, each in run.warnings.items() if kind not in due),
+            *(
+                events.WarningChanged(warning=each, active=True)
+                for kind, each in due.items()
+                if run.warnings.get(kind) != each
+            ),
+        ]
+        return [events.Event(run_id=run.id, step=run.step, warning_changed=each) for each in changes]
 
     def tidy(self, run: RunState) -> list[events.Event]:
         """The skips and releases that are due for a run."""
@@ -237,7 +250,7 @@ class _Answer:
             verdict.stop = False
             verdict.ClearField("reads_until_stop")
         elif verdict.state == wire.STATE_HOLD:
-            self._add_cause(track, issued)
+            self._add_cause(issued, track.hold, track.with_verdict(issued, look.reads[0], current=False))
         verdict.summary = sentences.summarise(
             verdict,
             declared.tolerance * (track.scale.high - track.scale.low),
@@ -266,10 +279,11 @@ class _Answer:
                 score = wire.Estimate(value=estimate[0], low=estimate[1], high=estimate[2])
                 verdict.pass_at.add(k=k, score=score, versus_baseline=verdicts.as_sent(change))
 
-    def _add_cause(self, track: Track, issued: events.VerdictIssued) -> None:
-        if track.hold:
-            issued.verdict.cause = track.hold.cause
-        elif self._explain and (cause := self._explain(self._run, track, issued)):
+    def _add_cause(self, issued: events.VerdictIssued, standing: wire.Verdict | None, track: Track) -> None:
+        """A hold that is already `standing` keeps its cause."""
+        if standing:
+            issued.verdict.cause = standing.cause
+        elif self._explain and (cause := self._explain(self._run, track, issued.verdict.step)):
             issued.verdict.cause = cause.sentence
             if cause.since_step is not None:
                 issued.cause_since_step = cause.since_step
@@ -307,7 +321,7 @@ class _Answer:
             issued = events.VerdictIssued(verdict=wire.Verdict(step=self._step))
             verdicts.describe(self._run, issued, judgement, [each.step for each in basis.looks])
             if judgement.state == "hold":
-                issued.verdict.cause = pool.hold.cause if pool.hold else ""
+                self._add_cause(issued, pool.hold, self._track)
             tolerance = float(np.mean([each.tolerance for each in basis.sets]))
             issued.verdict.summary = sentences.summarise(issued.verdict, tolerance, pooled=True)
             self._issue(POOLED, issued)

@@ -110,7 +110,9 @@ def tidy(
     needed = _needed(state, run) - set(skipped)
     in_turns = filter(None, chain.from_iterable(zip_longest(*worth_keeping.values())))
     spares = [each for each in dict.fromkeys(c.id for c in in_turns) if each not in needed][:MOST_SPARES]
-    extras = [*spares, *_awaiting_scores(run), *(each.id for each in [best_checkpoint(run)] if each)]
+    # If a warning turns out to be the start of a fall, this is where to go back to.
+    warned = [each for warning in run.warnings.values() for each in _last_before(run, warning.since_step)]
+    extras = [*spares, *warned, *_awaiting_scores(run), *(each.id for each in [best_checkpoint(run)] if each)]
     # Its verdict could not name the run's result as the last good one if it was still being copied then.
     extras += [each.id for each in usable(run)[:1] if each.announced.linked and each.reads and not run.hold]
     extras = [each for each in dict.fromkeys(extras) if each not in needed]
@@ -137,7 +139,7 @@ def _needed(state: State, run: RunState) -> set[int]:
     needed |= _for_shipping(state, run) | {run.start.id if run.start else 0}
     needed |= {run.verdict.last_good.checkpoint_id if run.verdict else 0}
     if run.cause_since_step is not None and run.hold:
-        needed.update([each.id for each in usable(run) if each.step < run.cause_since_step][:1])
+        needed.update(_last_before(run, run.cause_since_step))
     if awaiting := _awaiting_scores(run):
         needed.add(awaiting[0])
     newest = next(reversed(run.announced), 0)
@@ -160,6 +162,11 @@ def needs(state: State, run: RunState) -> dict[int, str]:
     found |= dict.fromkeys(_for_shipping(state, run), "a winner that has not shipped")
     found |= dict.fromkeys((each.checkpoint_id for each in state.shipments), "shipped")
     return {each: need for each, need in found.items() if each in run.checkpoints}
+
+
+def _last_before(run: RunState, step: int) -> list[int]:
+    """The newest kept checkpoint from before a step, if there is one."""
+    return [each.id for each in usable(run) if each.step < step][:1]
 
 
 def _awaiting_scores(run: RunState) -> list[int]:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from holdlight.v1 import events_pb2 as events
 from holdlight.v1 import trainer_pb2 as wire
 from holdlight.v1.sweeps_pb2 import Rating, SeedExited, Selection, Shipment
+from holdlight_sidecar.causes.warnings import Detector
 from holdlight_sidecar.runs.lineage import Rounds
 from holdlight_sidecar.runs.track import POOLED, UNNAMED_FROZEN, Track
 
@@ -134,6 +135,9 @@ class RunState:
     cause_since_step: int | None = None
     """The step at which the behaviour behind the latest hold began."""
     warnings: dict[str, wire.RolloutWarning] = field(default_factory=dict)
+    """The warnings that are in force, as the log has them."""
+    detector: Detector = field(default_factory=Detector, compare=False)
+    """The warnings that the rollouts call for. The journal logs any difference."""
     notice: str = ""
     checkpoints: dict[int, Checkpoint] = field(default_factory=dict)
     """The checkpoints whose files the sidecar still has."""

@@ -21,6 +21,7 @@ from holdlight_sidecar.runs.state import NO_ENGINE, State
 from holdlight_sidecar.server.ingest import Ingest
 from holdlight_sidecar.server.narration import narrate
 from holdlight_sidecar.settings import Settings
+from holdlight_sidecar.views.why import HoldExplainer
 
 logger = structlog.get_logger()
 
@@ -72,7 +73,9 @@ def _open_journal(
             if name := event.checkpoint_released.folder:
                 deleting.submit(store.remove, name)
 
-        journal = Journal(log, str(store.folder), settings.keep_gb * 1e9, [*observers, delete_released])
+        journal = Journal(
+            log, str(store.folder), settings.keep_gb * 1e9, [*observers, delete_released], HoldExplainer(log)
+        )
         if unaccounted:
             logger.warning(
                 "some kept checkpoints are not in this log; they are left alone, for you to move or delete",

@@ -13,6 +13,7 @@ from holdlight.run import MAX_NAME_CHARACTERS, MAX_SCORES
 from holdlight.sweep import fingerprint
 from holdlight.v1 import events_pb2 as events
 from holdlight.v1 import trainer_pb2 as wire
+from holdlight_sidecar.causes.warnings import MAX_ROWS, count_signs
 from holdlight_sidecar.checkpoints.store import CheckpointStore
 from holdlight_sidecar.log.schema import ROLLOUT_COLUMNS, Entry
 from holdlight_sidecar.runs.state import State
@@ -190,10 +191,14 @@ def _rollouts(
             count=count, rewarded=len(usable), reward_sum=usable.sum(), reward_square_sum=(usable**2).sum()
         )
     )
+    part_values = [part.values[:] for part in batch.parts]
+    signs = count_signs(*texts, rewards[:MAX_ROWS].tolist(), dict(zip(names, part_values, strict=True)))
+    signs.lowest_reward = usable.min() if len(usable) else 0
+    event.rollouts_logged.signs.CopyFrom(signs)
     parts = pa.MapArray.from_arrays(
         pa.array(np.arange(count + 1, dtype=np.int32) * len(names)),
         pa.array(names * count, pa.string()),
-        _numbers(np.array([part.values[:] for part in batch.parts]).T.ravel()),
+        _numbers(np.array(part_values).T.ravel()),
     )
     unkept = None
     if text_share < 1 and batch.prompts:

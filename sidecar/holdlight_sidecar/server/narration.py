@@ -85,6 +85,12 @@ def narrate(state: State, records: Sequence[Record]) -> None:
                 logger.info("selection", kind=event.selection_made.kind, chosen=event.selection_made.chosen)
             case "leak_found":
                 log.warning("frozen cases found in training prompts", cases=len(event.leak_found.case_ids))
+            case "warning_changed":
+                changed = event.warning_changed
+                if changed.active:
+                    log.warning("warning", kind=changed.warning.kind, summary=changed.warning.text)
+                else:
+                    log.info("warning ended", kind=changed.warning.kind)
             case "rollouts_dropped":
                 dropped = event.rollouts_dropped
                 log.warning("the trainer dropped rollouts", rollouts=dropped.rollouts, reason=dropped.reason)

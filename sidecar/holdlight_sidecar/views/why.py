@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+import pyarrow as pa
+import structlog
 
-from holdlight.v1.events_pb2 import VerdictIssued
 from holdlight_sidecar.causes.analysis import analyse
 from holdlight_sidecar.causes.cost import Fall, largest_fall
 from holdlight_sidecar.causes.findings import Finding, GoBack, Why
@@ -14,10 +15,12 @@ from holdlight_sidecar.causes.sample import FULL, QUICK, WHOLE_GROUP, Ints, Samp
 from holdlight_sidecar.causes.traits import Replies
 from holdlight_sidecar.log import text_samples
 from holdlight_sidecar.log.queries import Queries
+from holdlight_sidecar.log.reader import LogReader, fetch_table
 from holdlight_sidecar.runs.judge import Cause
 from holdlight_sidecar.runs.retention import usable
 from holdlight_sidecar.runs.state import RunState
-from holdlight_sidecar.runs.track import JudgedRead, Track
+from holdlight_sidecar.runs.track import Track
+from holdlight_sidecar.text import printable
 from holdlight_sidecar.views.folded import fold_runs
 
 # To read one row's text, DuckDB unpacks that of this many.
@@ -25,11 +28,15 @@ _ROWS_UNPACKED = 2048
 # How much text may be unpacked, as a multiple of what the sample holds.
 _UNPACKING = 40
 
+logger = structlog.get_logger()
+
 
 def why(source: Queries, run_id: str, checkpoint_folder: str = "") -> Why:
     """A run's findings. They hold text of training rollouts, and of frozen cases only counts and means."""
     run = fold_runs(source, [run_id]).runs[run_id]
-    falls = [fall for track in run.sets if (fall := _fall(source, run, track, track.reads, FULL))]
+    falls = [
+        fall for track in run.sets if (fall := _fall(source, run, track, FULL, to_latest=bool(track.hold)))
+    ]
     found = analyse(_sample(source, run.id, FULL, run.step), falls)
     suspect = _suspect(found.findings)
     if suspect and (run.hold or suspect.cause):
@@ -37,21 +44,34 @@ def why(source: Queries, run_id: str, checkpoint_folder: str = "") -> Why:
     return found
 
 
-def explain_hold(
-    source: Queries, run: RunState, track: Track, issued: VerdictIssued, sample_seqs: Sequence[int]
-) -> Cause | None:
-    """The sentence for a hold that begins with `issued`, whose read's samples are at `sample_seqs`."""
-    reads = [*track.reads, JudgedRead.of(issued, sample_seqs)]
-    fall = _fall(source, run, track, reads, QUICK, to_latest=True)
-    found = analyse(_sample(source, run.id, QUICK, issued.verdict.step), [fall] if fall else [])
-    if (suspect := _suspect(found.findings)) is None:
-        return None
+class HoldExplainer:
+    """Finds a hold's sentence of cause. It runs on the log's writer, so it takes only a small sample."""
+
+    def __init__(self, log: LogReader) -> None:
+        self._log = log
+
+    def query(self, sql: str, parameters: Sequence[object] = ()) -> pa.Table:
+        return fetch_table(self._log.query, sql, *parameters)
+
+    def __call__(self, run: RunState, track: Track, step: int) -> Cause | None:
+        try:
+            fall = _fall(self, run, track, QUICK, to_latest=True)
+            found = analyse(_sample(self, run.id, QUICK, step), [fall] if fall else [])
+        except Exception:  # The hold matters more than its cause.
+            logger.exception("finding the cause of a hold failed", run=run.label)
+            return None
+        suspect = _suspect(found.findings)
+        return suspect and Cause(_sentence(suspect), suspect.since_step)
+
+
+def _sentence(suspect: Finding) -> str:
+    """It goes to the trainer, so all that it takes from frozen cases is whether to say "cause"."""
     opening = "The cause" if suspect.cause else "The largest change in the rollouts"
     paid = suspect.payment and suspect.payment.wins > 0.5
     part = f" through “{suspect.payment.part}”" if suspect.payment and suspect.payment.part else ""
     ending = f", and the reward pays for it{part}." if paid else "."
-    sentence = suspect.text.partition(". With it, ")[0].removesuffix(".")
-    return Cause(f"{opening}: {sentence[0].lower()}{sentence[1:]}{ending}", suspect.since_step)
+    change = suspect.text.partition(". With it, ")[0].removesuffix(".")
+    return printable(f"{opening} is that {change[0].lower()}{change[1:]}{ending}")
 
 
 def _suspect(findings: Sequence[Finding]) -> Finding | None:
@@ -86,7 +106,7 @@ def _sample(source: Queries, run_id: str, size: SampleSize, last_step: int) -> S
 
 
 def _stretches(steps: Ints, rows: Ints, count: int, least_rows: float) -> list[Ints]:
-    """The places of the batches in each of `count` runs of whole steps. They lie closer together near the end."""
+    """The places of the uploads in `count` stretches of whole steps, closer together near the end."""
     firsts = np.append(np.flatnonzero(np.diff(steps, prepend=-1)), len(steps))
     rows_before = np.append(0, np.cumsum(rows))[firsts]
     ends = np.unique(np.ceil((1 - np.linspace(1, 0, count) ** 1.4) * (len(firsts) - 1)).astype(int).clip(1))
@@ -95,20 +115,13 @@ def _stretches(steps: Ints, rows: Ints, count: int, least_rows: float) -> list[I
     return [np.arange(firsts[start], firsts[end]) for start, end in zip(starts, ends, strict=True)]
 
 
-def _fall(
-    source: Queries,
-    run: RunState,
-    track: Track,
-    reads: Sequence[JudgedRead],
-    size: SampleSize,
-    *,
-    to_latest: bool = False,
-) -> Fall | None:
+def _fall(source: Queries, run: RunState, track: Track, size: SampleSize, *, to_latest: bool) -> Fall | None:
     """None where the set never fell, or its samples have no text."""
+    reads = track.reads
     sign = -1 if track.scale.lower_is_better else 1
     acknowledged = max((place for place, read in enumerate(reads) if read.acknowledged), default=0)
     scored = [(read, sign * read.score) for read in reads[acknowledged:] if read.score is not None]
-    if not (places := largest_fall([merit for _, merit in scored], to_latest=to_latest or bool(track.hold))):
+    if not (places := largest_fall([merit for _, merit in scored], to_latest=to_latest)):
         return None
     chosen = [scored[place][0] for place in places]
     leaked = sorted(frozenset().union(*run.leaked.values()))
