@@ -25,6 +25,8 @@ MAX_COMMIT_BYTES = 16 * 2**20
 MAX_COMMIT_ROWS = 2 * ROW_GROUP_ROWS
 # A pause this long is taken for the end of a step's uploads.
 IDLE_SECONDS = 0.01
+# While uploads come faster than they are committed, a commit waits for the next: so long, and so long in all.
+GATHER_SECONDS, MAX_GATHER_SECONDS = 0.003, 0.1
 REOPEN_SECONDS = 1.0
 _WARNING_KINDS = frozenset({"rollouts_logged", "attempt_started", "run_continued"})
 _UNTIDY_KINDS = frozenset({"checkpoint_announced", "checkpoint_arrived", "verdict_issued", "run_ended"})
@@ -158,7 +160,7 @@ class Journal:
 
     def _take(self) -> tuple[list[_Submission], bool]:
         """What can share a commit. Stopping at a judged event makes each verdict a function of the log."""
-        batch, size, rows = [], 0, 0
+        batch, size, rows, deadline = [], 0, 0, 0.0
         while (submission := self._next()) is not None:
             if submission.epoch == self.epoch:
                 batch.append(submission)
@@ -168,7 +170,14 @@ class Journal:
             size += sum(entry.size for entry in submission.entries)
             rows += sum(len(entry.rows or ()) for entry in submission.entries)
             full = rows >= MAX_COMMIT_ROWS or size >= MAX_COMMIT_BYTES or len(batch) == MAX_COMMIT_SUBMISSIONS
-            if judged or full or self._waiting.empty():
+            if judged or full:
+                return batch, False
+            deadline = deadline or time.monotonic() + MAX_GATHER_SECONDS
+            # A commit of a whole row group skips the write-ahead log, and costs half as much for each row.
+            worth_a_wait = len(batch) > 1 and 0 < rows < ROW_GROUP_ROWS and time.monotonic() < deadline
+            if worth_a_wait and self._waiting.empty():
+                time.sleep(GATHER_SECONDS)
+            if self._waiting.empty():
                 return batch, False
         return batch, True
 
