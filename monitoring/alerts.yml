@@ -2,12 +2,35 @@ groups:
   - name: holdlight-runs
     rules:
       # last_over_time carries the state across a restart of the sidecar, which lifts no hold.
-      - alert: HoldlightHold
-        expr: last_over_time(holdlight_state{state="hold"}[15m]) == 1
+      - alert: HoldlightStop
+        expr: last_over_time(holdlight_stop[15m]) == 1
         labels: {severity: critical}
         annotations:
+          summary: "{{ $labels.run }} should stop: it fell and is not coming back"
+          description: "`holdlight report` names the cause and the last good checkpoint. Roll back, stop, or `holdlight ack`."
+
+      - alert: HoldlightHold
+        expr: last_over_time(holdlight_state{state="hold"}[15m]) == 1
+        labels: {severity: warning}
+        annotations:
           summary: "{{ $labels.run }} is on hold: its frozen score fell"
-          description: "`holdlight report` names the last good checkpoint. Roll back, stop, or `holdlight ack`."
+          description: "Do not ship this checkpoint. Runs often recover; `holdlight status` says what would make it a stop."
+
+      - alert: HoldlightRolloutWarning
+        expr: holdlight_warning == 1 and ignoring (kind) holdlight_run_ended == 0
+        labels: {severity: warning}
+        annotations:
+          summary: "The training rollouts of {{ $labels.run }} have a warning: {{ $labels.kind }}"
+          description: "It changes no state. `holdlight status` describes it, and `holdlight why` says when it began."
+
+      # The wait allows for a job that is preempted and launched again.
+      - alert: HoldlightRunCutShort
+        expr: holdlight_run_cut_short == 1
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.run }} ended without finishing"
+          description: "`holdlight status` says what ended it. Launch it again, or `holdlight runs hide` it."
 
       # A run that only logs rollouts has no reads, and is left alone.
       - alert: HoldlightUnresolvedForLong

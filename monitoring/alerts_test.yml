@@ -13,12 +13,40 @@ tests:
       - eval_time: 1m
         alertname: HoldlightHold
         exp_alerts: &hold
-          - exp_labels: {run: a, state: hold, severity: critical}
+          - exp_labels: {run: a, state: hold, severity: warning}
             exp_annotations:
               summary: "a is on hold: its frozen score fell"
-              description: "`holdlight report` names the last good checkpoint. Roll back, stop, or `holdlight ack`."
+              description: "Do not ship this checkpoint. Runs often recover; `holdlight status` says what would make it a stop."
       - {eval_time: 9m, alertname: HoldlightHold, exp_alerts: *hold}
       - {eval_time: 11m, alertname: HoldlightHold}
+
+  - name: only a stop pages, and it outlasts a restart
+    interval: 1m
+    input_series:
+      - {series: 'holdlight_state{run="dipped", state="hold"}', values: '1x5'}
+      - {series: 'holdlight_stop{run="dipped"}', values: '0x5'}
+      - {series: 'holdlight_stop{run="collapsed"}', values: '0 1 stale _x3'}
+      - {series: 'up{job="holdlight"}', values: '1x5'}
+    promql_expr_test:
+      - expr: count by (alertname, run) (ALERTS{severity="critical"})
+        eval_time: 5m
+        exp_samples: [{labels: '{alertname="HoldlightStop", run="collapsed"}', value: 1}]
+
+  - name: a warning fires while its run is live, and a run that was cut short fires unless it comes back
+    interval: 1m
+    input_series:
+      - {series: 'holdlight_warning{run="live", kind="repetition"}', values: '1x40'}
+      - {series: 'holdlight_run_ended{run="live"}', values: '0x40'}
+      - {series: 'holdlight_run_cut_short{run="live"}', values: '1x20 0x19'}
+      - {series: 'holdlight_warning{run="dead", kind="repetition"}', values: '1x40'}
+      - {series: 'holdlight_run_ended{run="dead"}', values: '1x40'}
+      - {series: 'holdlight_run_cut_short{run="dead"}', values: '1x40'}
+    promql_expr_test:
+      - expr: count by (alertname, run) (ALERTS{severity="warning", alertstate="firing"})
+        eval_time: 35m
+        exp_samples:
+          - {labels: '{alertname="HoldlightRolloutWarning", run="live"}', value: 1}
+          - {labels: '{alertname="HoldlightRunCutShort", run="dead"}', value: 1}
 
   - name: only a live run with reads is unresolved for long
     interval: 1m

@@ -137,13 +137,13 @@ def _compare(issued, earlier):
             versus_reference=difference(drop) | {"texture_change": shorter},
             versus_baseline=difference(gain),
             gain="shown" if gain > 0.04 else "lost" if verdict.state == wire.STATE_HOLD else "not_shown",
-            last_good={"step": good.step},
+            last_good={"step": good.step, "checkpoint_id": reference[-1].checkpoint_id},
         )
     )
     issued.reference_read_ids.extend(read.read_id for read in reference)
     issued.last_good_read_id = reference[-1].read_id
-    issued.slices.add(name="carry", difference=difference(drop - 0.03))
-    issued.slices.add(name="plain", difference=difference(drop + 0.03))
+    issued.slices.add(name="carry", difference=difference(drop - 0.03), level=verdict.score.value / 2)
+    issued.slices.add(name="plain", difference=difference(drop + 0.03), level=verdict.score.value)
     if verdict.state == wire.STATE_HOLD:
         verdict.since_step = good.step + 4
         verdict.reward.MergeFrom(wire.RewardTrend(direction="rose", before=0.4, after=0.8))

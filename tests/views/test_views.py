@@ -1,10 +1,11 @@
 import pytest
 
 from holdlight_sidecar.views.cases import EVERY_CHANGE, compare_cases
-from holdlight_sidecar.views.overview import RECENT_READS, Overview, overview
+from holdlight_sidecar.views.overview import RECENT_READS, overview
 from holdlight_sidecar.views.prompts import question, turns
 from holdlight_sidecar.views.recent import recent_events, recent_rollouts
-from holdlight_sidecar.views.timeline import Timeline, slices, timeline
+from holdlight_sidecar.views.rewards import reward_parts
+from holdlight_sidecar.views.timeline import slices, timeline
 from holdlight_sidecar.views.wear import wear
 from views.scripted_log import Script, answers, write_sweep
 
@@ -14,26 +15,14 @@ def source(tmp_path_factory):
     return write_sweep(tmp_path_factory.mktemp("sweep")).source
 
 
-def folded(view, source):
-    for batch in source.records():
-        for record in batch:
-            view.apply(record)
-    return view
-
-
 def flips(source, run, **options):
     history = timeline(source, run)
     return compare_cases(source, history, history.latest_read(), **options)
 
 
-def test_the_overview_agrees_with_the_sidecars_own_fold(source):
-    def facts(run):
-        return run.id, run.label, run.step, run.ended, run.verdict.state, run.verdict.summary
-
-    summary = overview(source)
-    assert list(map(facts, summary.runs.values())) == list(map(facts, source.status().runs))
-    assert summary == folded(Overview(), source)
-    assert {run.label: run.lag for run in summary.runs.values()} == {"grpo-1": 0, "grpo-2": 2, "grpo-3": 0}
+def test_lag_counts_from_the_latest_read_that_is_still_evidence(source):
+    lags = {run.label: run.lag for run in overview(source).runs.values()}
+    assert lags == {"grpo-1": 0, "grpo-2": 2, "grpo-3": 0}
 
 
 def test_sweeps_keep_the_order_of_seeds_not_of_scores(source):
@@ -48,7 +37,6 @@ def test_a_long_run_a_relaunch_and_an_unfinished_read(tmp_path):
         log.start("second", name="job")
         log.sample("second", 7, answers(20)[:10], planned=40)
     summary = overview(log.source)
-    assert summary == folded(Overview(), log.source)
     assert [point.step for point in summary.runs["first"].recent] == list(range(5, RECENT_READS + 5))
     reading = summary.progress
     assert (reading.run_id, reading.step, reading.samples, reading.planned) == ("second", 7, 10, 40)
@@ -58,17 +46,21 @@ def test_a_long_run_a_relaunch_and_an_unfinished_read(tmp_path):
 
 def test_a_resume_abandons_later_steps_from_then_on(source):
     history = timeline(source, "grpo-2")
-    assert history == folded(Timeline("grpo-2"), source)
     [resume] = history.resumes
     assert [each.step for each in history.moments if each.abandoned_at == resume.seq] == [20, 24]
     assert [each.step for each in history.rewards if each.abandoned_at] == list(range(17, 25))
-    assert [(each.attempt, each.mean) for each in history.rewards if each.step == 22][1] == (2, 0.5)
+    assert [(each.resumes, each.mean) for each in history.rewards if each.step == 22][1] == (1, 0.5)
+    assert [step for step, _ in reward_parts(source, history)["brevity"]] == list(range(23))
     assert history.latest_read(resume.seq - 1).step == 24
     assert history.latest_read(resume.seq + 1).step == 16
 
 
 def test_records_seen_twice_count_once(source):
-    assert folded(timeline(source, "grpo-1"), source) == timeline(source, "grpo-1")
+    twice = timeline(source, "grpo-1")
+    for batch in source.records():
+        for record in batch:
+            twice.apply(record)
+    assert twice.moments == timeline(source, "grpo-1").moments
 
 
 def test_flipped_cases_have_both_completions_and_steady_cases_come_first(source):

@@ -48,7 +48,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         const=DEFAULT_CASES,
         default=0,
         metavar="N",
-        help=f"quote N changed frozen cases of a run (N defaults to {DEFAULT_CASES}); by default none",
+        help=f"quote N changed cases of each set (N defaults to {DEFAULT_CASES}); by default none",
     )
     table = parser.add_argument_group("with --scores")
     table.add_argument(
@@ -116,10 +116,10 @@ def _from_table(args: argparse.Namespace) -> Document:
         )
         analysis = analyse(sweep, chosen)
         inventory = inventory_of(analysis)
-    where = _flags(args, ["scores", "prompts"]) + ["--lower-is-better"] * args.lower_is_better
+    where = _flags(args, ["scores", "prompts"]) + (["--lower-is-better"] if args.lower_is_better else [])
     where += ["--runs", *args.runs] if args.runs else []
     start = sweep.baseline.name if sweep.baseline and sweep.baseline.prompt is not None else "baseline"
-    drafting = _flags(args, ["prompts"]) + ["--baseline", start] * (start != "baseline")
+    drafting = _flags(args, ["prompts"]) + ([] if start == "baseline" else ["--baseline", start])
     return sweep_report(analysis, inventory, Origin(where, table=True, inventory=drafting))
 
 
@@ -132,10 +132,10 @@ def _from_log(source: Source, args: argparse.Namespace) -> Document:
         if not seen.runs:
             raise InputError("the log has no runs yet; connect a trainer, or choose another --data folder")
         if args.run is not None:
-            return run_report(source, seen.runs[_run_id(seen, args.run)], args.cases)
-        latest = list(seen.runs.values())[-1]
+            return run_report(source, _run_id(seen, args.run), args.cases)
+        latest = (seen.shown or list(seen.runs.values()))[-1]
         if not (name := latest.info.sweep):
-            return run_report(source, latest, args.cases)
+            return run_report(source, latest.id, args.cases)
     if args.cases:
         raise InputError("--cases is for one run; name one, as `holdlight status` lists them")
     return sweep_document(source, name, _flags(args, ["data", "connect"]), chosen)

@@ -3,7 +3,7 @@
 from dataclasses import asdict
 
 from holdlight_sidecar.log.queries import Queries
-from holdlight_sidecar.reports.document import Block, Column, Paragraph, Row, Section, Table
+from holdlight_sidecar.reports.document import Block, Column, Paragraph, Row, Table
 from holdlight_sidecar.reports.evidence import counted, text
 from holdlight_sidecar.views.cases import compare_cases
 from holdlight_sidecar.views.timeline import Moment, Timeline
@@ -11,22 +11,24 @@ from holdlight_sidecar.views.timeline import Moment, Timeline
 SHOWN_CHARACTERS = 2000
 
 
-def changed_cases(source: Queries, history: Timeline, read: Moment, quoted: int) -> Section:
+def changed_cases(source: Queries, history: Timeline, read: Moment, quoted: int) -> tuple[list[Block], Row]:
+    """The blocks on one set's changed cases, and the same as facts."""
     comparison = compare_cases(source, history, read, limit=quoted)
     counts = comparison.counts
+    where = f"On {read.set} at" if len(history.run.sets) > 1 else "At"
     blocks: list[Block] = [
         Paragraph(
-            f"At step {read.step}, against one read of the reference, {counted(counts['worse'], 'case')} did"
-            f" worse, {counts['better']:,} did better, {counts['unscorable']:,} became unscorable and"
-            f" {counts['same']:,} stayed the same. Noise alone moves some cases each way."
+            f"{where} step {read.step}, against one read of the reference,"
+            f" {counted(counts['worse'], 'case')} did worse, {counts['better']:,} did better,"
+            f" {counts['unscorable']:,} became unscorable and {counts['same']:,} stayed the same."
         )
     ]
-    if quoted:
-        warning = "This report quotes the frozen set: keep it away from trainers and their data."
-        shown = f"{len(comparison.cases):,} of the {counted(comparison.matching, 'change')}"
-        blocks.append(Paragraph(f"Here are {shown}, worst first. {warning}"))
-        blocks.append(Table("cases", list(map(asdict, comparison.cases)), _COLUMNS, stacked=True))
-    return Section("Changed cases", blocks, {"changes": dict(counts)})
+    if not quoted:
+        return blocks, {"changes": dict(counts)}
+    rows = list(map(asdict, comparison.cases))
+    shown = f"Here are {len(rows):,} of the {counted(comparison.matching, 'change')}, worst first."
+    blocks += [Paragraph(shown), Table(None, rows, _COLUMNS, stacked=True)]
+    return blocks, {"changes": dict(counts), "cases": rows}
 
 
 def _shortened(whole: str | None) -> str:
@@ -45,12 +47,16 @@ def _side(answer: Row | None) -> str:
         if answer["score"] is None
         else f"{answer['score']:.3g}"
     )
-    heading = f"step {answer['step']}: {score}{', cut off' * answer['truncated']}"
-    return f"{heading}\n{_shortened(answer['completion'])}".rstrip()
+    notes = [score, "cut off" if answer["truncated"] else ""]
+    if (found := answer["found_answer"]) is not None:
+        notes.append(f"answer found: {_shortened(found)}" if found else "no answer found")
+    heading = f"step {answer['step']}: {', '.join(filter(None, notes))}"
+    reasoning = f"Reasoning: {_shortened(answer['reasoning'])}\nReply: " if answer["reasoning"] else ""
+    return f"{heading}\n{reasoning}{_shortened(answer['completion'])}".rstrip()
 
 
 _COLUMNS = [
-    Column("Case", lambda row: f"{row['case_id']} ({row['change']}{', leaked' * row['leaked']})"),
+    Column("Case", lambda row: f"{row['case_id']} ({row['change']}{', leaked' if row['leaked'] else ''})"),
     text("Slice", "slice"),
     Column("Prompt", lambda row: _shortened(row["prompt"])),
     Column("Answer", lambda row: _shortened(row["answer"])),

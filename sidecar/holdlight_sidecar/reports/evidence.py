@@ -1,35 +1,13 @@
-"""What the run and sweep reports both take from a timeline."""
+"""The figures, lines and columns that the run and sweep reports both take from a timeline."""
 
-from dataclasses import replace
 from datetime import UTC, datetime
-from itertools import takewhile
 from typing import Any, Literal
 
-from holdlight.v1 import trainer_pb2 as wire
-from holdlight_sidecar.log.queries import Queries
 from holdlight_sidecar.reports.document import Column, Line, Row
 from holdlight_sidecar.sweeps.phrases import counted as counted
+from holdlight_sidecar.views.figures import read_values
 from holdlight_sidecar.views.overview import RunSummary
-from holdlight_sidecar.views.timeline import Moment, Timeline, timeline
-
-
-def with_history(source: Queries, run: RunSummary) -> tuple[RunSummary, Timeline]:
-    """A live run may have had another verdict since its summary was taken; the two must agree."""
-    history = timeline(source, run.id)
-    for last in history.moments[-1:]:
-        step = max(run.step, last.step)
-        run = replace(run, verdict=last.verdict, verdict_at_us=last.logged_at_us, step=step)
-    return run, history
-
-
-def comparable_reads(history: Timeline) -> list[Moment]:
-    """The reads since the protocol last changed, abandoned ones too."""
-    reads = [moment for moment in history.moments if moment.issued.read_id]
-    return list(takewhile(lambda read: read.protocol == reads[-1].protocol, reversed(reads)))[::-1]
-
-
-def failed(moment: Moment) -> bool:
-    return not moment.issued.read_id and moment.verdict.reason not in ("resumed", "acknowledged", "nominated")
+from holdlight_sidecar.views.timeline import Moment, Timeline
 
 
 def score_line(name: str, reads: list[Moment], style: Literal["solid", "faint"] = "solid") -> Line:
@@ -45,8 +23,8 @@ def reward_line(name: str, history: Timeline) -> Line:
     return Line(name, sorted(by_step.items()))
 
 
-def score_title(reads: list[Moment]) -> str:
-    return "Frozen score" + " (lower is better)" * any(read.scale.lower_is_better for read in reads[-1:])
+def score_title(reads: list[Moment], name: str = "Frozen score") -> str:
+    return f"{name} (lower is better)" if reads and reads[-1].scale.lower_is_better else name
 
 
 def identity(run: RunSummary) -> dict[str, Any]:
@@ -56,37 +34,17 @@ def identity(run: RunSummary) -> dict[str, Any]:
         "seed": run.seed,
         "sweep": run.info.sweep or None,
         "ended": run.ended,
+        "failure": run.failure or None,
         "trained_to": run.step,
         "state": run.state,
+        "stop": run.verdict.stop,
         "reason": run.verdict.reason,
         "summary": run.verdict.summary,
     }
 
 
 def measurements(moment: Moment | None) -> dict[str, Any]:
-    """Each is None where the verdict has none."""
-    verdict = moment.verdict if moment else wire.Verdict()
-
-    def difference(field: Literal["versus_reference", "versus_baseline"]) -> Row | None:
-        sent = getattr(verdict, field)
-        values = {"delta": sent.delta, "low": sent.low, "high": sent.high, "cases": sent.cases}
-        return values if verdict.HasField(field) else None
-
-    scored, texture = verdict.HasField("score"), verdict.texture
-    return {
-        "step": verdict.step if moment else None,
-        "score": verdict.score.value if scored else None,
-        "score_low": verdict.score.low if scored else None,
-        "score_high": verdict.score.high if scored else None,
-        "reference": verdict.reference.level if verdict.HasField("reference") else None,
-        "versus_reference": difference("versus_reference"),
-        "versus_baseline": difference("versus_baseline"),
-        "gain": verdict.gain if verdict.HasField("versus_baseline") else None,
-        "resolvable": verdict.resolvable if verdict.HasField("resolvable") else None,
-        "truncated_share": texture.truncated_share if texture.HasField("truncated_share") else None,
-        "mean_tokens": texture.mean_tokens if texture.HasField("mean_tokens") else None,
-        "unscorable_share": texture.unscorable_share if verdict.HasField("texture") else None,
-    }
+    return read_values(moment.verdict if moment else None)
 
 
 def number(title: str, key: str, spec: str = ".3f") -> Column:
@@ -106,6 +64,10 @@ def with_interval(difference: Row | None) -> str:
     return "{delta:+.3f} ({low:+.3f} to {high:+.3f})".format_map(difference) if difference else ""
 
 
+def score_with_interval(row: Row) -> str:
+    return "" if row["score"] is None else "{score:.3f} ({score_low:.3f} to {score_high:.3f})".format_map(row)
+
+
 def difference_column(title: str, key: str) -> Column:
     return Column(title, lambda row: with_interval(row[key]), "number")
 
@@ -115,3 +77,4 @@ def utc(microseconds: int) -> str:
 
 
 STATE = Column("State", lambda row: row["state"], "state")
+STOP = Column("Advice", lambda row: "stop" if row["stop"] else "")

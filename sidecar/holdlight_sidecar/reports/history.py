@@ -3,49 +3,53 @@
 from collections.abc import Sequence
 from dataclasses import asdict
 
-from holdlight_sidecar.log.queries import Queries, records_of_kinds
 from holdlight_sidecar.reports import evidence
 from holdlight_sidecar.reports.document import Block, Column, Paragraph, Row, Section, Table
 from holdlight_sidecar.reports.evidence import counted
-from holdlight_sidecar.views.timeline import Timeline
+from holdlight_sidecar.runs.track import POOLED
+from holdlight_sidecar.views.timeline import RunVerdict, Timeline
 
 SHOWN_VERDICTS = 20
+SHOWN_SETS = 6
 
 
-def history_section(source: Queries, history: Timeline, *, name_leaks: bool) -> Section:
-    dropped = records_of_kinds(source, "rollouts_dropped", run_id=history.run_id)
+def history_section(history: Timeline, *, name_leaks: bool) -> Section:
+    run = history.run
     facts = {
-        "reads": sum(bool(moment.issued.read_id) for moment in history.moments),
-        "failed_reads": sum(map(evidence.failed, history.moments)),
-        "skipped_reads": len(records_of_kinds(source, "checkpoint_skipped", run_id=history.run_id)),
-        "dropped_rollouts": sum(each.event.rollouts_dropped.rollouts for each in dropped),
-        "leaked_cases": len(history.leaks),
+        "reads": run.reads,
+        "failed_reads": run.failed_reads,
+        "skipped_reads": run.skipped_reads,
+        "dropped_rollouts": run.dropped_rollouts,
+        "leaked_cases": sum(each.leaked_cases for each in history.sets()),
     }
     blocks: list[Block] = [Paragraph(" ".join(_sentences(history, facts)))]
     for each in history.acknowledgements:
         who = f"{each.by or 'Someone'} acknowledged the hold at step {each.step}"
         blocks.append(Paragraph(f"{who} on {evidence.utc(each.logged_at_us)}: {each.note or 'no note.'}"))
-    rows = [
-        {
-            **evidence.measurements(moment),
-            "attempt": moment.verdict.attempt,
-            "state": moment.state,
-            "reason": moment.verdict.reason,
-            "protocol": moment.protocol,
-            "abandoned": moment.abandoned_at is not None,
-        }
-        for moment in history.moments
-    ]
+    for change in history.warnings[-SHOWN_VERDICTS:]:
+        began = f"A warning began at step {change.step}: {change.text}"
+        ended = f"The warning of {change.kind.replace('_', ' ')} ended at step {change.step}."
+        blocks.append(Paragraph(began if change.active else ended))
+    names = [track.name for track in run.sets]
+    verdicts = verdict_rows(history)
+    rows = list(map(_run_row, history.verdicts)) if len(names) > 1 else verdicts
     shown = _notable(rows)
     if len(shown) < len(rows):
         which = "the first, the last, and the latest changes of state"
         blocks.append(Paragraph(f"{len(shown)} of the {len(rows):,} verdicts: {which}. The JSON has all."))
-    blocks.append(Table("verdicts", rows, _COLUMNS, shown))
+    blocks.append(Table(None, rows, _run_columns(names) if len(names) > 1 else _COLUMNS, shown))
     if name_leaks:
-        columns = [evidence.text("Leaked case", "case_id"), evidence.number("First seen at step", "step", "")]
-        leaks = list(map(asdict, history.leaks))
+        columns = [
+            evidence.text("Leaked case", "case_id"),
+            evidence.text("Set", "set"),
+            evidence.number("First seen at step", "step", ""),
+        ]
+        leaks = [
+            asdict(leak) | {"set": name} for name in names for leak in history.leaks_of(name, history.seq)
+        ]
         blocks.append(Table("leaks", leaks, columns, leaks[:SHOWN_VERDICTS]))
     lists = {
+        "verdicts": verdicts,
         "acknowledgements": list(map(asdict, history.acknowledgements)),
         "resumes": list(map(asdict, history.resumes)),
         "rewards": [
@@ -53,6 +57,44 @@ def history_section(source: Queries, history: Timeline, *, name_leaks: bool) -> 
         ],
     }
     return Section("History", blocks, facts | lists)
+
+
+def verdict_rows(history: Timeline, name: str | None = None) -> list[Row]:
+    """Every verdict on a set, by default the target."""
+    return [
+        {
+            **evidence.measurements(moment),
+            "attempt": moment.verdict.attempt,
+            "state": moment.state,
+            "stop": moment.verdict.stop,
+            "reason": moment.verdict.reason,
+            "protocol": moment.protocol,
+            "abandoned": moment.abandoned_at is not None,
+        }
+        for moment in history.of_set(name)
+    ]
+
+
+def _run_row(told: RunVerdict) -> Row:
+    verdict = told.verdict
+    scored = [own for own in verdict.sets if own.step == told.step and own.HasField("score")]
+    deciding = "all sets together" if verdict.set == POOLED else verdict.set
+    return {
+        "step": told.step,
+        "state": told.state,
+        "stop": verdict.stop,
+        "reason": verdict.reason,
+        "set": "" if told.state == "clear" else deciding,
+        "scores": {own.set: f"{own.score.value:.3f}" for own in scored},
+        "abandoned": told.abandoned_at is not None,
+    }
+
+
+def _run_columns(names: Sequence[str]) -> list[Column]:
+    def score(name: str) -> Column:
+        return Column(name, lambda row: row["scores"].get(name, ""), "number")
+
+    return [*_OF_THE_STATE, evidence.text("On", "set"), *map(score, names[:SHOWN_SETS]), _NOTE]
 
 
 def _sentences(history: Timeline, facts: Row) -> list[str]:
@@ -68,7 +110,11 @@ def _sentences(history: Timeline, facts: Row) -> list[str]:
     if history.resumes:
         times = counted(len(history.resumes), "time")
         sentences.append(f"The run was resumed {times}, last from step {history.resumes[-1].step}.")
-    if earlier := facts["reads"] - len(evidence.comparable_reads(history)):
+    if len(history.launches) > 1:
+        sentences.append("It goes on from an earlier launch, whose verdicts are shown too and not counted.")
+    protocols = {track.name: track.protocol for track in history.run.sets}
+    reads = (each for each in history.moments if each.issued.read_id and each.set in protocols)
+    if earlier := sum(each.protocol != protocols[each.set] for each in reads):
         sentences.append(f"The protocol changed, so the plot leaves out {counted(earlier, 'earlier read')}.")
     return sentences
 
@@ -76,18 +122,25 @@ def _sentences(history: Timeline, facts: Row) -> list[str]:
 def _notable(rows: Sequence[Row]) -> Sequence[Row]:
     if len(rows) <= SHOWN_VERDICTS:
         return rows
-    changes = [at for at in range(1, len(rows)) if rows[at]["state"] != rows[at - 1]["state"]]
+    states = [(row["state"], row["stop"]) for row in rows]
+    changes = [at for at in range(1, len(rows)) if states[at] != states[at - 1]]
     # Moves between clear and unresolved must not crowd out a hold.
     changes.sort(key=lambda at: "hold" in (rows[at]["state"], rows[at - 1]["state"]))
     return [rows[at] for at in sorted({0, *changes[2 - SHOWN_VERDICTS :], len(rows) - 1})]
 
 
-_COLUMNS = [
+_OF_THE_STATE = [
     evidence.number("Step", "step", ""),
     evidence.STATE,
+    evidence.STOP,
     evidence.words("Reason", "reason"),
+]
+_NOTE = Column("Note", lambda row: "abandoned" if row["abandoned"] else "")
+_COLUMNS = [
+    *_OF_THE_STATE,
     evidence.number("Score", "score"),
+    evidence.number("No answer", "no_answer_share", ".0%"),
     evidence.difference_column("Against the reference", "versus_reference"),
     evidence.words("Gain", "gain"),
-    Column("Note", lambda row: "abandoned" * row["abandoned"]),
+    _NOTE,
 ]

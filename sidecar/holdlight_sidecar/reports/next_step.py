@@ -96,7 +96,7 @@ def _seeds(analysis: Analysis, outcome: Outcome, origin: Origin) -> Advice:
 def _draft(analysis: Analysis, origin: Origin) -> Advice:
     task = "Write the fourth prompt: draft it from the shared rules, edit it, and"
     if origin.table:
-        yield f"{task} add its scores to the table, as a run marked `entered` among the prompts."
+        yield f"{task} add its scores to the table, as a run marked “entered” among the prompts."
         yield ["inventory", *origin.inventory, "--draft", DRAFT]
     else:
         yield f"{task} have it read."

@@ -1,9 +1,10 @@
 """The report on one run."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
 from itertools import groupby, takewhile
+from typing import Any
 
-from holdlight_sidecar.log.queries import Queries, records_of_kinds
 from holdlight_sidecar.reports import evidence
 from holdlight_sidecar.reports.cases import changed_cases
 from holdlight_sidecar.reports.document import (
@@ -15,132 +16,198 @@ from holdlight_sidecar.reports.document import (
     Line,
     Panel,
     Paragraph,
+    Row,
     Section,
     StepPlot,
     Table,
 )
 from holdlight_sidecar.reports.evidence import counted, difference_column, number, with_interval, words
-from holdlight_sidecar.reports.history import history_section
+from holdlight_sidecar.reports.history import history_section, verdict_rows
 from holdlight_sidecar.reports.provenance import method
-from holdlight_sidecar.views.overview import RunSummary
-from holdlight_sidecar.views.timeline import Moment, Timeline, slices
+from holdlight_sidecar.reports.why import why_section
+from holdlight_sidecar.source import Source
+from holdlight_sidecar.views.figures import set_values, warning_values
+from holdlight_sidecar.views.timeline import Moment, Timeline, slices, timeline
 from holdlight_sidecar.views.wear import wear
 
 SHOWN_SLICES = 12
 SHOWN_ACKNOWLEDGEMENTS = 3
+QUOTES_CASES = "This report quotes the frozen set: keep it away from trainers and their data."
 
 
-def run_report(source: Queries, run: RunSummary, quoted_cases: int = 0) -> Document:
-    run, history = evidence.with_history(source, run)
-    read = history.latest_read()
-    compared = read if read and read.verdict.HasField("versus_reference") else None
+def run_report(source: Source, run_id: str, quoted_cases: int = 0) -> Document:
+    history = timeline(source, run_id)
+    run = history.summary
+    # Each section adds its facts about a set to that set's entry.
+    sets = {each.name: set_values(each) | {"verdicts": verdict_rows(history, each.name)} for each in run.sets}
+    reads = [read for name in sets if (read := history.latest_read(name=name))]
     sections = [
-        _verdict(source, run, history, read),
-        _slices(read) if read and read.issued.slices else None,
-        changed_cases(source, history, compared, quoted_cases) if compared else None,
-        history_section(source, history, name_leaks=bool(quoted_cases)),
-        method(source, [read] if read else [], [each for each in wear(source) if run.id in each.run_ids]),
+        _verdict(history),
+        _sets(list(sets.values())),
+        why_section(source, history, quote=bool(quoted_cases)),
+        _slices(reads, sets),
+        _changed_cases(source, history, reads, sets, quoted_cases),
+        history_section(history, name_leaks=bool(quoted_cases)),
+        method(source, reads, [each for each in wear(source) if run.id in each.run_ids]),
     ]
     about = [
         "" if run.seed is None else f"seed {run.seed}",
         run.info.sweep and f"sweep {run.info.sweep}",
-        f"{'ended' if run.ended else 'still open'} at step {run.step}",
+        f"{run.life} at step {run.step}",
         f"last verdict {evidence.utc(run.verdict_at_us)}" if run.verdict_at_us else "",
     ]
-    return Document(f"Run {run.label}", " · ".join(filter(None, about)), list(filter(None, sections)))
+    return Document(f"Run {run.label}", " · ".join(filter(None, about)), sections)
 
 
-def _verdict(source: Queries, run: RunSummary, history: Timeline, read: Moment | None) -> Section:
+def _verdict(history: Timeline) -> Section:
+    run, read = history.summary, history.latest_read()
     verdict = run.verdict
+    # A verdict's path outlives the files, where the disk ran short or they were freed.
+    is_kept = verdict.last_good.checkpoint_id in history.run.checkpoints
     facts = {
         "kind": "run",
         **evidence.identity(run),
         **evidence.measurements(read),
+        "set": verdict.set or None,
+        "slice": verdict.slice or None,
+        "cause": verdict.cause or None,
+        "warnings": list(map(warning_values, run.warnings)),
         "since_step": verdict.since_step if verdict.HasField("since_step") else None,
         "last_good_step": verdict.last_good.step if verdict.HasField("last_good") else None,
-        "last_good_path": _kept_path(source, run),
+        "last_good_path": (verdict.last_good.path or None) if is_kept else None,
     }
     blocks: list[Block] = [Paragraph(verdict.summary, run.state)]
-    standing = list(takewhile(lambda moment: moment.state == "hold", reversed(history.moments)))
+    if run.failure:
+        blocks.append(
+            Paragraph(f"It ended at step {run.step} ({run.failure}).", lead="The run was cut short.")
+        )
+    blocks += (Paragraph(each.text, lead=f"Warning since step {each.since_step}:") for each in run.warnings)
+    standing = list(takewhile(lambda told: told.state == "hold", reversed(history.verdicts)))
     if len(standing) > 1:
         # Only the first verdict of a hold says what the training reward was doing.
         first = standing[-1].verdict
         blocks.append(Paragraph(f"The hold's first verdict, at step {first.step}, said: {first.summary}"))
-    if plot := _course(run, history):
+    if plot := _course(history):
         blocks.append(plot)
-    blocks.append(Table(None, [facts] if read else [], _FIGURES, stacked=True))
+    figures = _FIGURES if read and len(run.sets) == 1 else []
+    if figures or facts["last_good_path"]:
+        kept = evidence.text("Last good checkpoint", "last_good_path")
+        blocks.append(Table(None, [facts], [*figures, kept], stacked=True))
     return Section("Verdict", blocks, facts)
 
 
-def _kept_path(source: Queries, run: RunSummary) -> str | None:
-    """A verdict's path outlives the files where the disk ran short."""
-    good = run.verdict.last_good
-    released = records_of_kinds(source, "checkpoint_released", run_id=run.id)
-    kept = good.path and all(
-        each.event.checkpoint_released.checkpoint_id != good.checkpoint_id for each in released
-    )
-    return good.path if kept else None
-
-
-def _course(run: RunSummary, history: Timeline) -> StepPlot | None:
-    reads = evidence.comparable_reads(history)
-    live = sorted((read for read in reads if read.abandoned_at is None), key=lambda read: read.step)
-    references = [
-        (each.step, each.verdict.reference.level) for each in live if each.verdict.HasField("reference")
-    ]
-    scores = [evidence.score_line("frozen score", live), Line("reference", references, style="dashed")]
-    for resumed, branch in groupby(reads, key=lambda read: read.abandoned_at):
-        if resumed:
-            scores.append(evidence.score_line("abandoned by a resume", list(branch), "faint"))
+def _course(history: Timeline) -> StepPlot | None:
+    run, names = history.summary, [track.name for track in history.run.sets]
+    panels = [_score_panel(history, name, name if len(names) > 1 else "Frozen score") for name in names]
     reward = evidence.reward_line("training reward", history)
-    if not any(line.points for line in (*scores, reward)):
+    panels.append(Panel("Training reward", [reward]))
+    if not any(line.points for panel in panels for line in panel.lines):
         return None
-    since = reads[0].seq if reads else 0
+    since = min((read.seq for name in names for read in history.reads(name=name)), default=0)
     states = {
         # An acknowledgement bears the step of the hold that it ends, and must not hide it.
         each.step + (each.verdict.reason == "acknowledged"): each.state
-        for each in history.moments
+        for each in history.verdicts
         if each.seq >= since and each.abandoned_at is None
     }
     marks = [(each.step, "acknowledged") for each in history.acknowledgements[-SHOWN_ACKNOWLEDGEMENTS:]]
     if run.state == "hold" and run.verdict.HasField("last_good"):
         marks.append((good := run.verdict.last_good.step, f"last good: step {good}"))
-    return StepPlot(
-        "The frozen score, with its interval, and the training reward"
-        if reward.points
-        else "The frozen score",
-        [Panel(evidence.score_title(reads), scores), Panel("Training reward", [reward])],
-        states=sorted(states.items()),
-        marks=marks,
+    if run.verdict.cause and history.run.cause_since_step is not None:
+        marks.append((history.run.cause_since_step, "the rollouts began to change"))
+    scores = "Each set's score" if len(names) > 1 else "The frozen score"
+    title = f"{scores}, with its interval, and the training reward" if reward.points else scores
+    return StepPlot(title, panels, states=sorted(states.items()), marks=marks)
+
+
+def _score_panel(history: Timeline, name: str, title: str) -> Panel:
+    reads = history.reads(name=name)
+    judged = sorted(
+        (each for each in reads if each.verdict.HasField("reference")), key=lambda each: each.step
     )
-
-
-def _slices(read: Moment) -> Section:
-    found = slices(read)
-    rows = list(map(asdict, found))
-    shown = [row for index, row in enumerate(rows) if index < SHOWN_SLICES or row["caused_hold"]]
-    which = f"the worst {len(shown)} of {len(rows):,}" if len(shown) < len(rows) else "worst first"
-    intervals = [Interval(row["name"], row["delta"], row["low"], row["high"]) for row in shown]
-    columns = [
-        evidence.text("Slice", "name"),
-        number("Cases", "cases", ","),
-        Column("Against the reference", with_interval, "number"),
-        Column("Note", lambda row: "caused the hold" * row["caused_hold"]),
+    lines = [
+        evidence.score_line("frozen score", reads),
+        Line("reference", [(each.step, each.verdict.reference.level) for each in judged], style="dashed"),
     ]
-    plot = IntervalPlot(f"Step {read.step} minus the reference, {which}", intervals)
-    return Section("Slices", [plot, Table("slices", rows, columns, shown)])
+    protocol = history.run.tracks[name].protocol
+    comparable = (each for each in history.of_set(name) if each.issued.read_id and each.protocol == protocol)
+    for resumed, branch in groupby(comparable, key=lambda read: read.abandoned_at):
+        if resumed:
+            lines.append(evidence.score_line("abandoned by a resume", list(branch), "faint"))
+    return Panel(evidence.score_title(reads, title), lines)
 
 
+def _sets(rows: Sequence[Row]) -> Section:
+    """A run's one set is described under its verdict, apart from its pass@k."""
+    blocks: list[Block] = [Table(None, rows, _SET_COLUMNS)] if len(rows) > 1 else []
+    if pass_at := [each | {"set": row["set"]} for row in rows for each in row["pass_at"]]:
+        columns = [
+            evidence.text("Set", "set"),
+            Column("Measure", lambda row: f"pass@{row['k']}"),
+            Column("Score", evidence.score_with_interval, "number"),
+            difference_column("Against the baseline", "versus_baseline"),
+        ]
+        blocks.append(Table(None, pass_at, columns))
+    return Section("Sets", blocks, {"sets": rows})
+
+
+def _slices(reads: Sequence[Moment], sets: dict[str, dict[str, Any]]) -> Section:
+    blocks: list[Block] = []
+    for read in (each for each in reads if each.issued.slices):
+        rows = sets[read.set]["slices"] = list(map(asdict, slices(read)))
+        shown = [row for index, row in enumerate(rows) if index < SHOWN_SLICES or row["caused_hold"]]
+        which = f"the worst {len(shown)} of {len(rows):,}" if len(shown) < len(rows) else "worst first"
+        where = f"On {read.set}, step" if len(sets) > 1 else "Step"
+        intervals = [Interval(row["name"], row["delta"], row["low"], row["high"]) for row in shown]
+        blocks.append(IntervalPlot(f"{where} {read.step} minus the reference, {which}", intervals))
+        blocks.append(Table(None, rows, _SLICE_COLUMNS, shown))
+    return Section("Slices", blocks, _of_the_target(sets, "slices"))
+
+
+def _changed_cases(
+    source: Source, history: Timeline, reads: Sequence[Moment], sets: dict[str, dict[str, Any]], quoted: int
+) -> Section:
+    blocks: list[Block] = []
+    for read in (each for each in reads if each.verdict.HasField("versus_reference")):
+        said, facts = changed_cases(source, history, read, quoted)
+        blocks += said
+        sets[read.set] |= facts
+    if blocks:
+        blocks.insert(
+            0, Paragraph("Noise alone moves some cases each way.", lead=QUOTES_CASES if quoted else "")
+        )
+    return Section("Changed cases", blocks, _of_the_target(sets, "changes", "cases"))
+
+
+def _of_the_target(sets: dict[str, dict[str, Any]], *keys: str) -> Row:
+    """The first set's facts are also at the top of the JSON."""
+    target = next(iter(sets.values()), {})
+    return {key: target[key] for key in keys if key in target}
+
+
+_SET_COLUMNS = [
+    Column("Set", lambda row: f"{row['set']} (watched)" if row["role"] == "watch" else row["set"]),
+    evidence.STATE,
+    evidence.STOP,
+    number("Read at", "step", ""),
+    number("Score", "score"),
+    difference_column("Against the baseline", "versus_baseline"),
+    words("Gain", "gain"),
+    number("No answer", "no_answer_share", ".0%"),
+    number("Truncated", "truncated_share", ".0%"),
+    Column("Leaked", lambda row: f"{row['leaked_cases']:,}" if row["leaked_cases"] else "", "number"),
+]
+_SLICE_COLUMNS = [
+    evidence.text("Slice", "name"),
+    number("Cases", "cases", ","),
+    number("Score", "level"),
+    Column("Against the reference", with_interval, "number"),
+    Column("Note", lambda row: "caused the hold" if row["caused_hold"] else ""),
+]
 _FIGURES = [
     Column("Latest read", lambda row: f"step {row['step']}"),
-    Column(
-        "Score",
-        lambda row: (
-            ""
-            if row["score"] is None
-            else "{score:.3f} ({score_low:.3f} to {score_high:.3f})".format_map(row)
-        ),
-    ),
+    Column("Score", evidence.score_with_interval),
+    number("No answer found", "no_answer_share", ".1%"),
     number("Reference", "reference"),
     difference_column("Against the reference", "versus_reference"),
     difference_column("Against the baseline", "versus_baseline"),
@@ -152,5 +219,4 @@ _FIGURES = [
     number("Truncated", "truncated_share", ".1%"),
     number("Mean tokens", "mean_tokens", ",.1f"),
     number("Unscorable", "unscorable_share", ".1%"),
-    evidence.text("Last good checkpoint", "last_good_path"),
 ]

@@ -20,7 +20,7 @@ from holdlight_sidecar.reports.provenance import method
 from holdlight_sidecar.runs.read_fold import NOMINATED
 from holdlight_sidecar.sweeps.model import Missing
 from holdlight_sidecar.views.overview import RunSummary
-from holdlight_sidecar.views.timeline import Moment, Timeline
+from holdlight_sidecar.views.timeline import Moment, Timeline, timeline
 from holdlight_sidecar.views.wear import Wear, wear
 
 
@@ -37,7 +37,7 @@ class Member:
 
     @cached_property
     def reads(self) -> list[Moment]:
-        return [read for read in evidence.comparable_reads(self.history) if read.abandoned_at is None]
+        return self.history.reads()
 
     @property
     def result(self) -> Moment | None:
@@ -54,7 +54,7 @@ class Member:
     def problem(self) -> str:
         if self.run.state == "hold":
             return "on hold"
-        if self.history.moments and evidence.failed(self.history.moments[-1]):
+        if self.history.moments and self.history.moments[-1].failed:
             return "last read failed"
         return "no result" if self.missing and not self.result else ""
 
@@ -106,7 +106,8 @@ def logged_runs(
             absent.get(run.label if run.seed is None else run.seed),
             run.id in replaced,
         )
-        for run, history in (evidence.with_history(source, each) for each in runs)
+        for history in (timeline(source, each.id) for each in runs)
+        for run in [history.summary]
     ]
     sections = [
         _seeds(members),
@@ -165,6 +166,7 @@ _COLUMNS = [
     evidence.number("Seed", "seed", ""),
     evidence.text("Run", "run"),
     evidence.STATE,
+    evidence.STOP,
     evidence.number("Last read", "step", ""),
     evidence.number("Score", "score"),
     Column("Note", _note),

@@ -8,7 +8,6 @@ import time
 from base64 import b64encode
 from collections import Counter, deque
 from collections.abc import Sequence
-from dataclasses import asdict
 from datetime import UTC, datetime
 from http.client import HTTPException
 from typing import Any, Self
@@ -21,9 +20,11 @@ import structlog
 from holdlight.channel import is_loopback
 from holdlight.v1.events_pb2 import Record
 from holdlight_sidecar.runs.state import State
+from holdlight_sidecar.runs.status import set_statuses
 from holdlight_sidecar.server.transitions import Transition, transition
 from holdlight_sidecar.settings import Settings
 from holdlight_sidecar.text import printable
+from holdlight_sidecar.views.figures import set_values, verdict_values, warning_values
 
 RETRY_SECONDS = (1, 2, 4, 8, 15, 30, 60, 60, 60, 60)
 TIMEOUT_SECONDS = 10
@@ -90,7 +91,7 @@ class Webhook:
             return
         with self._changed:
             self.outcomes["dropped"] += len(self._waiting) == MAX_WAITING
-            self._waiting.append(_message(change, record))
+            self._waiting.append(_message(state, change, record))
             self._changed.notify()
 
     def _deliver_all(self) -> None:
@@ -110,11 +111,11 @@ class Webhook:
                 return True
             except HTTPError as error:
                 error.close()
-                cause, may_pass = f"HTTP {error.code}", error.code >= 500 or error.code in (408, 429)
+                cause, retryable = f"HTTP {error.code}", error.code >= 500 or error.code in (408, 429)
             except (OSError, HTTPException, ValueError) as error:
                 # The class alone: the text of these errors can hold the URL.
-                cause, may_pass = type(getattr(error, "reason", None) or error).__name__, True
-            retry = pause if may_pass and not self._closing.is_set() else None
+                cause, retryable = type(getattr(error, "reason", None) or error).__name__, True
+            retry = pause if retryable and not self._closing.is_set() else None
             logger.warning("the webhook failed", cause=cause, run=message["run"], retry_in_seconds=retry)
             if retry is None:
                 break
@@ -122,10 +123,10 @@ class Webhook:
         return False
 
 
-def _message(change: Transition, record: Record) -> dict[str, Any]:
-    run, verdict = change.run, asdict(change.after)
-    del verdict["stale"], verdict["last_good_path"]
-    line = f"{run.label} is now {change.after.state} at step {change.after.step}. {change.after.summary}"
+def _message(state: State, change: Transition, record: Record) -> dict[str, Any]:
+    run, after = change.run, change.after
+    news = "should stop" if after.stop else f"is now {after.state}"
+    line = f"{run.label} {news} at step {after.step}. {after.summary}"
     return {
         "id": f"{run.id}:{record.seq}",
         "time": datetime.fromtimestamp(record.logged_at_us / 1e6, UTC).isoformat(),
@@ -134,7 +135,11 @@ def _message(change: Transition, record: Record) -> dict[str, Any]:
         "seed": run.info.seed if run.info.HasField("seed") else None,
         "sweep": run.info.sweep or None,
         "previous_state": change.before.state,
-        **verdict,
+        "previous_stop": change.before.stop,
+        **verdict_values(run.verdicts[-1], without=("last_good_path", "sets")),
+        "sets": list(map(set_values, set_statuses(state, run))),
+        "cause_since_step": run.cause_since_step if after.cause else None,
+        "warnings": list(map(warning_values, run.warnings.values())),
         # What Slack shows. It reads <…> as a link or a mention.
         "text": html.escape(printable(line), quote=False),
         # What Discord shows. It reads Markdown, and refuses a message without this field.

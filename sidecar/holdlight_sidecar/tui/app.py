@@ -1,6 +1,5 @@
 """The application: keys, pages, and redrawing when the log moves."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import ClassVar
 
@@ -9,8 +8,6 @@ from textual.binding import Binding, BindingType
 from textual.message import Message
 from textual.widgets import Footer
 
-from holdlight.v1.events_pb2 import Record
-from holdlight.v1.trainer_pb2 import STATE_HOLD
 from holdlight_sidecar.text import printable
 from holdlight_sidecar.tui import bars, dialogs, look
 from holdlight_sidecar.tui.link import Link, News, Presence
@@ -21,19 +18,24 @@ from holdlight_sidecar.tui.pages.run import RunPage
 from holdlight_sidecar.tui.pages.runs import RunsPage
 from holdlight_sidecar.tui.pages.streams import EventsPage, RolloutsPage
 from holdlight_sidecar.tui.pages.sweeps import SweepsPage
+from holdlight_sidecar.tui.pages.why import WhyPage
 from holdlight_sidecar.tui.session import PULSE_SECONDS, Session
 
-PAGES: list[type[Page]] = [RunsPage, RunPage, CasesPage, RolloutsPage, EventsPage, SweepsPage]
+PAGES: list[type[Page]] = [RunsPage, RunPage, CasesPage, RolloutsPage, EventsPage, SweepsPage, WhyPage]
 RUNS, RUN, EVENTS = 0, 1, 4
 
 
 class Heard(Message):
+    """News from the link's thread, on its way to the UI's."""
+
     def __init__(self, news: News) -> None:
         super().__init__()
         self.news = news
 
 
 class Watch(App[None]):
+    """The application that `holdlight watch` runs."""
+
     TITLE = "Holdlight"
     CSS_PATH = "watch.tcss"
     AUTO_FOCUS = "Ask Input, #help"
@@ -50,6 +52,7 @@ class Watch(App[None]):
         Binding("t", "to_step", show=False),
         Binding("n", "other_run(1)", show=False),
         Binding("p", "other_run(-1)", show=False),
+        Binding("s", "next_set", "set"),
         Binding("a", "acknowledge", "ack"),
         Binding("escape", "go_back", "back", show=False),
         Binding("question_mark", "help", "help"),
@@ -73,6 +76,7 @@ class Watch(App[None]):
         self._status, self._tabs = Label("status", "line"), Label("tabs", "line")
         self._notice, self._vacancy = Label("notice", "line"), Label("vacancy")
         self._keys: tuple[object, ...] = ()
+        self._alarms: set[tuple[str, str]] | None = None
 
     @property
     def page(self) -> Page:
@@ -103,9 +107,9 @@ class Watch(App[None]):
             session.attach(news)
             self._pace.now()
         else:
-            self._announce_holds(news)
             session.apply(news)
             self._pace.after(news)
+        self._announce_alarms()
         # A name follows its newest launch, until the user picks another run.
         found = session.overview.find(self._wanted) if self._wanted else None
         if found and found.id != self._opened and self._opened in (None, session.run_id):
@@ -130,7 +134,9 @@ class Watch(App[None]):
             notice = look.line(f" Waiting for the run {self._wanted}")
         self._notice.display = bool(notice)
         self._notice.say(notice)
-        if (keys := (self.check_action("acknowledge", ()), self.check_action("step", ()))) != self._keys:
+        if (
+            keys := tuple(self.check_action(each, ()) for each in ("acknowledge", "step", "next_set"))
+        ) != self._keys:
             self._keys = keys
             self.refresh_bindings()
 
@@ -138,6 +144,8 @@ class Watch(App[None]):
         run = self.session.run
         if action == "acknowledge":
             return run is not None and run.state == "hold"
+        if action == "next_set":
+            return isinstance(self.page, RunPage | CasesPage) and run is not None and len(run.sets) > 1
         return action not in ("step", "turn", "to_step", "other_run") or (
             run is not None and self.page.OF_ONE_RUN
         )
@@ -167,9 +175,12 @@ class Watch(App[None]):
 
     def action_other_run(self, direction: int) -> None:
         if (run := self.session.run) is not None:
-            ids = list(self.session.overview.runs)
+            ids = [each.id for each in self.session.overview.runs.values() if each is run or not each.hidden]
             self.session.choose(ids[(ids.index(run.id) + direction) % len(ids)])
             self._pace.now()
+
+    def action_next_set(self) -> None:
+        self.session.next_set(1)
 
     def action_help(self) -> None:
         self.push_screen(dialogs.Help())
@@ -181,12 +192,23 @@ class Watch(App[None]):
         if run := self.session.run:
             self.run_worker(dialogs.acknowledge(self, self.session, run))
 
-    def _announce_holds(self, records: Sequence[Record]) -> None:
-        runs = self.session.overview.runs
-        held = {
-            each.event.run_id for each in records if each.event.verdict_issued.verdict.state == STATE_HOLD
+    def _announce_alarms(self) -> None:
+        """Tell of each hold, stop and warning that has begun since the log was first shown."""
+        session, runs = self.session, self.session.overview.shown
+        alarms = {
+            (run.id, "should stop" if run.verdict.stop else "is on hold")
+            for run in runs
+            if run.state == "hold"
         }
-        for run in (runs[each] for each in held if each in runs and runs[each].state != "hold"):
-            self.bell()
-            if run is not self.session.run or self._shown != RUN:
-                self.notify(printable(f"■ {run.label} is on hold"), severity="error", markup=False)
+        warned = {
+            (run.id, f"has a warning: {each.kind.replace('_', ' ')}") for run in runs for each in run.warnings
+        }
+        for run_id, what in (alarms | warned) - self._alarms if self._alarms is not None else ():
+            run, is_hold = session.overview.runs[run_id], (run_id, what) in alarms
+            if is_hold:
+                self.bell()
+            if run is not session.run or self._shown != RUN:
+                self.notify(
+                    printable(f"{run.label} {what}"), severity="error" if is_hold else "warning", markup=False
+                )
+        self._alarms = alarms | warned if session.attachments else None

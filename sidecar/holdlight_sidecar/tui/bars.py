@@ -20,11 +20,16 @@ def status(session: Session, width: int) -> Text:
     about = [look.line(presence.detail, look.DOUBT if presence.mode == "waiting" else look.MUTED)]
     if sidecar.model and presence.mode != "waiting":
         about.append(look.line(f"{sidecar.engine} {sidecar.model}", look.MUTED))
-    counts = Counter(run.state for run in session.overview.runs.values())
+    runs = session.overview.shown
+    counts = Counter(run.state for run in runs if run.state == "hold" or not run.failure)
+    marked = [
+        ("✗", len(runs) - counts.total(), "cut short", look.DOUBT),
+        *((look.SYMBOLS[state], counts[state], state, look.COLOURS[state]) for state in look.SYMBOLS),
+    ]
     tally = [
-        Text(f"{look.SYMBOLS[state]} {counts[state]}" + f" {state}" * (width >= 110), look.COLOURS[state])
-        for state in reversed(look.SYMBOLS)
-        if counts[state]
+        Text(f"{symbol} {count} {name}" if width >= 110 else f"{symbol} {count}", colour)
+        for symbol, count, name, colour in reversed(marked)
+        if count
     ]
     left = Text.assemble((" Holdlight  ", "bold"), mark, "  ", look.joined(*about))
     return _spread(left, Text("  ").join(tally), width)
@@ -46,15 +51,15 @@ def tabs(session: Session, names: Sequence[str], shown: int, of_one_run: bool, w
 
 def notice(session: Session, of_one_run: bool) -> Text:
     """Whatever makes the page something other than the present truth."""
-    history, moment = session.history if of_one_run else None, session.moment if of_one_run else None
+    history, told = session.history if of_one_run else None, session.verdict if of_one_run else None
     if session.problem and session.presence.mode != "waiting":
         return look.line(f" {session.problem}")
-    if not (session.cursor and history and moment and session.run):
+    if not (session.cursor and history and told and session.run):
         lost = session.silent or (session.was_live and session.presence.mode != "live")
-        unwatched = lost and not all(run.ended for run in session.overview.runs.values())
-        return Text(" Out of touch with the sidecar. Runs may have moved on since this." * unwatched)
-    where = f"verdict {session.place + 1:,} of {len(history.moments):,}"
-    then = f" ◀ As of {look.clock(moment.logged_at_us)}, {where}"
+        unwatched = lost and not all(run.ended for run in session.overview.shown)
+        return Text(" Out of touch with the sidecar. Runs may have moved on since this." if unwatched else "")
+    where = f"verdict {session.place + 1:,} of {len(history.verdicts):,}"
+    then = f" ◀ As of {look.clock(told.logged_at_us)}, {where}"
     return Text(f"{then}. Now: {session.run.state}; end returns.")
 
 

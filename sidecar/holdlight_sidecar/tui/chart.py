@@ -16,7 +16,8 @@ from textual.widget import Widget
 from holdlight.verdict import State
 from holdlight_sidecar.tui import look
 from holdlight_sidecar.tui.canvas import Canvas, ticks
-from holdlight_sidecar.tui.series import HIGH, LOW, REFERENCE, STEP, VALUE, Frame, Series
+from holdlight_sidecar.tui.series import HIGH, LOW, REFERENCE, STEP, VALUE, Frame, Series, padded
+from holdlight_sidecar.views.rewards import PartCurves
 
 GUTTER = 7
 BAND, HELD, CURSOR = "#1f3857", "#2c191f", "#39404f"
@@ -27,6 +28,8 @@ States = dict[int, list[State]]
 
 @dataclass(frozen=True)
 class Picture:
+    """The chart of one series, which can be drawn at any size."""
+
     series: Series
     frame: Frame
     cursor: int | None = None
@@ -90,12 +93,12 @@ class Picture:
     def _score_title(self, width: int) -> Text:
         points, verdicts = self.series.scores.counted, self.series.verdicts
         latest = look.number(points[-1, VALUE] if len(points) else None)
-        title = Text.assemble((f" frozen score {latest}", f"bold {look.SCORE}"))
+        title = Text.assemble(look.line(f" {self.series.title} {latest}", f"bold {look.SCORE}"))
         keys = [
             ("", "lower is better", look.MUTED, verdicts and verdicts[-1].scale.lower_is_better),
             ("██", "95% band", BAND, True),
             ("⠂⠂", "reference", look.INK, True),
-            ("▲", "last good", look.GOOD, self._last_good is not None),
+            ("▲", "last good", look.GOOD, self.series.last_good is not None),
             ("↺", "resumed", look.INK, self.series.resumes),
             ("◆", "acknowledged", look.INK, self.series.acknowledgements),
         ]
@@ -105,26 +108,42 @@ class Picture:
                 title += key
         return title
 
-    @property
-    def _last_good(self) -> int | None:
-        latest = self.series.verdicts[-1] if self.series.verdicts else None
-        if latest and latest.state == "hold" and latest.verdict.HasField("last_good"):
-            return latest.verdict.last_good.step
-        return None
-
     def _axis(self, canvas: Canvas) -> Text:
         cells = [("─", look.FAINT)] * canvas.width
         for steps, mark in (
             (_step_ticks(canvas), ("┬", look.FAINT)),
             (self.series.resumes, ("↺", look.INK)),
             (self.series.acknowledgements, ("◆", look.INK)),
-            ([self._last_good], ("▲", look.GOOD)),
+            ([self.series.last_good], ("▲", look.GOOD)),
             ([self.cursor], ("╨", f"bold {look.INK}")),
         ):
             for step in steps:
                 if step is not None:
                     cells[canvas.column(step)] = mark
         return Text.assemble(("└".rjust(GUTTER), look.FAINT), *cells)
+
+
+def reward_parts_chart(parts: PartCurves, width: int, height: int) -> list[Text]:
+    """The first few parts of the reward on one scale, each under its name and latest mean."""
+    curves = dict(zip(look.PARTS, parts.items(), strict=False))
+    names = [
+        look.line(f" {name} {look.number(points[-1][1])} ", ink) for ink, (name, points) in curves.items()
+    ]
+    legend = [Text(" reward parts ", "bold")]
+    for name in names:
+        if legend[-1].cell_len + name.cell_len > width:
+            legend.append(Text())
+        legend[-1] = Text.assemble(legend[-1], name)
+    room, rows = width - GUTTER - 1, height - len(legend) - 1
+    if room < 4 or rows < 2:
+        return legend
+    every = np.array([point for _, points in curves.values() for point in points], float)
+    first, last = every[:, STEP].min(), every[:, STEP].max()
+    canvas = Canvas(room, rows, (first, max(last, first + 1)), padded(every[:, VALUE]))
+    for ink, (_, points) in curves.items():
+        steps, means = np.array(points, float).T
+        canvas.line(steps, means, ink)
+    return [*legend, *_with_scale(canvas), _step_labels(canvas)]
 
 
 def _with_scale(canvas: Canvas) -> list[Text]:

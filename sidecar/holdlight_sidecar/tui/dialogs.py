@@ -17,14 +17,14 @@ from holdlight_sidecar.tui.session import Session
 from holdlight_sidecar.views.overview import RunSummary
 
 _KEYS = {
-    "1 to 6": "runs, one run, cases, rollouts, events, sweeps",
+    "1 to 7": "runs, one run, cases, rollouts, events, sweeps, why",
     "↑ ↓  j k  g G": "move; first and last row",
     "enter  esc": "open, or read the text in full; go back",
     "← →  h l": "the read before or after, as things stood then",
     "[ ]": "the change of state before or after",
     "home  end  t": "the first read; the latest; the one at a step",
     "n p": "the next or previous run",
-    "/  f  s": "search; filter cases or events; sort runs",
+    "/  f  s": "search; filter cases or events; next set, or sort runs",
     "d": "a verdict's details: slices, leaks, history",
     "tab": "the next pane",
     "a": "acknowledge a hold, with a note",
@@ -45,6 +45,9 @@ class Help(ModalScreen[None]):
         lines.append(Text())
         for state in look.SYMBOLS:
             lines.append(Text.assemble(look.state(state), " " * (14 - len(state)), _STATES[state]))
+        lines.append(
+            Text.assemble((f"{'stop':<16}", look.BAD), "advice beside a hold: the run is not coming back")
+        )
         lines.append(
             Text.assemble((f"{'lag':<16}", look.MUTED), "steps trained since the last one that has a score")
         )

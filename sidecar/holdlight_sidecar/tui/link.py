@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Literal, TypeVar
 
@@ -11,7 +12,7 @@ from holdlight.v1.events_pb2 import Record
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.log.folder import DataFolder
 from holdlight_sidecar.source import LiveSource, Source, Unreachable, open_source
-from holdlight_sidecar.views.overview import Overview, overview
+from holdlight_sidecar.views.overview import Overview, is_resume, overview
 
 POLL_SECONDS = 0.25
 RETRY_SECONDS = 1.0
@@ -20,6 +21,8 @@ Result = TypeVar("Result")
 
 @dataclass(frozen=True)
 class Presence:
+    """Whether there is a sidecar or a log to watch, and where."""
+
     mode: Literal["live", "log", "waiting"]
     detail: str
     overview: Overview | None = None
@@ -31,7 +34,7 @@ News = Presence | Sequence[Record] | Exception
 
 
 class Link:
-    """`tell` is called from a thread of the link's own."""
+    """The TUI's connection to a log. `tell` is called from a thread of the link's own."""
 
     def __init__(self, data: Path, address: str | None, tell: Callable[[News], object]) -> None:
         self._folder, self._address, self._tell = DataFolder(data), address, tell
@@ -99,22 +102,25 @@ class Link:
                 open_source(self._folder.path, self._address)
             )
             self._attachment.callback(setattr, self, "_source", None)
-            summary = self.ask(overview)
-            if self._stopped.is_set():
-                return
-            if isinstance(source, LiveSource):
+            while isinstance(source, LiveSource) and not self._stopped.is_set():
+                summary = self.ask(overview)
                 news = source.records(summary.seq, follow=True)
                 self._tell(Presence("live", source.address, summary))
-                self.ask(lambda _: self._relay(news))
-                return
-            self._tell(Presence("log", str(self._folder.path), summary))
+                if not self.ask(partial(self._relay, news)):
+                    return
+            if not self._stopped.is_set():
+                self._tell(Presence("log", str(self._folder.path), self.ask(overview)))
             while not self._stopped.wait(POLL_SECONDS):
                 if self._folder.live_address() is not None or self._file_marks() != seen:
                     return
 
-    def _relay(self, news: Iterable[Sequence[Record]]) -> None:
+    def _relay(self, news: Iterable[Sequence[Record]], _: Source) -> bool:
+        """Returns whether the views must be loaded again. Otherwise the stream has ended."""
         for records in news:
+            if any(map(is_resume, records)):
+                return True
             self._tell(records)
+        return False
 
     def _file_marks(self) -> list[tuple[int, int] | None]:
         """These change when `holdlight ack`, or a short-lived sidecar, writes to a finished log."""

@@ -2,20 +2,23 @@
 
 import time
 from collections.abc import Sequence
+from typing import TypeVar
 
 from rich.text import Text
 from textual.theme import Theme
 
 from holdlight.v1 import trainer_pb2 as wire
-from holdlight.verdict import State
+from holdlight.verdict import STATE_NAMES, State
 from holdlight_sidecar.text import printable
-from holdlight_sidecar.views.overview import Point, Progress
+from holdlight_sidecar.views.figures import state_with_advice
+from holdlight_sidecar.views.overview import Point, Progress, RunSummary
 from holdlight_sidecar.views.prompts import turns
 
 BACKGROUND, PANEL, SELECTED = "#12151c", "#1c212c", "#2b3750"
 INK, MUTED, FAINT = "#dde3ee", "#97a1b5", "#5a6479"
 GOOD, DOUBT, BAD = "#63d392", "#e9c05c", "#ff7078"
 SCORE, REWARD = "#6cb8ff", "#d79bff"
+PARTS = (REWARD, "#5fd7d7", "#ffaf6b", "#b5d96b", "#ff9ecb", INK)
 THEME = Theme(
     "holdlight",
     primary=SCORE,
@@ -36,6 +39,7 @@ _GAIN_COLOURS = {"shown": GOOD, "lost": BAD}
 LINE_CHARACTERS = 400
 BLOCK_CHARACTERS = 20_000
 _BARS = "▁▂▃▄▅▆▇"
+Item = TypeVar("Item")
 _SEPARATORS = {0x2028: "\\u2028", 0x2029: "\\u2029"}
 
 
@@ -73,6 +77,21 @@ def state(name: State) -> Text:
     return Text(f"{SYMBOLS[name]} {name}", f"bold {COLOURS[name]}" if name == "hold" else COLOURS[name])
 
 
+def advice(verdict: wire.Verdict) -> Text:
+    """A verdict's state, with the advice to stop where it has any."""
+    name = STATE_NAMES[verdict.state]
+    return Text(f"{SYMBOLS[name]} {state_with_advice(verdict)}", state(name).style)
+
+
+def run_state(run: RunSummary) -> Text:
+    """The last state of a run that was cut short is no result, so only a hold is shown in place of that."""
+    return Text("✗ cut short", DOUBT) if run.failure and run.state != "hold" else advice(run.verdict)
+
+
+def warning(text: str) -> Text:
+    return line(f"! {text}", DOUBT)
+
+
 def number(value: float | None, sign: str = "") -> str:
     if value is None:
         return "–"
@@ -83,11 +102,19 @@ def interval(delta: float, low: float, high: float, style: str = "") -> Text:
     return Text.assemble((number(delta, "+"), style), (f" [{number(low, '+')}, {number(high, '+')}]", MUTED))
 
 
-def gain(verdict: wire.Verdict | None) -> Text:
+def gain(verdict: wire.Verdict | wire.PassAt | None) -> Text:
     if verdict is None or not verdict.HasField("versus_baseline"):
         return Text("–", FAINT)
     change = verdict.versus_baseline
-    return interval(change.delta, change.low, change.high, _GAIN_COLOURS.get(verdict.gain, ""))
+    colour = _GAIN_COLOURS.get(verdict.gain, "") if isinstance(verdict, wire.Verdict) else ""
+    return interval(change.delta, change.low, change.high, colour)
+
+
+def score(verdict: wire.Verdict | wire.PassAt) -> Text:
+    if not verdict.HasField("score"):
+        return Text("–", FAINT)
+    band = f" [{number(verdict.score.low)}, {number(verdict.score.high)}]"
+    return Text.assemble(number(verdict.score.value), (band, MUTED))
 
 
 def gain_word(verdict: wire.Verdict | None) -> Text:
@@ -104,20 +131,30 @@ def clock(microseconds: int | None) -> str:
     return time.strftime("%b %d %H:%M:%S", time.localtime(microseconds / 1e6)) if microseconds else ""
 
 
-def sparkline(points: Sequence[Point], width: int) -> Text:
-    """Never scaled to less than twice the score's interval, so that a flat run looks flat."""
-    if not points:
+def bars(levels: Sequence[float], width: int, least_span: float = 0) -> Text:
+    """Levels as a row of bars, thinned to the width."""
+    if not levels:
         return Text()
-    if len(points) > width:
-        points = [points[(len(points) - 1) * bar // (width - 1)] for bar in range(width)]
-    low, high = min(point.score for point in points), max(point.score for point in points)
-    span = max(high - low, 4 * points[-1].margin) or 1.0
-    floor = (low + high - span) / 2
-    bars = Text("".join(_BARS[round(6 * (point.score - floor) / span)] for point in points), SCORE)
-    for at, point in enumerate(points):
+    levels = _thinned(levels, width)
+    span = max(max(levels) - min(levels), least_span) or 1.0
+    floor = (min(levels) + max(levels) - span) / 2
+    return Text("".join(_BARS[round(6 * (level - floor) / span)] for level in levels), SCORE)
+
+
+def sparkline(points: Sequence[Point], latest: wire.Verdict | None, width: int) -> Text:
+    """It is never scaled to less than twice the latest score's interval, so that a flat run looks flat."""
+    interval_width = latest.score.high - latest.score.low if latest else 0
+    drawn = bars([point.score for point in points], width, 2 * interval_width)
+    for at, point in enumerate(_thinned(points, width)):
         if point.state == "hold":
-            bars.stylize(BAD, at, at + 1)
-    return bars
+            drawn.stylize(BAD, at, at + 1)
+    return drawn
+
+
+def _thinned(items: Sequence[Item], width: int) -> Sequence[Item]:
+    if len(items) <= width:
+        return items
+    return [items[(len(items) - 1) * place // (width - 1)] for place in range(width)]
 
 
 def whiskers(delta: float, low: float, high: float, reach: float, width: int, style: str) -> Text:

@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 
 from holdlight_sidecar.tui.canvas import Floats, Span
-from holdlight_sidecar.views.timeline import Moment, Timeline, abandoned
+from holdlight_sidecar.views.timeline import Moment, Timeline
 
 STEP, VALUE, LOW, HIGH, REFERENCE = range(5)
 
@@ -40,39 +40,49 @@ class Curves:
 
 @dataclass(frozen=True)
 class Series:
+    """What a chart draws of one run on one set."""
+
+    title: str
     scores: Curves
     rewards: Curves
     verdicts: list[Moment]
     """Those that counted."""
     resumes: list[int]
     acknowledgements: list[int]
+    last_good: int | None
+    """The step of the last good checkpoint, while the run is on hold."""
 
     @classmethod
-    def of(cls, history: Timeline, seq: int) -> "Series":
-        past = [each for each in history.moments if each.seq <= seq]
-        protocol = next((each.protocol for each in reversed(past) if each.score is not None), None)
-
-        def counts(moment: Moment) -> bool:
-            comparable = moment.score is None or moment.protocol == protocol
-            return comparable and moment.seq <= seq and not abandoned(moment, seq)
-
-        scored = [each for each in history.moments if each.score is not None]
+    def of(cls, history: Timeline, seq: int, name: str | None = None) -> "Series":
+        """The series of a set, by default the target, as things stood at `seq`."""
+        moments = history.of_set(name)
+        # A read that was judged again under its protocol is one point, and not a line back to itself.
+        judged_last = {(each.issued.read_id, each.protocol): each for each in moments if each.seq <= seq}
+        scored = [
+            each
+            for each in moments
+            if each.score is not None and judged_last.get((each.issued.read_id, each.protocol), each) is each
+        ]
         scores = Curves.split(
             np.array(list(map(_score_row, scored)), float).reshape(-1, 5),
-            list(map(counts, scored)),
-            [(each.protocol, each.verdict.attempt) for each in scored],
+            [each.stands_at(seq) for each in scored],
+            [(each.protocol, each.resumes) for each in scored],
         )
         rewards = history.rewards
+        told = next((each for each in reversed(history.verdicts) if each.seq <= seq), None)
+        held = told.verdict if told and told.state == "hold" else None
         return cls(
+            title=(name or history.run.target.name) if len(history.run.sets) > 1 else "frozen score",
             scores=scores,
             rewards=Curves.split(
                 np.array([[each.step for each in rewards], [each.mean for each in rewards]], float).T,
-                [each.seq <= seq and not abandoned(each, seq) for each in rewards],
-                [each.attempt for each in rewards],
+                [each.stands_at(seq) for each in rewards],
+                [each.resumes for each in rewards],
             ),
-            verdicts=[each for each in past if counts(each)],
+            verdicts=[each for each in moments if each.stands_at(seq)],
             resumes=[each.step for each in history.resumes if each.seq <= seq],
             acknowledgements=[each.step for each in history.acknowledgements if each.seq <= seq],
+            last_good=held.last_good.step if held and held.HasField("last_good") else None,
         )
 
 
@@ -92,8 +102,8 @@ class Frame:
         first, last = (steps.min(), steps.max()) if len(steps) else (0, 0)
         return cls(
             steps=(first, max(last, first + 1)),
-            scores=_padded(scores[:, VALUE:]) if len(scores) else (0, 1),
-            rewards=_padded(rewards[:, VALUE]) if len(rewards) else None,
+            scores=padded(scores[:, VALUE:]) if len(scores) else (0, 1),
+            rewards=padded(rewards[:, VALUE]) if len(rewards) else None,
         )
 
 
@@ -107,7 +117,8 @@ def _by_step(points: Floats) -> Floats:
     return points[np.argsort(points[:, STEP], kind="stable")]
 
 
-def _padded(values: Floats) -> Span:
+def padded(values: Floats) -> Span:
+    """The range of an axis for these values."""
     low, high = float(np.nanmin(values)), float(np.nanmax(values))
     size = max(abs(low), abs(high))
     margin = (high - low) / 25 if high - low > 1e-9 * size else size / 2 or 0.5

@@ -12,7 +12,7 @@ from holdlight_sidecar.log.queries import head
 from holdlight_sidecar.source import Source
 from holdlight_sidecar.tui.link import Link, Presence
 from holdlight_sidecar.views.overview import Overview, RunSummary
-from holdlight_sidecar.views.timeline import Moment, Timeline, timeline
+from holdlight_sidecar.views.timeline import Moment, RunVerdict, Timeline, timeline
 
 KEPT_TIMELINES = 24
 PULSE_SECONDS = 5
@@ -31,6 +31,7 @@ class Session:
         self.attachments = 0
         self.was_live = False
         self.run_id: str | None = None
+        self._chosen_set = ""
         self.cursor: int | None = None
         """The seq of the verdict stepped back to. None follows the latest."""
         self.problem = ""
@@ -62,7 +63,7 @@ class Session:
 
     def choose(self, run_id: str | None) -> None:
         if run_id != self.run_id:
-            self.run_id, self.cursor = run_id, None
+            self.run_id, self.cursor, self._chosen_set = run_id, None, ""
 
     @property
     def run(self) -> RunSummary | None:
@@ -73,6 +74,28 @@ class Session:
         return self.timeline(self.run_id) if self.run_id else None
 
     @property
+    def set_name(self) -> str:
+        """The set on show: the one that the user chose, else the one that holds the run, else the target."""
+        if (history := self.history) is None:
+            return ""
+        names, hold = [track.name for track in history.run.sets], history.run.hold
+        wanted = (self._chosen_set, hold.set if hold else "")
+        return next((name for name in wanted if name in names), history.run.target.name)
+
+    def choose_set(self, name: str) -> None:
+        self._chosen_set = name
+        self.changed()
+
+    def next_set(self, direction: int) -> None:
+        if (history := self.history) and (names := [track.name for track in history.run.sets]):
+            self.choose_set(names[(names.index(self.set_name) + direction) % len(names)])
+
+    @property
+    def read(self) -> Moment | None:
+        """The latest read of the set on show."""
+        return history.latest_read(self.seq, self.set_name) if (history := self.history) else None
+
+    @property
     def seq(self) -> int:
         """How much of the log the pages may show."""
         return self.cursor or self.overview.seq
@@ -81,31 +104,32 @@ class Session:
     def place(self) -> int:
         """The index of the verdict on show, or -1."""
         history = self.history
-        return bisect_right(history.moments, self.seq, key=lambda each: each.seq) - 1 if history else -1
+        return bisect_right(history.verdicts, self.seq, key=lambda each: each.seq) - 1 if history else -1
 
     @property
-    def moment(self) -> Moment | None:
+    def verdict(self) -> RunVerdict | None:
         history, place = self.history, self.place
-        return history.moments[place] if history and place >= 0 else None
+        return history.verdicts[place] if history and place >= 0 else None
 
     def go_to(self, place: int) -> None:
         """The last verdict, or any place past it, follows the run again."""
         if history := self.history:
             place = max(place, 0)
-            self.cursor = history.moments[place].seq if place < len(history.moments) - 1 else None
+            self.cursor = history.verdicts[place].seq if place < len(history.verdicts) - 1 else None
             self.changed()
 
     def go_to_step(self, step: float) -> None:
         """The nearest verdict, and of several at one step the latest."""
-        if (history := self.history) and history.moments:
-            distances = [(abs(each.step - step), -place) for place, each in enumerate(history.moments)]
+        if (history := self.history) and history.verdicts:
+            distances = [(abs(each.step - step), -place) for place, each in enumerate(history.verdicts)]
             self.go_to(-min(distances)[1])
 
     def go_to_turn(self, direction: int) -> None:
         """The nearest change of state in that direction, or else that end."""
-        moments = history.moments if (history := self.history) else []
+        verdicts = history.verdicts if (history := self.history) else []
+        states = [(each.state, each.verdict.stop) for each in verdicts]
         place = self.place + direction
-        while 0 < place < len(moments) and moments[place].state == moments[place - 1].state:
+        while 0 < place < len(states) and states[place] == states[place - 1]:
             place += direction
         self.go_to(place)
 

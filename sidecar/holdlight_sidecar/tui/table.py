@@ -51,7 +51,7 @@ class Table(ScrollView, Generic[Row], can_focus=True, inherit_bindings=False):
     def __init__(self, key: Callable[[Row], Hashable], id: str | None = None) -> None:
         super().__init__(id=id)
         self.rows: Sequence[Row] = []
-        self.cursor = 0
+        self.cursor, self.marks_cursor = 0, True
         self._key = key
         self._columns: Sequence[Column[Row]] = []
         self._empty = ""
@@ -101,7 +101,7 @@ class Table(ScrollView, Generic[Row], can_focus=True, inherit_bindings=False):
             text.style = f"bold {look.MUTED}"
         elif index < len(self.rows):
             text = self._line(self.rows[index], width)
-            if index == self.cursor and self.can_focus:
+            if index == self.cursor and self.marks_cursor:
                 text = Text.assemble(("▌", look.SCORE), text[1:], style=f"on {look.SELECTED}")
         else:
             text = look.line(f" {self._empty}" if index == 0 else "", look.MUTED)

@@ -18,8 +18,8 @@ EVERY_CHANGE: tuple[Change, ...] = (*FLIPS, "same", "unpaired")
 _PAIRS = files(__package__).joinpath("cases.sql").read_text()
 # A read's samples lie between its start and its verdict. Literal bounds spare a scan of the rest.
 _SAMPLES = "FROM read_samples WHERE seq BETWEEN {} AND {} AND list_contains($1::BIGINT[], read_id)"
-_TEXTS = """SELECT read_id, case_id, score, completion, finish_reason, fault FROM ({})
-    WHERE case_id IN (SELECT unnest($2::VARCHAR[])) ORDER BY sample"""
+_TEXTS = """SELECT read_id, case_id, score, prompt, reasoning, completion, found_answer, finish_reason, fault
+    FROM ({}) WHERE case_id IN (SELECT unnest($2::VARCHAR[])) ORDER BY sample"""
 _CASES = """SELECT case_id, prompt, answer FROM cases
     WHERE frozen_set = ? AND case_id IN (SELECT unnest(?::VARCHAR[]))"""
 
@@ -31,13 +31,18 @@ class Answer:
     step: int
     score: float | None
     completion: str | None
-    """None for submitted scores."""
+    """It is None where scores were submitted without their text."""
+    reasoning: str | None
+    found_answer: str | None
+    """What the grader took for the answer: empty if it found none, and None if it does not say."""
     truncated: bool
     fault: str | None
 
 
 @dataclass(frozen=True)
 class CasePair:
+    """One case in the current read, beside the same case in a read of the reference."""
+
     case_id: str
     slice: str | None
     prompt: str | None
@@ -52,6 +57,8 @@ class CasePair:
 
 @dataclass(frozen=True)
 class Comparison:
+    """The cases of one read that were asked for, and how all of its cases changed."""
+
     counts: Counter[Change]
     """Of all the cases in the read."""
     matching: int
@@ -114,14 +121,15 @@ def _with_texts(
     def answer(read_id: int, case_id: str, score: float | None, *, best: bool) -> Answer:
         sample = (max if best else min)(samples[read_id, case_id], key=merit)
         truncated = sample["finish_reason"] == "length"
-        return Answer(steps[read_id], score, sample["completion"], truncated, sample["fault"])
+        texts = sample["completion"], sample["reasoning"], sample["found_answer"]
+        return Answer(steps[read_id], score, *texts, truncated, sample["fault"])
 
     def pair(row: dict[str, Any]) -> CasePair:
         case_id, earlier, improved = row["case_id"], row["before_id"], row["change"] == "better"
         return CasePair(
             case_id=case_id,
             slice=row["slice"],
-            prompt=frozen.get(case_id, {}).get("prompt"),
+            prompt=frozen.get(case_id, samples[current, case_id][0])["prompt"],
             answer=frozen.get(case_id, {}).get("answer"),
             change=row["change"],
             usual=row["usual"],

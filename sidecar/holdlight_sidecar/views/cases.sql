@@ -7,7 +7,8 @@ WITH means AS (
     SELECT case_id, avg(score) AS usual, arg_max(read_id, (score IS NOT NULL, read_id = $3, read_id)) AS read_id
     FROM means WHERE read_id != $2 GROUP BY case_id
 ), in_completions AS (
-    SELECT DISTINCT case_id, read_id FROM ({samples}) WHERE $7 != '' AND contains(lower(completion), lower($7))
+    SELECT DISTINCT case_id, read_id FROM ({samples})
+    WHERE $7 != '' AND contains(lower(concat_ws(chr(10), prompt, reasoning, completion)), lower($7))
 ), frozen AS (
     SELECT case_id, position, $7 != '' AND contains(lower(concat_ws(chr(10), prompt, answer)), lower($7)) AS found
     FROM cases WHERE frozen_set = $5

@@ -23,11 +23,12 @@ def state_with_advice(verdict: wire.Verdict) -> str:
 def verdict_values(verdict: wire.Verdict, *, without: tuple[str, ...] = ()) -> dict[str, Any]:
     """The fields that a trainer sees in `run.verdict`, for JSON."""
     values = asdict(Verdict.from_wire(verdict))
-    for each in (values, *values["sets"].values()):
-        for key in ("stale", "warnings", *without):
-            del each[key]
-    for own in values["sets"].values():
+    own_values = list(values["sets"].values())
+    for own in own_values:
         del own["sets"]
+    for each in (values, *own_values):
+        for key in ("stale", "warnings", *without):
+            each.pop(key, None)
     return values
 
 

@@ -1,126 +1,177 @@
-"""Every run at a glance, and the read that is under way."""
+"""The overview is every run at a glance. It is the sidecar's own fold, with long runs abridged."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from holdlight.v1 import events_pb2 as events
 from holdlight.v1 import trainer_pb2 as wire
-from holdlight.verdict import STATE_NAMES, State, Verdict
-from holdlight_sidecar.log.queries import Queries, head, select
+from holdlight.v1.operator_pb2 import SetStatus
+from holdlight.verdict import STATE_NAMES, State
+from holdlight_sidecar.log.queries import Queries, abridged_records, head
+from holdlight_sidecar.runs import fold
+from holdlight_sidecar.runs.state import ReadLog, RunState
+from holdlight_sidecar.runs.state import State as Folded
+from holdlight_sidecar.runs.status import NO_VERDICT, set_statuses
+from holdlight_sidecar.views.figures import Life, life
 
-RECENT_READS = 60
-# Just enough of the log to fold to the overview that all of it would give.
-_EVENTS = """seq IN (
-    WITH past AS NOT MATERIALIZED (SELECT seq, kind, run_id, step FROM events WHERE seq <= {head}),
-    latest AS (SELECT kind, run_id, max(seq) AS seq FROM past GROUP BY ALL)
-    SELECT seq FROM latest WHERE kind IN ('sidecar_started', 'run_started', 'attempt_started', 'run_ended')
-    UNION ALL
-    SELECT arg_max(past.seq, step) FROM past LEFT JOIN (FROM latest WHERE kind = 'attempt_started') AS resumed
-    USING (run_id)
-    WHERE past.kind IN ('rollouts_logged', 'checkpoint_announced', 'scores_submitted')
-        AND past.seq > coalesce(resumed.seq, 0)
-    GROUP BY run_id
-    UNION ALL
-    SELECT unnest(max(seq, {recent})) FROM past WHERE kind = 'verdict_issued' GROUP BY run_id
-    UNION ALL
-    SELECT seq FROM past WHERE kind IN ('read_started', 'samples_graded')
-        AND seq > (SELECT coalesce(max(seq), 0) FROM latest WHERE kind = 'read_finished')
-)"""
+RECENT_READS = 40
 
 
-@dataclass(frozen=True)
-class Point:
+class Point(NamedTuple):
+    """A read's score, and the state that it was given."""
+
     step: int
     score: float
-    margin: float
-    """Half the width of the score's interval."""
     state: State
 
 
-@dataclass
+@dataclass(eq=False)
 class RunSummary:
-    id: str
-    label: str
-    info: wire.RunInfo
-    step: int = 0
-    """The trainer's latest."""
-    ended: bool = False
-    verdict: wire.Verdict = field(
-        default_factory=lambda: wire.Verdict(reason=Verdict.reason, summary=Verdict.summary)
-    )
+    """What the fold says of a run, as far as an abridged log can tell. It changes as the fold goes on."""
+
+    _state: Folded = field(repr=False)
+    _run: RunState = field(repr=False)
     verdict_at_us: int | None = None
-    scored: wire.Verdict | None = None
-    """The latest verdict with a score, unless a resume has abandoned it."""
-    recent: list[Point] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.id, self.label, self.info, self.seed = (
+            self._run.id,
+            self._run.label,
+            self._run.info,
+            self._run.seed,
+        )
+
+    @property
+    def step(self) -> int:
+        """The trainer's latest step."""
+        return self._run.step
+
+    @property
+    def ended(self) -> bool:
+        return self._run.ended
+
+    @property
+    def failure(self) -> str:
+        return self._run.failure
+
+    @property
+    def life(self) -> Life:
+        return life(ended=self.ended, failure=self.failure)
+
+    @property
+    def hidden(self) -> bool:
+        return self._run.hidden
+
+    @property
+    def warnings(self) -> list[wire.RolloutWarning]:
+        return list(self._run.warnings.values())
+
+    @property
+    def verdict(self) -> wire.Verdict:
+        return self._run.verdict or NO_VERDICT
 
     @property
     def state(self) -> State:
         return STATE_NAMES[self.verdict.state]
 
     @property
-    def seed(self) -> int | None:
-        return self.info.seed if self.info.HasField("seed") else None
+    def sets(self) -> list[SetStatus]:
+        return set_statuses(self._state, self._run)
+
+    @property
+    def scored(self) -> wire.Verdict | None:
+        """The verdict on the target set's latest read that is still evidence."""
+        reads = self._run.target.reads
+        return reads[-1].verdict if reads else None
+
+    @property
+    def recent(self) -> list[Point]:
+        """The target set's latest scores."""
+        reads = self._run.target.reads[-RECENT_READS:]
+        return [Point(read.step, read.score, read.state) for read in reads if read.score is not None]
 
     @property
     def lag(self) -> int | None:
-        """Steps trained since the last one that has a score."""
-        return max(self.step - self.recent[-1].step, 0) if self.recent else None
+        """The steps trained since the target set's latest read."""
+        reads = self._run.target.reads
+        return max(self.step - reads[-1].step, 0) if reads else None
 
 
 @dataclass
 class Progress:
-    """The engine takes one read at a time."""
+    """How far the engine has got with one policy, on all the sets that it is reading together."""
 
-    read_id: int
     run_id: str
-    """Empty for a baseline."""
+    """It is empty for a baseline."""
     step: int
-    samples: int = 0
-    planned: int = 0
-    """Zero until the first samples are in. On a budget it grows if they look suspicious."""
+    _counts: dict[int, tuple[int, int]] = field(default_factory=dict)
+    _unfinished: set[int] = field(default_factory=set)
+
+    @property
+    def samples(self) -> int:
+        return sum(samples for samples, _ in self._counts.values())
+
+    @property
+    def planned(self) -> int:
+        """It is zero until the first samples are in, and grows as each set reports."""
+        return sum(planned for _, planned in self._counts.values())
+
+    def add(self, read_id: int, samples: int, planned: int) -> None:
+        self._counts[read_id] = self._counts.get(read_id, (0, 0))[0] + samples, planned
+        self._unfinished.add(read_id)
+
+    def finish(self, read_id: int) -> bool:
+        """Returns whether every read is now finished."""
+        self._unfinished.discard(read_id)
+        return not self._unfinished
 
 
-@dataclass
+class _AbridgedReads(dict[int, ReadLog]):
+    """A later event can refer to a read that was left out, as a regrade does."""
+
+    def __missing__(self, read_id: int) -> ReadLog:
+        return ReadLog(read_id)
+
+
 class Overview:
-    """Give `apply` the records after `seq` to keep it current."""
+    """Give `apply` the records after `seq` to keep it current, until one of them is a resume."""
 
-    seq: int = 0
-    sidecar: events.SidecarStarted = field(default_factory=events.SidecarStarted)
-    runs: dict[str, RunSummary] = field(default_factory=dict)
-    """By id, in the order of their start."""
-    progress: Progress | None = None
-    _launches: Counter[str] = field(default_factory=Counter, repr=False)
+    def __init__(self) -> None:
+        self.seq = 0
+        self.runs: dict[str, RunSummary] = {}
+        """By id, in the order of their start, hidden ones too."""
+        self.progress: Progress | None = None
+        self._state = Folded(reads=_AbridgedReads())
+
+    @property
+    def sidecar(self) -> events.SidecarStarted:
+        return self._state.sidecar
+
+    @property
+    def shown(self) -> list[RunSummary]:
+        return [run for run in self.runs.values() if not run.hidden]
 
     def apply(self, record: events.Record) -> None:
+        fold.apply(self._state, record)
         event, self.seq = record.event, record.seq
         match event.WhichOneof("kind"):
-            case "sidecar_started":
-                self.sidecar = event.sidecar_started
             case "run_started":
-                name = event.run_started.name
-                self._launches[name] += 1
-                label = name if self._launches[name] == 1 else f"{name}#{self._launches[name]}"
-                self.runs[event.run_id] = RunSummary(event.run_id, label, event.run_started)
-            case "rollouts_logged" | "checkpoint_announced" | "scores_submitted":
-                run = self.runs[event.run_id]
-                run.step = max(run.step, event.step)
-            case "attempt_started":
-                run = self.runs[event.run_id]
-                run.step, run.ended = event.step, False
-            case "run_ended":
-                self.runs[event.run_id].ended = True
+                self.runs[event.run_id] = RunSummary(self._state, self._state.runs[event.run_id])
             case "verdict_issued":
-                _note_verdict(self.runs[event.run_id], record)
+                self.runs[event.run_id].verdict_at_us = record.logged_at_us
             case "read_started":
-                self.progress = Progress(record.seq, event.run_id, event.step)
+                self._reading(event).add(record.seq, 0, 0)
             case "samples_graded":
                 graded = event.samples_graded
-                if self.progress is None or self.progress.read_id != graded.read_id:
-                    self.progress = Progress(graded.read_id, event.run_id, event.step)
-                self.progress.samples += graded.count
-                self.progress.planned = graded.planned
-            case "read_finished":
+                self._reading(event).add(graded.read_id, graded.count, graded.planned)
+            case "read_finished" if self.progress and self.progress.finish(event.read_finished.read_id):
                 self.progress = None
+
+    def _reading(self, event: events.Event) -> Progress:
+        if self.progress is None or (self.progress.run_id, self.progress.step) != (event.run_id, event.step):
+            self.progress = Progress(event.run_id, event.step)
+        return self.progress
 
     def find(self, wanted: str) -> RunSummary | None:
         """By id, by `name#N`, or by name, which means its newest launch."""
@@ -143,23 +194,12 @@ class Overview:
 
 def overview(source: Queries) -> Overview:
     summary, seq = Overview(), head(source)
-    for record in select(source, _EVENTS.format(head=seq, recent=RECENT_READS)):
+    for record in abridged_records(source, seq, RECENT_READS):
         summary.apply(record)
     summary.seq = seq
     return summary
 
 
-def _note_verdict(run: RunSummary, record: events.Record) -> None:
-    run.verdict = verdict = record.event.verdict_issued.verdict
-    run.verdict_at_us = record.logged_at_us
-    scored = verdict.HasField("score")
-    if verdict.reason in ("resumed", "baseline") or (scored and verdict.starting_model):
-        # A resume, or a new protocol's baseline, takes the later steps out of the evidence.
-        while run.recent and run.recent[-1].step > verdict.step:
-            run.recent.pop()
-            run.scored = None
-    if scored:
-        run.scored = verdict
-        score = verdict.score
-        run.recent.append(Point(verdict.step, score.value, (score.high - score.low) / 2, run.state))
-        del run.recent[:-RECENT_READS]
+def is_resume(record: events.Record) -> bool:
+    """After a resume, views are loaded again: it can bring back reads and launches that they left out."""
+    return record.event.WhichOneof("kind") in ("attempt_started", "run_continued")

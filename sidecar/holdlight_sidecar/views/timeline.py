@@ -1,50 +1,84 @@
-"""One run's history: its verdicts, its training reward, and what each resume abandoned."""
+"""A timeline is one run's history. It watches the sidecar's own fold, and keeps what that forgets."""
 
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 from holdlight.v1 import events_pb2 as events
 from holdlight.v1 import trainer_pb2 as wire
+from holdlight.v1.operator_pb2 import SetStatus
 from holdlight.verdict import STATE_NAMES, State
-from holdlight_sidecar.log.queries import Queries, head, select
+from holdlight_sidecar.log.queries import Queries, head, records_of_kinds, records_of_launches
+from holdlight_sidecar.runs import fold
+from holdlight_sidecar.runs.read_fold import set_judged
+from holdlight_sidecar.runs.state import RunState
+from holdlight_sidecar.runs.state import State as Folded
+from holdlight_sidecar.runs.status import NO_VERDICT, set_statuses
+from holdlight_sidecar.runs.track import SUBMITTED, Track
+from holdlight_sidecar.views.overview import RunSummary, is_resume
 
-_EVENTS = """seq <= ? AND (kind = 'protocol_declared' OR run_id = ? AND kind IN (
-    'verdict_issued', 'rollouts_logged', 'scores_submitted', 'attempt_started', 'hold_acknowledged',
-    'leak_found'
-))"""
 
-
-@dataclass(slots=True)
-class Moment:
-    """One verdict, as it was logged."""
+@dataclass(slots=True, kw_only=True)
+class Logged:
+    """Something that was logged at a step of a run."""
 
     seq: int
-    logged_at_us: int
-    issued: events.VerdictIssued
     step: int
-    state: State
-    score: float | None
-    protocol: str
-    scale: wire.Scale
-    frozen_set: str
-    """Empty for submitted scores."""
+    resumes: int = 0
+    """How often the run had resumed by then."""
     abandoned_at: int | None = None
-    """The seq of the resume that went back to before this step."""
+    """The seq of the resume that left it behind."""
+
+    def stands_at(self, seq: int) -> bool:
+        """Whether it was part of the run as that stood at `seq`."""
+        return self.seq <= seq and (self.abandoned_at is None or seq < self.abandoned_at)
+
+
+@dataclass(slots=True, kw_only=True)
+class RunVerdict(Logged):
+    """The run's own verdict, as its trainer was told it."""
+
+    logged_at_us: int
+    verdict: wire.Verdict
 
     @property
-    def verdict(self) -> wire.Verdict:
-        return self.issued.verdict
+    def state(self) -> State:
+        return STATE_NAMES[self.verdict.state]
 
 
-@dataclass(slots=True)
-class Reward:
+@dataclass(slots=True, kw_only=True)
+class Moment(RunVerdict):
+    """The verdict on one set, as it was logged."""
+
+    set: str
+    issued: events.VerdictIssued
+    scale: wire.Scale
+    frozen_set: str
+    """It is empty where the reads bring their own cases."""
+    current: bool
+    """It gave its set's state, rather than filling in the past."""
+    failed: bool
+    replaced_at: int | None = None
+    """The seq at which its read was judged again, or another protocol began."""
+
+    @property
+    def score(self) -> float | None:
+        return self.verdict.score.value if self.verdict.HasField("score") else None
+
+    @property
+    def protocol(self) -> str:
+        return self.issued.protocol
+
+    def stands_at(self, seq: int) -> bool:
+        return Logged.stands_at(self, seq) and (self.replaced_at is None or seq < self.replaced_at)
+
+
+@dataclass(slots=True, kw_only=True)
+class Reward(Logged):
     """The training reward at one step of one attempt."""
 
-    seq: int
-    step: int
-    attempt: int
     rewarded: int = 0
     total: float = 0.0
-    abandoned_at: int | None = None
 
     @property
     def mean(self) -> float:
@@ -53,14 +87,19 @@ class Reward:
 
 @dataclass(frozen=True)
 class Resume:
+    """The start of a new attempt, or of a launch that goes on from an earlier one."""
+
     seq: int
     attempt: int
-    """The attempt that it opened."""
     step: int
+    launch: str | None = None
+    """The label of the new launch, if it is one."""
 
 
 @dataclass(frozen=True)
 class Acknowledgement:
+    """A person's acceptance of a fall."""
+
     seq: int
     logged_at_us: int
     step: int
@@ -79,10 +118,23 @@ class Leak:
 
 
 @dataclass(frozen=True)
+class WarningChange:
+    """The beginning or the end of a warning."""
+
+    seq: int
+    step: int
+    kind: str
+    text: str
+    since_step: int
+    active: bool
+
+
+@dataclass(frozen=True)
 class Slice:
-    """Current minus reference, within one slice."""
+    """One slice's level in a read, and its difference from the reference."""
 
     name: str
+    level: float | None
     delta: float
     low: float
     high: float
@@ -90,107 +142,241 @@ class Slice:
     caused_hold: bool
 
 
-@dataclass
 class Timeline:
     """Each list is in the order of the log. Give `apply` later records to keep it current."""
 
-    run_id: str
-    seq: int = 0
-    moments: list[Moment] = field(default_factory=list)
-    rewards: list[Reward] = field(default_factory=list)
-    resumes: list[Resume] = field(default_factory=list)
-    acknowledgements: list[Acknowledgement] = field(default_factory=list)
-    leaks: list[Leak] = field(default_factory=list)
-    _protocols: dict[str, events.ProtocolDeclared] = field(default_factory=dict, repr=False)
-    _submitted: wire.Scale = field(default_factory=lambda: wire.Scale(low=0, high=1), repr=False)
-    _attempt_rewards: dict[int, Reward] = field(default_factory=dict, repr=False)
+    def __init__(self, launches: Sequence[str]) -> None:
+        """`launches` are the ids of the runs that it goes on from, oldest first, and then its own."""
+        self.launches, self.run_id, self.seq = launches, launches[-1], 0
+        self.moments: list[Moment] = []
+        self.verdicts: list[RunVerdict] = []
+        """Where the sets' reads of one step each changed the run's verdict, only the last is here."""
+        self.rewards: list[Reward] = []
+        self.resumes: list[Resume] = []
+        self.acknowledgements: list[Acknowledgement] = []
+        self.leaks: list[Leak] = []
+        self.warnings: list[WarningChange] = []
+        self._state = Folded()
+        self._followed = launches[0]
+        self._evidence: dict[str, dict[int, Moment]] = defaultdict(dict)
+        self._by_set: dict[str, list[Moment]] = defaultdict(list)
+        self._attempt_rewards: dict[int, Reward] = {}
+        self._sets_in_verdict: set[str] = set()
+
+    @property
+    def run(self) -> RunState:
+        return self._state.runs[self.run_id]
+
+    @property
+    def summary(self) -> RunSummary:
+        return RunSummary(self._state, self.run, self.moments[-1].logged_at_us if self.moments else None)
+
+    def sets(self, seq: int | None = None) -> list[SetStatus]:
+        """Where the run stood on each of its present sets at `seq`, or stands now."""
+        statuses = set_statuses(self._state, self.run)
+        if seq is not None and seq < self.seq:
+            for each in statuses:
+                said, read = self.latest_verdict(seq, each.name), self.latest_read(seq, each.name)
+                each.verdict.CopyFrom(said.verdict if said else NO_VERDICT)
+                each.leaked_cases = len(self.leaks_of(each.name, seq))
+                each.ClearField("read")
+                if read:
+                    each.read.CopyFrom(read.verdict)
+        return statuses
+
+    def of_set(self, name: str | None = None) -> list[Moment]:
+        """The verdicts on a set. Here and below, that is by default the target."""
+        return self._by_set.get(name or self.run.target.name, [])
+
+    def latest_verdict(self, seq: int, name: str | None = None) -> Moment | None:
+        return next((each for each in reversed(self.of_set(name)) if each.current and each.seq <= seq), None)
+
+    def reads(self, seq: int | None = None, name: str | None = None) -> list[Moment]:
+        """A set's evidence at `seq`, or now, in the order of the curve."""
+        seq = self.seq if seq is None else seq
+        reads = [each for each in self.of_set(name) if each.issued.read_id and each.stands_at(seq)]
+        return sorted(reads, key=lambda each: each.step if each.protocol.startswith(SUBMITTED) else 0)
+
+    def latest_read(self, seq: int | None = None, name: str | None = None) -> Moment | None:
+        return next(reversed(self.reads(seq, name)), None)
+
+    def leaks_of(self, name: str, seq: int) -> list[Leak]:
+        frozen_set = self._state.frozen_set_of(self.run.tracks.get(name, Track(name)))
+        return [each for each in self.leaks if each.frozen_set == frozen_set and each.seq <= seq]
+
+    def warnings_at(self, seq: int) -> list[WarningChange]:
+        """Those that were in force in the launch that had the run then."""
+        launched = max((each.seq for each in self.resumes if each.launch and each.seq <= seq), default=0)
+        latest = {each.kind: each for each in self.warnings if launched < each.seq <= seq}
+        return [each for each in latest.values() if each.active]
 
     def apply(self, record: events.Record) -> None:
-        """Records of other runs, and any seen before, change nothing."""
-        event, seq = record.event, record.seq
-        if seq <= self.seq:
+        """Records that it has seen before change nothing."""
+        event, kind = record.event, record.event.WhichOneof("kind")
+        if record.seq <= self.seq:
             return
-        self.seq = seq
+        self.seq = record.seq
+        if (
+            event.run_id
+            and event.run_id not in self.launches
+            and kind not in ("run_started", "run_continued")
+        ):
+            return
+        if kind == "run_continued" and event.run_id in self.launches:
+            self._followed = event.run_id
+        run = self._state.runs.get(self._followed)
+        if run is None or (event.run_id != run.id and kind != "sidecar_started"):
+            fold.apply(self._state, record)
+        elif kind == "verdict_issued":
+            self._apply_verdict(run, record)
+        else:
+            fold.apply(self._state, record)
+            self._note(run, record)
+            if kind != "rollouts_logged":
+                self._note_lost_evidence(run, record)
+
+    def _apply_verdict(self, run: RunState, record: events.Record) -> None:
+        issued = record.event.verdict_issued
+        name = set_judged(run, issued)
+        before, failures = run.tracks.get(name, Track(name)), run.failed_reads
+        fold.apply(self._state, record)
+        track = run.tracks.get(name, before)
+        moment = Moment(
+            seq=record.seq,
+            step=issued.verdict.step,
+            resumes=len(self.resumes),
+            logged_at_us=record.logged_at_us,
+            verdict=issued.verdict,
+            set=name,
+            issued=issued,
+            scale=track.scale,
+            frozen_set=self._state.frozen_set_of(track),
+            current=track.verdict is not before.verdict,
+            failed=run.failed_reads > failures,
+        )
+        self.moments.append(moment)
+        self._by_set[name].append(moment)
+        if issued.read_id:
+            if judged_before := self._evidence[name].get(issued.read_id):
+                judged_before.replaced_at = record.seq
+            self._evidence[name][issued.read_id] = moment
+        if not issued.interim:
+            self._add_run_verdict(moment, run.verdicts[-1])
+
+    def _add_run_verdict(self, moment: Moment, verdict: wire.Verdict) -> None:
+        is_of_a_read = bool(moment.issued.read_id) or moment.verdict.HasField("score")
+        last = (
+            self.verdicts[-1] if self._sets_in_verdict and moment.set not in self._sets_in_verdict else None
+        )
+        # A hold that one set's read raised stays in view, even if the next set's read lifts it.
+        lifts_a_hold = last and last.state == "hold" and verdict.state != wire.STATE_HOLD
+        if is_of_a_read and last and last.step == verdict.step and not lifts_a_hold:
+            self.verdicts.pop()
+        else:
+            self._sets_in_verdict.clear()
+        if is_of_a_read:
+            self._sets_in_verdict.add(moment.set)
+        self.verdicts.append(
+            RunVerdict(
+                seq=moment.seq,
+                step=verdict.step,
+                resumes=moment.resumes,
+                logged_at_us=moment.logged_at_us,
+                verdict=verdict,
+            )
+        )
+
+    def _note(self, run: RunState, record: events.Record) -> None:
+        event, seq, step = record.event, record.seq, record.event.step
         match event.WhichOneof("kind"):
-            case "protocol_declared":
-                self._protocols[event.protocol_declared.id] = event.protocol_declared
-            case _ if event.run_id != self.run_id:
-                pass
-            case "verdict_issued":
-                self._add_verdict(record)
             case "rollouts_logged" if event.rollouts_logged.rewarded:
-                self._add_rewards(seq, event.step, event.rollouts_logged)
-            case "scores_submitted":
-                self._submitted = event.scores_submitted.scale
+                if (reward := self._attempt_rewards.get(step)) is None:
+                    reward = self._attempt_rewards[step] = Reward(
+                        seq=seq, step=step, resumes=len(self.resumes)
+                    )
+                    self.rewards.append(reward)
+                reward.rewarded += event.rollouts_logged.rewarded
+                reward.total += event.rollouts_logged.reward_sum
             case "attempt_started":
-                self._resume(seq, event.step)
+                self._resume(Resume(seq, run.attempt, step))
+            case "run_continued":
+                self._resume(Resume(seq, run.attempt, step, run.label))
             case "hold_acknowledged":
                 said = event.hold_acknowledged
                 self.acknowledgements.append(
-                    Acknowledgement(seq, record.logged_at_us, event.step, said.note, said.by)
+                    Acknowledgement(seq, record.logged_at_us, step, said.note, said.by)
                 )
             case "leak_found":
                 found = event.leak_found
-                self.leaks += [Leak(seq, event.step, case_id, found.frozen_set) for case_id in found.case_ids]
+                known = {each.case_id for each in self.leaks if each.frozen_set == found.frozen_set}
+                self.leaks += [
+                    Leak(seq, step, case, found.frozen_set) for case in found.case_ids if case not in known
+                ]
+            case "warning_changed":
+                warning, active = event.warning_changed.warning, event.warning_changed.active
+                self.warnings.append(
+                    WarningChange(seq, step, warning.kind, warning.text, warning.since_step, active)
+                )
+            case "sidecar_started":
+                self._follow_renamed_sets(run)
 
-    def read(self, read_id: int) -> Moment | None:
-        return next((each for each in reversed(self.moments) if each.issued.read_id == read_id), None)
-
-    def latest_read(self, seq: int | None = None) -> Moment | None:
-        """The last verdict up to `seq` that has a read in evidence. Failures and resumes have none."""
-        seq = self.seq if seq is None else seq
-        reads = (each for each in reversed(self.moments) if each.issued.read_id)
-        return next((each for each in reads if each.seq <= seq and not abandoned(each, seq)), None)
-
-    def _add_verdict(self, record: events.Record) -> None:
-        issued = record.event.verdict_issued
-        verdict, declared = issued.verdict, self._protocols.get(issued.protocol)
-        moment = Moment(
-            seq=record.seq,
-            logged_at_us=record.logged_at_us,
-            issued=issued,
-            step=verdict.step,
-            state=STATE_NAMES[verdict.state],
-            score=verdict.score.value if verdict.HasField("score") else None,
-            protocol=issued.protocol,
-            scale=declared.scale if declared else self._submitted,
-            frozen_set=declared.frozen_set if declared else "",
-        )
-        self.moments.append(moment)
-
-    def _add_rewards(self, seq: int, step: int, batch: events.RolloutsLogged) -> None:
-        if (reward := self._attempt_rewards.get(step)) is None:
-            reward = self._attempt_rewards[step] = Reward(seq, step, len(self.resumes) + 1)
-            self.rewards.append(reward)
-        reward.rewarded += batch.rewarded
-        reward.total += batch.reward_sum
-
-    def _resume(self, seq: int, step: int) -> None:
-        self.resumes.append(Resume(seq, len(self.resumes) + 2, step))
+    def _resume(self, resume: Resume) -> None:
+        self.resumes.append(resume)
         self._attempt_rewards = {}
-        earlier: list[Moment | Reward] = [*self.moments, *self.rewards]
+        earlier: list[Logged] = [*self.moments, *self.verdicts, *self.rewards]
         for each in earlier:
-            if each.step > step and each.abandoned_at is None:
-                each.abandoned_at = seq
+            if each.step > resume.step and each.abandoned_at is None:
+                each.abandoned_at = resume.seq
+
+    def _follow_renamed_sets(self, run: RunState) -> None:
+        for track in run.tracks.values():
+            first = track.reads[0].read_id if track.reads else None
+            gone = (
+                name for name, reads in self._evidence.items() if name not in run.tracks and first in reads
+            )
+            if old_name := next(gone, None):
+                self._evidence[track.name] = self._evidence.pop(old_name)
+                self._by_set[track.name] = self._by_set.pop(old_name)
+                for moment in self._by_set[track.name]:
+                    moment.set = track.name
+
+    def _note_lost_evidence(self, run: RunState, record: events.Record) -> None:
+        """Mark the reads that the fold has just taken out of the evidence."""
+        for name, moments in self._evidence.items():
+            reads = run.tracks[name].reads if name in run.tracks else ()
+            if len(reads) < len(moments):
+                for read_id in moments.keys() - {read.read_id for read in reads}:
+                    if is_resume(record):
+                        moments.pop(read_id).abandoned_at = record.seq
+                    else:
+                        moments.pop(read_id).replaced_at = record.seq
 
 
 def timeline(source: Queries, run_id: str) -> Timeline:
-    history, seq = Timeline(run_id), head(source)
-    for record in select(source, _EVENTS, [seq, run_id]):
+    seq = head(source)
+    continued = (each.event for each in records_of_kinds(source, "run_continued") if each.seq <= seq)
+    earlier = {event.run_id: event.run_continued.earlier_run_id for event in continued}
+    launches = [run_id]
+    while launches[0] in earlier:
+        launches.insert(0, earlier.pop(launches[0]))
+    history = Timeline(launches)
+    for record in records_of_launches(source, launches, seq):
         history.apply(record)
     history.seq = seq
     return history
 
 
-def abandoned(point: Moment | Reward, seq: int) -> bool:
-    """Whether a resume had left it behind by the time of `seq`."""
-    return point.abandoned_at is not None and point.abandoned_at <= seq
-
-
 def slices(moment: Moment) -> list[Slice]:
-    """Worst first."""
-    differences = ((each.name, each.difference) for each in moment.issued.slices)
+    """A read's slices, worst first."""
     return [
-        Slice(name, change.delta, change.low, change.high, change.cases, name == moment.issued.slice)
-        for name, change in differences
+        Slice(
+            each.name,
+            each.level if each.HasField("level") else None,
+            each.difference.delta,
+            each.difference.low,
+            each.difference.high,
+            each.difference.cases,
+            each.name == moment.issued.slice,
+        )
+        for each in moment.issued.slices
     ]

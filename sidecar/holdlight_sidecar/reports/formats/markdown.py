@@ -9,7 +9,9 @@ from holdlight_sidecar.reports.formats.characters import draw
 from holdlight_sidecar.text import printable
 
 # Inline markup anywhere, and what would open a list at the start of a line.
-_MARKUP = re.compile(r"[\\`*_\[\]<>|~&#$@]|^[-+](?=[\s-])|:(?=//)")
+_MARKUP = r"[\\`*_\[\]<>|~&#$@]|^[-+](?=[\s-])|:(?=//)"
+# A command that the report's own prose names is code. Any other backtick may be a user's, and stays text.
+_COMMAND_OR_MARKUP = re.compile(rf"(?P<command>`holdlight[\w .=#@/-]*`)|{_MARKUP}")
 _LIST_NUMBER = re.compile(r"^(\d+)([.)](?:\s|$))")
 
 
@@ -22,8 +24,10 @@ def render(document: Document) -> str:
 
 
 def _escape(text: str) -> str:
-    escaped = _LIST_NUMBER.sub(r"\1\\\2", _MARKUP.sub(r"\\\g<0>", printable(text).strip()))
-    return escaped.replace("\n", "<br>")
+    escaped = _COMMAND_OR_MARKUP.sub(
+        lambda found: found["command"] or f"\\{found[0]}", printable(text).strip()
+    )
+    return _LIST_NUMBER.sub(r"\1\\\2", escaped).replace("\n", "<br>")
 
 
 def _block(block: Block) -> Iterator[str]:

@@ -1,14 +1,17 @@
 """The series that carry a `run` label."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
+from typing import Any
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from holdlight.v1 import trainer_pb2 as wire
+from holdlight.v1.operator_pb2 import SetStatus
 from holdlight.verdict import STATE_NAMES
 from holdlight_sidecar.runs.state import RunState, State
+from holdlight_sidecar.runs.status import NO_VERDICT, set_statuses
 from holdlight_sidecar.server.metrics.tally import RunTally, Tally
 
 ENDED_SECONDS = 3600
@@ -18,22 +21,35 @@ MAX_RUNS = 1000
 # Ranks deliver their steps slightly out of order.
 RECENT_STEPS = 64
 
-Series = Mapping[tuple[str, ...], float]
+MAX_LABEL_CHARACTERS = 400
+
+Series = Mapping[tuple[str, ...], float | None]
 
 
 @dataclass(frozen=True)
 class Shown:
+    """A run that has series."""
+
     run: RunState
     tally: RunTally
-    leaked_cases: int
-    read: wire.Verdict
-    """The latest read that is still evidence, so neither a failed one nor one that was rolled back."""
+    sets: list[SetStatus]
+
+    @property
+    def verdict(self) -> wire.Verdict:
+        return self.run.verdict or NO_VERDICT
+
+    @property
+    def read(self) -> wire.Verdict:
+        """The target set's latest read that is still evidence."""
+        return self.sets[0].read if self.sets else NO_VERDICT
 
 
 @dataclass(frozen=True)
 class Family:
+    """A metric, and how to find its value for one run. With labels of its own, it gives a value for each."""
+
     name: str
-    """A counter if it ends in `_total`."""
+    """It is a counter if this ends in `_total`."""
     help: str
     value: Callable[[Shown], float | Series | None]
     labels: tuple[str, ...] = ()
@@ -55,35 +71,35 @@ def run_metrics(state: State, tally: Tally, now: float) -> Iterator[Metric]:
 def shown_runs(state: State, tally: Tally, now: float) -> list[Shown]:
     def is_current(run: RunState) -> bool:
         lifetime = ENDED_SECONDS if run.ended and not run.hold else SILENT_SECONDS
-        return not run.hidden and now - tally.runs[run.id].last_event_at < lifetime
+        tallied = tally.runs[run.id]
+        # The launch that goes on from a run has its hold, and one alert for that is enough.
+        return not (run.hidden or tallied.relaunched) and now - tallied.last_event_at < lifetime
 
     runs = sorted(
         filter(is_current, state.runs.values()),
         key=lambda run: (bool(run.hold), not run.ended, tally.runs[run.id].last_event_at),
     )
-    return [
-        Shown(
-            run,
-            tally.runs[run.id],
-            sum(len(state.leaked_cases(run, track)) for track in run.sets),
-            _latest_read(run),
-        )
-        for run in runs[-MAX_RUNS:]
-    ]
-
-
-def _latest_read(run: RunState) -> wire.Verdict:
-    return next((read.verdict for read in reversed(run.target.reads)), wire.Verdict())
+    return [Shown(run, tally.runs[run.id], set_statuses(state, run)) for run in runs[-MAX_RUNS:]]
 
 
 def _states(shown: Shown) -> Series:
-    current = shown.run.verdict.state if shown.run.verdict else wire.STATE_UNRESOLVED
-    return {(name,): number == current for number, name in STATE_NAMES.items()}
+    return {(name,): number == shown.verdict.state for number, name in STATE_NAMES.items()}
+
+
+def _set_states(shown: Shown) -> Series:
+    states = STATE_NAMES.items()
+    return {(own.name, name): number == own.verdict.state for own in shown.sets for number, name in states}
+
+
+def _hold_info(shown: Shown) -> Series:
+    if (hold := shown.run.hold) is None:
+        return {}
+    return {tuple(text[:MAX_LABEL_CHARACTERS] for text in (hold.set, hold.slice, hold.cause)): 1}
 
 
 def _info(shown: Shown) -> Series:
     info = shown.run.info
-    return {(info.sweep[:200], str(info.seed) if info.HasField("seed") else ""): 1}
+    return {(info.sweep[:MAX_LABEL_CHARACTERS], str(info.seed) if info.HasField("seed") else ""): 1}
 
 
 def _reward(shown: Shown) -> float | None:
@@ -92,32 +108,67 @@ def _reward(shown: Shown) -> float | None:
     return means[max(means)] if means else None
 
 
-def _of_read(name: str, about: str, *path: str) -> Family:
-    """A number in the latest read's verdict. Where the verdict has none, there is no series."""
-
-    def value(shown: Shown) -> float | None:
-        found = shown.read
-        for field in path:
-            if found.DESCRIPTOR.fields_by_name[field].has_presence and not found.HasField(field):
-                return None
-            found = getattr(found, field)
-        return found  # type: ignore[return-value]
-
-    return Family(name, about, value)
+def _number(message: Any, path: Sequence[str]) -> float | None:
+    """A number within a verdict, or None where it was not measured."""
+    for field in path:
+        if message.DESCRIPTOR.fields_by_name[field].has_presence and not message.HasField(field):
+            return None
+        message = getattr(message, field)
+    return float(message)
 
 
-def _with_interval(name: str, about: str, field: str, centre: str) -> list[Family]:
+def _of_read(name: str, about: str, *path: str) -> list[Family]:
+    """A number in the latest read's verdict: the target set's under the plain name, and then each set's."""
+
+    def of_each(shown: Shown) -> Series:
+        return {(own.name,): _number(own.read, path) for own in shown.sets}
+
     return [
-        _of_read(name, about, field, centre),
-        _of_read(f"{name}_low", f"Lower bound of holdlight_{name}", field, "low"),
-        _of_read(f"{name}_high", f"Upper bound of holdlight_{name}", field, "high"),
+        Family(name, f"{about}, on the first set", lambda shown: _number(shown.read, path)),
+        Family(f"set_{name}", about, of_each, ("set",)),
+    ]
+
+
+def _of_pass_at(name: str, about: str, *path: str) -> list[Family]:
+    def of_each(shown: Shown) -> Series:
+        return {(own.name, str(at.k)): _number(at, path) for own in shown.sets for at in own.read.pass_at}
+
+    return [Family(f"set_{name}", about, of_each, ("set", "k"))]
+
+
+def _with_interval(
+    name: str, about: str, field: str, centre: str, families: Callable[..., list[Family]] = _of_read
+) -> list[Family]:
+    return [
+        *families(name, about, field, centre),
+        *families(f"{name}_low", f"{about}: its lower bound", field, "low"),
+        *families(f"{name}_high", f"{about}: its upper bound", field, "high"),
     ]
 
 
 FAMILIES = [
     Family("state", "1 for a run's current state", _states, ("state",)),
+    Family("stop", "1 while the advice is to stop the run", lambda s: s.verdict.stop),
+    Family("set_state", "1 for a set's current state", _set_states, ("set", "state")),
+    Family(
+        "set_info", "A set's role", lambda s: {(own.name, own.role): 1 for own in s.sets}, ("set", "role")
+    ),
+    Family("hold_info", "The set, slice and cause of a hold", _hold_info, ("set", "slice", "cause")),
+    Family(
+        "cause_since_step",
+        "The step at which the behaviour behind a hold began",
+        lambda s: s.run.cause_since_step if s.verdict.cause else None,
+    ),
+    Family(
+        "warning",
+        "1 for each warning about the rollouts that is in force",
+        lambda s: {(kind,): 1 for kind in s.run.warnings},
+        ("kind",),
+    ),
     Family("run_info", "A run's sweep and seed", _info, ("sweep", "seed")),
-    Family("run_ended", "1 once the trainer has closed the run", lambda s: s.run.ended),
+    Family("run_ended", "1 once the run has ended", lambda s: s.run.ended),
+    Family("run_cut_short", "1 if it ended without finishing", lambda s: bool(s.run.failure)),
+    Family("stops_total", "Times that the advice became to stop", lambda s: s.tally.stops),
     Family("transitions_total", "Changes of state", lambda s: s.tally.transitions, ("state", "reason")),
     Family(
         "holds_total",
@@ -131,12 +182,27 @@ FAMILIES = [
     *_with_interval("score", "Frozen score of the latest read", "score", "value"),
     *_with_interval("difference", "Latest read minus the reference", "versus_reference", "delta"),
     *_with_interval("baseline_difference", "Latest read minus the baseline", "versus_baseline", "delta"),
-    _of_read("reference", "The best level that the run has sustained", "reference", "level"),
-    _of_read("resolvable_difference", "The smallest drop that the frozen set resolves", "resolvable"),
-    _of_read("unscorable_ratio", "Share of the latest read left unscored", "texture", "unscorable_share"),
-    _of_read("truncated_ratio", "Share of the latest read that was cut off", "texture", "truncated_share"),
-    _of_read("completion_tokens", "Mean length of the latest read's completions", "texture", "mean_tokens"),
-    Family("leaked_cases", "Frozen cases seen in training prompts", lambda s: s.leaked_cases),
+    *_with_interval("pass_at", "Share of cases that one of k samples solves", "score", "value", _of_pass_at),
+    *_with_interval(
+        "pass_at_baseline_difference", "pass@k minus the baseline's", "versus_baseline", "delta", _of_pass_at
+    ),
+    *_of_read("no_answer_ratio", "Share of the latest read with no answer", "texture", "no_answer_share"),
+    *_of_read("reference", "The best level that the run has sustained", "reference", "level"),
+    *_of_read("resolvable_difference", "The smallest drop that the frozen set resolves", "resolvable"),
+    *_of_read("unscorable_ratio", "Share of the latest read left unscored", "texture", "unscorable_share"),
+    *_of_read("truncated_ratio", "Share of the latest read that was cut off", "texture", "truncated_share"),
+    *_of_read("completion_tokens", "Mean length of the latest read's completions", "texture", "mean_tokens"),
+    Family(
+        "leaked_cases",
+        "Frozen cases seen in training prompts",
+        lambda s: sum(own.leaked_cases for own in s.sets),
+    ),
+    Family(
+        "set_leaked_cases",
+        "A set's cases seen in training prompts",
+        lambda s: {(own.name,): own.leaked_cases for own in s.sets},
+        ("set",),
+    ),
     Family("training_reward", "Mean reward at the trainer's latest step", _reward),
     Family("trainer_step", "The trainer's latest step", lambda s: s.run.step),
     Family("read_lag_steps", "Steps since the latest read", lambda s: max(s.run.step - s.read.step, 0)),

@@ -15,19 +15,23 @@ SWAP_BUCKETS = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 40, 60, 120, 300)
 
 @dataclass
 class RunTally:
+    """One run's counts and times."""
+
     last_event_at: float = 0
     last_read_at: float | None = None
     transitions: Counter[tuple[str, ...]] = field(default_factory=Counter)
     """By the state entered and the reason."""
     # From zero, or `increase` would miss a run's first hold.
     holds: Counter[str] = field(default_factory=lambda: Counter(fell=0, slice_fell=0))
+    stops: int = 0
     acknowledgements: int = 0
     selections: int = 0
     rejected_uploads: int = 0
+    relaunched: bool = False
 
 
 class Tally:
-    """It is read within a snapshot of the journal."""
+    """It observes the journal, and is read within a snapshot of it."""
 
     def __init__(self) -> None:
         self.runs: dict[str, RunTally] = defaultdict(RunTally)
@@ -57,8 +61,8 @@ class Tally:
                 self.read_seconds.observe(finished.seconds)
             if finished.swap_seconds:
                 self.swap_seconds.observe(finished.swap_seconds)
-        # Making room on the disk for another run does not bring an old one back.
-        if event.run_id and kind != "checkpoint_released":
+        # Tidying up does not bring an old run back.
+        if event.run_id and kind not in ("checkpoint_released", "run_hidden"):
             self._observe_run(state, record, kind)
 
     def _observe_run(self, state: State, record: Record, kind: str | None) -> None:
@@ -69,7 +73,9 @@ class Tally:
             case "verdict_issued":
                 if event.verdict_issued.read_id:
                     tally.last_read_at = tally.last_event_at
-                if change := transition(state, record):
+                change = transition(state, record)
+                tally.stops += bool(change and change.after.stop)
+                if change and change.before.state != change.after.state:
                     tally.transitions[change.after.state, change.after.reason] += 1
                     if change.after.hold:
                         tally.holds[change.after.reason] += 1
@@ -77,5 +83,7 @@ class Tally:
                 tally.acknowledgements += 1
             case "attempt_started" | "checkpoint_announced" | "read_finished":
                 tally.selections += record.seq in state.selections
+            case "run_continued":
+                self.runs[event.run_continued.earlier_run_id].relaunched = True
             case "upload_rejected":
                 tally.rejected_uploads += 1

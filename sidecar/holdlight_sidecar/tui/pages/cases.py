@@ -55,8 +55,9 @@ def columns(found: Comparison | None) -> list[Column[CasePair]]:
         Column("now", 4, lambda case, _: Text(_score(case.now.score), _MARKS[case.change][1]), right=True),
     ]
     if any(case.prompt for case in listed):
+        shown.append(Column("prompt", 18, lambda case, _: question(case.prompt or ""), most=400))
+    if any(case.now.completion is not None for case in listed):
         shown += [
-            Column("prompt", 18, lambda case, _: question(case.prompt or ""), most=400),
             Column(
                 "said before",
                 20,
@@ -70,6 +71,8 @@ def columns(found: Comparison | None) -> list[Column[CasePair]]:
 
 
 class CasesPage(ListPage[CasePair]):
+    """The cases of the set on show, in its latest read."""
+
     NAME = "Cases"
     BINDINGS: ClassVar[list[BindingType]] = [Binding("f", "filter", "filter")]
 
@@ -87,7 +90,7 @@ class CasesPage(ListPage[CasePair]):
 
     def redraw(self) -> None:
         history, search, name = self.session.history, self.search, self._filters[0]
-        read = history.latest_read(self.session.seq) if history else None
+        read = self.session.read
         found, empty, caption = None, "No read yet." if history and not read else "Loading…", Text()
         if history and read:
             found = self._comparison.answer(
@@ -95,11 +98,12 @@ class CasesPage(ListPage[CasePair]):
                 (search, name),
                 lambda source: compare_cases(source, history, read, changes=_FILTERS[name], search=search),
             )
-        if found and read:
+        if history and found and read:
             empty = "No case matches. Press f for another filter."
-            part = f"{len(found.cases):,} of " * (len(found.cases) < found.matching)
+            part = f"{len(found.cases):,} of " if len(found.cases) < found.matching else ""
             listed = Text(f"{name}: {part}{found.matching:,}", f"bold {look.SCORE}")
-            caption = look.joined(f"step {read.step:,}", listed, tally(found))
+            of_set = look.line(read.set, "bold") if len(history.run.sets) > 1 else None
+            caption = look.joined(of_set, f"step {read.step:,}", listed, tally(found))
         self._tally.say(caption)
         self.table.fill(columns(found), found.cases if found else [], empty, self._selected)
         self._show(self.table.current)
@@ -127,7 +131,9 @@ class CasesPage(ListPage[CasePair]):
             Text("leaked into training, left out of the evidence", look.DOUBT) if case.leaked else None,
         )
         text = (
-            look.chat(case.prompt) if case.prompt else Text("Submitted scores come with no text.", look.MUTED)
+            look.chat(case.prompt)
+            if case.prompt
+            else Text("This score was submitted without its prompt.", look.MUTED)
         )
         if case.answer is not None:
             text = Text.assemble(text, ("\nanswer: ", look.MUTED), look.block(case.answer, look.GOOD))
@@ -140,7 +146,14 @@ def _side(name: str, answer: Answer | None, colour: str) -> tuple[Text, Text]:
     if answer is None:
         return Text(name), Text("The reference has no read of this case.", look.MUTED)
     score = Text(f"score {_score(answer.score)}", f"bold {colour}")
-    text = Text.assemble(look.block(answer.completion or ""))
+    text = Text()
+    if answer.found_answer is not None:
+        found = look.line(answer.found_answer, "bold") or Text("none", look.DOUBT)
+        text += Text.assemble(("answer found: ", look.MUTED), found, "\n")
+    if answer.reasoning:
+        text += Text.assemble(("reasoning\n", look.SCORE), look.block(answer.reasoning, look.MUTED))
+        text.append("\nreply\n", look.SCORE)
+    text += look.block(answer.completion or "")
     if answer.completion == "":
         text.append("(an empty completion)", look.MUTED)
     if answer.truncated:

@@ -1,13 +1,15 @@
 """The evidence behind one verdict, in words and figures."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 from rich.text import Text
 
 from holdlight.v1 import trainer_pb2 as wire
+from holdlight_sidecar.runs.track import POOLED
 from holdlight_sidecar.tui import look
-from holdlight_sidecar.views.timeline import Leak, Moment, Slice, Timeline, slices
+from holdlight_sidecar.views.figures import state_with_advice
+from holdlight_sidecar.views.timeline import Moment, RunVerdict, Slice, Timeline, WarningChange, slices
 
 LISTED = 40
 # Beside the chart a path would wrap, and could not be copied.
@@ -15,72 +17,76 @@ PATH_WIDTH = 70
 _DIAGNOSES = {"rose": "reward hacking", "fell": "collapse"}
 
 
-def headline(moment: Moment) -> Text:
-    verdict, colour = moment.verdict, look.COLOURS[moment.state]
-    badge = f" {look.SYMBOLS[moment.state]} {moment.state.upper()} ", f"bold {look.BACKGROUND} on {colour}"
-    diagnosis = _DIAGNOSES.get(verdict.reward.direction) if moment.state == "hold" else None
+def headline(told: RunVerdict) -> Text:
+    verdict, colour = told.verdict, look.COLOURS[told.state]
+    name = state_with_advice(verdict).upper()
+    badge = f" {look.SYMBOLS[told.state]} {name} ", f"bold {look.BACKGROUND} on {colour}"
+    held = verdict if told.state == "hold" else wire.Verdict()
+    where = "all sets together" if held.set == POOLED else held.set
     return Text.assemble(badge, " ") + look.joined(
-        Text(diagnosis or "", f"bold {colour}"),
-        look.line(f"slice {moment.issued.slice}", colour) if moment.issued.slice else None,
-        "starting model" if verdict.starting_model else f"step {moment.step:,}",
+        Text(_DIAGNOSES.get(held.reward.direction, ""), f"bold {colour}"),
+        look.line(f"on {where}", colour) if len(held.sets) > 1 else None,
+        look.line(f"slice {held.slice}", colour) if held.slice else None,
+        "starting model" if verdict.starting_model else f"step {told.step:,}",
         f"attempt {verdict.attempt}" if verdict.attempt > 1 else None,
     )
 
 
-def sentences(moment: Moment) -> Text:
-    first, stop, rest = moment.verdict.summary.partition(". ")
+def sentences(told: RunVerdict) -> Text:
+    first, stop, rest = told.verdict.summary.partition(". ")
     return Text.assemble(look.block(first + stop, "bold"), look.block(rest, look.MUTED))
 
 
-def brief(history: Timeline, moment: Moment) -> Text:
+def cautions(failure: str, warnings: Sequence[WarningChange]) -> Text:
+    """A line for each thing that is amiss, whatever the state."""
+    lines = [look.line(f"✗ The run was cut short: {failure}", look.DOUBT)] if failure else []
+    return Text("\n").join([*lines, *(look.warning(each.text) for each in warnings)])
+
+
+def brief(history: Timeline, moment: Moment, seq: int) -> Text:
     """Two lines, for a terminal with no room for `details`."""
-    leaks = _leaks(history, moment)
-    texture = [Text.assemble((f"{name} ", look.MUTED), value) for name, value in _texture(moment.verdict)]
+    leaks = history.leaks_of(moment.set, seq)
+    output = [Text.assemble((f"{name} ", look.MUTED), value) for name, value in _output(moment.verdict)]
     leaked = Text.assemble(("leaks ", look.MUTED), (f"{len(leaks):,}", look.DOUBT if leaks else look.INK))
     worst = [
-        Text.assemble(look.line(each.name, look.INK), " ", _change(each, moment))
+        Text.assemble(look.line(each.name, look.INK), " ", _level(each), _change(each, moment))
         for each in slices(moment)[:6]
     ]
-    lines = [look.joined(leaked if moment.frozen_set else None, *texture)]
+    lines = [look.joined(leaked if moment.frozen_set else None, *output)]
     if worst:
         lines.append(Text.assemble(("worst slices ", look.MUTED), look.joined(*worst)))
     return Text("\n").join(lines)
 
 
-def details(history: Timeline, moment: Moment, width: int) -> Text:
-    leaks = _leaks(history, moment)
+def details(history: Timeline, moment: Moment, told: RunVerdict, seq: int, width: int) -> Text:
+    """`moment` is the verdict on the set on show, and `told` is the run's."""
+    leaks = history.leaks_of(moment.set, seq)
+    figures = [*_figures(moment), *_last_good(told.verdict, width)]
     sections = {
-        "This read": [
-            Text.assemble((f"{name:<14}", look.MUTED), value) for name, value in _figures(moment, width)
+        f"This read of {moment.set}" if len(history.run.sets) > 1 else "This read": [
+            Text.assemble((f"{name:<14}", look.MUTED), value) for name, value in figures
         ],
         "Slices, worst first": list(_slices(moment, width)),
         f"Leaks: {len(leaks):,}" if leaks else "Leaks: none found": [
             Text.assemble((f"step {leak.step:<8,} ", look.MUTED), look.line(leak.case_id))
             for leak in leaks[::-1]
         ],
-        "History": _story(history, moment),
+        "History": _story(history, seq),
     }
     lines = []
     for title, entries in sections.items():
         if entries or (title.startswith("Leaks") and moment.frozen_set):
-            more = [Text(f"and {len(entries) - LISTED:,} more", look.MUTED)] * (len(entries) > LISTED)
-            lines += [Text(title, f"bold {look.SCORE}"), *entries[:LISTED], *more, Text()]
+            more = [Text(f"and {len(entries) - LISTED:,} more", look.MUTED)] if len(entries) > LISTED else []
+            lines += [look.line(title, f"bold {look.SCORE}"), *entries[:LISTED], *more, Text()]
     return Text("\n").join(lines[:-1])
 
 
-def _leaks(history: Timeline, moment: Moment) -> list[Leak]:
-    """For the latest verdict, also those found since."""
-    latest = moment is history.moments[-1]
-    return [leak for leak in history.leaks if latest or leak.seq < moment.seq]
-
-
-def _figures(moment: Moment, width: int) -> Iterator[tuple[str, Text | str]]:
+def _figures(moment: Moment) -> Iterator[tuple[str, Text | str]]:
     verdict, number = moment.verdict, look.number
     yield "logged", look.clock(moment.logged_at_us)
     yield "reason", look.line(verdict.reason.replace("_", " "))
     if verdict.HasField("score"):
-        band = f" [{number(verdict.score.low)}, {number(verdict.score.high)}]"
-        yield "score", Text.assemble(number(moment.score), (band, look.MUTED))
+        yield "score", look.score(verdict)
     if verdict.HasField("reference"):
         first, last = verdict.reference.first_step, verdict.reference.last_step
         steps = f" from step {first:,}" if first == last else f" from steps {first:,}–{last:,}"
@@ -91,13 +97,22 @@ def _figures(moment: Moment, width: int) -> Iterator[tuple[str, Text | str]]:
         yield "paired cases", f"{change.cases:,}"
     if verdict.HasField("versus_baseline"):
         yield "vs baseline", Text.assemble(look.gain(verdict), " ", look.gain_word(verdict))
+    for each in verdict.pass_at:
+        yield f"pass@{each.k}", look.score(each)
+        if each.HasField("versus_baseline"):
+            yield "  vs baseline", look.gain(each)
     if verdict.HasField("resolvable"):
         yield "resolves", f"a drop of {number(verdict.resolvable)}"
     if verdict.reward.direction:
         yield "reward", f"{number(verdict.reward.before)} → {number(verdict.reward.after)}"
-    yield from _texture(verdict)
+    yield from _output(verdict)
     if verdict.identical_weights:
         yield "weights", Text("identical to those read before", look.DOUBT)
+
+
+def _last_good(verdict: wire.Verdict, width: int) -> Iterator[tuple[str, Text | str]]:
+    if verdict.HasField("reads_until_stop"):
+        yield "a stop", f"if it lasts {look.count(verdict.reads_until_stop, 'more read')}"
     if verdict.HasField("last_good"):
         good = verdict.last_good
         yield "last good", "the starting model" if good.starting_model else f"step {good.step:,}"
@@ -105,13 +120,17 @@ def _figures(moment: Moment, width: int) -> Iterator[tuple[str, Text | str]]:
             yield "kept in", look.line(good.path, look.MUTED)
 
 
-def _texture(verdict: wire.Verdict) -> Iterator[tuple[str, Text]]:
-    """Each with its value in the reference, where that differs."""
-    shown = ("truncated", "truncated_share", ".0%"), ("tokens", "mean_tokens", ".1f")
-    known = [each for each in shown if verdict.texture.HasField(each[1])]
-    for name, field, form in [*known, ("unscorable", "unscorable_share", ".0%")] * verdict.HasField(
-        "texture"
-    ):
+def _output(verdict: wire.Verdict) -> Iterator[tuple[str, Text]]:
+    """What can move a score without the policy's skill moving, each after its value in the reference."""
+    optional = [
+        ("no answer", "no_answer_share", ".0%"),
+        ("truncated", "truncated_share", ".0%"),
+        ("tokens", "mean_tokens", ".1f"),
+    ]
+    known = [each for each in optional if verdict.texture.HasField(each[1])]
+    if verdict.HasField("texture"):
+        known.append(("unscorable", "unscorable_share", ".0%"))
+    for name, field, form in known:
         now = getattr(verdict.texture, field)
         before = f"{abs(now - getattr(verdict.versus_reference.texture_change, field)):{form}}"
         earlier = f"{before} → " if before != f"{now:{form}}" else ""
@@ -124,6 +143,11 @@ def _colour(each: Slice, moment: Moment) -> str:
     return look.GOOD if (each.delta > 0) != moment.scale.lower_is_better else look.BAD
 
 
+def _level(each: Slice) -> str:
+    """Logs of format 1 do not have it."""
+    return "" if each.level is None else f"{look.number(each.level)} "
+
+
 def _change(each: Slice, moment: Moment) -> Text:
     return Text(look.number(each.delta, "+"), _colour(each, moment))
 
@@ -132,32 +156,44 @@ def _slices(moment: Moment, width: int) -> Iterator[Text]:
     found = slices(moment)
     reach = max((abs(value) for each in found for value in (each.low, each.delta, each.high)), default=0)
     for each in found:
-        name, colour = look.line("■ " * each.caused_hold + each.name), _colour(each, moment)
+        name, colour = look.line(f"■ {each.name}" if each.caused_hold else each.name), _colour(each, moment)
         name.truncate(13, overflow="ellipsis", pad=True)
         figures = look.interval(each.delta, each.low, each.high, colour)
         figures.truncate(24, overflow="ellipsis", pad=True)
-        plot = look.whiskers(each.delta, each.low, each.high, reach, min(max(width - 38, 3), 41), colour)
-        yield Text.assemble(name, " ", figures, plot)
+        said = Text.assemble(name, " ", _level(each), figures)
+        room = min(max(width - said.cell_len, 3), 41)
+        yield said + look.whiskers(each.delta, each.low, each.high, reach, room, colour)
 
 
-def _story(history: Timeline, moment: Moment) -> list[Text]:
-    """Changes of state, resumes and acknowledgements, newest first."""
-    moments = history.moments
-    turns = [moments[0], *(now for before, now in pairwise(moments) if now.state != before.state)]
+def _story(history: Timeline, until_seq: int) -> list[Text]:
+    """The changes of state, resumes, acknowledgements and warnings, newest first."""
+    verdicts = history.verdicts
+    changes = (
+        now
+        for before, now in pairwise(verdicts)
+        if (now.verdict.state, now.verdict.stop) != (before.verdict.state, before.verdict.stop)
+    )
     entries = [
-        (each.seq, each.step, look.state(each.state))
-        for each in turns
+        (each.seq, each.step, look.advice(each.verdict))
+        for each in [*verdicts[:1], *changes]
         if each.verdict.reason not in ("resumed", "acknowledged")
     ]
-    entries += [
-        (each.seq, each.step, Text(f"↺ resumed as attempt {each.attempt}")) for each in history.resumes
-    ]
+    for resume in history.resumes:
+        how = (
+            f"launched again as {resume.launch}" if resume.launch else f"resumed as attempt {resume.attempt}"
+        )
+        entries.append((resume.seq, resume.step, look.line(f"↺ {how}")))
     for each in history.acknowledgements:
-        note = look.line(f"◆ acknowledged by {each.by}" + f": {each.note}" * bool(each.note))
-        entries.append((each.seq, each.step, note))
+        note = f": {each.note}" if each.note else ""
+        entries.append((each.seq, each.step, look.line(f"◆ acknowledged by {each.by}{note}")))
+    for change in history.warnings:
+        said = f"warning of {change.kind.replace('_', ' ')}"
+        entries.append(
+            (change.seq, change.step, look.warning(said) if change.active else look.line(f"{said} ended"))
+        )
     entries.sort(key=lambda entry: -entry[0])
     return [
         Text.assemble((f"step {step:<8,} ", look.MUTED), what)
         for seq, step, what in entries
-        if seq <= moment.seq
+        if seq <= until_seq
     ]

@@ -21,6 +21,7 @@ Row = TypeVar("Row", Rollout, LoggedEvent)
 _KIND_COLOURS = {
     "verdict_issued": look.SCORE,
     "hold_acknowledged": look.SCORE,
+    "warning_changed": look.DOUBT,
     "leak_found": look.DOUBT,
     "rollouts_dropped": look.DOUBT,
     "checkpoint_skipped": look.DOUBT,
@@ -174,7 +175,11 @@ def _gist(event: LoggedEvent) -> Text:
     fields = json.loads(event.detail)
     if verdict := fields.get("verdict"):
         state = verdict["state"].removeprefix("STATE_").lower()
-        return Text.assemble(look.state(state), " ", look.line(verdict["summary"]))
+        return Text.assemble(
+            look.state(state), " ", look.joined(look.line(verdict.get("set")), look.line(verdict["summary"]))
+        )
+    if warning := fields.get("warning"):
+        return look.line(f"{'began' if fields['active'] else 'ended'}: {warning['text']}")
     said = {name: f"{value:.4g}" if isinstance(value, float) else value for name, value in fields.items()}
     brief = (f"{name}={value}" for name, value in said.items() if value and not isinstance(value, dict))
     return look.line(" ".join(brief), look.MUTED)

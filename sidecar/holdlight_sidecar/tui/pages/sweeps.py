@@ -51,7 +51,8 @@ class SweepsPage(Page):
         self.table.focus()
 
     def redraw(self) -> None:
-        sweeps = self.session.overview.sweeps()
+        everything = self.session.overview.sweeps()
+        sweeps = {name: [run for run in seeds if not run.hidden] for name, seeds in everything.items()}
         members = [run for seeds in reversed(sweeps.values()) for run in seeds]
         empty = "No sweep yet. Runs join one with holdlight.connect(…, sweep=NAME, seed=N)."
         self.table.fill(_columns(members), members, empty, self.session.run_id)
@@ -64,8 +65,8 @@ class SweepsPage(Page):
             concluded = self._conclusion.answer(name, version, partial(_conclude, name))
             self._conclusion_label.say(concluded or Text())
         sets = self._wear.answer("wear", self._wear_seq, wear) or []
-        sets = sorted(sets, key=lambda each: self.session.run_id in each.run_ids)[::-1]
-        self._wear_label.say(Text("\n").join(map(_worn, sets[:LISTED_SETS])))
+        sets = sorted(sets, key=lambda each: (self.session.run_id not in each.run_ids, -each.ledger.optimism))
+        self._wear_label.say(Text("\n").join(map(_worn, sets[: max(self.size.height // 7, LISTED_SETS)])))
 
     def on_table_moved(self) -> None:
         if run := self.table.current:
@@ -121,7 +122,7 @@ def _title(run: RunSummary, chosen: bool) -> Text:
     name = look.line(
         run.label if run.seed is None else f"seed {run.seed}", "bold reverse" if chosen else "bold"
     )
-    return Text.assemble(" ", name, " ", look.state(run.state))
+    return Text.assemble(" ", name, " ", look.run_state(run))
 
 
 def _side_by_side(shown: list[tuple[Text, Series]], width: int, height: int) -> list[Text]:
@@ -150,11 +151,15 @@ def _conclude(name: str, source: Source) -> Text:
 
 
 def _worn(each: Wear) -> Text:
-    name = PurePath(each.source).name if each.source else "submitted scores"
+    name = PurePath(each.source).name if each.source else ", ".join(each.names)
+    ledger = each.ledger
+    said = look.count(ledger.selections, "selection")
+    if ledger.selections:
+        said += f", optimism {ledger.optimism:.3f}{': replace it' if ledger.replace else ''}"
     return look.joined(
         Text.assemble(
             ("wear of ", look.MUTED), look.line(name, look.INK), (f" ({each.cases:,} cases)", look.MUTED)
         ),
-        Text(each.brief, look.DOUBT if each.ledger.selections else look.INK),
+        Text(said, look.DOUBT if ledger.selections else look.INK),
         f"{look.count(each.reads, 'read')} by {look.count(len(each.run_ids), 'run')}",
     )
