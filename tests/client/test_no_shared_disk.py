@@ -111,7 +111,7 @@ def test_rollouts_pass_a_stalled_checkpoint_and_its_backlog_stays_short(shared_s
         run.checkpoint(step, HERE / "out")
         shutil.rmtree(HERE / "out")
         run.rollouts(step, prompts=["p"], completions=["c"])
-        eventually(lambda step=step: shared_sidecar.status(run.id).rollouts == step + 1)
+        eventually(lambda step=step: step in shared_sidecar.steps(run.id, "rollouts_logged"))
     eventually(lambda: len(list((HERE / STAGING_FOLDER).iterdir())) == 2)
     assert not run.flush(timeout=0.05)
     link.opened.set()

@@ -15,7 +15,7 @@ def test_prompts_are_warmed_then_take_turns_on_the_same_requests_until_time_is_u
 
     monkeypatch.setattr(timing, "sample_all", sample_all)
     monkeypatch.setattr(timing, "time", SimpleNamespace(perf_counter=lambda: clock.now))
-    cases = [SimpleNamespace(id=str(number), prompt="") for number in range(50)]
+    cases = [SimpleNamespace(id=str(number), prompt="", tools=None) for number in range(50)]
     timed = timing.time_requests(None, cases, None, ["a", "bb", "a"], read_seconds=45)
     assert timed == {"a": [1] * 11, "bb": [2] * 11}  # a third of 45 s, at 1.5 s a request
     (_, batch), (_, again), *singles = sent

@@ -19,8 +19,8 @@ _OF_RUNS = f"""kind != 'rollouts_logged' AND (
     QUALIFY dense_rank() OVER (PARTITION BY run_id ORDER BY step) <= $2
         OR seq = max(seq) OVER (PARTITION BY run_id)
 )"""
-# What a long run repeats at each read. `old` has the steps that are no set's latest, and `opens` marks a set's
-# first, whose events give the sets their order and protocol.
+# What a long run repeats at each read. `old` has the steps that are no set's latest, and `opens` marks a
+# set's first, whose events give the sets their order and protocol.
 _ABRIDGED = f"""seq IN (
     WITH past AS NOT MATERIALIZED (FROM events WHERE seq <= $1),
     resumed AS (SELECT run_id FROM past WHERE kind = 'attempt_started' UNION {_CONTINUED}),
