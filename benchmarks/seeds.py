@@ -12,8 +12,7 @@ from holdlight_sidecar.reports.formats import terminal
 from holdlight_sidecar.reports.next_step import Origin
 from holdlight_sidecar.reports.sweep import sweep_report
 from holdlight_sidecar.stats.bootstrap import Floats
-from holdlight_sidecar.stats.seeds import Cases, highest, pair_alpha
-from holdlight_sidecar.stats.seeds_latency import slower
+from holdlight_sidecar.stats.seeds import Cases, highest, pair_alpha, slower
 from holdlight_sidecar.sweeps.analysis import analyse
 from holdlight_sidecar.sweeps.model import Candidate, Sweep
 

@@ -2,7 +2,7 @@ import pytest
 
 from folding import Folding
 from holdlight_sidecar.runs.members import members
-from holdlight_sidecar.sweeps.lineage import lineage
+from holdlight_sidecar.sweeps.logged import lineage
 
 
 @pytest.fixture

@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from holdlight_sidecar.stats.seeds import Cases, highest, pair_alpha
-from holdlight_sidecar.stats.seeds_latency import slower
+from holdlight_sidecar.stats.seeds import Cases, highest, pair_alpha, slower
 
 
 def cases(count, cluster=1):

@@ -86,7 +86,7 @@ def test_the_user_orders_the_axes(axis, expected):
     )
     found = analyse(of, Preferences((axis,), input_price=1, output_price=4))
     assert (found.proposal, found.axis) == (expected, axis)
-    assert found.traits[found.contender("b")].cost == pytest.approx(0.6)
+    assert found.traits[found.policy("b")].cost == pytest.approx(0.6)
 
 
 def test_noise_and_unknowns_do_not_decide():

@@ -21,9 +21,9 @@ from holdlight_sidecar.runs.state import NO_ENGINE
 from holdlight_sidecar.source import open_source
 from holdlight_sidecar.sweeps import entries
 from holdlight_sidecar.sweeps.analysis import Analysis, analyse
-from holdlight_sidecar.sweeps.contenders import on_scale
 from holdlight_sidecar.sweeps.logged import LoggedSweep, open_sweep
 from holdlight_sidecar.sweeps.phrases import interval, listed
+from holdlight_sidecar.sweeps.policies import on_scale
 from holdlight_sidecar.text import printable
 from holdlight_sidecar.views.overview import overview
 
@@ -104,7 +104,7 @@ def _awaited(sidecar: Reached, name: str) -> str:
 
 
 def _show(analysis: Analysis, name: str, as_json: bool, report: str) -> int:
-    sweep, entered = analysis.sweep, analysis.contender(name)
+    sweep, entered = analysis.sweep, analysis.policy(name)
     if entered is None:
         why = next(each.reason for each in analysis.field.missing if each.name == name)
         progress_console.print(printable(f"holdlight: {name} has no read: {why}"), soft_wrap=True)

@@ -17,9 +17,8 @@ from holdlight_sidecar.reports.whole_file import whole_file
 from holdlight_sidecar.runs.members import BASELINE
 from holdlight_sidecar.runs.status import find_run
 from holdlight_sidecar.source import Source
-from holdlight_sidecar.sweeps.best_checkpoint import decide_checkpoint
 from holdlight_sidecar.sweeps.logged import open_sweep
-from holdlight_sidecar.sweeps.shipping import Decision, decide
+from holdlight_sidecar.sweeps.shipping import Decision, decide, decide_checkpoint
 from holdlight_sidecar.text import printable
 
 

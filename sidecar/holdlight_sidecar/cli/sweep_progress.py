@@ -34,6 +34,8 @@ progress_console = _Console(stderr=True, markup=False, highlight=False, emoji=Fa
 
 
 class SweepProgress:
+    """This shows how a running sweep is getting on."""
+
     def __init__(self) -> None:
         self._began = self._beat_at = time.monotonic()
         self._said: dict[object, str] = {}

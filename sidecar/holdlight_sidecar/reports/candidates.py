@@ -15,10 +15,10 @@ from holdlight_sidecar.reports.document import (
 )
 from holdlight_sidecar.stats.seeds import Difference
 from holdlight_sidecar.sweeps.analysis import Analysis
-from holdlight_sidecar.sweeps.axes import BYTES_PER_TOKEN
 from holdlight_sidecar.sweeps.conclusion import describe
-from holdlight_sidecar.sweeps.contenders import Contender, Read, on_scale
 from holdlight_sidecar.sweeps.phrases import listed
+from holdlight_sidecar.sweeps.policies import Policy, Read, on_scale
+from holdlight_sidecar.sweeps.proposal import BYTES_PER_TOKEN
 
 
 def difference_row(difference: Difference | None, analysis: Analysis) -> Row | None:
@@ -30,7 +30,7 @@ def candidates(analysis: Analysis) -> Section:
     level = "tied" if len(analysis.tied) > 1 else "leads"
     columns = [
         evidence.text("Candidate", "name"),
-        *[evidence.number("Step", "step", "")] * any(row["step"] for row in rows),
+        *([evidence.number("Step", "step", "")] if any(row["step"] for row in rows) else []),
         evidence.number("Score", "score"),
         evidence.difference_column("Minus the baseline", "versus_baseline"),
         Column("Note", lambda row: _note(row, level)),
@@ -53,11 +53,11 @@ def candidates(analysis: Analysis) -> Section:
     return Section("Candidates", [*blocks, *_traits(analysis), *map(Paragraph, analysis.sweep.notes)])
 
 
-def _row(analysis: Analysis, contender: Contender, read: Read) -> Row:
-    each, traits, ties = read.candidate, analysis.traits[contender], analysis.ties
+def _row(analysis: Analysis, policy: Policy, read: Read) -> Row:
+    each, traits, ties = read.candidate, analysis.traits[policy], analysis.ties
     field = analysis.field
-    start = contender is field.baseline
-    same = contender if start or not field.is_baseline(read) else field.baseline
+    start = policy is field.baseline
+    same = policy if start or not field.is_baseline(read) else field.baseline
     return {
         "name": each.name,
         "kind": each.kind,
@@ -70,12 +70,12 @@ def _row(analysis: Analysis, contender: Contender, read: Read) -> Row:
         "cases": read.cases,
         "unscored": len(field.cases.clusters) - read.cases,
         "versus_baseline": None if start else difference_row(field.gain(read), analysis),
-        "lead_of_highest": difference_row(ties.leads.get(contender), analysis) if ties else None,
-        "tied": None if start or not ties or len(field.contenders) == 1 else contender in ties.tied,
+        "lead_of_highest": difference_row(ties.leads.get(policy), analysis) if ties else None,
+        "tied": None if start or not ties or len(field.policies) == 1 else policy in ties.tied,
         "same_as": same.name if same and same.first is not each else None,
-        "proposed": contender is analysis.choice.proposal and each is contender.first,
-        "barred": analysis.choice.barred.get(contender),
-        "flagged": bool(contender.flags),
+        "proposed": policy is analysis.choice.proposal and each is policy.first,
+        "barred": analysis.choice.barred.get(policy),
+        "flagged": bool(policy.flags),
         "held": each.held,
         "ablation_of": each.ablation_of or None,
         "prompt_tokens": traits.tokens,

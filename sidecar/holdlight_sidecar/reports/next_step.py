@@ -6,8 +6,8 @@ from itertools import count, islice
 
 from holdlight_sidecar.reports.document import Command, Paragraph
 from holdlight_sidecar.sweeps.analysis import Analysis
+from holdlight_sidecar.sweeps.groups import ENOUGH_SEEDS
 from holdlight_sidecar.sweeps.outcome import Outcome
-from holdlight_sidecar.sweeps.reproduction import ENOUGH_SEEDS
 
 DRAFT = "fourth-prompt.txt"
 Advice = Iterator[str | list[str]]
@@ -16,7 +16,7 @@ Advice = Iterator[str | list[str]]
 
 @dataclass(frozen=True)
 class Origin:
-    """How the user reached the sweep, for commands that must reach it again."""
+    """The origin is how the user reached the sweep, for commands that must reach it again."""
 
     where: Sequence[str] = ()
     """`--data DIR`, `--connect ADDR`, or `--scores TABLE` and what went with it."""
@@ -40,7 +40,7 @@ def next_step(analysis: Analysis, outcome: Outcome, origin: Origin) -> list[Para
 
 
 def _advice(analysis: Analysis, outcome: Outcome, origin: Origin) -> Advice:
-    entries = (member for each in analysis.field.contenders for member in each.members)
+    entries = (member for each in analysis.field.policies for member in each.members)
     drafted = any(each.kind == "entered" and not each.ablation_of for each in entries)
     if outcome.step in ("wait", "inspect"):
         yield "Follow the runs." if outcome.step == "wait" else "See why the runs gave nothing."
@@ -59,7 +59,7 @@ def _advice(analysis: Analysis, outcome: Outcome, origin: Origin) -> Advice:
             " running seeds until one looks good only selects luck."
         )
         if not origin.table and analysis.reproduction:
-            failing = (analysis.contender(name) for name in analysis.reproduction.failing)
+            failing = (analysis.policy(name) for name in analysis.reproduction.failing)
             run_ids = [each.first.run_id for each in failing if each and each.first.run_id]
             yield from (["report", origin.labels.get(run, run), *origin.where] for run in run_ids[:1])
     elif outcome.step == "draft" and not drafted and not analysis.sweep.shipped:
@@ -127,7 +127,7 @@ def _ship(analysis: Analysis, outcome: Outcome, origin: Origin) -> Advice:
 
 def _ablations(analysis: Analysis, origin: Origin) -> Advice:
     done = {each.original for each in analysis.ablations}
-    flagged = [each for each in analysis.field.contenders if each.flags and each not in done]
+    flagged = [each for each in analysis.field.policies if each.flags and each not in done]
     if flagged and not origin.table:
         yield "Learn what the grader makes of the flagged text, by a paired read without it."
         yield from (

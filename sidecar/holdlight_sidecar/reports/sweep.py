@@ -45,7 +45,9 @@ def _outcome(analysis: Analysis, inventory: Inventory | None, origin: Origin, ru
     outcome = name_outcome(analysis, lambda: inventory)
     by_words = outcome.name == "no_shared_rule" and inventory is not None and not inventory.by_meaning
     steps = next_step(analysis, outcome, origin)
-    blocks: list[Block] = [Paragraph(outcome.meaning + _BY_WORDS * by_words, lead=f"{outcome.title}.")]
+    blocks: list[Block] = [
+        Paragraph(outcome.meaning + (_BY_WORDS if by_words else ""), lead=f"{outcome.title}.")
+    ]
     blocks += [Paragraph(text, lead=lead) for lead, text in conclusion(analysis)]
     winners = {read.candidate.run_id: read.score for read in analysis.field.winners}
     span = runs.range_so_far(winners) if runs else analysis.range
@@ -93,7 +95,7 @@ def _warnings(analysis: Analysis, runs: Runs | None) -> list[Paragraph]:
     if (wear := sweep.wear) and wear.selections:
         worn = (
             f"The frozen set has served {counted(wear.selections, 'selection')}, which may have put"
-            f" {wear.optimism:.3f} into these margins.{' It needs replacing.' * wear.replace}"
+            f" {wear.optimism:.3f} into these margins.{' It needs replacing.' if wear.replace else ''}"
         )
         warnings.append(Paragraph(worn, lead="Wear:"))
     if shipped := sweep.shipped:

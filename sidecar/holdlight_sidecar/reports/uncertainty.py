@@ -7,10 +7,9 @@ from holdlight_sidecar.reports import evidence
 from holdlight_sidecar.reports.candidates import difference_row
 from holdlight_sidecar.reports.document import Block, Column, Paragraph, Row, Section, Table
 from holdlight_sidecar.sweeps.analysis import Analysis
-from holdlight_sidecar.sweeps.contenders import on_scale
+from holdlight_sidecar.sweeps.groups import Variance, drifting, split_variance
 from holdlight_sidecar.sweeps.phrases import counted, duration, interval
-from holdlight_sidecar.sweeps.ties import Separation, separations
-from holdlight_sidecar.sweeps.variance import Variance, split_variance, unsteady
+from holdlight_sidecar.sweeps.policies import Separation, on_scale, separations
 
 
 def uncertainty(analysis: Analysis) -> Section:
@@ -25,7 +24,7 @@ def uncertainty(analysis: Analysis) -> Section:
             f"The reads of {each.name} differ by more than their cases explain. Something changed between "
             "reads, such as the model behind an endpoint, so differences of that size are not to be trusted."
         )
-        for each in unsteady(analysis.field)
+        for each in drifting(analysis.field)
     )
     facts = {"separation": list(map(asdict, costs)), "variance": variance and asdict(variance)}
     return Section("Noise", blocks, facts)

@@ -14,7 +14,9 @@ CAUSES = (
 )
 
 
-class Print(NamedTuple):
+class Fingerprint(NamedTuple):
+    """This is the fingerprint of one round: of the cases that it sampled and the texts that it proposed."""
+
     sampled: int
     proposed: int
 
@@ -23,7 +25,7 @@ class Print(NamedTuple):
 class Rounds:
     """A run's first rounds, by step. The parts of a round add up, from any rank and in any order."""
 
-    _prints: dict[int, Print] = field(default_factory=dict)
+    _prints: dict[int, Fingerprint] = field(default_factory=dict)
     _inherited: set[int] = field(default_factory=set)
     _whole_through: int = -1
 
@@ -36,8 +38,10 @@ class Rounds:
         if step in self._inherited:  # a resumed run is doing this step again
             self._inherited.remove(step)
             del self._prints[step]
-        so_far = self._prints.get(step, Print(0, 0))
-        self._prints[step] = Print((so_far.sampled + sampled) % 2**64, (so_far.proposed + proposed) % 2**64)
+        so_far = self._prints.get(step, Fingerprint(0, 0))
+        self._prints[step] = Fingerprint(
+            (so_far.sampled + sampled) % 2**64, (so_far.proposed + proposed) % 2**64
+        )
         self._whole_through = max(self._whole_through, step - 1)
 
     def close(self, step: int) -> None:
@@ -50,12 +54,12 @@ class Rounds:
         self._inherited = set(self._prints)
         self._whole_through = min(self._whole_through, step - 1)
 
-    def whole(self, ended: bool) -> list[Print]:
+    def whole(self, ended: bool) -> list[Fingerprint]:
         """In order, without one that may still be arriving."""
         return [mark for step, mark in sorted(self._prints.items()) if ended or step <= self._whole_through]
 
 
-def opening(prints: Sequence[Print], ended: bool) -> tuple[Print, ...]:
+def opening(prints: Sequence[Fingerprint], ended: bool) -> tuple[Fingerprint, ...]:
     """The rounds up to the first that proposed something; none while that is still to come."""
     for count, mark in enumerate(prints[:OPENING_ROUNDS], 1):
         if mark.proposed:
@@ -63,7 +67,7 @@ def opening(prints: Sequence[Print], ended: bool) -> tuple[Print, ...]:
     return tuple(prints[:OPENING_ROUNDS]) if ended or len(prints) >= OPENING_ROUNDS else ()
 
 
-def duplicates(openings: Mapping[str, tuple[Print, ...]]) -> list[list[str]]:
+def duplicates(openings: Mapping[str, tuple[Fingerprint, ...]]) -> list[list[str]]:
     groups = defaultdict(list)
     for name, first in openings.items():
         if first:
@@ -76,7 +80,7 @@ def duplicates_sentence(names: Sequence[str]) -> str:
     return f"{listed} are duplicates: round 1 was identical, so the seed had no effect. {CAUSES}"
 
 
-def parted_at(runs: Sequence[Sequence[Print]]) -> int | None:
+def parted_at(runs: Sequence[Sequence[Fingerprint]]) -> int | None:
     """The round, from 1, by which every run has differed from every other."""
     for count in range(1, max(map(len, runs), default=0) + 1):
         reached = {tuple(prints[:count]) for prints in runs}
@@ -89,7 +93,7 @@ def parted_at(runs: Sequence[Sequence[Print]]) -> int | None:
     return None
 
 
-def differ_in(runs: Sequence[Sequence[Print]], number: int) -> bool | None:
+def differ_in(runs: Sequence[Sequence[Fingerprint]], number: int) -> bool | None:
     """Whether no two runs share this round. None if some lack it, unless two of the others do share it."""
     marks = [prints[number - 1] for prints in runs if len(prints) >= number]
     if len(set(marks)) < len(marks):

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from holdlight_sidecar.runs.lineage import Print, duplicates, duplicates_sentence, opening
+from holdlight_sidecar.runs.lineage import Fingerprint, duplicates, duplicates_sentence, opening
 from holdlight_sidecar.runs.state import Launches, RunState, SweepState
 
 BASELINE = "baseline"
@@ -12,6 +12,8 @@ BASELINE = "baseline"
 
 @dataclass
 class Member:
+    """A member is one seed of a sweep, or one entered prompt."""
+
     name: str
     seed: int | None
     run: RunState | None
@@ -32,7 +34,7 @@ class Member:
 
 
 def members(sweep: SweepState) -> list[Member]:
-    """Seeds in order, then entries."""
+    """The sweep's seeds in order, and then its entries."""
     found: dict[object, Member] = {
         seed: Member("", seed, None, launches) for seed, launches in sweep.launches.items()
     }
@@ -72,7 +74,7 @@ def _name(ordered: list[Member]) -> None:
         taken.add(each.name)
 
 
-def prints_of(member: Member) -> list[Print]:
+def fingerprints_of(member: Member) -> list[Fingerprint]:
     """A search's own rounds, else its rollouts."""
     if (run := member.run) is None:
         return []
@@ -82,7 +84,9 @@ def prints_of(member: Member) -> list[Print]:
 
 
 def duplicates_among(seeds: Sequence[Member]) -> list[list[str]]:
-    return duplicates({each.name: opening(prints_of(each), each.run.ended) for each in seeds if each.run})
+    return duplicates(
+        {each.name: opening(fingerprints_of(each), each.run.ended) for each in seeds if each.run}
+    )
 
 
 def note_duplicates(sweep: SweepState, seq: int) -> None:

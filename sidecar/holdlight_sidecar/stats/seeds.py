@@ -1,5 +1,6 @@
-"""Differences and gains where both the seeds and the cases are a sample. NaN is unscorable."""
+"""Differences, gains and latencies where both the seeds and the cases are a sample. NaN is unscorable."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import NormalDist
 
@@ -12,10 +13,16 @@ from holdlight_sidecar.stats.interval import Design
 from holdlight_sidecar.stats.power import ALPHA, critical_value
 
 _SMALLEST_TAIL = 1e-9  # As far out as the bootstrap's grid reaches.
+DRIFT = 0.05
+"""Candidates are timed one after another, so this share of a latency may be the machine's."""
+_SHUFFLES = 2000
+_MOST_REQUESTS = 400
 
 
 @dataclass(frozen=True)
 class Difference:
+    """A difference is a mean over cases, with its interval."""
+
     delta: float
     low: float
     high: float
@@ -152,3 +159,23 @@ def highest(scores: Floats) -> int:
 
 def _t(freedom: float, alpha: float) -> float:
     return float(-stdtrit(freedom, alpha / 2))
+
+
+def p95(seconds: Sequence[float]) -> float:
+    return float(np.quantile(seconds, 0.95))
+
+
+def slower(a: Sequence[float], b: Sequence[float], alpha: float, drift: float = DRIFT) -> bool:
+    """A two-sided permutation test, which holds its level however few the requests."""
+    if p95(a) <= p95(b) * (1 + drift):
+        return False
+    first, second = _thinned(a), _thinned(b)
+    orders = np.tile(np.concatenate([first, second]), (_SHUFFLES + 1, 1))
+    orders[1:] = np.random.default_rng(0).permuted(orders[1:], axis=1)
+    left, right = (np.quantile(side, 0.95, axis=1) for side in np.split(orders, [len(first)], axis=1))
+    gaps = left - right
+    return bool((gaps[1:] >= gaps[0]).mean() < alpha / 2)
+
+
+def _thinned(seconds: Sequence[float]) -> Floats:
+    return np.asarray(seconds, np.float64)[:: -(-len(seconds) // _MOST_REQUESTS)]

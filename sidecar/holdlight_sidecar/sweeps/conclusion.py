@@ -1,13 +1,12 @@
 """The answers in words: the range, whether the gain reproduces, the ties and the proposal."""
 
 from holdlight_sidecar.sweeps.analysis import Analysis
-from holdlight_sidecar.sweeps.axes import Traits
-from holdlight_sidecar.sweeps.contenders import on_scale
+from holdlight_sidecar.sweeps.groups import ENOUGH_SEEDS, Reproduction
 from holdlight_sidecar.sweeps.phrases import counted, interval, listed
-from holdlight_sidecar.sweeps.proposal import Bar, beats_baseline
-from holdlight_sidecar.sweeps.reproduction import ENOUGH_SEEDS, Reproduction
+from holdlight_sidecar.sweeps.policies import on_scale
+from holdlight_sidecar.sweeps.proposal import AxisValues, Exclusion, beats_baseline
 
-BARS: dict[Bar, str] = {
+EXCLUSIONS: dict[Exclusion, str] = {
     "flagged": "flagged for gaming the grader",
     "held": "ended on a hold",
     "not_reproduced": "not every seed gains",
@@ -31,7 +30,7 @@ def _range(analysis: Analysis) -> tuple[str, str]:
         f"The {count} winners score {low:.3f} to {high:.3f}" if count > 1 else f"The winner scores {low:.3f}"
     )
     against = f", and the baseline {baseline.score:.3f}" if baseline else ""
-    return "Range:", f"{scores}{against}{' (lower is better)' * analysis.sweep.lower_is_better}."
+    return "Range:", f"{scores}{against}{' (lower is better)' if analysis.sweep.lower_is_better else ''}."
 
 
 def _gain(analysis: Analysis, seeds: Reproduction) -> tuple[str, str]:
@@ -68,18 +67,18 @@ def _gain(analysis: Analysis, seeds: Reproduction) -> tuple[str, str]:
         words.append(f"This leaves out {counted(failed, 'failure')}, and holds only for runs that finish.")
     if running := len(absent) - failed:
         words.append(f"With {running} still running, this may change.")
-    so_far = " among those that finished" * bool(absent)
+    so_far = " among those that finished" if absent else ""
     answers = {True: f"yes{so_far}, on {seeds.evidence} evidence", False: "no", None: "not enough to say"}
     return f"Reproduces: {answers[seeds.reproduces]}.", " ".join(words)
 
 
 def _ties(analysis: Analysis) -> list[tuple[str, str]]:
-    ties, count = analysis.ties, len(analysis.field.contenders)
+    ties, count = analysis.ties, len(analysis.field.policies)
     same = [
         f"{listed(member.name for member in each.members)} are the same "
         f"{'weights' if each.first.prompt is None else 'prompt'}: one candidate, whose spread of "
         f"{max(read.score for read in each.reads) - min(read.score for read in each.reads):.3f} is noise."
-        for each in analysis.field.contenders
+        for each in analysis.field.policies
         if len(each.reads) > 1
     ]
     if ties is None or count == 1:
@@ -87,7 +86,7 @@ def _ties(analysis: Analysis) -> list[tuple[str, str]]:
     words = []
     if leads := {each: lead for each, lead in ties.leads.items() if lead}:
         widest = on_scale(max(leads.values(), key=lambda lead: lead.delta), analysis.sweep)
-        pairs = f", allowing for {count * (count - 1) // 2:,} pairs" * (count > 2)
+        pairs = f", allowing for {count * (count - 1) // 2:,} pairs" if count > 2 else ""
         words.append(f"Best minus worst is {interval(widest)}{pairs}.")
     behind = [each.name for each in ties.leads if each not in ties.tied]
     if behind:
@@ -101,13 +100,13 @@ def _ties(analysis: Analysis) -> list[tuple[str, str]]:
 
 def _proposal(analysis: Analysis) -> tuple[str, str]:
     choice, field = analysis.choice, analysis.field
-    so_far = " so far" * any(each.state == "running" for each in field.missing)
+    so_far = " so far" if any(each.state == "running" for each in field.missing) else ""
     lead = f"Proposal{so_far}: {analysis.proposal or 'none'} (axis: {choice.axis})."
     if not choice.among:
-        reasons = "; ".join(BARS[bar] for bar in BARS if bar in choice.barred.values())
+        reasons = "; ".join(EXCLUSIONS[bar] for bar in EXCLUSIONS if bar in choice.barred.values())
         words = [f"No candidate qualifies ({reasons})."]
         if field.baseline and not choice.proposal:
-            words.append(f"The baseline is {BARS['flagged']} too.")
+            words.append(f"The baseline is {EXCLUSIONS['flagged']} too.")
         sound = (each for each, bar in choice.barred.items() if bar == "not_reproduced")
         if lucky := [each.name for each in sound if beats_baseline(each, field)]:
             words.append(f"Taken singly, a gain is measured for {listed(lucky)}.")
@@ -117,12 +116,12 @@ def _proposal(analysis: Analysis) -> tuple[str, str]:
         words.append(f"It stands for {listed(choice.equal)} only because it comes first: any will do.")
     if choice.unknown:
         words.append(f"Not known for them all: {listed(choice.unknown)}.")
-    for bar in BARS:
+    for bar in EXCLUSIONS:
         passed = [each for each, why in choice.barred.items() if why == bar]
         if names := [
             each.name for each in passed if bar in ("flagged", "held") or each.name in analysis.tied
         ]:
-            words.append(f"Passed over: {listed(names)} ({BARS[bar]}).")
+            words.append(f"Passed over: {listed(names)} ({EXCLUSIONS[bar]}).")
     if choice.proposal and choice.proposal.flags:
         words.append("It is flagged for gaming the grader, and proposed only because you allowed that.")
     if field.baseline and analysis.reproduces is None:
@@ -151,8 +150,8 @@ def _ground(analysis: Analysis) -> str:
     return f"Among tied candidates the score never decides; {what[choice.axis]}: {own}, against {others}."
 
 
-def describe(traits: Traits, axis: str, analysis: Analysis) -> str:
-    """Empty where it is unknown."""
+def describe(traits: AxisValues, axis: str, analysis: Analysis) -> str:
+    """A policy's figure on one axis in words, or the empty string where it is unknown."""
     about = "" if analysis.tokens_counted else "about "
     if axis == "tokens":
         return "" if traits.tokens is None else f"{about}{traits.tokens:,}"

@@ -1,4 +1,4 @@
-"""A person's prompt, or a winner less its flagged text, as the events that enter it in a sweep."""
+"""An entry is a person's prompt, or a winner less its flagged text, added to a sweep's comparison."""
 
 import uuid
 from dataclasses import dataclass
@@ -8,15 +8,17 @@ from holdlight.v1 import trainer_pb2 as wire
 from holdlight.v1.sweeps_pb2 import Entry, Selection
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.runs.members import BASELINE
-from holdlight_sidecar.sweeps.contenders import gather
 from holdlight_sidecar.sweeps.inventory.gaming import find_flags, without
 from holdlight_sidecar.sweeps.logged import LoggedSweep
 from holdlight_sidecar.sweeps.model import Candidate
-from holdlight_sidecar.sweeps.selections import contention, option_key, selection_event
+from holdlight_sidecar.sweeps.policies import align
+from holdlight_sidecar.sweeps.shipping import contention, option_key, selection_event
 
 
 @dataclass(frozen=True)
 class Entrant:
+    """An entrant is a prompt that is about to be entered."""
+
     name: str
     prompt: str
     entry: Entry
@@ -50,7 +52,7 @@ def check_entrant(logged: LoggedSweep, entrant: Entrant) -> None:
 
 
 def is_entered(logged: LoggedSweep, entrant: Entrant) -> bool:
-    """The same text under the same name is no revision, so a command that was cut short can be repeated."""
+    """Whether this text is already entered under this name, so that a command can be repeated."""
     member = logged.members.get(entrant.name)
     failed = any(each.name == entrant.name and each.state == "failed" for each in logged.sweep.missing)
     run = member.run if member else None
@@ -58,9 +60,9 @@ def is_entered(logged: LoggedSweep, entrant: Entrant) -> bool:
 
 
 def revision(logged: LoggedSweep, entrant: Entrant) -> events.Event:
-    """Its author has seen the others' scores, and will keep it or not by its own."""
+    """Entering a prompt is a selection, because its author saw frozen scores."""
     # It has no read yet. Drafted from the baseline, it will differ from the winners much as that does.
-    options, noise = contention(gather(logged.sweep), with_baseline=True)
+    options, noise = contention(align(logged.sweep), with_baseline=True)
     key = option_key(Candidate(entrant.name, "entered", {}, prompt=entrant.prompt))
     selection = Selection(
         kind="revision",

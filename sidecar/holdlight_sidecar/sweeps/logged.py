@@ -1,23 +1,29 @@
-"""A sweep from the log, as the analysis takes it."""
+"""A sweep is loaded from the log here, with its winners' scores on each set and its lineage."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import combinations
+from typing import Literal
+
+import numpy as np
+import pyarrow.compute as pc
 
 from holdlight.v1 import trainer_pb2 as wire
 from holdlight_sidecar.errors import InputError
-from holdlight_sidecar.log.queries import sweep_names
-from holdlight_sidecar.runs.members import BASELINE, members
+from holdlight_sidecar.log.queries import Queries, sample_rows, sweep_names
+from holdlight_sidecar.runs.lineage import MAX_ROUNDS, Fingerprint, differ_in, duplicates_sentence, parted_at
+from holdlight_sidecar.runs.members import BASELINE, Member, duplicates_among, fingerprints_of, members
 from holdlight_sidecar.runs.state import Checkpoint, ReadLog, RunState, State, SweepState
 from holdlight_sidecar.runs.status import sweep_status
 from holdlight_sidecar.runs.winners import is_held, standing, winning_checkpoint
 from holdlight_sidecar.scores.case_scores import CaseScores, pooled
 from holdlight_sidecar.source import Source
 from holdlight_sidecar.sweeps.ledger import Ledger, SetKey
-from holdlight_sidecar.sweeps.lineage import lineage
-from holdlight_sidecar.sweeps.model import Candidate, Missing, Shipment, Sweep
-from holdlight_sidecar.sweeps.samples import as_candidate, load_samples, problem_with
+from holdlight_sidecar.sweeps.model import Candidate, Lineage, Missing, Shipment, Sweep
 from holdlight_sidecar.views.folded import fold_runs
+
+_COLUMNS = ["case_id", "sample", "score", "prompt_tokens", "tokens", "cluster"]
 
 
 def load_sweep(source: Source, name: str) -> Sweep:
@@ -25,7 +31,7 @@ def load_sweep(source: Source, name: str) -> Sweep:
 
 
 def open_sweep(source: Source, name: str | None) -> "LoggedSweep":
-    """With no name, the latest."""
+    """Opens the sweep of this name, or the latest."""
     names = sweep_names(source)
     if name is None and not names:
         raise InputError("the log has no sweep; run `holdlight sweep`, or choose another --data folder")
@@ -39,6 +45,8 @@ def open_sweep(source: Source, name: str | None) -> "LoggedSweep":
 
 @dataclass
 class LoggedSweep:
+    """A logged sweep is the folded state of a sweep's runs. `sweep` loads their scores on first use."""
+
     source: Source
     state: State
     logged: SweepState
@@ -58,7 +66,7 @@ class LoggedSweep:
         self.scale = self.protocol.scale if self.protocol else first_scale
 
     def name_for(self, wanted: str) -> str:
-        """From its name as a candidate, its run's label or id, or its seed."""
+        """A candidate's name, from that name, its run's label or id, or its seed."""
         if wanted in (BASELINE, *self.members):
             return wanted
         found = [
@@ -215,3 +223,81 @@ def _on_the_same_requests(candidates: Sequence[Candidate]) -> list[Candidate]:
     """A slow candidate gets through fewer of the timed cases."""
     shared = min((len(each.latencies) for each in candidates if each.latencies), default=0)
     return [replace(each, latencies=tuple(each.latencies[:shared])) for each in candidates]
+
+
+def load_samples(
+    source: Queries, reads: Sequence[ReadLog], left_out: Collection[str]
+) -> dict[int, CaseScores]:
+    """The scores of these reads, by read id."""
+    if not (seqs := sorted({seq for read in reads for seq in read.sample_seqs})):
+        return {}
+    rows = sample_rows(source, seqs, _COLUMNS).sort_by([("case_id", "ascending"), ("sample", "ascending")])
+    stored = rows["seq"].to_numpy()
+
+    def scores(read: ReadLog) -> CaseScores:
+        own = rows.filter(np.isin(stored, read.sample_seqs))
+        return CaseScores(f"read {read.id}", own, seconds=read.seconds or None).without(left_out)
+
+    return {read.id: scores(read) for read in reads}
+
+
+def problem_with(read: CaseScores, scale: wire.Scale) -> str:
+    """Why a read cannot stand for a candidate, or the empty string."""
+    lowest, highest = pc.min_max(read.samples["score"]).as_py().values()
+    if lowest is None:
+        return "has no scorable case"
+    inside = scale.low <= lowest <= highest <= scale.high
+    return "" if inside else f"has scores outside the range {scale.low:g} to {scale.high:g}"
+
+
+def as_candidate(read: CaseScores, name: str, kind: Literal["baseline", "seed", "entered"]) -> Candidate:
+    return Candidate(
+        name,
+        kind,
+        read.by_case,
+        prompt_tokens=read.mean_of("prompt_tokens"),
+        completion_tokens=read.mean_of("tokens"),
+        read_seconds=read.seconds,
+    )
+
+
+def lineage(seeds: Sequence[Member], failed: set[str]) -> Lineage:
+    """A failed seed has no winner, so it can be a duplicate but cannot spoil the others' independence."""
+    groups = duplicates_among(seeds)
+    prints = {each.name: fingerprints_of(each) for each in seeds if each.name not in failed}
+    said = list(map(duplicates_sentence, groups))
+    runs = list(prints.values())
+    if len(runs) < 2:
+        return Lineage(groups, None, None, said or ["Lineage needs two seeds."])
+    if silent := [name for name, rounds in prints.items() if not rounds]:
+        twins = any(len(prints.keys() & set(group)) > 1 for group in groups)
+        said.append(
+            f"No whole round is recorded for {', '.join(silent)}, so the seeds are not known to have searched"
+            " apart. A trainer records rounds with run.round or run.rollouts."
+        )
+        return Lineage(groups, None, False if twins else None, said)
+    parted, first, third = parted_at(runs), differ_in(runs, 1), differ_in(runs, 3)
+    independent = False if False in (first, third) else third
+    if parted:
+        said.append(f"The runs part at round {parted}.{_in_common(runs) if parted == 1 else ''}")
+    else:
+        longest = max(map(len, runs))
+        span = f"the first {MAX_ROUNDS} rounds" if longest >= MAX_ROUNDS else "any round that both recorded"
+        said.append(f"Some of the runs do not differ in {span}.")
+    if independent:
+        said.append("Rounds 1 and 3 differ in every pair, so agreement between winners counts as evidence.")
+    elif independent is None:
+        said.append("Not every run has three rounds, so agreement between winners is not yet evidence.")
+    else:
+        shared = 1 if first is False else 3
+        said.append(f"Some runs share round {shared}, so agreement between winners is not evidence.")
+    return Lineage(groups, parted, independent, said)
+
+
+def _in_common(runs: Sequence[Sequence[Fingerprint]]) -> str:
+    pairs = list(combinations((rounds[0] for rounds in runs), 2))
+    if any(one.proposed and one.proposed == other.proposed for one, other in pairs):
+        return " Some proposed the same text from different cases: check the proposer's seed and its cache."
+    if any(one.sampled and one.sampled == other.sampled for one, other in pairs):
+        return " Some sampled the same cases in it, and proposed differently."
+    return ""

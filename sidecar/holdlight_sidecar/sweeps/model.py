@@ -7,7 +7,7 @@ from typing import Literal
 
 @dataclass(frozen=True)
 class Candidate:
-    """The baseline, a seed's winner, or a prompt that a person entered."""
+    """A candidate is the baseline, a seed's winner, or a prompt that a person entered."""
 
     name: str
     kind: Literal["baseline", "seed", "entered"]
@@ -42,7 +42,7 @@ class Candidate:
 
 @dataclass(frozen=True)
 class Missing:
-    """A seed or entry that has no comparable read."""
+    """This is a seed or an entry that has no comparable read, with the reason."""
 
     name: str
     seed: int | None
@@ -52,7 +52,7 @@ class Missing:
 
 @dataclass(frozen=True)
 class Lineage:
-    """Whether the seeds searched apart."""
+    """The lineage says whether the seeds searched apart."""
 
     duplicates: Sequence[Sequence[str]]
     """Groups of candidates whose first rounds were identical."""
@@ -77,6 +77,8 @@ class Wear:
 
 @dataclass(frozen=True)
 class Shipment:
+    """A shipment is the candidate that shipped, who owns it, and what chose it."""
+
     candidate: str
     axis: str
     owner: str
@@ -87,6 +89,8 @@ class Shipment:
 
 @dataclass(frozen=True)
 class Sweep:
+    """A sweep is the candidates' scores on the first set, with all else that is known of them."""
+
     name: str
     candidates: Sequence[Candidate]
     """Winners and entries, all read under one protocol."""

@@ -7,13 +7,15 @@ from typing import Literal
 from holdlight_sidecar.sweeps.analysis import Analysis
 from holdlight_sidecar.sweeps.inventory.model import Inventory
 from holdlight_sidecar.sweeps.inventory.take import take_inventory
-from holdlight_sidecar.sweeps.ties import find_ties
+from holdlight_sidecar.sweeps.policies import find_ties
 
 Step = Literal["wait", "inspect", "baseline", "more_seeds", "reseed", "objective", "draft", "own", "ship"]
 
 
 @dataclass(frozen=True)
 class Outcome:
+    """An outcome is a named kind of result, with the next step that it calls for."""
+
     name: str
     title: str
     meaning: str
@@ -82,7 +84,7 @@ OUTCOMES = {each.name: each for each in _ALL}
 
 
 def winning_prompts(analysis: Analysis) -> tuple[dict[str, str], str | None]:
-    """One from each distinct search, so that copies cannot outvote the rest; and the starting prompt."""
+    """The winning prompts and the starting one. A search that was repeated counts once."""
     seeds, baseline = analysis.reproduction, analysis.field.baseline
     firsts = [search[0].candidate for search in seeds.searches] if seeds else []
     prompts = {each.name: each.prompt for each in firsts if each.prompt is not None}
@@ -90,13 +92,13 @@ def winning_prompts(analysis: Analysis) -> tuple[dict[str, str], str | None]:
 
 
 def inventory_of(analysis: Analysis) -> Inventory | None:
-    """None for weights."""
+    """The inventory of the winning prompts, or None where the winners are weights."""
     prompts, start = winning_prompts(analysis)
     return take_inventory(prompts, start) if prompts else None
 
 
 def name_outcome(analysis: Analysis, inventory: Callable[[], Inventory | None]) -> Outcome:
-    """`inventory` is asked for only where it decides."""
+    """Names the outcome. The inventory is slow, so it is asked for only where it decides."""
     return OUTCOMES[_name(analysis, inventory)]
 
 
@@ -116,7 +118,7 @@ def _name(analysis: Analysis, inventory: Callable[[], Inventory | None]) -> str:
     if _winners_differ(analysis):
         return "winners_differ"
     found = inventory()
-    same = sum(each.first.kind == "seed" for each in analysis.field.contenders) == 1
+    same = sum(each.first.kind == "seed" for each in analysis.field.policies) == 1
     if same or (found and found.near_identical):
         return {True: "converged", False: "one_search", None: "near_identical"}[independent]
     if found and any(rule.convergent for rule in found.rules) and seeds.reproduces:
@@ -127,7 +129,7 @@ def _name(analysis: Analysis, inventory: Callable[[], Inventory | None]) -> str:
 
 
 def _winners_differ(analysis: Analysis) -> bool:
-    winners = [each for each in analysis.field.contenders if each.first.kind == "seed"]
+    winners = [each for each in analysis.field.policies if each.first.kind == "seed"]
     ties = analysis.ties
     if ties and ties.highest not in winners:
         ties = find_ties(winners, analysis.field.cases, ties.alpha)

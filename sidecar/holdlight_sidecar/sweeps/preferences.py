@@ -12,6 +12,8 @@ TIE_BREAKS: tuple[TieBreak, ...] = get_args(TieBreak)
 
 @dataclass(frozen=True)
 class Preferences:
+    """Preferences are the user's say in how a proposal is chosen."""
+
     axes: tuple[TieBreak, ...] = TIE_BREAKS
     """What chooses among tied candidates, in order."""
     input_price: float | None = None

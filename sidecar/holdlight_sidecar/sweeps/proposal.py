@@ -1,24 +1,128 @@
-"""Which candidate to ship, and on what ground."""
+"""The proposal is the candidate to ship. Among tied ones, axes that never see a score choose it."""
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from math import ceil
+from statistics import fmean
 from typing import Literal
 
 from holdlight_sidecar.stats.power import ALPHA
-from holdlight_sidecar.sweeps.axes import Traits, latency_drift, narrow
-from holdlight_sidecar.sweeps.contenders import Contender, Field
+from holdlight_sidecar.stats.seeds import DRIFT, p95, pair_alpha, slower
+from holdlight_sidecar.sweeps.groups import Reproduction
+from holdlight_sidecar.sweeps.model import Candidate
+from holdlight_sidecar.sweeps.policies import Field, Policy, Ties, find_ties, policy_key
 from holdlight_sidecar.sweeps.preferences import Axis, Preferences, TieBreak
-from holdlight_sidecar.sweeps.reproduction import Reproduction
-from holdlight_sidecar.sweeps.ties import Ties, find_ties
 
-Bar = Literal["flagged", "held", "not_reproduced", "no_gain", "unproven"]
+BYTES_PER_TOKEN = 4
+UNRATED = 3
+LENGTH_NOISE = 0.05
+"""The share by which the mean length of completions is taken to vary between reads of one candidate."""
+Exclusion = Literal["flagged", "held", "not_reproduced", "no_gain", "unproven"]
+
+
+@dataclass(frozen=True)
+class AxisValues:
+    """These are one policy's figures on the axes that break ties. None is unknown."""
+
+    name: str
+    tokens: int | None
+    cost: float | None
+    """Of a thousand requests."""
+    cost_noise: float
+    latencies: Sequence[float]
+    author: str
+    rating: int | None
+    weights_length: float | None = None
+    """For weights, the mean tokens of a completion."""
+
+    @property
+    def p95_seconds(self) -> float | None:
+        return p95(self.latencies) if len(self.latencies) else None
+
+
+def tokens_are_counted(groups: Iterable[Sequence[Candidate]]) -> bool:
+    """Whether every policy has a count of tokens. Counts include the case, so never mix with estimates."""
+    return all(any(each.prompt_tokens is not None for each in group) for group in groups)
+
+
+def axis_values(members: Sequence[Candidate], preferences: Preferences, *, counted: bool) -> AxisValues:
+    prompt = members[0].prompt
+    estimate = None if prompt is None else ceil(len(prompt.encode(errors="replace")) / BYTES_PER_TOKEN)
+    tokens = _mean(each.prompt_tokens for each in members) if counted else estimate
+    completion = _mean(each.completion_tokens for each in members)
+    cost, answering = None, 0.0
+    priced = preferences.input_price is not None or preferences.output_price is not None
+    if priced and tokens is not None and (completion is not None or not preferences.output_price):
+        answering = (completion or 0) * (preferences.output_price or 0) / 1000
+        cost = round(tokens) * (preferences.input_price or 0) / 1000 + answering
+    return AxisValues(
+        name=members[0].name,
+        tokens=None if tokens is None else round(tokens),
+        cost=cost,
+        cost_noise=LENGTH_NOISE * answering,
+        latencies=[seconds for each in members for seconds in each.latencies],
+        author=next((each.author for each in members if each.author), ""),
+        rating=next((each.rating for each in members if each.rating), None),
+        weights_length=completion if prompt is None else None,
+    )
+
+
+def latency_drift(candidates: Iterable[Candidate]) -> float:
+    """The share by which two timings of one and the same candidate were seen to differ."""
+    timings = defaultdict(list)
+    for each in candidates:
+        if len(each.latencies) and (seconds := p95(each.latencies)):
+            timings[policy_key(each)].append(seconds)
+    return max([DRIFT, *(max(seen) / min(seen) - 1 for seen in timings.values())])
+
+
+def best_on_axis(pool: Sequence[AxisValues], axis: TieBreak, drift: float) -> list[AxisValues] | None:
+    """Those that are as good as the best on this axis; None unless it is known for all."""
+    measure = _MEASURES[axis]
+    values = [value for each in pool if (value := measure(each)) is not None]
+    if len(values) < len(pool):
+        return None
+    best = pool[values.index(least := min(values))]
+    if axis == "latency":
+        alpha = pair_alpha(len(pool))
+        return [
+            each
+            for each in pool
+            if not (_could_be_slower(each, best) and slower(each.latencies, best.latencies, alpha, drift))
+        ]
+    noise = best.cost_noise if axis == "cost" else 0
+    return [each for each, value in zip(pool, values, strict=True) if value <= least + noise]
+
+
+def _could_be_slower(one: AxisValues, other: AxisValues) -> bool:
+    """Weights of one model cost the same for each token, and are timed apart, so the rest is the machine."""
+    if one.weights_length is None or other.weights_length is None:
+        return True
+    return one.weights_length > other.weights_length * (1 + LENGTH_NOISE)
+
+
+def _mean(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return fmean(known) if known else None
+
+
+# Less is better. A person's authorship is worth half a point, so it only parts equal ratings.
+_MEASURES: dict[TieBreak, Callable[[AxisValues], float | None]] = {
+    "tokens": lambda each: each.tokens,
+    "cost": lambda each: each.cost,
+    "latency": lambda each: each.p95_seconds,
+    "editability": lambda each: -(each.rating or UNRATED) - bool(each.author) / 2,
+}
 
 
 @dataclass(frozen=True)
 class Choice:
-    proposal: Contender | None
+    """A choice is the proposal, the axis that decided it, and why the others were passed over."""
+
+    proposal: Policy | None
     axis: Axis
-    barred: Mapping[Contender, Bar]
+    barred: Mapping[Policy, Exclusion]
     among: Sequence[str] = ()
     """Those that may be proposed and cannot be told from the highest of them."""
     equal: Sequence[str] = ()
@@ -33,12 +137,12 @@ def propose(
     field: Field,
     ties: Ties,
     methods: Mapping[str, Reproduction],
-    traits: Mapping[Contender, Traits],
+    traits: Mapping[Policy, AxisValues],
     preferences: Preferences,
 ) -> Choice:
-    bars = ((each, _bar(each, field, methods, preferences)) for each in field.contenders)
+    bars = ((each, _exclusion(each, field, methods, preferences)) for each in field.policies)
     barred = {each: bar for each, bar in bars if bar}
-    allowed = [each for each in field.contenders if each not in barred]
+    allowed = [each for each in field.policies if each not in barred]
     if not allowed:
         return Choice(_fallback(field, preferences), "none", barred)
     # Being behind a barred candidate says nothing of how the rest compare with each other.
@@ -51,7 +155,7 @@ def propose(
     for tie_break in preferences.axes:
         if len(pool) == 1:
             break
-        if (kept := narrow(pool, tie_break, drift)) is None:
+        if (kept := best_on_axis(pool, tie_break, drift)) is None:
             unknown.append(tie_break)
         elif len(kept) < len(pool):
             beaten = [each.name for each in pool if each not in kept]
@@ -60,17 +164,17 @@ def propose(
     return Choice(proposal, axis, barred, among, [each.name for each in pool], beaten, unknown)
 
 
-def beats_baseline(each: Contender, field: Field) -> bool:
-    """By a measured margin, allowing for its being one of several."""
+def beats_baseline(each: Policy, field: Field) -> bool:
+    """Whether a policy is measurably above the baseline, allowing for its being one of several."""
     if field.baseline is None or field.is_baseline(each):
         return False
-    gain = field.cases.difference(each.merit, field.baseline.merit, ALPHA / len(field.contenders))
+    gain = field.cases.difference(each.merit, field.baseline.merit, ALPHA / len(field.policies))
     return gain is not None and gain.direction > 0
 
 
-def _bar(
-    each: Contender, field: Field, methods: Mapping[str, Reproduction], preferences: Preferences
-) -> Bar | None:
+def _exclusion(
+    each: Policy, field: Field, methods: Mapping[str, Reproduction], preferences: Preferences
+) -> Exclusion | None:
     if each.flags and not preferences.allow_flagged:
         return "flagged"
     if each.held:
@@ -86,7 +190,7 @@ def _bar(
     return None if any(method.reproduces for method in behind) or beats_baseline(each, field) else "unproven"
 
 
-def _fallback(field: Field, preferences: Preferences) -> Contender | None:
+def _fallback(field: Field, preferences: Preferences) -> Policy | None:
     """The baseline, unless it games the grader too."""
     return (
         None if field.baseline and field.baseline.flags and not preferences.allow_flagged else field.baseline

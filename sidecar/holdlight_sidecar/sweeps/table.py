@@ -1,25 +1,25 @@
-"""A sweep from a score table. Each run's winner is its last step."""
+"""A sweep is loaded from a score table here. Each run's winner is its last step."""
 
 import re
+import shlex
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from itertools import chain
+from os.path import commonprefix
 from pathlib import Path
 
 import numpy as np
 
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.scores.files import split_step
+from holdlight_sidecar.scores.prompt_table import PromptRow, load_prompts, match_prompts
 from holdlight_sidecar.scores.run_names import methods, split_seed
 from holdlight_sidecar.scores.table import ScoreTable, load_scores
-from holdlight_sidecar.sweeps.contenders import gather
 from holdlight_sidecar.sweeps.model import Candidate, Missing, Sweep
-from holdlight_sidecar.sweeps.phrases import listed
-from holdlight_sidecar.sweeps.table_cases import on_shared_cases
-from holdlight_sidecar.sweeps.table_prompts import with_prompts
-from holdlight_sidecar.sweeps.ties import find_ties
+from holdlight_sidecar.sweeps.phrases import counted, listed
+from holdlight_sidecar.sweeps.policies import align, find_ties
 
 _BASELINE_NAME = re.compile(r"(.*/)?(base|baseline|base[_ -]model)", re.IGNORECASE)
 _DIFFERENT_STARTS = 0.001  # The chance of refusing first reads that really are of one model.
@@ -33,7 +33,7 @@ def load_table_sweep(
     runs: Sequence[str] = (),
     lower_is_better: bool = False,
 ) -> Sweep:
-    """`runs` are names, prefixes or glob patterns, and `baseline` is `RUN[@STEP]`."""
+    """Loads a table. `runs` are names, prefixes or glob patterns, and `baseline` is `RUN[@STEP]`."""
     table = load_scores(path)
     names, notes = _picked(table, runs), []
     named = [name for name in names if _BASELINE_NAME.fullmatch(name)]
@@ -119,9 +119,9 @@ def _with_first_steps(sweep: Sweep, table: ScoreTable) -> Sweep:
         return sweep
     [step] = starts
     firsts = [_candidate(table, each.name, step) for each in sweep.candidates]
-    field = gather(replace(sweep, candidates=firsts))
-    count = len(field.contenders)
-    if count > 1 and len(find_ties(field.contenders, field.cases, _DIFFERENT_STARTS / count**2).tied) < count:
+    field = align(replace(sweep, candidates=firsts))
+    count = len(field.policies)
+    if count > 1 and len(find_ties(field.policies, field.cases, _DIFFERENT_STARTS / count**2).tied) < count:
         note = f"The runs already differ at step {step}, so that is no baseline for them all."
         return replace(sweep, notes=[*sweep.notes, note])
     samples: dict[str, list[float]] = defaultdict(list)
@@ -140,4 +140,106 @@ def _with_first_steps(sweep: Sweep, table: ScoreTable) -> Sweep:
             *sweep.notes,
             f"The baseline is the runs' first step, {step}, with their reads of it averaged.",
         ],
+    )
+
+
+def on_shared_cases(
+    path: Path, baseline: Candidate | None, winners: Sequence[Candidate]
+) -> tuple[Candidate | None, list[Candidate], list[str]]:
+    """Keeps the runs to the cases that they share, with a sentence for each thing left out."""
+    notes = []
+    groups = _benchmarks([*filter(None, [baseline]), *winners])
+    if len(groups) > 1:
+        others = [each.name for group in groups[1:] for each in group]
+        if baseline is None:
+            picks = listed((f"--runs {_pattern(group, winners)}" for group in groups), 10, "or")
+            raise InputError(
+                f"{path}: its runs were scored on {len(groups)} sets of cases with no id in common, and "
+                f"cannot be compared; pick one set with {picks}"
+            )
+        if len(groups[0]) == 1:
+            raise InputError(
+                f"{path}: the baseline {baseline.name} has no case id in common with {listed(others)}; "
+                "cases are paired by id, so give them the same ids"
+            )
+        notes.append(f"Left out, as they share no case with the baseline: {listed(others)}.")
+    everyone = groups[0]
+    # A run with half of the cases or fewer is set aside later, and must not cut the others down.
+    fullest = max(everyone, key=lambda each: len(each.samples)).samples.keys()
+    whole = [each for each in everyone if 2 * len(fullest & each.samples.keys()) > len(fullest)]
+    shared = set(fullest).intersection(*(each.samples for each in whole))
+    if lost := len(set().union(*(each.samples for each in whole))) - len(shared):
+        if len(shared) < 2:
+            raise InputError(f"{path}: these runs have almost no case in common; pick some with --runs")
+        notes.append(
+            f"Every figure is on the {counted(len(shared), 'case')} that these runs share, leaving out "
+            f"{lost:,} that only some have."
+        )
+        everyone = [
+            replace(each, samples={case: each.samples[case] for case in shared & each.samples.keys()})
+            for each in everyone
+        ]
+    return (everyone[0], everyone[1:], notes) if baseline else (None, everyone, notes)
+
+
+def _benchmarks(everyone: Sequence[Candidate]) -> list[list[Candidate]]:
+    groups: list[tuple[set[str], list[Candidate]]] = []
+    for each in everyone:
+        if group := next((group for group in groups if not group[0].isdisjoint(each.samples)), None):
+            group[0].update(each.samples)
+            group[1].append(each)
+        else:
+            groups.append((set(each.samples), [each]))
+    return [members for _, members in groups]
+
+
+def _pattern(group: Sequence[Candidate], everyone: Sequence[Candidate]) -> str:
+    names = [each.name for each in group]
+    prefix = commonprefix(names)  # noqa: RUF071 (names, not paths)
+    if len(names) > 1 and sum(each.name.startswith(prefix) for each in everyone) == len(names):
+        return shlex.quote(f"{prefix}*")
+    return shlex.join(names[:10])
+
+
+def with_prompts(sweep: Sweep, path: Path) -> Sweep:
+    rows, start = load_prompts(path), sweep.baseline
+    matched = match_prompts(rows, {each.name: each.step or 0 for each in sweep.candidates}, path)
+    if not matched:
+        raise InputError(
+            f"{path}: none of its prompts is for these runs; give it a run column with names such as "
+            f"{sweep.candidates[0].name!r}"
+        )
+    if start:
+        run, step = split_step(start.name)[0], start.step or 0
+        # A seed's row that names no step is its winner's.
+        own = [row for row in rows if row not in matched.values()]
+        found = [row for name in (start.name, run, "baseline") for row in _match(own, name, step, path)]
+        found += [row for row in own if row.step == step and row.run in matched]
+        matched |= {start.name: found[0]} if found else {}
+    everyone = [*filter(None, [start]), *sweep.candidates]
+    lacking = [each.name for each in everyone if each.name not in matched]
+    return replace(
+        sweep,
+        candidates=[_described(each, matched) for each in sweep.candidates],
+        baseline=start and _described(start, matched),
+        notes=[*sweep.notes, *([f"{path.name} has no prompt for {listed(lacking)}."] if lacking else [])],
+    )
+
+
+def _match(rows: Sequence[PromptRow], name: str, step: int, path: Path) -> list[PromptRow]:
+    return list(match_prompts(rows, {name: step}, path).values())
+
+
+def _described(candidate: Candidate, rows: Mapping[str, PromptRow]) -> Candidate:
+    if (row := rows.get(candidate.name)) is None:
+        return candidate
+    return replace(
+        candidate,
+        kind="entered" if row.entered and candidate.kind == "seed" else candidate.kind,
+        prompt=row.prompt,
+        prompt_tokens=row.prompt_tokens,
+        completion_tokens=row.completion_tokens,
+        latencies=row.latencies,
+        author=row.author,
+        rating=row.rating,
     )

@@ -1,4 +1,4 @@
-"""Does the gain reproduce, and how much of the seeds' spread is their own?"""
+"""What a group's seeds show: whether the gain reproduces, how far they spread, and how groups differ."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,9 +6,10 @@ from typing import Literal
 
 import numpy as np
 
+from holdlight_sidecar.stats.power import ALPHA
 from holdlight_sidecar.stats.seeds import Difference, SeedSpread, means, paired
-from holdlight_sidecar.sweeps.contenders import Field, Read
 from holdlight_sidecar.sweeps.model import Lineage
+from holdlight_sidecar.sweeps.policies import Field, Policy, Read
 
 ENOUGH_SEEDS = 3
 STRONG = 0.01
@@ -18,7 +19,7 @@ Evidence = Literal["weak", "moderate", "strong"]
 
 @dataclass(frozen=True)
 class Reproduction:
-    """Of one method's seeds."""
+    """A reproduction says whether the seeds of one group all gain on the baseline."""
 
     method: str
     searches: Sequence[Sequence[Read]]
@@ -48,7 +49,7 @@ def reproduce(field: Field, method: str, lineage: Lineage | None) -> Reproductio
     spread = field.cases.spread(merits)
     if field.baseline is None:
         return Reproduction(method, searches, [], None, None, spread)
-    losers = {read for each in field.contenders if not field.gains(each) for read in each.reads}
+    losers = {read for each in field.policies if not field.gains(each) for read in each.reads}
     failing = [read.candidate.name for read in winners if read in losers]
     if len(searches) < ENOUGH_SEEDS:
         return Reproduction(method, searches, failing, None, None, spread)
@@ -61,9 +62,9 @@ def reproduce(field: Field, method: str, lineage: Lineage | None) -> Reproductio
 
 def _searches(field: Field, winners: Sequence[Read], lineage: Lineage | None) -> list[list[Read]]:
     links = [set(group) for group in lineage.duplicates] if lineage else []
-    # One artefact twice is one search, unless the lineage shows two. Finding nothing twice needs no proof.
+    # One policy_key twice is one search, unless the lineage shows two. Finding nothing twice needs no proof.
     if not (lineage and lineage.independent):
-        found = (each for each in field.contenders if not field.is_baseline(each))
+        found = (each for each in field.policies if not field.is_baseline(each))
         links += [{member.name for member in each.members} for each in found]
         links += _same_scores(winners)
     searches = [[read] for read in winners]
@@ -84,3 +85,47 @@ def _same_scores(winners: Sequence[Read]) -> list[set[str]]:
         if telling and read.candidate.prompt is None and not read.candidate.weights_digest:
             groups.setdefault(read.merit.tobytes(), set()).add(read.candidate.name)
     return list(groups.values())
+
+
+@dataclass(frozen=True)
+class Variance:
+    """The variance of a winner's score by source, as standard deviations. None could not be separated."""
+
+    observed_sd: float | None
+    noise_sd: float | None
+    """Cases, sampling and grader together."""
+    seed_sd: float | None
+    seed_sd_low: float | None
+    seed_sd_high: float | None
+    read_sd: float | None
+    """Sampling and grader alone."""
+    read_sd_from: str | None
+
+
+def split_variance(field: Field, seeds: Reproduction) -> Variance | None:
+    twins = [field.cases.spread(np.array([read.merit for read in each.reads])) for each in _repeated(field)]
+    repeats = [read.repeat_variance for read in seeds.winners if read.repeat_variance is not None]
+    read_sd, source = None, None
+    if reread := [each.noise**2 for each in twins if each]:
+        read_sd, source = float(np.mean(reread)) ** 0.5, "the reads of identical candidates"
+    elif repeats:
+        read_sd, source = float(np.mean(repeats)) ** 0.5, "the repeated samples of each case"
+    if (spread := seeds.spread) is None:
+        return None if read_sd is None else Variance(None, None, None, None, None, read_sd, source)
+    return Variance(
+        spread.observed, spread.noise, spread.seeds, spread.seeds_low, spread.seeds_high, read_sd, source
+    )
+
+
+def drifting(field: Field) -> list[Policy]:
+    """The policies whose repeated reads differ by more than noise in single cases would make them."""
+    return [
+        each
+        for each in _repeated(field)
+        if (spread := field.cases.spread(np.array([read.merit for read in each.reads]), ALPHA / 5))
+        and spread.seeds_low > 0
+    ]
+
+
+def _repeated(field: Field) -> list[Policy]:
+    return [each for each in field.policies if len(each.reads) > 1]

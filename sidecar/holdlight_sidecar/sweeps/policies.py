@@ -1,4 +1,4 @@
-"""A sweep's reads as arrays, with the reads of one prompt, or one set of weights, taken together."""
+"""A sweep's reads as arrays on the same cases, one for each distinct policy, and which of them are tied."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -9,7 +9,8 @@ from itertools import chain
 import numpy as np
 
 from holdlight_sidecar.stats.bootstrap import Floats
-from holdlight_sidecar.stats.seeds import Cases, Difference, means, paired
+from holdlight_sidecar.stats.power import cases_needed, labelling_hours
+from holdlight_sidecar.stats.seeds import Cases, Difference, highest, means, pair_alpha, paired
 from holdlight_sidecar.sweeps.inventory.gaming import find_flags
 from holdlight_sidecar.sweeps.inventory.model import Flag
 from holdlight_sidecar.sweeps.model import Candidate, Missing, Sweep
@@ -17,6 +18,8 @@ from holdlight_sidecar.sweeps.model import Candidate, Missing, Sweep
 
 @dataclass(frozen=True, eq=False)
 class Read:
+    """A read is one candidate's scores as an array over the sweep's cases."""
+
     candidate: Candidate
     merit: Floats
     """Each case's mean score, negated where lower is better; NaN if it has none."""
@@ -30,8 +33,8 @@ class Read:
 
 
 @dataclass(frozen=True, eq=False)
-class Contender:
-    """One artefact, however many runs ended in it."""
+class Policy:
+    """A policy is one prompt or one set of weights, with the reads of all the runs that ended in it."""
 
     reads: Sequence[Read]
 
@@ -69,38 +72,39 @@ class Field:
     """All that can be compared. Its differences are of merit: positive is better on any scale."""
 
     cases: Cases
-    contenders: Sequence[Contender]
+    policies: Sequence[Policy]
     """Seeds in order, then entries. The scores have no say in it."""
-    baseline: Contender | None
+    baseline: Policy | None
     missing: Sequence[Missing]
 
     @property
     def winners(self) -> list[Read]:
-        reads = (read for each in self.contenders for read in each.reads)
+        reads = (read for each in self.policies for read in each.reads)
         return sorted((read for read in reads if read.candidate.kind == "seed"), key=_place)
 
-    def is_baseline(self, each: Contender | Read) -> bool:
-        candidate = each.first if isinstance(each, Contender) else each.candidate
-        return self.baseline is not None and artefact(candidate) == artefact(self.baseline.first)
+    def is_baseline(self, each: Policy | Read) -> bool:
+        candidate = each.first if isinstance(each, Policy) else each.candidate
+        return self.baseline is not None and policy_key(candidate) == policy_key(self.baseline.first)
 
-    def gain(self, each: Contender | Read) -> Difference | None:
+    def gain(self, each: Policy | Read) -> Difference | None:
         return self.cases.difference(each.merit, self.baseline.merit) if self.baseline else None
 
-    def gains(self, each: Contender) -> bool:
+    def gains(self, each: Policy) -> bool:
         """The starting prompt gains nothing on itself, however its second read went."""
         if self.baseline is None or self.is_baseline(each):
             return False
         return float(np.nansum(paired(each.merit, self.baseline.merit))) > 1e-9 * self.cases.span
 
 
-def artefact(candidate: Candidate) -> tuple[str | None, str]:
-    """Equal for candidates that are the same thing."""
+def policy_key(candidate: Candidate) -> tuple[str | None, str]:
+    """A key that is equal for candidates with the same prompt and weights."""
     if candidate.prompt is None:
         return None, candidate.weights_digest or f"{candidate.kind} {candidate.name}"
     return candidate.prompt.replace("\r\n", "\n").strip(), candidate.weights_digest
 
 
-def gather(sweep: Sweep) -> Field:
+def align(sweep: Sweep) -> Field:
+    """Puts every read on the same cases, and sets aside those that have too few of them."""
     everyone = [*filter(None, [sweep.baseline]), *sweep.candidates]
     ids = sorted(set().union(*(each.samples for each in everyone)))
     places = {case: place for place, case in enumerate(ids)}
@@ -115,17 +119,17 @@ def gather(sweep: Sweep) -> Field:
             reason = f"it has scores for {shared:,} of {usual.sum():,} cases, too few to compare"
             missing.append(Missing(each.name, each.seed, "failed", reason))
         elif each is sweep.baseline:
-            baseline = Contender([read])
+            baseline = Policy([read])
         else:
-            groups.setdefault(artefact(each), []).append(read)
+            groups.setdefault(policy_key(each), []).append(read)
     numbers: dict[object, int] = {}
     clusters = [numbers.setdefault(sweep.clusters.get(case) or (case,), len(numbers)) for case in ids]
     cases = Cases(np.array(clusters, np.intp), sweep.high - sweep.low)
-    return Field(cases, [Contender(group) for group in groups.values()], baseline, missing)
+    return Field(cases, [Policy(group) for group in groups.values()], baseline, missing)
 
 
 def on_scale(difference: Difference, sweep: Sweep) -> Difference:
-    """A difference of merit as one of scores."""
+    """Turns a difference of merit into one of scores."""
     if not sweep.lower_is_better:
         return difference
     return replace(difference, delta=0 - difference.delta, low=-difference.high, high=-difference.low)
@@ -154,3 +158,50 @@ def _read(candidate: Candidate, places: Mapping[str, int], lower_is_better: bool
         within = float(np.square(values - scores[cases]).sum()) / freedom
         repeat_variance = within * float((1 / counts).sum()) / len(counts) ** 2
     return Read(candidate, -scores if lower_is_better else scores, float(means(scores, 0)), repeat_variance)
+
+
+@dataclass(frozen=True)
+class Ties:
+    """Ties say which policies cannot be told from the highest."""
+
+    highest: Policy
+    leads: Mapping[Policy, Difference | None]
+    """The highest's lead over each of the others. None where too few cases were scored on both."""
+    tied: Sequence[Policy]
+    """In the order given, the highest included."""
+    alpha: float
+    """Of each pair."""
+
+
+@dataclass(frozen=True)
+class Separation:
+    """A separation is what would tell the highest from a tied candidate, if its lead is real."""
+
+    candidate: str
+    cases: int
+    labelling_hours: float
+    """For the cases that the set lacks."""
+    reading_hours: float | None
+    """For every tied candidate, at the pace of the reads so far."""
+
+
+def find_ties(policies: Sequence[Policy], cases: Cases, alpha: float | None = None) -> Ties:
+    alpha = alpha or pair_alpha(len(policies))
+    top = policies[highest(np.array([each.merit for each in policies]))]
+    leads = {each: cases.difference(top.merit, each.merit, alpha) for each in policies if each is not top}
+    tied = [each for each in policies if not ((lead := leads.get(each)) and lead.direction > 0)]
+    return Ties(top, leads, tied, alpha)
+
+
+def separations(ties: Ties, minutes_per_case: float) -> list[Separation]:
+    """The cheapest first. There is none for a candidate that scores the same as the highest."""
+    reads = [read for each in ties.tied for read in each.reads]
+    paces = [read.candidate.read_seconds / read.cases for read in reads if read.candidate.read_seconds]
+    found = []
+    for each in ties.tied:
+        if (lead := ties.leads.get(each)) and lead.delta > 0:
+            cases = max(cases_needed(lead.sd, lead.delta, alpha=ties.alpha), lead.cases + 1)
+            labelling = labelling_hours(cases - lead.cases, minutes_per_case)
+            reading = float(np.mean(paces)) * len(ties.tied) * cases / 3600 if paces else None
+            found.append(Separation(each.name, cases, labelling, reading))
+    return sorted(found, key=lambda each: each.cases)
