@@ -17,8 +17,7 @@ def program():
     return lambda name: shutil.which(name) or pytest.skip(f"{name} is not installed")
 
 
-@pytest.fixture
-def receiver():
+def receive():
     """A webhook's other end. Once `open` is set, it answers with `statuses` in turn, then 200."""
     seen = SimpleNamespace(messages=[], requests=[], statuses=[], open=threading.Event())
     seen.open.set()
@@ -41,6 +40,10 @@ def receiver():
         yield seen
         seen.open.set()
         server.shutdown()
+
+
+receiver = pytest.fixture(receive, name="receiver")
+module_receiver = pytest.fixture(receive, name="module_receiver", scope="module")
 
 
 @pytest.fixture(scope="session")

@@ -129,8 +129,10 @@ def test_rules_dashboard_and_docs_agree_with_the_exporter(engine_run):
         used = re.findall(r"holdlight_\w+", (MONITORING / file).read_text())
         assert {name.removesuffix("_bucket") for name in used} <= exported
     page = (ROOT / "docs" / "monitoring.md").read_text()
-    names = {re.sub("^holdlight_|_low$|_high$", "", name) for name in exported if "_process_" not in name}
-    assert [name for name in names if f"`{name}`" not in page and f"`{name}{{" not in page] == []
+    names = {
+        re.sub("^holdlight_(set_)?|_low$|_high$", "", name) for name in exported if "_process_" not in name
+    }
+    assert [name for name in names if not re.search(f"`(set_)?{name}[`{{]", page)] == []
 
 
 @pytest.mark.slow
@@ -190,8 +192,8 @@ def test_prometheus_fires_the_hold_alert_and_answers_the_dashboard(prometheus, s
     empty = set()
     for panel in json.loads((MONITORING / "dashboard.json").read_text())["panels"]:
         for target in panel.get("targets", []):
-            query = re.sub(r"\$(run|instance)", ".*", target["expr"]).replace("$__rate_interval", "1m")
+            query = re.sub(r"\$(run|instance|set)", ".*", target["expr"]).replace("$__rate_interval", "1m")
             if not prometheus(query):
                 empty.add(panel["title"])
-    # This sidecar has no engine, and so no completions.
-    assert empty == {"Engine", "Completion length in tokens", "Truncated and unscorable"}
+    # This sidecar has no engine, and so no completions, and its set asks for no pass@k.
+    assert empty == {"Engine", "Completion length in tokens", "Truncated, unscorable and no answer", "pass@k"}

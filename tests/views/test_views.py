@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from holdlight_sidecar.views.cases import EVERY_CHANGE, compare_cases
@@ -141,5 +143,17 @@ def test_rollouts_and_events_stop_at_the_time_asked_for(source):
 def test_chat_prompts_are_read_as_turns_and_nothing_else_is():
     chat = '[{"role": "system", "content": "Be brief."}, {"role": "user", "content": "2 + 2?"}]'
     assert (turns(chat), question(chat)) == ([("system", "Be brief."), ("user", "2 + 2?")], "2 + 2?")
-    for other in ("", "[{ plain", '[{"a": 1}]', '[{"role": "assistant", "content": "", "tool_calls": []}]'):
+    for other in ("", "[{ plain", '[{"a": 1}]'):
         assert (turns(other), question(other)) == ([("", other)], other)
+
+
+def test_a_transcript_keeps_its_reasoning_tool_calls_and_errors():
+    call = {"function": {"name": "add", "arguments": {"a": 2}}}
+    transcript = [
+        {"role": "assistant", "content": None, "tool_calls": [call], "reasoning": "Use the tool."},
+        {"role": "tool", "content": "", "error": "b is missing"},
+    ]
+    assert turns(json.dumps(transcript)) == [
+        ("assistant", '[reasoning] Use the tool.\n[calls add] {"a": 2}'),
+        ("tool", "[error] b is missing"),
+    ]

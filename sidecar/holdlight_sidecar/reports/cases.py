@@ -6,6 +6,7 @@ from holdlight_sidecar.log.queries import Queries
 from holdlight_sidecar.reports.document import Block, Column, Paragraph, Row, Table
 from holdlight_sidecar.reports.evidence import counted, text
 from holdlight_sidecar.views.cases import compare_cases
+from holdlight_sidecar.views.prompts import as_text
 from holdlight_sidecar.views.timeline import Moment, Timeline
 
 SHOWN_CHARACTERS = 2000
@@ -33,7 +34,7 @@ def changed_cases(source: Queries, history: Timeline, read: Moment, quoted: int)
 
 def _shortened(whole: str | None) -> str:
     """Both ends, since an answer comes last."""
-    if len(whole := whole or "") <= SHOWN_CHARACTERS:
+    if len(whole := as_text(whole or "")) <= SHOWN_CHARACTERS:
         return whole
     half = SHOWN_CHARACTERS // 2
     return f"{whole[:half]}\n[{len(whole) - 2 * half:,} characters left out]\n{whole[-half:]}"

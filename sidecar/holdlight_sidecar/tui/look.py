@@ -38,6 +38,7 @@ COLOURS: dict[State, str] = {"clear": GOOD, "unresolved": DOUBT, "hold": BAD}
 _GAIN_COLOURS = {"shown": GOOD, "lost": BAD}
 LINE_CHARACTERS = 400
 BLOCK_CHARACTERS = 20_000
+CHAT_TURNS = 60
 _BARS = "▁▂▃▄▅▆▇"
 Item = TypeVar("Item")
 _SEPARATORS = {0x2028: "\\u2028", 0x2029: "\\u2029"}
@@ -57,11 +58,15 @@ def block(text: str, style: str = "") -> Text:
     return Text(printable(text).translate(_SEPARATORS).expandtabs(4), style)
 
 
-def chat(prompt: str) -> Text:
-    said = (
-        Text.assemble(line(role and f"{role}: ", MUTED), block(content)) for role, content in turns(prompt)
+def chat(text: str) -> Text:
+    """A prompt or a transcript as turns, or any other text as it is."""
+    every = turns(text)
+    half = CHAT_TURNS // 2
+    if (excess := len(every) - CHAT_TURNS) > 0:
+        every[half:-half] = [("…", f"{excess:,} turns left out; `holdlight log sql` has them")]
+    return Text("\n").join(
+        Text.assemble(line(role and f"{role}: ", SCORE), block(said)) for role, said in every
     )
-    return Text("\n").join(said)
 
 
 def joined(*parts: Text | str | None) -> Text:

@@ -20,7 +20,7 @@ from holdlight_sidecar.views.cases import (
     Comparison,
     compare_cases,
 )
-from holdlight_sidecar.views.prompts import question
+from holdlight_sidecar.views.prompts import last_turn, question
 
 _FILTERS: dict[str, tuple[Change, ...]] = {
     "flipped": FLIPS,
@@ -61,11 +61,11 @@ def columns(found: Comparison | None) -> list[Column[CasePair]]:
             Column(
                 "said before",
                 20,
-                lambda case, _: look.line(case.before.completion if case.before else None),
+                lambda case, _: last_turn(case.before.completion or "") if case.before else "",
                 most=400,
                 extra=4,
             ),
-            Column("says now", 14, lambda case, _: look.line(case.now.completion), most=400),
+            Column("says now", 14, lambda case, _: last_turn(case.now.completion or ""), most=400),
         ]
     return shown
 
@@ -153,7 +153,7 @@ def _side(name: str, answer: Answer | None, colour: str) -> tuple[Text, Text]:
     if answer.reasoning:
         text += Text.assemble(("reasoning\n", look.SCORE), look.block(answer.reasoning, look.MUTED))
         text.append("\nreply\n", look.SCORE)
-    text += look.block(answer.completion or "")
+    text += look.chat(answer.completion or "")
     if answer.completion == "":
         text.append("(an empty completion)", look.MUTED)
     if answer.truncated:

@@ -14,7 +14,7 @@ from holdlight_sidecar.tui import look
 from holdlight_sidecar.tui.page import Label, ListPage, Pane
 from holdlight_sidecar.tui.session import Question, Session
 from holdlight_sidecar.tui.table import Column, Table
-from holdlight_sidecar.views.prompts import question
+from holdlight_sidecar.views.prompts import last_turn, question
 from holdlight_sidecar.views.recent import LoggedEvent, Rollout, recent_events, recent_rollouts
 
 Row = TypeVar("Row", Rollout, LoggedEvent)
@@ -107,7 +107,7 @@ class RolloutsPage(StreamPage[Rollout]):
             Column("step", 7, lambda row, _: f"{row.step:,}", right=True),
             Column("reward", 7, lambda row, _: Text(look.number(row.reward), look.REWARD), right=True),
             Column("prompt", 20, lambda row, _: look.line(question(row.prompt), look.MUTED), most=400),
-            Column("completion", 20, lambda row, _: row.completion or "", most=400),
+            Column("completion", 20, lambda row, _: last_turn(row.completion or ""), most=400),
         ]
 
     def show(self, row: Rollout | None) -> None:
@@ -117,7 +117,7 @@ class RolloutsPage(StreamPage[Rollout]):
             if row
             else []
         )
-        text = Text.assemble(look.block(row.completion), "\n\n", look.joined(*parts)) if row else Text()
+        text = Text.assemble(look.chat(row.completion or ""), "\n\n", look.joined(*parts)) if row else Text()
         self._completion.say(f"completion · reward {look.number(row.reward)}" if row else "completion", text)
 
 
