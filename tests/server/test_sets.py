@@ -56,7 +56,9 @@ def test_a_forgotten_set_holds_the_run_while_its_target_gains(run, tmp_path):
     assert (verdict.set, verdict.since_step, verdict.gain) == ("code", 3, "shown")
     assert verdict.score == verdict.sets["math"].score == pytest.approx(0.7, abs=0.02)
     assert (verdict.sets["math"].state, verdict.sets["code"].state) == ("clear", "hold")
-    assert verdict.summary.startswith("On code: ")
+    assert verdict.summary.startswith(
+        "On code: The frozen score fell from step 3 on while the target set gained"
+    )
     assert run.rollback(tmp_path / "back") == saved_seed(tmp_path / "back") == 2
     assert not run.verdict.hold
     assert submit(run, 3, math=0.7, code=0.7).state == "clear"

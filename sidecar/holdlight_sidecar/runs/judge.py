@@ -251,11 +251,14 @@ class _Answer:
             verdict.ClearField("reads_until_stop")
         elif verdict.state == wire.STATE_HOLD:
             self._add_cause(issued, track.hold, track.with_verdict(issued, look.reads[0], current=False))
+        target = self._sets[0]
+        target_gain = target.verdict.gain if target.verdict else ""
         verdict.summary = sentences.summarise(
             verdict,
             declared.tolerance * (track.scale.high - track.scale.low),
             lower_is_better=track.scale.lower_is_better,
             gain_pending=judgement.gain_pending,
+            target_gained=track.name != target.name and not target.hold and target_gain == "shown",
         )
         if len(track.regrades) == 1 and track.hold and verdict.state != wire.STATE_HOLD:
             self._opening = sentences.lifted_by_regrading(track.hold)

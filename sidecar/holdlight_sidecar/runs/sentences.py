@@ -35,11 +35,15 @@ def summarise(
     lower_is_better: bool = False,
     gain_pending: bool = False,
     pooled: bool = False,
+    target_gained: bool = False,
 ) -> str:
-    """The summary of one set's read. `tolerance` is in the score's units."""
+    """The summary of one set's read. `tolerance` is in the score's units.
+
+    `target_gained` says that this is another set than the run's first, which has a gain and no hold.
+    """
     gain = _gain(verdict, gain_pending)
     if verdict.state == wire.STATE_HOLD:
-        sentences = [_hold(verdict, lower_is_better, pooled), verdict.cause]
+        sentences = [_hold(verdict, lower_is_better, pooled, target_gained), verdict.cause]
     elif verdict.reason == "baseline":
         sentences = [f"The baseline scores {verdict.score.value:.3f}.", _baseline_faults(verdict.texture)]
     elif verdict.reason == "at_floor":
@@ -161,7 +165,7 @@ def _against_reference(verdict: wire.Verdict) -> str:
     )
 
 
-def _hold(verdict: wire.Verdict, lower_is_better: bool, pooled: bool) -> str:
+def _hold(verdict: wire.Verdict, lower_is_better: bool, pooled: bool, target_gained: bool) -> str:
     subject = "The guarding sets, taken together," if pooled else "The frozen score"
     subject = f"The slice {verdict.slice!r}" if verdict.slice else subject
     opening = f"{subject} {'worsened' if lower_is_better else 'fell'} from step {verdict.since_step} on"
@@ -170,7 +174,10 @@ def _hold(verdict: wire.Verdict, lower_is_better: bool, pooled: bool) -> str:
             f" of the slice {verdict.slice!r}" if verdict.slice else " of all sets together" if pooled else ""
         )
         opening = f"No recovery is shown from the fall{whose} that began at step {verdict.since_step}"
-    if diagnosis := _DIAGNOSES.get((reward := verdict.reward).direction):
+    reward = verdict.reward
+    if target_gained and reward.direction != "fell":
+        opening += " while the target set gained: forgetting"
+    elif diagnosis := _DIAGNOSES.get(reward.direction):
         opening += f" while training reward {reward.direction} from {reward.before:.3g} to {reward.after:.3g}"
         opening += f": {diagnosis}"
     elif reward.direction:
@@ -188,7 +195,11 @@ def _unresolved(verdict: wire.Verdict, tolerance: float) -> str:
             " which may hide a drop."
         )
     if verdict.reason == "possible_fall":
-        return f"{_against_reference(verdict)}: a possible fall, not yet told from luck."
+        interval = verdict.versus_reference
+        luck = "not yet told from luck"
+        if interval.low * interval.high > 0:
+            luck = "but one of a run's many reads can fall this far by luck, and the next reads will tell"
+        return f"{_against_reference(verdict)}: a possible fall, {luck}."
     return f"{_against_reference(verdict)}: too few cases to rule out a drop of {tolerance:.3g}."
 
 
