@@ -5,12 +5,15 @@ PARALLEL ?= -n 2 --dist loadfile
 
 BENCHMARKS ?= logging_cost restart reads time_lost trainer_step compare commands watch
 
-.PHONY: bench demo test test-fast lint stubs check-stubs
+.PHONY: bench demo test test-all test-fast lint stubs check-stubs
 
 demo: .venv/demo-installed
 	$(BIN)/holdlight demo $(ARGS)
 
 test: .venv/dev-installed
+	$(BIN)/pytest $(PARALLEL) -m "not families" $(ARGS)
+
+test-all: .venv/dev-installed
 	$(BIN)/pytest $(PARALLEL) $(ARGS)
 
 test-fast: .venv/dev-installed

@@ -1,9 +1,13 @@
 """Tiny random models of many families, and the saves that trainers make of them."""
 
 import json
-import shutil
+import re
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from pkgutil import resolve_name
+from types import SimpleNamespace
 
+import peft
 import torch
 import transformers
 from safetensors.torch import load_file, save_file
@@ -64,7 +68,7 @@ GEMMA4 = {
     "vocab_size_per_layer_input": 128,
     "hidden_size_per_layer_input": 32,
 }
-ATTENTION = ["q_proj", "k_proj", "v_proj", "o_proj"]
+ATTENTION = r".*model\.layers.*attn\.(q|k|v|qkv|o)_proj"
 
 
 @dataclass(frozen=True)
@@ -73,7 +77,6 @@ class Family:
 
     text: dict = field(default_factory=dict)
     vision: dict | None = None
-    dtype: str = "float32"
 
 
 FAMILIES = {
@@ -105,64 +108,171 @@ FAMILIES = {
 }
 
 
-def auto_class(name):
-    return (
-        transformers.AutoModelForImageTextToText
-        if FAMILIES[name].vision
-        else transformers.AutoModelForCausalLM
-    )
+def load(folder, **options):
+    """As a trainer loads it."""
+    is_wrapper = "text_config" in json.loads((folder / "config.json").read_text())
+    auto = transformers.AutoModelForImageTextToText if is_wrapper else transformers.AutoModelForCausalLM
+    return auto.from_pretrained(folder, dtype=torch.float32, **options)
 
 
 def save_start(name, folder):
-    """A starting model of this family, with a tokenizer."""
+    """A starting model with a tokenizer. `family+way` names one of the ways in PUBLISHED."""
+    name, _, published = name.partition("+")
     family, text = FAMILIES[name], SHAPE | FAMILIES[name].text
     settings = {"text_config": text, "vision_config": dict(family.vision)} if family.vision else text
+    auto = transformers.AutoModelForImageTextToText if family.vision else transformers.AutoModelForCausalLM
     torch.manual_seed(0)
-    model = auto_class(name).from_config(transformers.AutoConfig.for_model(name, **settings))
-    trained(model, seed=0).save_pretrained(folder)
+    trained(auto.from_config(transformers.AutoConfig.for_model(name, **settings))).save_pretrained(folder)
     save_tiny_tokenizer(folder)
+    if published:
+        PUBLISHED[published](folder)
     return folder
 
 
-def trained(model, seed):
+def trained(model):
     """Moves every trainable weight far, biases and norms too, so that each one shows in the output."""
-    torch.manual_seed(seed)
     for name, tensor in model.state_dict(keep_vars=True).items():
-        if tensor.requires_grad or (
-            name.endswith("score_correction_bias") and not hasattr(model, "peft_config")
-        ):
+        if tensor.requires_grad or (name.endswith("correction_bias") and not hasattr(model, "peft_config")):
             tensor.data += 0.1 * torch.randn_like(tensor)
     return model.eval()
 
 
-def with_lora(model, seed, **options):
-    from peft import LoraConfig, get_peft_model
-
-    torch.manual_seed(seed)
-    options = {"r": 4, "lora_alpha": 8, "target_modules": "all-linear"} | options
-    return trained(get_peft_model(model, LoraConfig(**options)), seed)
+def edit_tensors(folder, edit):
+    [file] = folder.glob("*.safetensors")
+    save_file({name: t.clone() for name, t in edit(load_file(file)).items()}, file, {"format": "pt"})
 
 
-def save_in_memory_names(model, folder):
-    """As FSDP exports do: the state as it stands, with experts fused and nothing renamed."""
-    model.config.save_pretrained(folder)
-    save_file(
-        {name: tensor.clone() for name, tensor in model.state_dict().items()}, folder / "model.safetensors"
+def edit_json(file, **changes):
+    """A change to None removes the key."""
+    content = json.loads(file.read_text()) | changes
+    file.write_text(json.dumps({k: v for k, v in content.items() if v is not None or k not in changes}))
+
+
+def _with_prediction_layer(folder):
+    def add(tensors):
+        last = {
+            name.replace("layers.1.", "layers.2."): t for name, t in tensors.items() if "layers.1." in name
+        }
+        return tensors | last
+
+    edit_tensors(folder, add)
+    edit_json(folder / "config.json", num_nextn_predict_layers=1)
+
+
+def _with_shared_keys(folder):
+    def add(tensors):
+        keys = {name: t for name, t in tensors.items() if re.search(r"language_model.*attn\.[kv]_", name)}
+        moved = {
+            re.sub(r"layers\.(\d)", lambda n: f"layers.{int(n[1]) + 2}", name): t for name, t in keys.items()
+        }
+        assert not moved.keys() & tensors.keys()
+        return tensors | moved
+
+    edit_tensors(folder, add)
+
+
+def _as_fp8(folder):
+    def quantize(tensors):
+        for name in [name for name in tensors if name.endswith("_proj.weight")]:
+            blocks = [size // 32 for size in tensors[name].shape]
+            tensors[name] = (tensors[name] * 64).to(torch.float8_e4m3fn)
+            tensors[f"{name}_scale_inv"] = torch.full(blocks, 1 / 64)
+        return tensors
+
+    edit_tensors(folder, quantize)
+    method = {"quant_method": "fp8", "activation_scheme": "dynamic", "weight_block_size": [32, 32]}
+    edit_json(folder / "config.json", quantization_config=method)
+
+
+def _as_mxfp4(folder):
+    def quantize(tensors):
+        for name in [name for name in tensors if re.search(r"experts\.\w+_proj$", name)]:
+            experts, inputs, outputs = tensors.pop(name).shape
+            shape = (experts, outputs, inputs // 32)
+            tensors[f"{name}_blocks"] = torch.randint(256, (*shape, 16), dtype=torch.uint8)
+            tensors[f"{name}_scales"] = torch.full(shape, 122, dtype=torch.uint8)
+        return tensors
+
+    edit_tensors(folder, quantize)
+    kept = ["model.layers.*.self_attn", "model.layers.*.mlp.router", "model.embed_tokens", "lm_head"]
+    edit_json(
+        folder / "config.json", quantization_config={"quant_method": "mxfp4", "modules_to_not_convert": kept}
     )
 
 
-def edited(source, target, tensors=None, config=None, file="model.safetensors"):
-    """A copy of a save, with its tensors or its configuration passed through a function."""
-    shutil.copytree(source, target)
-    if tensors:
-        save_file(tensors(load_file(source / file)), target / file, {"format": "pt"})
-    if config:
-        path = target / ("config.json" if file.startswith("model") else "adapter_config.json")
-        path.write_text(json.dumps(config(json.loads(path.read_text()))))
-    return target
+PUBLISHED = {
+    "mtp": _with_prediction_layer,
+    "shared_keys": _with_shared_keys,
+    "fp8": _as_fp8,
+    "mxfp4": _as_mxfp4,
+}
+
+
+def _resized(model):
+    model.resize_token_embeddings(SHAPE["vocab_size"] + 3, mean_resizing=False)
+    return model
+
+
+def _untied(model):
+    model.lm_head.weight = torch.nn.Parameter(model.lm_head.weight.clone())
+    return model
+
+
+def _lora(model, **options):
+    options = {"r": 4, "lora_alpha": 8, "target_modules": ATTENTION} | options
+    return peft.get_peft_model(model, peft.LoraConfig(**options))
+
+
+def _text_model(start):
+    return transformers.AutoModelForCausalLM.from_pretrained(start, dtype=torch.float32)
+
+
+# How a trainer sets up the model that it trains, from the starting model's folder.
+TRAINED_AS = {
+    "full": load,
+    "in_memory_names": load,
+    "resized": lambda start: _resized(load(start)),
+    "untied": lambda start: _untied(load(start)),
+    "text_model": _text_model,
+    "text_model_lora": lambda start: _lora(_text_model(start)),
+    "attention_lora": lambda start: _lora(load(start)),
+    "all_linear_lora": lambda start: _lora(load(start), target_modules="all-linear"),
+    "rslora": lambda start: _lora(load(start), use_rslora=True, r=12),
+    "rank_pattern": lambda start: _lora(load(start), rank_pattern={"q_proj": 8}, alpha_pattern={"o_proj": 2}),
+    "dora": lambda start: _lora(load(start), use_dora=True),
+    "pissa": lambda start: _lora(load(start), init_lora_weights="pissa"),
+    "modules_to_save": lambda start: _lora(load(start), modules_to_save=["lm_head", "input_layernorm"]),
+    "embedding_lora": lambda start: _lora(load(start), target_modules=["embed_tokens", "lm_head", "q_proj"]),
+    "trainable_tokens": lambda start: _lora(load(start), trainable_token_indices=list(range(6, 12))),
+    "resized_lora": lambda start: _lora(_resized(load(start)), modules_to_save=["embed_tokens", "lm_head"]),
+}
+
+
+def save_checkpoint(start, kind, folder, seed=1):
+    """Returns the model that was saved."""
+    torch.manual_seed(seed)
+    model = trained(TRAINED_AS[kind](start))
+    if kind == "in_memory_names":
+        # As exports of sharded training do: the state as it stands, with experts fused and nothing renamed.
+        model.config.save_pretrained(folder)
+        save_file({name: t.clone() for name, t in model.state_dict().items()}, folder / "model.safetensors")
+    else:
+        model.save_pretrained(folder)
+    return model
 
 
 @torch.no_grad()
 def log_probabilities(model, tokens):
     """For each position, of every token that could come next."""
     return model(input_ids=torch.tensor([tokens])).logits[0].float().log_softmax(-1)
+
+
+def inspect_in_this_process(monkeypatch):
+    """Saves each inspection the seconds that a child process takes to import transformers."""
+
+    @contextmanager
+    def child(target, *args, env):
+        inspector = resolve_name(target)(*args)
+        yield SimpleNamespace(call=lambda method, *args, timeout: getattr(inspector, method)(*args))
+
+    monkeypatch.setattr("holdlight_sidecar.checkpoints.weights.Child", child)

@@ -1,7 +1,9 @@
 """The contract that every engine keeps, with real engines in their own processes."""
 
 from contextlib import contextmanager
+from pathlib import Path
 
+import psutil
 import pytest
 from structlog.testing import capture_logs
 
@@ -11,6 +13,7 @@ from holdlight_sidecar.engines.interface import EngineSpec, Request, Workload, s
 from holdlight_sidecar.engines.process import SAMPLER, EngineProcess
 from holdlight_sidecar.engines.settings import EngineSettings, SamplingSettings
 from models import ENGINES, SMALL_CACHE, edited_copy, greedy
+from sidecar_process import eventually
 
 pytestmark = pytest.mark.slow
 
@@ -29,9 +32,9 @@ def running(device):
     placement = {"gpu": "0", "gpu_memory_share": 0.2} if device == "cuda" else {}
 
     @contextmanager
-    def run(name, folder, scratch, sampler=SAMPLER, **options):
+    def run(name, folder, scratch, sampler=SAMPLER, vllm_option=(), **options):
         start = StartingModel(str(folder))
-        options |= placement | {"vllm_option": SMALL_CACHE if name == "vllm" else {}}
+        options |= placement | {"vllm_option": SMALL_CACHE | dict(vllm_option) if name == "vllm" else {}}
         settings = EngineSettings(dtype="float32", **options)
         spec = EngineSpec(name, start.folder, starting_weights(start), settings)
         engine = EngineProcess(
@@ -106,6 +109,22 @@ def test_wrapped_names_load_and_the_files_may_change_afterwards(engine, start, m
     assert texts(engine) == expected["other"]
 
 
+def test_a_checkpoints_added_tokens_are_read_and_written(engine, start, models, expected, tmp_path):
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    model, tokenizer = (auto.from_pretrained(start.folder) for auto in (AutoModelForCausalLM, AutoTokenizer))
+    tokenizer.add_tokens(["<answer>", "short"])
+    rows = model.resize_token_embeddings(len(tokenizer)).weight.data
+    rows[-2] = 1.1 * rows[tokenizer.convert_tokens_to_ids(expected["start"][0][0])]
+    for part in (model, tokenizer):
+        part.save_pretrained(tmp_path)
+    engine.load(checkpoint_weights(start, tmp_path))
+    assert texts(engine) == greedy(tmp_path, PROMPTS, MAX_TOKENS)
+    assert texts(engine)[0].startswith("<answer>")
+    engine.load(starting_weights(start))
+    assert texts(engine) == expected["start"]
+
+
 def test_a_long_prompt_is_never_cut_and_fails_no_other(engine, start):
     engine.load(starting_weights(start))
     usual, too_long, nearly = take(engine, cases=[0, len(PROMPTS), len(PROMPTS) + 1])
@@ -174,3 +193,26 @@ def test_a_kernel_that_keeps_its_own_copy_gets_a_fresh_engine_and_that_is_said_o
             engine.load(checkpoint_weights(start, models / folder))
             assert texts(engine) == expected[folder]
     assert sum("starts afresh" in line["event"] for line in said) == 1
+
+
+@pytest.mark.families
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize("name", ENGINES[1:])
+def test_workers_in_processes_of_their_own_swap_and_leave_nothing_behind(
+    running, name, start, models, expected, tmp_path, monkeypatch
+):
+    """It is how vLLM runs on GPUs."""
+    (scratch := tmp_path.parent / "t").mkdir()  # short, as vLLM puts sockets there
+    monkeypatch.setenv("TMPDIR", str(scratch))
+    with running(
+        name, models / "start", tmp_path, vllm_option={"distributed_executor_backend": "mp"}
+    ) as engine:
+        with capture_logs() as said:
+            engine.load(checkpoint_weights(start, models / "other"))
+        assert texts(engine) == expected["other"]
+        assert not any("afresh" in line["event"] for line in said)
+        mapped = psutil.Process(engine._child.pid).memory_maps()
+        shared = [Path(each.path) for each in mapped if each.path.startswith("/dev/shm/psm_")]
+        made = [*filter(Path.exists, shared), *scratch.glob("holdlight-*")]
+    assert {path.parent for path in made} == {Path("/dev/shm"), scratch}
+    eventually(lambda: not any(map(Path.exists, made)))

@@ -101,7 +101,7 @@ class Inspector:
         if theirs.keys() <= ours.keys():
             # transformers joins the experts into one tensor, and cannot say which of them is missing.
             blocks = {name.partition(".experts.")[0] for name in theirs if ".experts." in name}
-            if not weights.config_changes:
+            if "quantization_config" not in weights.config_changes:
                 refuse(
                     "lacks", [n for n in ours.keys() - theirs.keys() if n.partition(".experts.")[0] in blocks]
                 )

@@ -12,7 +12,7 @@ import transformers
 from safetensors import safe_open
 
 from holdlight_sidecar.checkpoints.failure import BadCheckpoint
-from holdlight_sidecar.checkpoints.tensors import Tensor, language_part, named_like, read_tensors
+from holdlight_sidecar.checkpoints.tensors import Tensor, as_text_model, named_like, read_tensors
 from holdlight_sidecar.checkpoints.weights import Weights, refuse
 
 PEFT_PREFIX = "base_model.model."
@@ -53,46 +53,51 @@ class ModelBuilder:
 
         Its tensors can be views of the checkpoint's files.
         """
-        if not weights.is_adapter:
-            return self._base(weights, dtype, device, text_only=False)
-        adapter = {name.removeprefix(PEFT_PREFIX): t for name, t in read_tensors(weights.folder).items()}
+        config, tensors = self._changed_config(weights, device), weights.tensors
+        stored = read_tensors(weights.folder) if weights.is_adapter else {}
+        adapter = {name.removeprefix(PEFT_PREFIX): tensor for name, tensor in stored.items()}
+        is_multimodal = type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
+        auto = (
+            transformers.AutoModelForImageTextToText if is_multimodal else transformers.AutoModelForCausalLM
+        )
         # PEFT finds its targets by name, so the class must be the one that was trained.
-        text_only = not any("language_model." in name for name in adapter)
-        return _with_adapter(self._base(weights, dtype, device, text_only), weights.folder, adapter)
+        if is_multimodal and adapter and not any("language_model." in name for name in adapter):
+            auto, config = transformers.AutoModelForCausalLM, config.get_text_config()
+            tensors = as_text_model(tensors)
+        with torch.device("meta"):
+            model = auto.from_config(config, trust_remote_code=self.with_code)
+        if not (adapter and device == "meta"):
+            model = _with_tensors(type(model), config, tensors, dtype, device)
+        return (_with_adapter(model, weights.folder, adapter) if weights.is_adapter else model).eval()
 
-    def _base(self, weights: Weights, dtype: torch.dtype, device: str, text_only: bool) -> Any:
+    def _changed_config(self, weights: Weights, device: str) -> Any:
         config = self.config()
-        for key, value in weights.config_changes.items():
-            for level in (config, config.get_text_config()):
-                setattr(level, key, value)
         for level in (config, config.get_text_config()):
+            level.update(dict(weights.config_changes))
             if not getattr(level, "quantization_config", True):
                 del level.quantization_config
         if device != "cuda" and getattr(config, "quantization_config", None):
             config.quantization_config = {**config.quantization_config, "dequantize": True}
+        return config
 
-        tensors = weights.tensors
-        is_multimodal = type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
-        if is_multimodal and text_only:
-            config, tensors = config.get_text_config(), language_part(tensors)
-        auto = "AutoModelForImageTextToText" if is_multimodal and not text_only else "AutoModelForCausalLM"
-        with torch.device("meta"):
-            skeleton = getattr(transformers, auto).from_config(config, trust_remote_code=self.with_code)
-        if is_multimodal and text_only:
-            tensors = named_like(tensors, skeleton.state_dict())
-        model, report = type(skeleton).from_pretrained(
-            None,
-            config=config,
-            state_dict=dict(mapped_tensors(tensors)),
-            dtype=dtype,
-            device_map=device,
-            ignore_mismatched_sizes=True,
-            output_loading_info=True,
-        )
-        refuse("lacks", report["missing_keys"])
-        refuse("has the wrong shape for", [name for name, *_ in report["mismatched_keys"]])
-        model.unused_tensors = set(report["unexpected_keys"])
-        return model.eval()
+
+def _with_tensors(
+    model_class: Any, config: Any, tensors: Mapping[str, Tensor], dtype: torch.dtype, device: str
+) -> Any:
+    """transformers' own loader fills a missing or misshapen tensor with random numbers."""
+    model, report = model_class.from_pretrained(
+        None,
+        config=config,
+        state_dict=dict(mapped_tensors(tensors)),
+        dtype=dtype,
+        device_map=device,
+        ignore_mismatched_sizes=True,
+        output_loading_info=True,
+    )
+    refuse("lacks", report["missing_keys"])
+    refuse("has the wrong shape for", [name for name, *_ in report["mismatched_keys"]])
+    model.unused_tensors = set(report["unexpected_keys"])
+    return model
 
 
 def _with_adapter(model: Any, folder: Path, adapter: Mapping[str, Tensor]) -> Any:
@@ -116,8 +121,10 @@ def _with_adapter(model: Any, folder: Path, adapter: Mapping[str, Tensor]) -> An
         refuse("has the wrong shape for", re.findall(r"size mismatch for (\S+):", _saved_name(str(error))))
         raise
     refuse("lacks", [_saved_name(name) for name in report.missing_keys if ".lora_" in name])
-    refuse("adapts, unlike the starting model,", list(map(_saved_name, report.unexpected_keys)))
-    return adapted.eval()
+    # PEFT saves a resized layer a second time, under a name that it does not load.
+    unknown = [_saved_name(name) for name in report.unexpected_keys if ".modules_to_save." not in name]
+    refuse("adapts, unlike the starting model,", unknown)
+    return adapted
 
 
 def _saved_name(name: str) -> str:

@@ -26,6 +26,7 @@ _NOT_WEIGHTS = re.compile(r"\.(attn|attention)\.(masked_)?bias$|rotary_emb\.inv_
 _PREFIXED = re.compile(r"((?:(?:model|language_model|transformer)\.)*)(([^.]*).*)", re.DOTALL)
 _EMBEDDING = re.compile(r"(embed_tokens|wte|word_embeddings|embed_in)\.weight")
 _CHUNK_BYTES = 8 * 2**20
+_SAMPLE_BYTES = 2**18
 
 
 @dataclass(frozen=True)
@@ -39,15 +40,15 @@ class Tensor:
     start: int
     end: int
 
-    def chunks(self) -> Iterator[bytes]:
+    def chunks(self, size: int = _CHUNK_BYTES) -> Iterator[bytes]:
         with self.file.open("rb") as file:
             file.seek(self.start)
-            for offset in range(self.start, self.end, _CHUNK_BYTES):
-                yield file.read(min(_CHUNK_BYTES, self.end - offset))
+            for offset in range(self.start, self.end, size):
+                yield file.read(min(size, self.end - offset))
 
     def first_values(self) -> NDArray[np.float64]:
-        """As many as the first chunk holds, and none of a quantized tensor."""
-        data = next(self.chunks(), b"")
+        """A sample from its start, which is empty for a quantized tensor."""
+        data = next(self.chunks(_SAMPLE_BYTES), b"")
         if self.dtype == "BF16":  # the upper half of a float32
             return (np.frombuffer(data, "<u2").astype("<u4") << 16).view("<f4").astype(np.float64)
         kind = {"F32": "<f4", "F16": "<f2"}.get(self.dtype)

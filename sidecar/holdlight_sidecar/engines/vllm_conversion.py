@@ -51,13 +51,14 @@ def plain_lora(weights: Weights, family: str) -> dict[str, Tensor]:
         and {key for key, value in config.items() if value} <= _PLAIN_LORA_SETTINGS
         and config.get("bias", "none") == "none"
         and config.get("init_lora_weights", True) in (True, False, "gaussian")
-        and all(f"{module}.weight" in weights.tensors for module in modules)
+        and modules <= {name.rpartition(".")[0] for name in weights.tensors}
     )
     return tensors if is_plain else {}
 
 
 def write_lora(tensors: Mapping[str, Tensor], source: Path, folder: Path) -> int:
     """Returns its rank."""
+    folder.mkdir()
     renamed = {PEFT_PREFIX + name: tensor for name, tensor in mapped_tensors(tensors)}
     save_file(renamed, folder / "adapter_model.safetensors")
     shutil.copyfile(source / "adapter_config.json", folder / "adapter_config.json")
@@ -83,6 +84,7 @@ def write_full_model(
             tensors.pop(head_name(tensors) or "", None)
         else:
             changes["tie_word_embeddings"] = False
+    folder.mkdir()
     save_file(tensors, folder / "model.safetensors")
     return completed(Weights(named_like(read_tensors(folder), start.tensors), folder, False, changes), start)
 

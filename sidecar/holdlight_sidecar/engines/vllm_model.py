@@ -10,11 +10,13 @@ import gc
 import multiprocessing
 import os
 import random
+import re
 import shutil
 import traceback
 from collections.abc import Hashable, Mapping
 from itertools import count
 from multiprocessing import resource_tracker
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -61,11 +63,10 @@ class VllmModel:
         self._starting, self._dtype = spec.start, getattr(torch, dtype)
         self._builder = ModelBuilder(spec.model_folder, spec.settings.trust_remote_code)
         self._config = self._builder.config()
-        self._quantization = getattr(self._config, "quantization_config", None)
         self._options = _options(spec, self._config, dtype, context)
         self._scratch = ScratchFolder("holdlight-engine-")
         self._listing = self._scratch.path / "tensors.pickle"
-        self._text_only = self._config.model_type in _RUN_AS_TEXT_MODEL and not self._quantization
+        self._text_only = self._config.model_type in _RUN_AS_TEXT_MODEL and not self._quantization(spec.start)
         if self._text_only:
             self._options["hf_config_path"] = self._write_text_config()
         self._ids = count(1)
@@ -77,7 +78,10 @@ class VllmModel:
         """For each layout that has been tried, why it cannot be swapped, or "" if it can."""
         if self._options.get("distributed_executor_backend") == "mp":
             _start_resource_tracker()
-        self._start(spec.start)
+        self._on_gpu, self._published = bool(spec.settings.gpu), spec.start
+        if self._must_convert(spec.start):
+            self._starting = self._converted(spec.start, self._scratch.path / "start")
+        self._start(self._starting)
 
     @property
     def engine(self) -> Any:
@@ -88,31 +92,47 @@ class VllmModel:
         if self.adapter:
             self.engine.remove_lora(self.adapter.lora_int_id)
             self.adapter = None
-        folder = self._scratch.path / "converted"
-        folder.mkdir()
+        folder, notes = self._scratch.path / "checkpoint", []
         try:
             if weights.is_adapter and (
                 lora := plain_lora(weights, self._config.get_text_config().model_type)
             ):
-                rank = write_lora(self._named_for_vllm(lora), weights.folder, folder)
-                if not self._holds_start or rank > self._lora_rank:
-                    self._start(self._starting, lora_rank=rank)
-                number = next(self._ids)
-                self.adapter = LoRARequest(str(number), number, str(folder))
-                self.engine.add_lora(self.adapter)
-                notes = []
-            elif weights.is_adapter or weights.needs_conversion:
-                full = write_full_model(weights, self._starting, self._builder, self._dtype, folder)
+                self._apply(write_lora(self._named_for_vllm(lora), weights.folder, folder), folder)
+            elif not weights.is_adapter and weights.tensors == self._published.tensors:
+                notes = self._hold(self._starting)
+            elif self._must_convert(weights):
                 done = "merged into the model" if weights.is_adapter else "converted for vLLM"
-                notes = [f"checkpoints like this one are {done} first, which is slower", *self._hold(full)]
+                notes = [f"checkpoints like this one are {done} first, which is slower"]
+                notes += self._hold(self._converted(weights, folder))
             else:
                 notes = self._hold(weights)
         finally:
-            shutil.rmtree(folder)
+            shutil.rmtree(folder, ignore_errors=True)
         # Cached blocks hold the old weights' keys and values.
         if not self._llm.reset_prefix_cache():
             raise RuntimeError("vLLM kept its prefix cache")
         return notes
+
+    def _apply(self, rank: int, adapter: Path) -> None:
+        if not self._holds_start or rank > self._lora_rank:
+            self._start(self._starting, lora_rank=rank)
+        number = next(self._ids)
+        self.adapter = LoRARequest(str(number), number, str(adapter))
+        self.engine.add_lora(self.adapter)
+
+    def _must_convert(self, weights: Weights) -> bool:
+        # On most CPUs vLLM has no kernels for these two, and transformers can undo them.
+        undone = not self._on_gpu and self._quantization(weights) in ("fp8", "mxfp4")
+        return weights.is_adapter or weights.needs_conversion or undone
+
+    def _converted(self, weights: Weights, folder: Path) -> Weights:
+        return write_full_model(weights, self._published, self._builder, self._dtype, folder)
+
+    def _quantization(self, weights: Weights) -> str | None:
+        """The name of the method, if any."""
+        usual = getattr(self._config, "quantization_config", None)
+        settings = weights.config_changes.get("quantization_config", usual)
+        return settings.get("quant_method", "unnamed") if settings else None
 
     def _hold(self, weights: Weights) -> list[str]:
         """Makes these full weights the engine's."""
@@ -128,15 +148,14 @@ class VllmModel:
 
     def _try_swapping(self, weights: Weights) -> str:
         """Why weights of this layout cannot be swapped in, or "" if they can."""
-        quantization = weights.config_changes.get("quantization_config", self._quantization)
-        if quantization or self._options.get("quantization"):
+        if self._quantization(weights) or self._options.get("quantization"):
             return "the model is quantized"
         # A checkpoint that has diverged would prove nothing, so the starting model is preferred.
         known = self._starting if _layout(weights) == _layout(self._starting) else weights
         if not (known is self._starting and self._holds_start and not self._lora_rank):
             self._start(known)
-        expected = self._probe()
         try:
+            expected = self._probe()
             self._start(known, on_random_weights=True)
             if self._agrees(expected):
                 return "the trial of a swap cannot tell its weights from random ones"
@@ -210,8 +229,8 @@ class VllmModel:
         return weights.tensors == self._starting.tensors
 
     def _agrees(self, expected: NDArray[np.float64]) -> bool:
-        on_gpu = "gpu_memory_utilization" in self._options
-        return bool(np.abs(self._probe() - expected).mean() <= (GPU_TOLERANCE if on_gpu else CPU_TOLERANCE))
+        tolerance = GPU_TOLERANCE if self._on_gpu else CPU_TOLERANCE
+        return bool(np.abs(self._probe() - expected).mean() <= tolerance)
 
     def _probe(self) -> NDArray[np.float64]:
         """The log-probabilities of the next token and of the likeliest, over a few steps of fixed texts."""
@@ -262,7 +281,10 @@ def _options(spec: EngineSpec, config: Any, dtype: str, context: int) -> dict[st
             "enable_chunked_prefill": False,
             "kv_cache_memory_bytes": CPU_CACHE_BYTES,
         }
-        if getattr(config.get_text_config(), "kv_lora_rank", None):
+        text = config.get_text_config().to_dict()
+        if any(re.search("mamba|conv_|ssm", key) for key in text):
+            options["enable_prefix_caching"] = False  # for a recurrent state, it needs chunked prefill
+        if text.get("kv_lora_rank"):
             # The CPU's rotary kernel misreads the slices of each head that latent attention gives it.
             options["compilation_config"] = {"custom_ops": ["all", "-rotary_embedding"]}
     options |= settings.vllm_option
