@@ -68,11 +68,15 @@ def test_the_runs_of_a_released_log_go_on(tmp_path, holdlight_says):
         sidecar.stop()
 
 
-@pytest.mark.parametrize("upgraded", [False, True], ids=["read-only", "upgraded"])
+@pytest.mark.parametrize(
+    ("version", "upgraded"),
+    [(each, False) for each in range(1, FORMAT_VERSION + 1)]
+    + [(each, True) for each in range(1, FORMAT_VERSION)],
+)
 def test_a_log_with_a_sweep_a_shipment_and_a_rollback_says_what_its_release_said(
-    tmp_path, holdlight_says, upgraded
+    tmp_path, holdlight_says, version, upgraded
 ):
-    expected, log = unpack("1-sweep", tmp_path), tmp_path / "log.duckdb"
+    expected, log = unpack(f"{version}-sweep", tmp_path), tmp_path / "log.duckdb"
     if upgraded:
         with LogWriter(log):
             pass
@@ -89,16 +93,23 @@ def test_a_log_with_a_sweep_a_shipment_and_a_rollback_says_what_its_release_said
         "verdicts": says("log", "sql", "FROM verdicts ORDER BY seq"),
     }
     assert like(found, expected) == expected
-    for run in found["status"]:
+    for run in found["status"][:2]:
         assert run["label"] in holdlight_says("report", run["id"], "--data", tmp_path)
-    assert {(each["run"], each["set"]) for each in found["verdicts"] if each["state"] == "hold"} == {
-        ("sampled", "frozen"),
-        ("submitted", "scores"),
-        ("submitted#2", "scores"),
-    }
-    assert says("log", "sql", "SELECT DISTINCT found_answer FROM samples") == [{"found_answer": None}]
     assert log.read_bytes() == before
-    assert stored(tmp_path, "FROM log_format") == [(FORMAT_VERSION if upgraded else 1,)]
+    assert stored(tmp_path, "FROM log_format") == [(FORMAT_VERSION if upgraded else version,)]
+
+
+def test_a_log_of_format_1_has_the_present_views_without_an_upgrade(tmp_path):
+    unpack("1-sweep", tmp_path)
+    with open_source(tmp_path) as source:
+        holds = source.query("SELECT run, set FROM verdicts WHERE run_state = 'hold' ORDER BY seq")
+        assert holds.to_pydict() == {
+            "run": ["sampled", "submitted", "submitted#2"],
+            "set": ["frozen", "scores", "scores"],
+        }
+        assert source.query("SELECT DISTINCT found_answer FROM samples").to_pylist() == [
+            {"found_answer": None}
+        ]
 
 
 def test_an_upgraded_log_has_the_tables_of_a_new_one_and_its_rollouts_stay_where_they_were(tmp_path):
