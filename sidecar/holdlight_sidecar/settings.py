@@ -27,6 +27,7 @@ from holdlight_sidecar.config import CONFIG_FILE, DEFAULT_DATA, PREFIX, plain_ke
 from holdlight_sidecar.endpoint.target import ENDPOINT_KEY, JUDGE_KEY, Target
 from holdlight_sidecar.engines.settings import EngineSettings, SamplingSettings
 from holdlight_sidecar.errors import InputError
+from holdlight_sidecar.sets.harness.settings import HarnessSettings
 from holdlight_sidecar.sets.judge.options import JUDGE, JudgeOptions
 from holdlight_sidecar.sets.options import FrozenOptions
 
@@ -132,10 +133,20 @@ class SetOptions(JudgeOptions, FrozenOptions, SamplingSettings):
         return SamplingSettings(**{name: getattr(self, name) for name in SamplingSettings.model_fields})
 
 
-class SetTable(SetOptions):
-    """One `[sets.NAME]` table. With no `frozen` it describes scores that a trainer submits."""
+class SetTable(SetOptions, HarnessSettings):
+    """One `[sets.NAME]` table. With no `frozen` and no harness, it describes scores that are submitted."""
 
     frozen: str | None = None
+
+    @model_validator(mode="after")
+    def _nothing_that_a_harness_ignores(self) -> Self:
+        ignored = {"frozen", "grader", "grader_workers", "grader_timeout", "budget", "chat_template"}
+        ignored |= (FrozenOptions.model_fields.keys() | JudgeOptions.model_fields.keys()) - (
+            {"limit"} if self.inspect else set()
+        )
+        if self.has_harness and (given := self.model_fields_set & ignored):
+            raise ValueError(f"the harness brings its own cases and scores them, so leave {min(given)} out")
+        return self
 
 
 class Settings(SetOptions, EngineSettings):
@@ -188,8 +199,12 @@ class Settings(SetOptions, EngineSettings):
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         sets = self.for_sets()
-        if bool(self.model) != any(each.frozen for each in sets.values()):
+        if self.harnesses and not self.model:
+            raise ValueError(f"set {next(iter(self.harnesses))}: a harness needs a --model to read")
+        if bool(self.model) != bool(self.sampled_sets()):
             raise ValueError("--model and --frozen go together; with neither, submitted scores are judged")
+        if twice := [name for name in self.harnesses if sets[name].frozen]:
+            raise ValueError(f"set {twice[0]} has a harness and a --frozen file; give them different names")
         if bool(self.tls_cert) != bool(self.tls_key) or not (self.tls_cert or is_loopback(self.listen)):
             raise ValueError("give both --tls-cert and --tls-key; only loopback may go without TLS")
         if all(each.grader != JUDGE for each in [self, *sets.values()]):
@@ -228,11 +243,20 @@ class Settings(SetOptions, EngineSettings):
                 )
             tables[name] = {"frozen": [source]}
         for name, table in self.sets.items():
-            own = {field: getattr(table, field) for field in table.model_fields_set}
+            own = {key: getattr(table, key) for key in table.model_fields_set & SetOptions.model_fields.keys()}
             tables[name] = own | {"frozen": _listed(table.frozen)} | tables.get(name, {})
         if len(tables) > MAX_SETS:
             raise ValueError(f"a sidecar has at most {MAX_SETS} sets")
         return {name: self.model_copy(update=own | {"sets": {}}) for name, own in tables.items()}
+
+    @property
+    def harnesses(self) -> dict[str, HarnessSettings]:
+        """The settings of each set that a harness reads."""
+        return {name: table for name, table in self.sets.items() if table.has_harness}
+
+    def sampled_sets(self) -> dict[str, Self]:
+        """Of `for_sets`, those that the engine samples, for a grader or for a harness."""
+        return {name: own for name, own in self.for_sets().items() if own.frozen or name in self.harnesses}
 
     def judge_target(self) -> Target | None:
         if not (self.judge_model and (url := self.judge_endpoint or self.endpoint)):

@@ -30,12 +30,14 @@ def run(args: argparse.Namespace) -> None:
     if not 2 <= min(args.repeats, args.gradings) <= max(args.repeats, args.gradings) <= 100:
         raise InputError("--repeats and --gradings must each be from 2 to 100")
     wanted = args.set or next((name for name, each in settings.for_sets().items() if each.frozen), "")
+    if wanted in settings.harnesses or (settings.harnesses and not wanted):
+        raise InputError("a harness grades its own episodes, so they cannot be graded again; give a frozen set")
     with (
         tempfile.NamedTemporaryFile(prefix="holdlight-engine-") as output,
         prepare_reading(settings, Path(output.name), only=wanted) as reading,
         Progress(console=progress_console, transient=True) as progress,
     ):
-        bar = progress.add_task("sampling", total=len(reading.sets[0].cases) * args.repeats)
+        bar = progress.add_task("sampling", total=len(reading.sets[0].workload.prompts) * args.repeats)
         try:
             scores = repeated_scores(
                 reading, args.checkpoint, args.repeats, args.gradings, lambda n: progress.advance(bar, n)

@@ -13,7 +13,7 @@ from rich.text import Text
 from holdlight.v1.operator_pb2 import MemberStatus, RunStatus, SweepStatus
 from holdlight.verdict import STATE_NAMES
 from holdlight_sidecar.launch.events import Event
-from holdlight_sidecar.launch.process import GRACE_SECONDS
+from holdlight_sidecar.process import GRACE_SECONDS
 from holdlight_sidecar.runs.read_fold import NOMINATED
 from holdlight_sidecar.sweeps.launch.outputs import Outputs
 from holdlight_sidecar.sweeps.launch.sweep import Moment

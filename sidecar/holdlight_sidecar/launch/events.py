@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from holdlight_sidecar.launch.process import Process
+from holdlight_sidecar.process import Process
 
 Event = dict[str, Any]
 

@@ -12,7 +12,7 @@ from holdlight.channel import default_address
 from holdlight_sidecar.config import DEFAULT_DATA, PREFIX
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.launch.events import Event, reporting
-from holdlight_sidecar.launch.process import Process
+from holdlight_sidecar.process import Process
 from holdlight_sidecar.launch.serve_settings import ServeSettings
 from holdlight_sidecar.log.folder import DataFolder
 from holdlight_sidecar.settings import Settings
@@ -28,7 +28,7 @@ class OwnSidecar:
     def __init__(self, settings: ServeSettings, on_event: Callable[[Event], object] = lambda _: None) -> None:
         self._settings, self._on_event = settings, on_event
         self._variables = settings.variables()
-        self._ready_event = "engine ready" if "frozen" in settings.plain else "listening"
+        self._ready_event = "engine ready" if "model" in settings.plain else "listening"
         self._process: Process | None = None
         self._settled = threading.Event()
         self._has_listened = False

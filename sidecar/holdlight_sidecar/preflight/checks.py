@@ -1,9 +1,10 @@
 """All the checks, the quick ones first."""
 
 import tempfile
+import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import zip_longest
+from functools import partial
 from pathlib import Path
 
 from holdlight_sidecar.checkpoints.failure import ReadFailed
@@ -14,11 +15,13 @@ from holdlight_sidecar.preflight.finding import Finding
 from holdlight_sidecar.preflight.grader import check_grader
 from holdlight_sidecar.preflight.template import TrainerFormat, check_template
 from holdlight_sidecar.preflight.training_data import TrainingData, check_overlap
-from holdlight_sidecar.preflight.trial import Trial, try_reading
-from holdlight_sidecar.reads.setup import Reading, ReadSet, prepare_reading
+from holdlight_sidecar.preflight.trial import Trial, try_set
+from holdlight_sidecar.preflight.harness import check_harness
+from holdlight_sidecar.checkpoints.weights import starting_weights
+from holdlight_sidecar.process import last_lines
+from holdlight_sidecar.reads.setup import HarnessSet, Reading, ReadSet, prepare_reading
 from holdlight_sidecar.settings import Settings
 
-_ENGINE_LINES = 12
 _NO_ANSWER = "The model did not answer."
 
 Doing = Callable[[str, str], object]
@@ -39,48 +42,82 @@ class Preflight:
     def findings(self, doing: Doing) -> Iterator[Finding]:
         settings = self.settings
         with (
-            tempfile.NamedTemporaryFile(prefix="holdlight-engine-") as output,
-            prepare_reading(settings, Path(output.name)) as reading,
+            tempfile.TemporaryDirectory(prefix="holdlight-check-") as folder,
+            prepare_reading(settings, Path(folder, "engine.log")) as reading,
         ):
             for each in reading.sets:
                 yield from _of_set(each, reading, self._before_the_model(each, reading, doing))
             yield machine.check_gpus(settings, self.trainer_gpus)
             doing("loading the model", "")
-            trials, loaded = self._try(reading, doing)
+            trials: dict[str, Trial] = {}
+            episodes: dict[str, Finding] = {}
+            try:
+                loaded = self._load(reading)
+                # One set after another, so that each has its own time.
+                for each, prompts in zip(reading.sets, reading.engine.describe().workloads, strict=True):
+                    doing(stage := f"sampling {each.name}", "")
+                    if isinstance(each, HarnessSet):
+                        episodes[each.name] = check_harness(reading.engine, each, self.sample)
+                    else:
+                        progress = partial(_count, doing, stage)
+                        trials[each.name] = try_set(reading.engine, each, prompts.too_long, self.sample, progress)
+            except (ChildError, InputError, ReadFailed) as error:
+                loaded = self._no_answer(reading, error)
             yield loaded
-        for each, trial in zip_longest(reading.sets, trials):
-            yield from _of_set(each, reading, _from_the_trial(each, trial))
-        yield machine.check_memory(settings) if trials else Finding("memory", "skipped", _NO_ANSWER)
-        yield machine.check_disk(reading.start, trials, settings)
+        for each in reading.sets:
+            if isinstance(each, HarnessSet):
+                yield from _of_set(each, reading, _from_the_episodes(each, episodes.get(each.name)))
+            else:
+                yield from _of_set(each, reading, _from_the_trial(each, trials.get(each.name)))
+        answered = loaded.status == "ok"
+        yield machine.check_memory(settings) if answered else Finding("memory", "skipped", _NO_ANSWER)
+        yield machine.check_disk(reading.start, list(trials.values()), settings)
 
-    def _before_the_model(self, read_set: ReadSet, reading: Reading, doing: Doing) -> Iterator[Finding]:
+    def _before_the_model(self, read_set: ReadSet | HarnessSet, reading: Reading, doing: Doing) -> Iterator[Finding]:
+        def searched(rows: int) -> None:
+            doing("searching the training data", f"{rows:,} rows")
+
+        if isinstance(read_set, HarnessSet):
+            if cases := read_set.harness.cases:
+                yield check_overlap(cases, self.training, searched)
+            else:
+                yield Finding("overlap", "skipped", "A command shows its prompts only in a read.")
+            return
         doing("trying the grader", read_set.name)
         yield check_grader(read_set, self.sample, self.answer_format)
-        yield check_overlap(
-            read_set.cases, self.training, lambda rows: doing("searching the training data", f"{rows:,} rows")
-        )
+        yield check_overlap(read_set.cases, self.training, searched)
         doing("rendering a prompt", read_set.name)
         yield check_template(read_set, reading.start, self.trainer)
 
-    def _try(self, reading: Reading, doing: Doing) -> tuple[list[Trial], Finding]:
-        model = self.settings.model
-        try:
-            trials = try_reading(
-                reading, self.sample, lambda name, done, of: doing(f"sampling {name}", f"{done:,} of {of:,}")
-            )
-        except (ChildError, InputError, ReadFailed) as error:
-            said = reading.engine.output.read_text(errors="replace").strip().splitlines()[-_ENGINE_LINES:]
-            cure = (
-                "Check --endpoint, its key, and the name that it knows the model by."
-                if self.settings.endpoint
-                else "Check --model and the memory that it needs, or try --engine transformers."
-            )
-            shown = {"the engine's output ends": "\n".join(said)} if said else {}
-            return [], Finding("model", "failed", f"{model} does not answer: {error}", cure, shown=shown)
-        engine, dtype, seconds = trials[0].engine.engine, trials[0].engine.dtype, trials[0].start_seconds
+    def _load(self, reading: Reading) -> Finding:
+        began = time.monotonic()
+        description = reading.engine.describe()
+        reading.engine.load(starting_weights(reading.start))
+        engine, dtype, seconds = description.engine, description.dtype, time.monotonic() - began
         on = ", ".join(filter(None, [engine, dtype]))
         figures = {"engine": engine, "dtype": dtype, "start_seconds": seconds}
-        return trials, Finding("model", "ok", f"{model} is ready in {seconds:.0f} s ({on}).", figures=figures)
+        return Finding("model", "ok", f"{self.settings.model} is ready in {seconds:.0f} s ({on}).", figures=figures)
+
+    def _no_answer(self, reading: Reading, error: Exception) -> Finding:
+        output = reading.engine.output
+        said = last_lines(output) if output.exists() else ""
+        cure = (
+            "Check --endpoint, its key, and the name that it knows the model by."
+            if self.settings.endpoint
+            else "Check --model and the memory that it needs, or try --engine transformers."
+        )
+        shown = {"the engine's output ends": said} if said else {}
+        return Finding("model", "failed", f"{self.settings.model} does not answer: {error}", cure, shown=shown)
+
+
+def _count(doing: Doing, stage: str, done: int, of: int) -> None:
+    doing(stage, f"{done:,} of {of:,}")
+
+
+def _from_the_episodes(read_set: HarnessSet, tried: Finding | None) -> Iterator[Finding]:
+    yield tried or Finding("harness", "skipped", _NO_ANSWER)
+    if cases := read_set.harness.cases:
+        yield read_checks.check_resolution(cases, None, read_set.settings)
 
 
 def _from_the_trial(read_set: ReadSet, trial: Trial | None) -> Iterator[Finding]:
@@ -97,7 +134,7 @@ def _from_the_trial(read_set: ReadSet, trial: Trial | None) -> Iterator[Finding]
     yield read_checks.check_resolution(read_set.cases, trial, settings)
 
 
-def _of_set(read_set: ReadSet, reading: Reading, findings: Iterator[Finding]) -> Iterator[Finding]:
+def _of_set(read_set: ReadSet | HarnessSet, reading: Reading, findings: Iterator[Finding]) -> Iterator[Finding]:
     """Each finding names its set, and its summary does too where there are several."""
     prefix = f"{read_set.name}: " if len(reading.sets) > 1 else ""
     return (replace(each, set=read_set.name, summary=prefix + each.summary) for each in findings)

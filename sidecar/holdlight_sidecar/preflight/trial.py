@@ -5,10 +5,9 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from holdlight_sidecar.checkpoints.weights import starting_weights
-from holdlight_sidecar.engines.interface import Description, RenderedPrompts, Sample
+from holdlight_sidecar.engines.interface import ReadingEngine, Sample
 from holdlight_sidecar.reads.sampling import Draw, Graded, Task, once, sample_and_grade
-from holdlight_sidecar.reads.setup import Reading, ReadSet
+from holdlight_sidecar.reads.setup import ReadSet
 from holdlight_sidecar.sets.grading import Grade
 
 
@@ -16,9 +15,7 @@ from holdlight_sidecar.sets.grading import Grade
 class Trial:
     """A read of the starting model on some of one set's cases."""
 
-    engine: Description
     too_long: int
-    start_seconds: float
     cases: int
     all_cases: int
     graded: Sequence[Graded]
@@ -48,26 +45,17 @@ def chosen_cases(total: int, most: int) -> list[int]:
     return sorted(random.Random(0).sample(range(total), min(total, most)))
 
 
-def try_reading(reading: Reading, most: int, on_progress: Callable[[str, int, int], object]) -> list[Trial]:
-    """A trial of each set, one after another so that each has its own time. Raises as the engine does."""
-    began = time.monotonic()
-    description = reading.engine.describe()
-    reading.engine.load(starting_weights(reading.start))
-    start_seconds = time.monotonic() - began
+def try_set(
+    engine: ReadingEngine, read_set: ReadSet, too_long: int, most: int, on_progress: Callable[[int, int], object]
+) -> Trial:
+    """Reads up to `most` of a set's cases on the loaded weights. Raises as the engine does."""
+    chosen, began = chosen_cases(len(read_set.cases), most), time.monotonic()
+    draws = [Draw(case, sample) for case in chosen for sample in range(read_set.sampling.samples)]
+    graded: list[Graded] = []
 
-    def try_set(read_set: ReadSet, prompts: RenderedPrompts) -> Trial:
-        chosen, began = chosen_cases(len(read_set.cases), most), time.monotonic()
-        draws = [Draw(case, sample) for case in chosen for sample in range(read_set.sampling.samples)]
-        graded: list[Graded] = []
+    def take(batch: Sequence[Graded]) -> None:
+        graded.extend(batch)
+        on_progress(len(graded), len(draws))
 
-        def take(batch: Sequence[Graded]) -> None:
-            graded.extend(batch)
-            on_progress(read_set.name, len(graded), len(draws))
-
-        sample_and_grade(reading.engine, [Task(read_set, once(draws), take)])
-        seconds = time.monotonic() - began
-        return Trial(
-            description, prompts.too_long, start_seconds, len(chosen), len(read_set.cases), graded, seconds
-        )
-
-    return list(map(try_set, reading.sets, description.workloads))
+    sample_and_grade(engine, [Task(read_set, once(draws), take)])
+    return Trial(too_long, len(chosen), len(read_set.cases), graded, time.monotonic() - began)

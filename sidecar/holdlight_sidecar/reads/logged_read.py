@@ -4,13 +4,17 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from holdlight.v1 import events_pb2 as events
 from holdlight_sidecar.engines.interface import Sample
 from holdlight_sidecar.journal import Journal
 from holdlight_sidecar.log.schema import SAMPLE_COLUMNS, Entry
-from holdlight_sidecar.reads.sampling import Draw, Graded, Task, grade
-from holdlight_sidecar.reads.setup import ReadSet
+from holdlight_sidecar.reads.sampling import Draw, Graded, HarnessTask, Task, grade
+from holdlight_sidecar.reads.setup import HarnessSet, ReadSet
+from holdlight_sidecar.engines.settings import SamplingSettings
+from holdlight_sidecar.scores.case_scores import CaseScores
+from holdlight_sidecar.sets.harness.running import HarnessFailed
 from holdlight_sidecar.runs.cases import mean_scores
 from holdlight_sidecar.runs.evidence import Basis, basis_of
 from holdlight_sidecar.runs.schedule import Job, WantedRead
@@ -23,15 +27,61 @@ _STORED = ["case_id", "sample", "completion", "finish_reason", "prompt_tokens", 
 class LoggedRead:
     """Making one logs the read's start, unless it goes on with a read that a restart cut short."""
 
-    def __init__(
-        self, journal: Journal, job: Job, wanted: WantedRead, read_set: ReadSet, protocol: str
-    ) -> None:
-        self.set, self.protocol = read_set, protocol
-        self._journal, self._job = journal, job
+    def __init__(self, journal: Journal, job: Job, wanted: WantedRead, protocol: str) -> None:
+        self.protocol, self._journal, self._job = protocol, journal, job
         # A baseline is shared, and so belongs to no run.
         self._run_id = job.run_id if job.checkpoint else ""
         self._step = job.checkpoint.step if job.checkpoint else 0
         self.id = wanted.under_way.id if wanted.under_way else self._start(wanted)
+
+    def _start(self, wanted: WantedRead) -> int:
+        job = self._job
+        started = events.ReadStarted(protocol=self.protocol, extends=wanted.extends, regrades=wanted.regrades)
+        if job.checkpoint:
+            started.checkpoint_id, started.set = job.checkpoint.id, wanted.set
+            started.aside = job.task == "complete"
+        else:
+            started.prompt = job.info.prompt
+        [record] = self._journal.append(
+            events.Event(run_id=self._run_id, step=self._step, read_started=started)
+        )
+        return record.seq
+
+    def _salt(self, sampling: SamplingSettings) -> str:
+        return str(self.id) if sampling.fresh_seeds else ""
+
+    def _append(self, rows: pa.Table, tokens: int, planned: int) -> None:
+        batch = events.SamplesGraded(read_id=self.id, count=len(rows), tokens=tokens, planned=planned)
+        self._journal.append(Entry(events.Event(run_id=self._run_id, step=self._step, samples_graded=batch), rows))
+
+
+class EpisodesRead(LoggedRead):
+    """A harness's read. Its episodes are logged all at once, so a restart finds all of them or none."""
+
+    def __init__(
+        self, journal: Journal, job: Job, wanted: WantedRead, read_set: HarnessSet, protocol: str
+    ) -> None:
+        super().__init__(journal, job, wanted, protocol)
+        self.set = read_set
+
+    def needs_engine(self) -> bool:
+        return not self._journal.snapshot(lambda state: state.reads[self.id].samples)
+
+    def task(self, take: Callable[[CaseScores], object], fail: Callable[[HarnessFailed], object]) -> HarnessTask:
+        return HarnessTask(self.set, take, fail, self._job.policy_prompt, self._salt(self.set.sampling))
+
+    def log(self, episodes: pa.Table) -> None:
+        self._append(episodes, pc.sum(episodes["tokens"]).as_py() or 0, len(episodes))
+
+
+class GradedRead(LoggedRead):
+    """A read of a frozen set, which is logged batch by batch."""
+
+    def __init__(
+        self, journal: Journal, job: Job, wanted: WantedRead, read_set: ReadSet, protocol: str
+    ) -> None:
+        super().__init__(journal, job, wanted, protocol)
+        self.set = read_set
         seqs, self._regrades = journal.snapshot(lambda state: _sources(state, self.id))
         self._places = {case.id: place for place, case in enumerate(read_set.cases)}
         logged = journal.log.samples(seqs, ["case_id", "sample", "score"]).to_pylist()
@@ -49,8 +99,11 @@ class LoggedRead:
             ]:
                 self._log(grade(self.set, samples), generated=False)
 
+    def needs_engine(self) -> bool:
+        return bool(self.next_draws())
+
     def task(self, done: Callable[[], object]) -> Task:
-        salt = str(self.id) if self.set.sampling.fresh_seeds else ""
+        salt = self._salt(self.set.sampling)
         return Task(self.set, self.next_draws, self._log, done, self._job.policy_prompt, salt)
 
     def next_draws(self) -> list[Draw]:
@@ -78,19 +131,6 @@ class LoggedRead:
             return None
         return basis_of(state, run, track, run.sets)
 
-    def _start(self, wanted: WantedRead) -> int:
-        job = self._job
-        started = events.ReadStarted(protocol=self.protocol, extends=wanted.extends, regrades=wanted.regrades)
-        if job.checkpoint:
-            started.checkpoint_id, started.set = job.checkpoint.id, wanted.set
-            started.aside = job.task == "complete"
-        else:
-            started.prompt = job.info.prompt
-        [record] = self._journal.append(
-            events.Event(run_id=self._run_id, step=self._step, read_started=started)
-        )
-        return record.seq
-
     def _draw(self, row: dict[str, object]) -> Draw:
         return Draw(self._places[str(row["case_id"])], int(str(row["sample"])))
 
@@ -109,9 +149,7 @@ class LoggedRead:
             for draw, sample, mark in graded
         ]
         tokens = sum(each.sample.tokens for each in graded) if generated else 0
-        batch = events.SamplesGraded(read_id=self.id, count=len(rows), tokens=tokens, planned=self._planned)
-        event = events.Event(run_id=self._run_id, step=self._step, samples_graded=batch)
-        self._journal.append(Entry(event, pa.Table.from_pylist(rows, SAMPLE_COLUMNS)))
+        self._append(pa.Table.from_pylist(rows, SAMPLE_COLUMNS), tokens, self._planned)
         self._scores |= {each.draw: each.grade.score for each in graded}
 
 

@@ -5,7 +5,7 @@ It keeps no state of its own, which is why a read resumes after a restart.
 
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -23,10 +23,14 @@ from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.journal import Journal
 from holdlight_sidecar.log.reader import LogDamaged
 from holdlight_sidecar.log.writer import WriteFailed
-from holdlight_sidecar.reads.logged_read import LoggedRead
+from holdlight_sidecar.reads.logged_read import EpisodesRead, GradedRead
 from holdlight_sidecar.reads.protocol import declare
-from holdlight_sidecar.reads.sampling import sample_and_grade
-from holdlight_sidecar.reads.setup import Reading
+from holdlight_sidecar.reads.sampling import HarnessTask, Task, sample_and_grade
+from holdlight_sidecar.reads.setup import Reading, ReadSet
+from holdlight_sidecar.scores.case_scores import CaseScores
+from holdlight_sidecar.sets.harness.harnesses import cases_in
+from holdlight_sidecar.sets.harness.running import HarnessFailed
+from holdlight_sidecar.sets.load import FrozenSet
 from holdlight_sidecar.reads.timing import time_requests
 from holdlight_sidecar.runs.schedule import Job, WantedRead, is_wanted, next_job
 from holdlight_sidecar.runs.state import Checkpoint, State
@@ -48,7 +52,7 @@ class _Progress:
 
     job: Job
     left: dict[str, WantedRead]
-    reads: dict[str, LoggedRead] = field(default_factory=dict)
+    reads: dict[str, GradedRead | EpisodesRead] = field(default_factory=dict)
     began: float = field(default_factory=time.monotonic)
     swap_seconds: float = 0.0
     keeping: Future[str] | None = None
@@ -58,7 +62,8 @@ class _Progress:
 class Reader:
     """`run` is its thread; any other may `stop` it and look at `engine` and `protocols`."""
 
-    def __init__(self, journal: Journal, store: CheckpointStore, keeper: Keeper, reading: Reading) -> None:
+    def __init__(self, journal: Journal, store: CheckpointStore, keeper: Keeper, reading: Reading, keep_cases: Callable[[FrozenSet], object]) -> None:
+        """`keep_cases` is given the cases of a harness that shows them only in its first read."""
         self.engine = reading.engine
         self.protocols: dict[str, str] = {}
         """The id of each set's protocol, once the engine has started."""
@@ -66,7 +71,7 @@ class Reader:
         self._sets = {each.name: each for each in reading.sets}
         self._declared: dict[str, events.ProtocolDeclared] = {}
         self._stopping = threading.Event()
-        self._keeper = keeper
+        self._keeper, self._keep_cases = keeper, keep_cases
 
     def run(self) -> None:
         """Returns once stopped. Raises InputError if the engine cannot start at all."""
@@ -85,7 +90,8 @@ class Reader:
         self._stopping.set()
         self.engine.stop()
         for each in self._sets.values():
-            each.graders.close()  # a judge can be waiting out a rate limit
+            if isinstance(each, ReadSet):
+                each.graders.close()  # a judge can be waiting out a rate limit
         self._journal.wake()
 
     def _start_engine(self) -> None:
@@ -170,23 +176,50 @@ class Reader:
                 raise BadCheckpoint(job.checkpoint.announced.failure)
         for name, wanted in list(progress.left.items()):
             if not (wanted.under_way and wanted.under_way.finished):
-                if name not in progress.reads:
-                    progress.reads[name] = LoggedRead(
-                        self._journal, job, wanted, self._sets[name], self.protocols[name]
-                    )
-                progress.reads[name].regrade()
+                read = progress.reads[name] = progress.reads.get(name) or self._begin(job, wanted)
+                if isinstance(read, GradedRead):
+                    read.regrade()
                 # A read that a restart cut short at its very end still needs its weights hashed and kept.
-                if progress.reads[name].next_draws() or (job.checkpoint and not wanted.regrades):
+                if read.needs_engine() or (job.checkpoint and not wanted.regrades):
                     continue
             self._finish(progress, name)
         if not progress.left:
             return
         self._load(progress)
-        reads = sorted((progress.reads[name] for name in progress.left), key=_most_tokens)
-        tasks = [read.task(partial(self._finish, progress, read.set.name)) for read in reads]
         sample_and_grade(
-            self.engine, tasks, lambda: self._journal.snapshot(lambda state: is_wanted(state, job))
+            self.engine, self._tasks(progress), lambda: self._journal.snapshot(lambda state: is_wanted(state, job))
         )
+
+    def _begin(self, job: Job, wanted: WantedRead) -> GradedRead | EpisodesRead:
+        read_set, protocol = self._sets[wanted.set], self.protocols[wanted.set]
+        if isinstance(read_set, ReadSet):
+            return GradedRead(self._journal, job, wanted, read_set, protocol)
+        return EpisodesRead(self._journal, job, wanted, read_set, protocol)
+
+    def _tasks(self, progress: _Progress) -> list[Task | HarnessTask]:
+        reads = [progress.reads[name] for name in progress.left]
+        graded = sorted((read for read in reads if isinstance(read, GradedRead)), key=_most_tokens)
+        tasks: list[Task | HarnessTask] = [
+            read.task(partial(self._finish, progress, read.set.name)) for read in graded
+        ]
+        for read in (each for each in reads if isinstance(each, EpisodesRead)):
+            if read.needs_engine():
+                take, fail = partial(self._take, progress, read), partial(self._fail, progress, read)
+                tasks.append(read.task(take, fail))
+            else:
+                self._finish(progress, read.set.name)
+        return tasks
+
+    def _take(self, progress: _Progress, read: EpisodesRead, episodes: CaseScores) -> None:
+        if self._journal.snapshot(lambda state: read.set.harness.digest not in state.frozen_sets):
+            self._keep_cases(read.set.stored_as(cases_in(episodes.samples)))
+        read.log(episodes.samples)
+        self._finish(progress, read.set.name)
+
+    def _fail(self, progress: _Progress, read: EpisodesRead, failure: HarnessFailed) -> None:
+        self._pause(0)
+        logger.warning(str(failure), set=read.set.name, see=str(read.set.folders), detail=failure.detail)
+        self._finish(progress, read.set.name, ReadFailed("harness_failed", str(failure)))
 
     def _load(self, progress: _Progress) -> None:
         checkpoint, began = progress.job.checkpoint, time.monotonic()
@@ -255,6 +288,7 @@ class Reader:
         """A failure leaves the candidates without a latency, and their scores stand."""
         [baseline] = job.reads
         target, protocol = self._sets[baseline.set], self.protocols[baseline.set]
+        assert isinstance(target, ReadSet)  # the schedule times no harness
         if not (baseline.under_way and baseline.under_way.finished):
             self._read(replace(job, task="baseline", run_id="", checkpoint=None))
         read = self._journal.snapshot(lambda state: state.baselines.get((protocol, job.info.prompt)))
@@ -282,6 +316,6 @@ class Reader:
             raise Stopped
 
 
-def _most_tokens(read: LoggedRead) -> int:
+def _most_tokens(read: GradedRead) -> int:
     """Quick sets go first, so that their verdicts do not wait behind a long one."""
     return len(read.set.cases) * read.set.sampling.samples * read.set.sampling.max_tokens

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from holdlight_sidecar.checkpoints.weights import checkpoint_weights, starting_weights
 from holdlight_sidecar.reads.sampling import Draw, Graded, Task, grade, once, sample_and_grade
-from holdlight_sidecar.reads.setup import Reading
+from holdlight_sidecar.reads.setup import Reading, ReadSet
 
 
 def repeated_scores(
@@ -16,6 +16,7 @@ def repeated_scores(
 ) -> NDArray[np.float64]:
     """The first set's scores by case, sample and grading. A sample's seed is the same for any checkpoint."""
     start, read_set = reading.start, reading.sets[0]
+    assert isinstance(read_set, ReadSet)
     reading.engine.load(checkpoint_weights(start, checkpoint) if checkpoint else starting_weights(start))
     draws = [Draw(case, sample) for case in range(len(read_set.cases)) for sample in range(samples)]
     scores = np.full((len(read_set.cases), samples, gradings), np.nan)

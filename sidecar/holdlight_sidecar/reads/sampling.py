@@ -2,17 +2,24 @@
 
 import time
 import zlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from itertools import count
 from typing import NamedTuple
 
 from holdlight_sidecar.engines.interface import ReadingEngine, Request, Sample
-from holdlight_sidecar.reads.setup import ReadSet
+from holdlight_sidecar.reads.setup import HarnessSet, ReadSet
+from holdlight_sidecar.scores.case_scores import CaseScores
 from holdlight_sidecar.sets.grading import Grade
+from holdlight_sidecar.sets.harness.harnesses import HarnessRequest
+from holdlight_sidecar.sets.harness.running import HarnessFailed
 
 # Samples are graded and handed on this often, and at once when a task has all that it asked for.
 BATCH_SECONDS = 1.0
+# The end of a harness is noticed this soon.
+HARNESS_POLL_SECONDS = 0.05
 _request_ids = count(1 << 32)
 
 
@@ -47,6 +54,18 @@ class Task:
     _arrived: list[tuple[Draw, Sample]] = field(default_factory=list, init=False)
 
 
+@dataclass(eq=False)
+class HarnessTask:
+    """One harness's turn on the loaded policy. It makes its own requests, and scores its own episodes."""
+
+    set: HarnessSet
+    take: Callable[[CaseScores], object]
+    fail: Callable[[HarnessFailed], object]
+    policy_prompt: str = ""
+    salt: str = ""
+    trial_cases: int | None = None
+
+
 def once(draws: Iterable[Draw]) -> Callable[[], Sequence[Draw]]:
     """The `next_draws` of a task that knows all its draws from the start."""
     rounds = iter([list(draws)])
@@ -54,10 +73,11 @@ def once(draws: Iterable[Draw]) -> Callable[[], Sequence[Draw]]:
 
 
 def sample_and_grade(
-    engine: ReadingEngine, tasks: Sequence[Task], is_wanted: Callable[[], bool] = lambda: True
+    engine: ReadingEngine, tasks: Sequence[Task | HarnessTask], is_wanted: Callable[[], bool] = lambda: True
 ) -> None:
     """Carry out the tasks together, in one batch of the engine. It gives up once they are not wanted."""
     in_flight: dict[int, tuple[Task, Draw]] = {}
+    drawing = [task for task in tasks if isinstance(task, Task)]
 
     def ask(task: Task) -> None:
         draws = task.next_draws()
@@ -69,25 +89,52 @@ def sample_and_grade(
         else:
             task.done()
 
-    for task in tasks:
+    for task in drawing:
         ask(task)
-    due = time.monotonic() + BATCH_SECONDS
-    while in_flight:
-        for sample in engine.finished(timeout=max(due - time.monotonic(), 0)):
-            task, draw = in_flight.pop(sample.id)
-            task._arrived.append((draw, sample))
-            task._waiting -= 1
-        if is_time := time.monotonic() >= due:
-            due = time.monotonic() + BATCH_SECONDS
-        for task in tasks:
-            if task._arrived and (is_time or not task._waiting):
-                arrived, task._arrived = task._arrived, []
-                task.take(grade(task.set, arrived))
-                if not task._waiting:
-                    ask(task)
-        if is_time and in_flight and not is_wanted():
-            engine.abort(list(in_flight))
-            return
+    with ExitStack() as stack:
+        running = {
+            each: stack.enter_context(_running(engine, each)) for each in tasks if isinstance(each, HarnessTask)
+        }
+        due = time.monotonic() + BATCH_SECONDS
+        while in_flight or running:
+            # Noted before the engine is asked, so that episodes which failed with the engine are not taken.
+            ended = [each for each, outcome in running.items() if outcome.done()]
+            timeout = 0 if ended else HARNESS_POLL_SECONDS if running else max(due - time.monotonic(), 0)
+            for sample in engine.finished(timeout):
+                task, draw = in_flight.pop(sample.id)
+                task._arrived.append((draw, sample))
+                task._waiting -= 1
+            if is_time := time.monotonic() >= due:
+                due = time.monotonic() + BATCH_SECONDS
+            for task in drawing:
+                if task._arrived and (is_time or not task._waiting):
+                    arrived, task._arrived = task._arrived, []
+                    task.take(grade(task.set, arrived))
+                    if not task._waiting:
+                        ask(task)
+            for each in ended:
+                try:
+                    episodes = running.pop(each).result()
+                except HarnessFailed as failure:
+                    each.fail(failure)
+                else:
+                    each.take(episodes)
+            if is_time and (in_flight or running) and not is_wanted():
+                engine.abort(list(in_flight))
+                return
+
+
+@contextmanager
+def _running(engine: ReadingEngine, task: HarnessTask) -> Iterator[Future[CaseScores]]:
+    """A harness at work on another thread. On exit it is ended, and its key is no longer accepted."""
+    sampling = task.set.sampling
+    seed = zlib.crc32(f"{sampling.sampling_seed}:{task.salt}".encode())
+    with engine.serve(sampling, seed, task.policy_prompt) as served, ThreadPoolExecutor(1, "harness") as thread:
+        request = HarnessRequest(served.url, served.key, served.model, task.trial_cases)
+        try:
+            yield thread.submit(task.set.harness.read, request, task.set.folders)
+        finally:
+            request.unwanted.set()
 
 
 def grade(read_set: ReadSet, samples: Sequence[tuple[Draw, Sample]]) -> list[Graded]:

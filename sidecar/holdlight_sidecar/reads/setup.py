@@ -22,6 +22,8 @@ from holdlight_sidecar.sets.grading import (
     suggest_grader,
     ungradable,
 )
+from holdlight_sidecar.sets.harness.harnesses import CommandHarness, Harness, InspectHarness
+from holdlight_sidecar.sets.harness.settings import HarnessSettings
 from holdlight_sidecar.sets.load import FrozenSet, load_frozen
 from holdlight_sidecar.settings import Settings
 
@@ -54,10 +56,33 @@ class ReadSet:
 
 
 @dataclass(frozen=True)
+class HarnessSet:
+    """A set that a harness reads on the engine."""
+
+    name: str
+    settings: Settings
+    harness: Harness
+    folders: Path
+    """Where the harness's latest reads leave their output."""
+
+    @property
+    def sampling(self) -> SamplingSettings:
+        return self.settings.sampling
+
+    @property
+    def workload(self) -> Workload:
+        return Workload([], self.sampling)
+
+    def stored_as(self, cases: Sequence[Case]) -> FrozenSet:
+        """Its cases, to be kept under the harness's digest. Leaks and wear are counted on them."""
+        return FrozenSet(tuple(cases), self.harness.digest, self.harness.source)
+
+
+@dataclass(frozen=True)
 class Reading:
     """Everything that reading takes. The engine starts on first use, and has the sets' workloads in order."""
 
-    sets: list[ReadSet]
+    sets: list[ReadSet | HarnessSet]
     start: StartingModel
     engine_name: str
     engine: ReadingEngine
@@ -72,18 +97,36 @@ def start_graders(settings: Settings, cases: Sequence[Case], output: Path) -> Gr
     return GraderPool(grader, workers=settings.grader_workers, timeout=settings.grader_timeout)
 
 
+def _load_harness(name: str, settings: HarnessSettings, own: Settings) -> Harness:
+    try:
+        harness: Harness
+        if settings.inspect:
+            logger.info("loading an Inspect task", set=name, task=settings.inspect)
+            epochs = own.samples if "samples" in own.model_fields_set else None
+            harness = InspectHarness(settings, epochs, own.limit)
+        else:
+            harness = CommandHarness(settings, own.samples)
+    except InputError as error:
+        raise InputError(f"set {name}: {error}") from None
+    logger.info("harness", set=name, cases=len(harness.cases) or "unknown", fingerprint=harness.digest)
+    return harness
+
+
 @contextmanager
 def prepare_reading(settings: Settings, engine_output: Path, only: str | None = None) -> Iterator[Reading]:
     """`only` names the one set to take."""
-    wanted = {name: each for name, each in settings.for_sets().items() if each.frozen}
+    wanted = settings.sampled_sets()
     if not (settings.model and wanted):
         raise InputError("give --model and --frozen")
     if only is not None and only not in wanted:
-        raise InputError(f"--set {only}: the frozen sets are {', '.join(wanted)}")
+        raise InputError(f"--set {only}: the sets are {', '.join(wanted)}")
     with ExitStack() as stack:
 
-        def prepare(name: str) -> ReadSet:
+        def prepare(name: str) -> ReadSet | HarnessSet:
             own = wanted[name]
+            if name in settings.harnesses:
+                harness = _load_harness(name, settings.harnesses[name], own)
+                return HarnessSet(name, own, harness, engine_output.with_name(f"harness-{name}"))
             try:
                 frozen = load_frozen(own.frozen[0], own)
                 graders = stack.enter_context(closing(start_graders(own, frozen.cases, engine_output)))

@@ -9,9 +9,18 @@ from pathlib import Path
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.inputs.json_rows import has_json_lines, read_document
 from holdlight_sidecar.inputs.table import explained, read_table
-from holdlight_sidecar.scores.case_scores import CaseScores
+from holdlight_sidecar.scores.case_scores import CaseScores, sample_table
 from holdlight_sidecar.scores.harness_logs import HarnessOptions, read_inspect, read_inspect_zip, read_lm_eval
 from holdlight_sidecar.scores.table import ScoreTable, load_score_sets
+
+_LM_EVAL_SAMPLES = re.compile(r"samples_(.+)_\d{4}-\d\d-\d\dT[\d.-]+\.jsonl")
+_SCORE_FILES = (
+    ["*.eval"],
+    ["samples_*.jsonl"],
+    ["scores.*"],
+    ["*.csv", "*.tsv", "*.parquet", "*.jsonl"],
+    ["*.json"],
+)
 
 
 class ScoreFile:
@@ -76,6 +85,39 @@ class ScoreFile:
         if suffix in (".json", ".jsonl") and {"doc_id", "resps"} <= next(read_table(path, ())).columns.keys():
             return read_lm_eval(path, self._options)
         return load_score_sets(path)
+
+
+def read_output(path: Path, options: HarnessOptions) -> CaseScores:
+    """The one read in a file, or in the folder that a harness wrote.
+
+    lm-evaluation-harness leaves a file for each task of a group. They are joined, with each task a slice.
+    """
+    files = _score_files(path) if path.is_dir() else [path]
+    tasks = [found[1] for file in files if (found := _LM_EVAL_SAMPLES.fullmatch(file.name))]
+    if len(files) > 1 and len(set(tasks)) < len(files):
+        raise InputError(f"{path}: has several reads, such as {files[0].name} and {files[1].name}; leave one")
+    reads = [read for file in files for read in ScoreFile(file, options).read().values()]
+    if len(reads) > len(files):
+        raise InputError(f"{files[0]}: has several sets; give each a file of its own")
+    if len(reads) == 1:
+        return reads[0]
+    rows = (
+        row | {"case_id": f"{task}/{row['case_id']}", "slice": task}
+        for task, read in zip(tasks, reads, strict=True)
+        for row in read.samples.to_pylist()
+    )
+    return CaseScores(str(path), sample_table(rows))
+
+
+def _score_files(folder: Path) -> list[Path]:
+    """Those of the first kind that the folder has, since a harness writes summaries beside its samples."""
+    for patterns in _SCORE_FILES:
+        if found := sorted(file for pattern in patterns for file in folder.rglob(pattern)):
+            return found
+    raise InputError(
+        f"{folder}: has no Inspect log, lm-evaluation-harness samples or score table; have the harness write"
+        " one there"
+    )
 
 
 def split_step(text: str) -> tuple[str, int | None]:

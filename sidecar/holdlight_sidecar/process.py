@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, wait
 from contextlib import suppress
+from pathlib import Path
 from signal import SIGKILL, SIGTERM
 from typing import IO
 
@@ -59,6 +60,10 @@ class Process:
         self._relay.start()
         threading.Thread(target=self._reap, daemon=True).start()
 
+    @property
+    def pid(self) -> int:
+        return self._process.pid
+
     def signal(self, number: int) -> None:
         with self._signalling:
             self.was_signalled |= self._code is None
@@ -95,3 +100,10 @@ def _relay(output: IO[bytes], on_line: Callable[[str], object]) -> None:
             # On a full disk the pipe must still drain, or the process would block.
             with suppress(OSError):
                 on_line(line)
+
+
+def last_lines(output: Path, count: int = 12) -> str:
+    """The end of a file that a process printed to."""
+    with output.open("rb") as file:
+        file.seek(max(output.stat().st_size - 2**13, 0))
+        return "\n".join(file.read().decode(errors="replace").strip().splitlines()[-count:])
