@@ -243,7 +243,9 @@ class Settings(SetOptions, EngineSettings):
                 )
             tables[name] = {"frozen": [source]}
         for name, table in self.sets.items():
-            own = {key: getattr(table, key) for key in table.model_fields_set & SetOptions.model_fields.keys()}
+            own = {
+                key: getattr(table, key) for key in table.model_fields_set & SetOptions.model_fields.keys()
+            }
             tables[name] = own | {"frozen": _listed(table.frozen)} | tables.get(name, {})
         if len(tables) > MAX_SETS:
             raise ValueError(f"a sidecar has at most {MAX_SETS} sets")

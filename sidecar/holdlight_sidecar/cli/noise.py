@@ -31,7 +31,9 @@ def run(args: argparse.Namespace) -> None:
         raise InputError("--repeats and --gradings must each be from 2 to 100")
     wanted = args.set or next((name for name, each in settings.for_sets().items() if each.frozen), "")
     if wanted in settings.harnesses or (settings.harnesses and not wanted):
-        raise InputError("a harness grades its own episodes, so they cannot be graded again; give a frozen set")
+        raise InputError(
+            "a harness grades its own episodes, so they cannot be graded again; give a frozen set"
+        )
     with (
         tempfile.NamedTemporaryFile(prefix="holdlight-engine-") as output,
         prepare_reading(settings, Path(output.name), only=wanted) as reading,

@@ -12,9 +12,9 @@ from holdlight.channel import default_address
 from holdlight_sidecar.config import DEFAULT_DATA, PREFIX
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.launch.events import Event, reporting
-from holdlight_sidecar.process import Process
 from holdlight_sidecar.launch.serve_settings import ServeSettings
 from holdlight_sidecar.log.folder import DataFolder
+from holdlight_sidecar.process import Process
 from holdlight_sidecar.settings import Settings
 from holdlight_sidecar.source import LiveSource, Unreachable, open_source
 

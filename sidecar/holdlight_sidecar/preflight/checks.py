@@ -8,16 +8,16 @@ from functools import partial
 from pathlib import Path
 
 from holdlight_sidecar.checkpoints.failure import ReadFailed
+from holdlight_sidecar.checkpoints.weights import starting_weights
 from holdlight_sidecar.child import ChildError
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.preflight import machine, read_checks
 from holdlight_sidecar.preflight.finding import Finding
 from holdlight_sidecar.preflight.grader import check_grader
+from holdlight_sidecar.preflight.harness import check_harness
 from holdlight_sidecar.preflight.template import TrainerFormat, check_template
 from holdlight_sidecar.preflight.training_data import TrainingData, check_overlap
 from holdlight_sidecar.preflight.trial import Trial, try_set
-from holdlight_sidecar.preflight.harness import check_harness
-from holdlight_sidecar.checkpoints.weights import starting_weights
 from holdlight_sidecar.process import last_lines
 from holdlight_sidecar.reads.setup import HarnessSet, Reading, ReadSet, prepare_reading
 from holdlight_sidecar.settings import Settings
@@ -60,7 +60,9 @@ class Preflight:
                         episodes[each.name] = check_harness(reading.engine, each, self.sample)
                     else:
                         progress = partial(_count, doing, stage)
-                        trials[each.name] = try_set(reading.engine, each, prompts.too_long, self.sample, progress)
+                        trials[each.name] = try_set(
+                            reading.engine, each, prompts.too_long, self.sample, progress
+                        )
             except (ChildError, InputError, ReadFailed) as error:
                 loaded = self._no_answer(reading, error)
             yield loaded
@@ -73,7 +75,9 @@ class Preflight:
         yield machine.check_memory(settings) if answered else Finding("memory", "skipped", _NO_ANSWER)
         yield machine.check_disk(reading.start, list(trials.values()), settings)
 
-    def _before_the_model(self, read_set: ReadSet | HarnessSet, reading: Reading, doing: Doing) -> Iterator[Finding]:
+    def _before_the_model(
+        self, read_set: ReadSet | HarnessSet, reading: Reading, doing: Doing
+    ) -> Iterator[Finding]:
         def searched(rows: int) -> None:
             doing("searching the training data", f"{rows:,} rows")
 
@@ -96,7 +100,9 @@ class Preflight:
         engine, dtype, seconds = description.engine, description.dtype, time.monotonic() - began
         on = ", ".join(filter(None, [engine, dtype]))
         figures = {"engine": engine, "dtype": dtype, "start_seconds": seconds}
-        return Finding("model", "ok", f"{self.settings.model} is ready in {seconds:.0f} s ({on}).", figures=figures)
+        return Finding(
+            "model", "ok", f"{self.settings.model} is ready in {seconds:.0f} s ({on}).", figures=figures
+        )
 
     def _no_answer(self, reading: Reading, error: Exception) -> Finding:
         output = reading.engine.output
@@ -107,7 +113,9 @@ class Preflight:
             else "Check --model and the memory that it needs, or try --engine transformers."
         )
         shown = {"the engine's output ends": said} if said else {}
-        return Finding("model", "failed", f"{self.settings.model} does not answer: {error}", cure, shown=shown)
+        return Finding(
+            "model", "failed", f"{self.settings.model} does not answer: {error}", cure, shown=shown
+        )
 
 
 def _count(doing: Doing, stage: str, done: int, of: int) -> None:
@@ -134,7 +142,9 @@ def _from_the_trial(read_set: ReadSet, trial: Trial | None) -> Iterator[Finding]
     yield read_checks.check_resolution(read_set.cases, trial, settings)
 
 
-def _of_set(read_set: ReadSet | HarnessSet, reading: Reading, findings: Iterator[Finding]) -> Iterator[Finding]:
+def _of_set(
+    read_set: ReadSet | HarnessSet, reading: Reading, findings: Iterator[Finding]
+) -> Iterator[Finding]:
     """Each finding names its set, and its summary does too where there are several."""
     prefix = f"{read_set.name}: " if len(reading.sets) > 1 else ""
     return (replace(each, set=read_set.name, summary=prefix + each.summary) for each in findings)

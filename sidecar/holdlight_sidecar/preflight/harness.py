@@ -24,7 +24,9 @@ def check_harness(engine: ReadingEngine, read_set: HarnessSet, most: int) -> Fin
     [outcome] = outcomes
     if isinstance(outcome, HarnessFailed):
         shown = {"in detail": outcome.detail} if outcome.detail else {}
-        return Finding("harness", "failed", f"No read: {outcome}.", "Mend the task or its settings.", shown=shown)
+        return Finding(
+            "harness", "failed", f"No read: {outcome}.", "Mend the task or its settings.", shown=shown
+        )
     return _describe(outcome, read_set, time.monotonic() - began)
 
 
@@ -48,7 +50,9 @@ def _describe(episodes: CaseScores, read_set: HarnessSet, seconds: float) -> Fin
         summary += f" {cut:.0%} were cut off by a limit."
         cure = "Raise the set's max_tokens, or the task's own limits."
     elif set(scores) == {settings.score_high if settings.lower_is_better else settings.score_low}:
-        cure = "No fall can show from the worst score. See whether the model's tool calls and answers are found."
+        cure = (
+            "No fall can show from the worst score. See whether the model's tool calls and answers are found."
+        )
     else:
         status, cure = "ok", ""
     transcript = next((row["completion"] for row in rows if row["completion"]), None)

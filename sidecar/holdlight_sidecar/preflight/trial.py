@@ -46,7 +46,11 @@ def chosen_cases(total: int, most: int) -> list[int]:
 
 
 def try_set(
-    engine: ReadingEngine, read_set: ReadSet, too_long: int, most: int, on_progress: Callable[[int, int], object]
+    engine: ReadingEngine,
+    read_set: ReadSet,
+    too_long: int,
+    most: int,
+    on_progress: Callable[[int, int], object],
 ) -> Trial:
     """Reads up to `most` of a set's cases on the loaded weights. Raises as the engine does."""
     chosen, began = chosen_cases(len(read_set.cases), most), time.monotonic()

@@ -8,17 +8,17 @@ import pyarrow.compute as pc
 
 from holdlight.v1 import events_pb2 as events
 from holdlight_sidecar.engines.interface import Sample
+from holdlight_sidecar.engines.settings import SamplingSettings
 from holdlight_sidecar.journal import Journal
 from holdlight_sidecar.log.schema import SAMPLE_COLUMNS, Entry
 from holdlight_sidecar.reads.sampling import Draw, Graded, HarnessTask, Task, grade
 from holdlight_sidecar.reads.setup import HarnessSet, ReadSet
-from holdlight_sidecar.engines.settings import SamplingSettings
-from holdlight_sidecar.scores.case_scores import CaseScores
-from holdlight_sidecar.sets.harness.running import HarnessFailed
 from holdlight_sidecar.runs.cases import mean_scores
 from holdlight_sidecar.runs.evidence import Basis, basis_of
 from holdlight_sidecar.runs.schedule import Job, WantedRead
 from holdlight_sidecar.runs.state import State
+from holdlight_sidecar.scores.case_scores import CaseScores
+from holdlight_sidecar.sets.harness.running import HarnessFailed
 
 REGRADED_AT_ONCE = 2048
 _STORED = ["case_id", "sample", "completion", "finish_reason", "prompt_tokens", "tokens", "reasoning"]
@@ -52,7 +52,9 @@ class LoggedRead:
 
     def _append(self, rows: pa.Table, tokens: int, planned: int) -> None:
         batch = events.SamplesGraded(read_id=self.id, count=len(rows), tokens=tokens, planned=planned)
-        self._journal.append(Entry(events.Event(run_id=self._run_id, step=self._step, samples_graded=batch), rows))
+        self._journal.append(
+            Entry(events.Event(run_id=self._run_id, step=self._step, samples_graded=batch), rows)
+        )
 
 
 class EpisodesRead(LoggedRead):
@@ -67,7 +69,9 @@ class EpisodesRead(LoggedRead):
     def needs_engine(self) -> bool:
         return not self._journal.snapshot(lambda state: state.reads[self.id].samples)
 
-    def task(self, take: Callable[[CaseScores], object], fail: Callable[[HarnessFailed], object]) -> HarnessTask:
+    def task(
+        self, take: Callable[[CaseScores], object], fail: Callable[[HarnessFailed], object]
+    ) -> HarnessTask:
         return HarnessTask(self.set, take, fail, self._job.policy_prompt, self._salt(self.set.sampling))
 
     def log(self, episodes: pa.Table) -> None:

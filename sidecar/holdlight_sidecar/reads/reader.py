@@ -27,13 +27,13 @@ from holdlight_sidecar.reads.logged_read import EpisodesRead, GradedRead
 from holdlight_sidecar.reads.protocol import declare
 from holdlight_sidecar.reads.sampling import HarnessTask, Task, sample_and_grade
 from holdlight_sidecar.reads.setup import Reading, ReadSet
+from holdlight_sidecar.reads.timing import time_requests
+from holdlight_sidecar.runs.schedule import Job, WantedRead, is_wanted, next_job
+from holdlight_sidecar.runs.state import Checkpoint, State
 from holdlight_sidecar.scores.case_scores import CaseScores
 from holdlight_sidecar.sets.harness.harnesses import cases_in
 from holdlight_sidecar.sets.harness.running import HarnessFailed
 from holdlight_sidecar.sets.load import FrozenSet
-from holdlight_sidecar.reads.timing import time_requests
-from holdlight_sidecar.runs.schedule import Job, WantedRead, is_wanted, next_job
-from holdlight_sidecar.runs.state import Checkpoint, State
 
 RETRY_SECONDS = (1, 5)
 # A verdict waits for weights this small to be copied and hashed, so it can name them as the last good.
@@ -62,7 +62,14 @@ class _Progress:
 class Reader:
     """`run` is its thread; any other may `stop` it and look at `engine` and `protocols`."""
 
-    def __init__(self, journal: Journal, store: CheckpointStore, keeper: Keeper, reading: Reading, keep_cases: Callable[[FrozenSet], object]) -> None:
+    def __init__(
+        self,
+        journal: Journal,
+        store: CheckpointStore,
+        keeper: Keeper,
+        reading: Reading,
+        keep_cases: Callable[[FrozenSet], object],
+    ) -> None:
         """`keep_cases` is given the cases of a harness that shows them only in its first read."""
         self.engine = reading.engine
         self.protocols: dict[str, str] = {}
@@ -187,7 +194,9 @@ class Reader:
             return
         self._load(progress)
         sample_and_grade(
-            self.engine, self._tasks(progress), lambda: self._journal.snapshot(lambda state: is_wanted(state, job))
+            self.engine,
+            self._tasks(progress),
+            lambda: self._journal.snapshot(lambda state: is_wanted(state, job)),
         )
 
     def _begin(self, job: Job, wanted: WantedRead) -> GradedRead | EpisodesRead:
@@ -211,7 +220,7 @@ class Reader:
         return tasks
 
     def _take(self, progress: _Progress, read: EpisodesRead, episodes: CaseScores) -> None:
-        if self._journal.snapshot(lambda state: read.set.harness.digest not in state.frozen_sets):
+        if self._journal.snapshot(lambda state: read.set.fingerprint not in state.frozen_sets):
             self._keep_cases(read.set.stored_as(cases_in(episodes.samples)))
         read.log(episodes.samples)
         self._finish(progress, read.set.name)

@@ -93,7 +93,9 @@ def sample_and_grade(
         ask(task)
     with ExitStack() as stack:
         running = {
-            each: stack.enter_context(_running(engine, each)) for each in tasks if isinstance(each, HarnessTask)
+            each: stack.enter_context(_running(engine, each))
+            for each in tasks
+            if isinstance(each, HarnessTask)
         }
         due = time.monotonic() + BATCH_SECONDS
         while in_flight or running:
@@ -129,7 +131,10 @@ def _running(engine: ReadingEngine, task: HarnessTask) -> Iterator[Future[CaseSc
     """A harness at work on another thread. On exit it is ended, and its key is no longer accepted."""
     sampling = task.set.sampling
     seed = zlib.crc32(f"{sampling.sampling_seed}:{task.salt}".encode())
-    with engine.serve(sampling, seed, task.policy_prompt) as served, ThreadPoolExecutor(1, "harness") as thread:
+    with (
+        engine.serve(sampling, seed, task.policy_prompt) as served,
+        ThreadPoolExecutor(1, "harness") as thread,
+    ):
         request = HarnessRequest(served.url, served.key, served.model, task.trial_cases)
         try:
             yield thread.submit(task.set.harness.read, request, task.set.folders)

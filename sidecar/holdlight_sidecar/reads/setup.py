@@ -39,6 +39,10 @@ class ReadSet:
     frozen: FrozenSet
     graders: Graders
 
+    @property
+    def fingerprint(self) -> str:
+        return self.frozen.fingerprint
+
     @cached_property
     def cases(self) -> list[Case]:
         """In order of id, so that a file with its rows in another order numbers them as the log does."""
@@ -66,6 +70,10 @@ class HarnessSet:
     """Where the harness's latest reads leave their output."""
 
     @property
+    def fingerprint(self) -> str:
+        return self.harness.digest
+
+    @property
     def sampling(self) -> SamplingSettings:
         return self.settings.sampling
 
@@ -75,7 +83,7 @@ class HarnessSet:
 
     def stored_as(self, cases: Sequence[Case]) -> FrozenSet:
         """Its cases, to be kept under the harness's digest. Leaks and wear are counted on them."""
-        return FrozenSet(tuple(cases), self.harness.digest, self.harness.source)
+        return FrozenSet(tuple(cases), self.fingerprint, self.harness.source)
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Rows of samples as the per-case arrays that the hold rule takes."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
@@ -39,6 +40,11 @@ class Cases:
 
     def indices(self, case_ids: pa.Array | pa.ChunkedArray) -> NDArray[np.intp]:
         return np.asarray(pc.index_in(case_ids, self.table["case_id"]).to_numpy(), np.intp)
+
+    def among(self, case_ids: Collection[str]) -> list[int]:
+        """The indices of those cases that it has. A harness's can leak before any read has named them."""
+        named = pc.is_in(self.table["case_id"], pa.array(list(case_ids), pa.string()))
+        return list(pc.indices_nonzero(named).to_pylist())
 
     def slices(self) -> list[str | None] | None:
         column = self.table["slice"]

@@ -232,7 +232,7 @@ class Evidence:
             allowance=self.basis.allowance,
             planned_reads=terms.planned_reads or None,
             patience=terms.patience or None,
-            excluded=cases.indices(pa.array(sorted(terms.leaked), pa.string())).tolist(),
+            excluded=cases.among(terms.leaked),
         )
 
 

@@ -289,12 +289,17 @@ class State:
         protocol = self.protocols.get(track.protocol)
         return protocol.frozen_set if protocol else ""
 
+    def fingerprint_of(self, track: Track) -> str:
+        """What a track's cases, leaks and wear are filed under. Submitted scores have nothing."""
+        protocol = self.protocols.get(track.protocol)
+        return protocol.frozen_set or protocol.harness if protocol else ""
+
     def set_key(self, track: Track) -> str | int:
         """A track's fingerprint or, where it has none, a read that has the case ids."""
-        return self.frozen_set_of(track) or next((read.sample_seqs[0] for read in track.reads[:1]), 0)
+        return self.fingerprint_of(track) or next((read.sample_seqs[0] for read in track.reads[:1]), 0)
 
     def leaked_cases(self, run: RunState, track: Track) -> frozenset[str]:
-        return run.leaked.get(self.frozen_set_of(track), frozenset())
+        return run.leaked.get(self.fingerprint_of(track), frozenset())
 
     def same_samples(self, one: str, other: str) -> bool:
         """Whether two protocols differ only in grading, so that text stored under one serves both."""

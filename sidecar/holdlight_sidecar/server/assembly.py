@@ -16,10 +16,12 @@ from holdlight_sidecar.log.folder import DataFolder
 from holdlight_sidecar.log.writer import LogWriter
 from holdlight_sidecar.reads.protocol import frozen_set_entry
 from holdlight_sidecar.reads.reader import Reader
-from holdlight_sidecar.reads.setup import Reading, prepare_reading
+from holdlight_sidecar.reads.setup import HarnessSet, Reading, ReadSet, prepare_reading
 from holdlight_sidecar.runs.state import NO_ENGINE, State
 from holdlight_sidecar.server.ingest import Ingest
 from holdlight_sidecar.server.narration import narrate
+from holdlight_sidecar.sets.harness.harnesses import cases_in
+from holdlight_sidecar.sets.load import FrozenSet
 from holdlight_sidecar.settings import Settings
 from holdlight_sidecar.views.why import HoldExplainer
 
@@ -48,13 +50,30 @@ def assemble(settings: Settings, observers: Sequence[Observer] = ()) -> Iterator
         journal, store = stack.enter_context(_open_journal(folder, settings, observers))
         journal.listeners.append(narrate)
         journal.append(events.Event(sidecar_started=_started(settings, reading)))
-        sets = reading.sets if reading else []
-        for each in sets:
-            if each.frozen.fingerprint not in journal.snapshot(lambda state: set(state.frozen_sets)):
-                journal.append(frozen_set_entry(each))
         keeper = stack.enter_context(closing(Keeper(journal, store)))
-        ingest = Ingest(store, settings, [each.frozen for each in sets])
-        yield Sidecar(folder, journal, ingest, Reader(journal, store, keeper, reading) if reading else None)
+        ingest = Ingest(store, settings)
+
+        def keep_cases(frozen: FrozenSet) -> None:
+            if journal.snapshot(lambda state: frozen.fingerprint not in state.frozen_sets):
+                journal.append(frozen_set_entry(frozen))
+            ingest.look_for_leaks(frozen)
+
+        for frozen in _known_cases(journal, reading.sets if reading else []):
+            keep_cases(frozen)
+        reader = Reader(journal, store, keeper, reading, keep_cases) if reading else None
+        yield Sidecar(folder, journal, ingest, reader)
+
+
+def _known_cases(journal: Journal, sets: Sequence[ReadSet | HarnessSet]) -> Iterator[FrozenSet]:
+    """The cases of each set. A command's are known only if an earlier read of it is in the log."""
+    stored = journal.snapshot(lambda state: dict(state.frozen_sets))
+    for each in sets:
+        if isinstance(each, ReadSet):
+            yield each.frozen
+        elif each.harness.cases:
+            yield each.stored_as(each.harness.cases)
+        elif seq := stored.get(each.fingerprint):
+            yield each.stored_as(cases_in(journal.log.cases(seq, ["case_id", "prompt"])))
 
 
 @contextmanager
@@ -90,12 +109,12 @@ def _open_journal(
 
 def _started(settings: Settings, reading: Reading | None) -> events.SidecarStarted:
     """The event that puts the sets' settings in the log, so that a verdict is a function of the log alone."""
-    fingerprints = {each.name: each.frozen.fingerprint for each in reading.sets} if reading else {}
+    fingerprints = {each.name: each.fingerprint for each in reading.sets} if reading else {}
 
     def declared(name: str, own: Settings) -> events.SetDeclared:
         return events.SetDeclared(
             name=name,
-            source="frozen" if name in fingerprints else "submitted",
+            source="harness" if name in settings.harnesses else "frozen" if own.frozen else "submitted",
             frozen_set=fingerprints.get(name),
             **{
                 field: getattr(own, field)

@@ -18,6 +18,7 @@ from holdlight_sidecar.checkpoints.store import CheckpointStore
 from holdlight_sidecar.log.schema import ROLLOUT_COLUMNS, Entry
 from holdlight_sidecar.runs.state import State
 from holdlight_sidecar.runs.track import POOLED, UNNAMED_SCORES
+from holdlight_sidecar.sets.case import Case
 from holdlight_sidecar.sets.leaks import LeakIndex
 from holdlight_sidecar.sets.load import FrozenSet
 from holdlight_sidecar.settings import MAX_SETS, Settings
@@ -77,10 +78,14 @@ class Sending:
 class Ingest:
     """It checks each upload and turns it into entries for the log."""
 
-    def __init__(self, store: CheckpointStore, settings: Settings, frozen: Sequence[FrozenSet]) -> None:
+    def __init__(self, store: CheckpointStore, settings: Settings) -> None:
         self.store, self._settings, self._sets = store, settings, settings.for_sets()
-        distinct = {each.fingerprint: each.cases for each in frozen}
-        self._leaks = [(fingerprint, cases, LeakIndex(cases)) for fingerprint, cases in distinct.items()]
+        self._leaks: dict[str, tuple[Sequence[Case], LeakIndex]] = {}
+
+    def look_for_leaks(self, frozen: FrozenSet) -> None:
+        """From now on, search training prompts for these cases too. Any thread may call it."""
+        if frozen.fingerprint not in self._leaks:
+            self._leaks = self._leaks | {frozen.fingerprint: (frozen.cases, LeakIndex(frozen.cases))}
 
     def entries(self, run: Sending, sender: str, upload: wire.Upload) -> list[Entry]:
         """The first entry carries the sender and number. May copy a checkpoint, so it can be slow."""
@@ -127,7 +132,7 @@ class Ingest:
     def _scale(self, run: Sending, name: str) -> wire.Scale:
         """The scale of a submitted set: its table's, else the run's, else the sidecar's."""
         own = self._sets.get(name)
-        if own and own.frozen:
+        if own and (own.frozen or name in self._settings.harnesses):
             raise Rejected(f"the sidecar samples the set {name} itself; submit these under another name")
         if name == POOLED or len(name) > MAX_NAME_CHARACTERS or not name.isprintable():
             raise Rejected(
@@ -146,7 +151,7 @@ class Ingest:
         return run.info.scale if run.info.HasField("scale") else self._settings.scale
 
     def _leaked(self, run: Sending, step: int, prompts: Sequence[str]) -> Iterator[Entry]:
-        for frozen_set, cases, index in self._leaks:
+        for frozen_set, (cases, index) in self._leaks.items():
             seen = {cases[place].id for place in index.find(prompts)}
             if fresh := sorted(seen.difference(run.leaked.get(frozen_set, ()))):
                 leak = events.LeakFound(frozen_set=frozen_set, case_ids=fresh)

@@ -105,14 +105,18 @@ class Harness(ABC):
             detail = re.sub(r"--(metric|filter|cluster)-?(field)?", _as_setting, str(error))
             raise HarnessFailed("the harness left no scores that can be read", detail) from None
         except OSError as error:
-            raise HarnessFailed(f"the harness's files cannot be used ({error.strerror})", str(error)) from None
+            raise HarnessFailed(
+                f"the harness's files cannot be used ({error.strerror})", str(error)
+            ) from None
 
     @abstractmethod
     def _command(self, request: HarnessRequest, results: Path) -> tuple[list[str], Mapping[str, str]]:
         """The words to run, and the variables that this kind of harness gets unless the user passes them."""
 
     def _meaning_of(self, code: int) -> str:
-        return f"the harness was ended by signal {-code}" if code < 0 else f"the harness exited with code {code}"
+        return (
+            f"the harness was ended by signal {-code}" if code < 0 else f"the harness exited with code {code}"
+        )
 
     def _digest_with(self, *facts: object) -> str:
         chosen = self._settings.metric, self._settings.filter, self._settings.cluster_field
@@ -154,7 +158,9 @@ class InspectHarness(Harness):
         description = self._describe()
         self._task_digest = description["digest"]
         self.cases = [Case(**case) for case in description["cases"]]
-        options = {name: each for name, each in settings.inspect_options.items() if name not in _ONLY_CHANGE_SPEED}
+        options = {
+            name: each for name, each in settings.inspect_options.items() if name not in _ONLY_CHANGE_SPEED
+        }
         self.digest = self._digest_with(self._task_digest, settings.task_args, options, epochs)
 
     def _describe(self) -> Any:
@@ -165,7 +171,9 @@ class InspectHarness(Harness):
             environment = harness_environment(settings.pass_env, "") | {"INSPECT_EVAL_MODEL": "mockllm/model"}
             command = self._main(folder, self._task)
             try:
-                code = run_to_the_end(command, environment, output, settings.harness_timeout, threading.Event())
+                code = run_to_the_end(
+                    command, environment, output, settings.harness_timeout, threading.Event()
+                )
             except HarnessFailed as error:
                 raise InputError(f"{error.detail or self.source}: {error}") from None
             if not code:
@@ -181,7 +189,9 @@ class InspectHarness(Harness):
         settings, model = self._settings, f"openai-api/sidecar/{request.model}"
         options = _INSPECT_DEFAULTS | settings.inspect_options
         # A long reply in a full batch takes more than the ten minutes that OpenAI's client would wait.
-        model_args = {"client_timeout": settings.harness_timeout} | settings.inspect_options.get("model_args", {})
+        model_args = {"client_timeout": settings.harness_timeout} | settings.inspect_options.get(
+            "model_args", {}
+        )
         options |= {"model": model, "model_args": model_args, "epochs": self._epochs, "log_dir": str(results)}
         asked = self._task | {"digest": self._task_digest, "eval": options}
         if most := request.trial_cases:

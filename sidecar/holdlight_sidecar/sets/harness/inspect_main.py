@@ -72,11 +72,14 @@ def _choose_cases(task: Any, limit: int | None) -> list[dict[str, Any]]:
     """Leaves the task with `limit` of its samples, which are the same whatever their order."""
     for number, sample in enumerate(task.dataset, 1):
         sample.id = number if sample.id is None else sample.id
-    ids = sorted((str(sample.id) for sample in task.dataset), key=lambda id: hashlib.sha256(id.encode()).digest())
+    ids = sorted(
+        (str(sample.id) for sample in task.dataset), key=lambda id: hashlib.sha256(id.encode()).digest()
+    )
     kept = set(ids[:limit])
     task.dataset = task.dataset.filter(lambda sample: str(sample.id) in kept)
     return [
-        {"id": str(sample.id), "prompt": _prompt(sample), "answer": _answer(sample)} for sample in task.dataset
+        {"id": str(sample.id), "prompt": _prompt(sample), "answer": _answer(sample)}
+        for sample in task.dataset
     ]
 
 
@@ -107,10 +110,14 @@ def _sources(task: Any) -> list[str]:
         own = Path(file).resolve()
     else:
         own = Path(sys.modules[registry_lookup("task", task.name).__module__].__file__ or "").resolve()
-    imported = (vars(module).get("__file__") for name, module in list(sys.modules.items()) if name != "__main__")
+    imported = (
+        vars(module).get("__file__") for name, module in list(sys.modules.items()) if name != "__main__"
+    )
     beside = {
         path
-        for path in (Path(file).resolve() for file in imported if isinstance(file, str) and file.endswith(".py"))
+        for path in (
+            Path(file).resolve() for file in imported if isinstance(file, str) and file.endswith(".py")
+        )
         if path.is_relative_to(own.parent) and not _is_installed(path.relative_to(own.parent))
     }
     return sorted(hashlib.sha256(path.read_bytes()).hexdigest() for path in {own, *beside} if path.is_file())

@@ -11,8 +11,8 @@ from holdlight.v1.events_pb2 import Event
 from holdlight.v1.operator_pb2 import StatusReply, SweepStatus
 from holdlight.v1.sweeps_pb2 import SeedExited, SeedLaunched, SweepStarted
 from holdlight_sidecar.errors import InputError
-from holdlight_sidecar.process import GRACE_SECONDS, Process
 from holdlight_sidecar.launch.sidecar import Reached
+from holdlight_sidecar.process import GRACE_SECONDS, Process
 from holdlight_sidecar.source import Unreachable
 from holdlight_sidecar.sweeps.launch.backlog import Backlog
 from holdlight_sidecar.sweeps.launch.outputs import Outputs
