@@ -15,6 +15,7 @@ COMMANDS = {
     "demo": "watch a GRPO run hack its reward and get told to hold",
     "check": "try the model, the frozen set and the grader before a long run",
     "follow": "announce the checkpoints that a trainer saves in a folder",
+    "submit": "send a harness's log or a score table as a read of a run",
     "status": "show the state of each run",
     "why": "say what changed in the rollouts, when it began, and what it costs",
     "runs": "end a dead run, hide or show a run, and see or free the disk of kept checkpoints",

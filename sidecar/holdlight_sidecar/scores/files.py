@@ -1,19 +1,29 @@
 """Reads from a file: a score table, lm-evaluation-harness samples or an Inspect log."""
 
 import re
+from collections import defaultdict
 from dataclasses import replace
 from functools import cached_property
 from os.path import isfile
 from pathlib import Path
 
 from holdlight_sidecar.errors import InputError
+from holdlight_sidecar.inputs.cells import case_id
+from holdlight_sidecar.inputs.chunk import column_key
 from holdlight_sidecar.inputs.json_rows import has_json_lines, read_document
 from holdlight_sidecar.inputs.table import explained, read_table
 from holdlight_sidecar.scores.case_scores import CaseScores, sample_table
-from holdlight_sidecar.scores.harness_logs import HarnessOptions, read_inspect, read_inspect_zip, read_lm_eval
+from holdlight_sidecar.scores.harness_logs import (
+    HarnessOptions,
+    as_stored,
+    read_inspect,
+    read_inspect_zip,
+    read_lm_eval,
+)
 from holdlight_sidecar.scores.table import ScoreTable, load_score_sets
 
 _LM_EVAL_SAMPLES = re.compile(r"samples_(.+)_\d{4}-\d\d-\d\dT[\d.-]+\.jsonl")
+_TEXTS = ("prompt", "completion")
 _SCORE_FILES = (
     ["*.eval"],
     ["samples_*.jsonl"],
@@ -100,13 +110,27 @@ def read_output(path: Path, options: HarnessOptions) -> CaseScores:
     if len(reads) > len(files):
         raise InputError(f"{files[0]}: has several sets; give each a file of its own")
     if len(reads) == 1:
-        return reads[0]
+        is_table = not reads[0].protocol
+        return _with_texts(reads[0], files[0]) if is_table else reads[0]
     rows = (
         row | {"case_id": f"{task}/{row['case_id']}", "slice": task}
         for task, read in zip(tasks, reads, strict=True)
         for row in read.samples.to_pylist()
     )
     return CaseScores(str(path), sample_table(rows))
+
+
+def _with_texts(read: CaseScores, table: Path) -> CaseScores:
+    """A table's read with its `prompt` and `completion` columns. Refuses a table of several reads."""
+    texts: dict[str | None, list[dict[str, str | None]]] = defaultdict(list)
+    for chunk in read_table(table, ["case_id", "score", *_TEXTS], known_only=True):
+        for _, record in chunk.records():
+            cells = {column_key(name): cell for name, cell in record.items()}
+            texts[case_id(cells["caseid"])].append({name: as_stored(cells.get(name)) for name in _TEXTS})
+    if sum(map(len, texts.values())) > read.samples.num_rows:
+        raise InputError(f"{table}: has several steps; give the rows of one")
+    rows = (row | texts[row["case_id"]][row["sample"]] for row in read.samples.to_pylist())
+    return replace(read, samples=sample_table(rows))
 
 
 def _score_files(folder: Path) -> list[Path]:

@@ -138,7 +138,7 @@ def read_lm_eval(path: Path, options: HarnessOptions) -> CaseScores:
         if options.texts:
             # A task that is scored by log-likelihood generates nothing.
             completion = None if settings is None else _first(record.get("resps"))
-            row |= {"prompt": _stored(_first(prompt)), "completion": _stored(completion)}
+            row |= {"prompt": as_stored(_first(prompt)), "completion": as_stored(completion)}
         rows.append(row)
         protocols[case] = {
             "question": record.get("doc_hash") or record.get("doc"),
@@ -218,8 +218,8 @@ def _episode(sample: dict[str, Any], model: str | None, options: HarnessOptions)
             if one["role"] == "assistant" and one.get("source") != "input"
         )
         start = next(generated, len(messages))
-        row["prompt"] = _stored(_plain_messages(messages[:start] or asked))
-        row["completion"] = _stored(_plain_messages(messages[start:]))
+        row["prompt"] = as_stored(_plain_messages(messages[:start] or asked))
+        row["completion"] = as_stored(_plain_messages(messages[start:]))
     # Without the messages' ids, which are new in every evaluation.
     question = (
         [(turn.get("role"), turn.get("content")) for turn in asked] if isinstance(asked, list) else asked
@@ -280,7 +280,7 @@ def _plain_messages(messages: Any) -> Any:
     return plain
 
 
-def _stored(value: Any) -> str | None:
+def as_stored(value: Any) -> str | None:
     """As text that a log can hold, which half of a surrogate pair is not."""
     if value is None:
         return None
