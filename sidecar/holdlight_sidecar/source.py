@@ -70,7 +70,8 @@ class Source(ABC):
 
         def scores(read: dict[str, Any]) -> CaseScores:
             protocol = state.protocols.get(read["protocol"])
-            leaked = state.runs[found.id].leaked.get(protocol.frozen_set if protocol else "", ())
+            fingerprint = protocol.frozen_set or protocol.harness if protocol else ""
+            leaked = state.runs[found.id].leaked.get(fingerprint, ())
             return CaseScores(
                 f"{found.label}@{read['step']}",
                 self.query(_SAMPLES_SQL, [read["read_id"]]),

@@ -205,7 +205,7 @@ def _align_tracks(state: State, run: RunState) -> None:
     gone = [track for track in run.sampled if wanted and track.name not in {each.name for each in wanted}]
     for track in gone:
         # A set that was only renamed keeps its evidence, and so does a run's one set under a new file.
-        same = [each for each in new if each.frozen_set == state.frozen_set_of(track)]
+        same = [each for each in new if each.frozen_set == state.fingerprint_of(track)]
         if heirs := same or (new if len(wanted) == len(gone) == 1 else []):
             new.remove(heirs[0])
             run.tracks[heirs[0].name] = replace(run.tracks.pop(track.name), name=heirs[0].name)

@@ -70,8 +70,10 @@ class Ledger:
         return [_Case(row["case_id"], _question(row["prompt"]), row["answer"]) for row in rows.to_pylist()]
 
 
-def _question(prompt: str) -> str:
+def _question(prompt: str | None) -> str | None:
     """Spacing, case and a system message can change, and leave the same case."""
+    if prompt is None:  # a harness that leaves only scores
+        return None
     asked = " ".join(content for role, content in turns(prompt) if role != "system")
     return " ".join(asked.casefold().split())
 

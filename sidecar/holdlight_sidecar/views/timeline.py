@@ -201,7 +201,7 @@ class Timeline:
         return next(reversed(self.reads(seq, name)), None)
 
     def leaks_of(self, name: str, seq: int) -> list[Leak]:
-        frozen_set = self._state.frozen_set_of(self.run.tracks.get(name, Track(name)))
+        frozen_set = self._state.fingerprint_of(self.run.tracks.get(name, Track(name)))
         return [each for each in self.leaks if each.frozen_set == frozen_set and each.seq <= seq]
 
     def warnings_at(self, seq: int) -> list[WarningChange]:
@@ -250,7 +250,7 @@ class Timeline:
             set=name,
             issued=issued,
             scale=track.scale,
-            frozen_set=self._state.frozen_set_of(track),
+            frozen_set=self._state.fingerprint_of(track),
             current=track.verdict is not before.verdict,
             failed=run.failed_reads > failures,
         )
