@@ -28,7 +28,7 @@ def test_logs_become_reads_of_a_trainers_run(shared_sidecar, holdlight_says, tmp
 
 
 def test_a_real_inspect_log_is_stored_with_its_transcripts(shared_sidecar, holdlight_says, shared_data):
-    log = min((shared_data / "harness").rglob("*.eval"))
+    log = shared_data / "harness/data_arc_qwen.json"
     said = json.loads(
         holdlight_says("submit", "new@0", log, "--new", "--data", shared_sidecar.data, "--json")
     )
