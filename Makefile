@@ -3,23 +3,23 @@ BIN := .venv/bin
 STUBS := client
 PARALLEL ?= -n 2 --dist loadfile
 
-BENCHMARKS ?= logging_cost restart reads time_lost trainer_step compare commands watch
+BENCHMARKS ?= logging_cost restart reads harness_reads time_lost trainer_step compare commands watch
 
 .PHONY: bench demo test test-all test-fast lint stubs check-stubs
 
 demo: .venv/demo-installed
 	$(BIN)/holdlight demo $(ARGS)
 
-test: .venv/dev-installed
+test: .venv/dev-installed .venv-harness/installed
 	$(BIN)/pytest $(PARALLEL) -m "not families" $(ARGS)
 
-test-all: .venv/dev-installed
+test-all: .venv/dev-installed .venv-harness/installed
 	$(BIN)/pytest $(PARALLEL) $(ARGS)
 
 test-fast: .venv/dev-installed
 	$(BIN)/pytest $(PARALLEL) -m "not slow" $(ARGS)
 
-bench: .venv/dev-installed .venv-peers/installed .venv-lm-eval/installed
+bench: .venv/dev-installed .venv-peers/installed .venv-lm-eval/installed .venv-harness/installed
 	@for name in $(BENCHMARKS); do $(BIN)/python benchmarks/$$name.py $(ARGS) || exit; done
 
 lint: .venv/dev-installed
@@ -47,6 +47,12 @@ $(BIN)/python:
 .venv-protoc/installed:
 	$(PYTHON) -m venv .venv-protoc
 	.venv-protoc/bin/pip install -q grpcio-tools==1.62.3 grpcio==1.62.3 "protobuf==4.25.*" "setuptools<81"
+	touch $@
+
+# Inspect's pins conflict with the project's, and a harness may live in any environment.
+.venv-harness/installed:
+	$(PYTHON) -m venv .venv-harness
+	.venv-harness/bin/pip install -q inspect-ai==0.3.299 openai==3.77.0 "lm-eval[api]==0.4.13"
 	touch $@
 
 .venv-peers/installed:
