@@ -9,6 +9,7 @@ FIGURE = re.compile(r"(?:train/)?holdlight/[^/]+/(\w+)")
 
 
 def plotted(folder, trackio_axis, project="huggingface"):
+    assert (folder / f"trackio/{project}.db").exists()
     points = {
         "tensorboard": _tensorboard(folder / "tensorboard"),
         "trackio": _trackio(project, trackio_axis),

@@ -54,6 +54,9 @@ def local_dashboards(tmp_path, monkeypatch):
     for name, value in offline.items():
         monkeypatch.setenv(name, value)
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    # Trackio reads its variable when it is imported, and TRL may have done that already.
+    for module in ("trackio", "trackio.utils", "trackio.sqlite_storage"):
+        monkeypatch.setattr(f"{module}.TRACKIO_DIR", folder / "trackio")
     import wandb
 
     (folder / "wandb").mkdir()

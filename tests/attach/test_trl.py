@@ -183,7 +183,7 @@ def test_a_save_on_preemption_is_announced_and_its_resume_is_the_same_run(shared
 
 
 @pytest.mark.parametrize("trained", [True, False])
-def test_an_earlier_adapter_is_the_start_and_a_new_one_is_not(shared_sidecar, models, tmp_path, trained):
+def test_an_earlier_adapter_is_the_start_and_a_new_one_is_not(reading, models, tmp_path, trained):
     from peft import LoraConfig, PeftModel, get_peft_model
 
     def adapt(model):
@@ -191,11 +191,13 @@ def test_an_earlier_adapter_is_the_start_and_a_new_one_is_not(shared_sidecar, mo
             return PeftModel.from_pretrained(model, models / "adapter", is_trainable=True)
         return get_peft_model(model, LoraConfig(target_modules=["q_proj"]))
 
-    trainer = plain_trainer(models, tmp_path, adapt, max_steps=1)
-    callback = attach(trainer, shared_sidecar.address)
+    trainer = plain_trainer(models, tmp_path, adapt, max_steps=1, learning_rate=1e-9)
+    callback = attach(trainer, reading.address, wait=200)
     trainer.train()
-    assert shared_sidecar.status(callback.run.id).info.announces_start == trained
-    assert shared_sidecar.steps(callback.run.id, "checkpoint_announced") == ([0, 1] if trained else [1])
+    assert reading.steps(callback.run.id, "checkpoint_announced") == ([0, 1] if trained else [1])
+    # The bare model scores 1, and the earlier adapter far less, which is no fall of this run.
+    verdict = callback.run.verdict
+    assert (verdict.step, verdict.hold, verdict.reference < 0.5) == (1, False, trained)
 
 
 def test_seeds_share_a_config_that_has_no_secret_and_methods_do_not(shared_sidecar, models, tmp_path):
