@@ -11,7 +11,9 @@ import sys
 import pytest
 
 import holdlight
+from holdlight.v1.events_pb2 import Event
 from holdlight_sidecar.cli.main import main
+from holdlight_sidecar.recording import record
 from sidecar_process import Sidecar
 from tui.driving import driven, watching
 from views.scripted_log import Script, answers, write_sweep
@@ -66,6 +68,31 @@ async def test_waiting_following_acknowledging_and_a_restart_on_another_port(tmp
             await user.sees("paused", without=["said at 2"])
             await user.press("g")
             await user.sees("said at 2")
+
+
+@pytest.mark.slow
+@driven
+async def test_a_rollback_past_the_listed_reads_a_relaunch_and_a_death_show_as_they_happen(
+    sidecar, monkeypatch
+):
+    monkeypatch.setattr("holdlight_sidecar.views.overview.RECENT_READS", 2)
+    running = sidecar()
+    first = holdlight.connect(running.address, run="job")
+    for step, right in enumerate([100, 150, 150, 20, 20, 20]):
+        submit(first, step, right)
+    async with watching(running.data, (140, 30)) as user:
+        await user.sees("hold, stop", "0.100")
+        with holdlight.connect(running.address, run="job", resume=first.id, resume_step=2) as resumed:
+            assert resumed.flush()
+            await user.sees("0.750", without=["hold, stop"])
+            record(running.data, None, Event(run_id=first.id, run_ended={"failure": "SIGKILL"}))
+            await user.sees("✗ cut short", "SIGKILL")
+            with holdlight.connect(running.address, run="job") as second:
+                submit(second, 3, 160)
+                await user.sees("job#2", "0.800", "+0.300")
+                await user.press("g", "enter")
+                await user.sees("launched again as job#2", "resumed as attempt 2")
+    first.close()
 
 
 @pytest.mark.slow

@@ -58,6 +58,7 @@ async def test_every_page_at_80_by_24():
             ("4", "rollouts"),
             ("5", "events"),
             ("6", "sweeps"),
+            ("7", "why"),
             ("question_mark", "help"),
         ]:
             await user.press(keys)
@@ -147,16 +148,35 @@ async def test_hostile_text_stays_text_on_every_page_and_at_any_size(tmp_path):
         log.start("bare")
     async with watching(log.folder.path, (140, 50), run="run") as user:
         await user.sees("HOLD", "30 worse")
-        for key in "123456a":
+        for key in "1234567a":
             await user.press(key)
             await user.sees("[bold red]x[/]", without=["Loading"])
             assert not set(user.screen) & set("\x1b\x07\r\t\u202e")
         await user.press("escape")
         await user.pilot.resize_terminal(12, 7)
-        await user.press(*"1234562", "n", *"345")
+        await user.press(*"12345672", "n", *"3457")
         await user.pilot.resize_terminal(80, 24)
         await user.press("2")
         await user.sees("No read yet.")
+
+
+@driven
+async def test_warnings_show_and_hidden_runs_do_not_and_a_reply_has_its_reasoning_and_answer(tmp_path):
+    with Script(tmp_path / "warned") as log:
+        log.start("hidden-run")
+        log.add("hidden-run", run_hidden={"hidden": True})
+        log.start("run")
+        for step, (right, found) in enumerate([(30, "42"), (0, "")]):
+            said = {"reasoning": f"Thoughts at {step}", "found_answer": found}
+            log.read("run", step, [row | said for row in answers(right)])
+        warning = {"kind": "no_signal", "text": "Most groups teach nothing."}
+        log.add("run", 1, warning_changed={"warning": warning, "active": True})
+    async with watching(log.folder.path) as user:
+        await user.sees("! no signal", without=["hidden-run"])
+        await user.press("enter")
+        await user.sees("! Most groups teach nothing.")
+        await user.press("3")
+        await user.sees("answer found: 42", "answer found: none", "Thoughts at 0", "Thoughts at 1")
 
 
 @driven

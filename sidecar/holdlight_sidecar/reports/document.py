@@ -13,6 +13,8 @@ SYMBOLS: dict[State, str] = {"clear": "●", "unresolved": "○", "hold": "■"}
 
 @dataclass(frozen=True)
 class Paragraph:
+    """A few sentences."""
+
     text: str
     state: State | None = None
     """Makes it a headline in that state's colour."""
@@ -33,6 +35,8 @@ class Command:
 
 @dataclass(frozen=True)
 class Column:
+    """One column of a table, and how to get its text from a row."""
+
     title: str
     show: Callable[[Row], str]
     kind: Literal["text", "number", "state"] = "text"
@@ -60,6 +64,8 @@ class Table:
 
 @dataclass(frozen=True)
 class Line:
+    """One curve of a plot, with its interval if it has one."""
+
     name: str
     points: Sequence[tuple[int, float]]
     """Step and value, in the order of the steps."""
@@ -69,6 +75,8 @@ class Line:
 
 @dataclass(frozen=True)
 class Panel:
+    """The curves that share one scale."""
+
     title: str
     lines: Sequence[Line]
 
@@ -91,6 +99,8 @@ class StepPlot:
 
 @dataclass(frozen=True)
 class Interval:
+    """A named difference, with its bounds."""
+
     name: str
     value: float
     low: float
@@ -114,6 +124,8 @@ Block = Paragraph | Command | Table | StepPlot | IntervalPlot
 
 @dataclass(frozen=True)
 class Section:
+    """A titled part of a report."""
+
     title: str
     blocks: Sequence[Block]
     facts: Row = field(default_factory=dict)
@@ -122,6 +134,8 @@ class Section:
 
 @dataclass(frozen=True)
 class Document:
+    """A whole report."""
+
     title: str
     subtitle: str
     sections: Sequence[Section]

@@ -26,6 +26,8 @@ from holdlight_sidecar.views.wear import Wear, wear
 
 @dataclass(frozen=True)
 class Member:
+    """One run of a sweep, with its history."""
+
     run: RunSummary
     name: str
     history: Timeline
@@ -61,6 +63,8 @@ class Member:
 
 @dataclass(frozen=True)
 class Runs:
+    """A sweep's runs, and the sections of its report that describe them."""
+
     about: str
     members: Sequence[Member]
     sections: Sequence[Section]
@@ -153,6 +157,8 @@ def _note(row: Row) -> str:
     if row["replaced"]:
         return "not counted: another launch stands for its seed"
     notes = ["failed" if row["failed"] else "" if row["ended"] else "still open"]
+    if row["failure"]:
+        notes.append(f"cut short ({row['failure']})")
     if row["reason"] == NOMINATED:
         notes.append("its winner is an earlier policy, scored under Candidates")
     elif row["step"] is None:

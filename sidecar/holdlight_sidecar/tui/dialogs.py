@@ -38,6 +38,8 @@ _STATES = {
 
 
 class Help(ModalScreen[None]):
+    """The keys, and the meaning of the words on screen."""
+
     BINDINGS: ClassVar[list[BindingType]] = [Binding("escape,question_mark,q,enter", "dismiss", "close")]
 
     def compose(self) -> ComposeResult:

@@ -13,6 +13,8 @@ _BULK = ("rollouts_logged", "samples_graded", "scores_submitted", "checkpoint_re
 
 
 class Pace:
+    """A timer that gathers requests to redraw into one."""
+
     def __init__(self, redraw: Callable[[], object]) -> None:
         self._redraw = redraw
         self._timer: asyncio.TimerHandle | None = None

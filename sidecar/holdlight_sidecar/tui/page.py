@@ -52,6 +52,8 @@ class Pane(VerticalScroll, inherit_bindings=False):
 
 
 class Page(Vertical):
+    """One tab of the TUI. It draws what the session has, whenever it is told to."""
+
     NAME: ClassVar[str]
     OF_ONE_RUN: ClassVar[bool] = True
 

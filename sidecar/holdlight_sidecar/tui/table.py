@@ -20,6 +20,8 @@ Row = TypeVar("Row")
 
 @dataclass(frozen=True)
 class Column(Generic[Row]):
+    """One column of a table, and how to get its cell from a row."""
+
     title: str
     width: int
     cell: Callable[[Row, int], Text | str]
@@ -32,6 +34,8 @@ class Column(Generic[Row]):
 
 
 class Table(ScrollView, Generic[Row], can_focus=True, inherit_bindings=False):
+    """Rows under a header, with a cursor."""
+
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("up,k", "move(-1)", show=False),
         Binding("down,j", "move(1)", show=False),

@@ -10,6 +10,8 @@ RECENT_UPLOADS = 64
 
 @dataclass(frozen=True)
 class Rollout:
+    """One training rollout, and its place in the log."""
+
     seq: int
     position: int
     step: int
@@ -21,6 +23,8 @@ class Rollout:
 
 @dataclass(frozen=True)
 class LoggedEvent:
+    """One event, as SQL sees it."""
+
     seq: int
     logged_at_us: int
     kind: str

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from hashlib import md5
 
 from holdlight_sidecar.log.queries import Queries, records_of_kinds
+from holdlight_sidecar.runs.track import UNNAMED_SCORES
 from holdlight_sidecar.sweeps import model
 from holdlight_sidecar.sweeps.ledger import Ledger, SetKey
 
@@ -12,7 +13,7 @@ _USES = """SELECT run_id, "set", protocol,
     FROM verdicts WHERE "set" != '*' GROUP BY ALL ORDER BY min(seq)"""
 _CASE_IDS = """SELECT read_id, min(seq) AS seq, list(DISTINCT case_id ORDER BY case_id) AS case_ids
     FROM read_samples WHERE seq >= ? AND read_id IN (SELECT unnest(?::BIGINT[]))
-    GROUP BY read_id ORDER BY read_id"""
+    GROUP BY read_id"""
 
 
 @dataclass(frozen=True)
@@ -58,14 +59,14 @@ def wear(source: Queries) -> list[Wear]:
     firsts = [
         min(row["read_ids"]) for row in rows if row["read_ids"] and not fingerprints.get(row["protocol"])
     ]
-    by_first_read = {}
-    for first in source.query(_CASE_IDS, [min(firsts), firsts]).to_pylist() if firsts else []:
-        name = md5("\0".join(first["case_ids"]).encode(), usedforsecurity=False).hexdigest()
-        uses.setdefault(name, _Use(first["seq"], None, len(first["case_ids"])))
-        by_first_read[first["read_id"]] = name
+    found = source.query(_CASE_IDS, [min(firsts), firsts]).to_pylist() if firsts else []
+    first_reads = {each["read_id"]: each for each in found}
     for row in rows:
-        name = fingerprints.get(row["protocol"]) or by_first_read.get(min(row["read_ids"], default=0), "")
-        if use := uses.get(name):
+        fingerprint = fingerprints.get(row["protocol"], "")
+        if first := first_reads.get(min(row["read_ids"], default=0)):
+            fingerprint = _hash_of(row["set"], first["case_ids"])
+            uses.setdefault(fingerprint, _Use(first["seq"], None, len(first["case_ids"])))
+        if use := uses.get(fingerprint):
             use.names.add(row["set"])
             use.run_ids.add(row["run_id"])
             use.read_ids.update(row["read_ids"])
@@ -82,3 +83,9 @@ def wear(source: Queries) -> list[Wear]:
         )
         for name, use in uses.items()
     ]
+
+
+def _hash_of(name: str, case_ids: list[str]) -> str:
+    """The name counts, since unrelated sets often have the same ids, such as row numbers."""
+    parts = case_ids if name == UNNAMED_SCORES else [name, *case_ids]
+    return md5("\0".join(parts).encode(), usedforsecurity=False).hexdigest()

@@ -23,6 +23,8 @@ from holdlight_sidecar.server.webhook import Webhook
 
 @dataclass(eq=False)
 class Collector:
+    """It gathers every series at each scrape."""
+
     sidecar: Sidecar
     tally: Tally
     webhook: Webhook | None

@@ -167,6 +167,13 @@ def _set_columns(history: Timeline, seq: int, sets: list[SetStatus]) -> list[Col
         points = [Point(read.step, read.score, read.state) for read in reads if read.score is not None]
         return look.sparkline(points, own.read, width)
 
+    def change(own: SetStatus, _: int) -> Text:
+        moved = own.read.versus_baseline
+        is_worse = moved.low > 0 if own.scale.lower_is_better else moved.high < 0
+        return (
+            look.interval(moved.delta, moved.low, moved.high, look.BAD) if is_worse else look.gain(own.read)
+        )
+
     def no_answer(own: SetStatus, _: int) -> str:
         return (
             f"{own.read.texture.no_answer_share:.0%}" if own.read.texture.HasField("no_answer_share") else ""
@@ -197,7 +204,7 @@ def _set_columns(history: Timeline, seq: int, sets: list[SetStatus]) -> list[Col
     if any(no_answer(own, 0) for own in sets):
         columns.append(Column("no answer", 9, no_answer, right=True, extra=1))
     columns += [
-        Column("against the baseline", 23, lambda own, _: look.gain(own.read)),
+        Column("against the baseline", 23, change),
         Column(
             "reads", 7, course, most=min(max(len(history.of_set(own.name)) for own in sets), RECENT_READS)
         ),

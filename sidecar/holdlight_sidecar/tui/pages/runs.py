@@ -36,7 +36,8 @@ def name_column(runs: list[RunSummary]) -> Column[RunSummary]:
             label = Text.assemble(label[: (width - 1) // 2], "…", label[-(width // 2) :])
         return label
 
-    return Column("run", 8, name, most=min(max((len(run.label) for run in runs), default=0), 48))
+    longest = max((len(run.label) for run in runs), default=0)
+    return Column("run", min(max(longest, 8), 16), name, most=min(longest, 48))
 
 
 def step_column(runs: list[RunSummary]) -> Column[RunSummary]:
@@ -86,7 +87,11 @@ class RunsPage(ListPage[RunSummary]):
             STATE,
             step_column(runs),
             Column(
-                "lag", 4, lambda run, _: look.number(None) if run.lag is None else f"{run.lag:,}", right=True
+                "lag",
+                4,
+                lambda run, _: look.number(None) if run.lag is None else f"{run.lag:,}",
+                right=True,
+                extra=1,
             ),
             SCORE,
             GAIN,

@@ -86,6 +86,8 @@ class StreamPage(ListPage[Row]):
 
 
 class RolloutsPage(StreamPage[Rollout]):
+    """The run's latest training rollouts, with the chosen one in full."""
+
     NAME = "Rollouts"
 
     def compose(self) -> ComposeResult:
@@ -122,6 +124,8 @@ class RolloutsPage(StreamPage[Rollout]):
 
 
 class EventsPage(StreamPage[LoggedEvent]):
+    """The latest events, with the fields of the chosen one."""
+
     NAME = "Events"
     BINDINGS: ClassVar[list[BindingType]] = [Binding("f", "filter", "filter")]
     _of_all_runs = False
