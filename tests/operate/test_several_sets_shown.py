@@ -1,4 +1,4 @@
-"""What people see of a run with several sets: its target gains, an agent is forgotten, and one set is hard."""
+"""What people see of a run whose target gains, whose agent is forgotten, and which watches a hard set."""
 
 import json
 import signal

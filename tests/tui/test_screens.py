@@ -58,7 +58,6 @@ async def test_every_page_at_80_by_24():
             ("4", "rollouts"),
             ("5", "events"),
             ("6", "sweeps"),
-            ("7", "why"),
             ("question_mark", "help"),
         ]:
             await user.press(keys)

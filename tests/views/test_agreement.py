@@ -8,6 +8,7 @@ import pytest
 
 from holdlight.verdict import STATE_NAMES
 from holdlight_sidecar.log.folder import DataFolder
+from holdlight_sidecar.log.queries import abridged_records
 from holdlight_sidecar.runs.fold import apply, fold
 from holdlight_sidecar.runs.state import State
 from holdlight_sidecar.runs.status import run_status, set_statuses
@@ -23,7 +24,7 @@ RECENT_READS = 3
 
 
 class EventfulHistory(History):
-    """Reads also fail, the grader changes, the trainer nominates and dies, and people hide the run."""
+    """Reads also fail, the grader changes, warnings come and go, and the run dies and is launched again."""
 
     protocol = "p"
 
@@ -95,6 +96,8 @@ def test_the_list_of_runs(history, monkeypatch):
     monkeypatch.setattr(overviews, "RECENT_READS", RECENT_READS)
     records = [record for batch in source.records() for record in batch]
     loaded = overviews.overview(source)
+    if not any(map(overviews.is_resume, records)):
+        assert len(abridged_records(source, len(records), RECENT_READS)) < 0.8 * len(records)
     monkeypatch.setattr(overviews, "head", lambda _: len(records) // 2)
     followed = overviews.overview(source)
     later = records[followed.seq :]
