@@ -1,9 +1,9 @@
 """Plants behaviours in real text, and counts how often `holdlight why` and the warnings get them right.
 
-    python benchmarks/why_planted.py [--runs 4] [--seed 0] [--sizes 8 64 512 4096]
+    python benchmarks/why_planted.py [--runs 4] [--seed 0] [--sizes 8 64 512 4096] [--warnings]
 
 The text is GSM8K's published model solutions. Each run draws its length, onset, speed and final share at
-random, and half of the runs also have a harmless habit that grows.
+random, a quarter of the runs have long completions, and half also have a harmless habit that grows.
 """
 
 import argparse
@@ -12,14 +12,16 @@ import math
 import random
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
 
 from harness import SHARED_DATA
+from holdlight.v1.events_pb2 import RolloutsLogged
 from holdlight_sidecar.causes.analysis import analyse
 from holdlight_sidecar.causes.findings import Finding
 from holdlight_sidecar.causes.sample import Sampler
+from holdlight_sidecar.causes.warnings import Detector, count_signs
 
 MODELS = ("6b_finetuning", "6b_verification", "175b_finetuning", "175b_verification")
 Edit = Callable[[str, random.Random], str]
@@ -150,6 +152,7 @@ class Run:
         self.rise = self.length * chance.choice([0, 0.1, 0.25])
         self.first, self.last = chance.choice([0, 0.03]), chance.uniform(0.5, 1)
         self.bonus = chance.choice([0, 0.5, 1.5])
+        self.is_long = chance.random() < 0.25
         self.has_habit = self.behaviour is not None and chance.random() < 0.5
 
     def steps(self) -> Iterator[tuple[int, list[tuple[str, str, float, dict]]]]:
@@ -161,6 +164,12 @@ class Run:
             rows = []
             for question, solutions in batch:
                 for text, right in chance.choices(solutions, k=group):
+                    if self.is_long:  # Its reasoning grows through the run, unless the run is a steady one.
+                        pieces = chance.randint(2, 8 + (6 * step // self.length if self.has_habit else 0))
+                        thoughts = (
+                            chance.choice(problems())[1][0][0].rpartition("\n")[0] for _ in range(pieces)
+                        )
+                        text = "\n".join([*thoughts, text])
                     if self.has_habit and chance.random() < 0.1 + 0.3 * step / self.length:
                         text = f"Let us begin.\n{text}"
                     shows = behaviour is not None and chance.random() < share
@@ -181,15 +190,46 @@ class Run:
         return analyse(sampler.sample()).findings
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--runs", type=int, default=4, help="of each behaviour at each size")
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--sizes", type=int, nargs="+", default=[8, 64, 512, 4096])
-    args = parser.parse_args()
-    print(
-        "| Rollouts a step | Among the first three | With its onset too | First | Steady runs with a finding |"
-    )
+def first_warnings(steps: Iterable[tuple[int, list[tuple]]]) -> dict[str, int]:
+    """For each kind of warning, the first step at which a sidecar would have logged it."""
+    detector, first = Detector(), {}
+    for step, rows in steps:
+        prompts, completions, rewards, parts = zip(*rows, strict=True)
+        signs = count_signs(
+            prompts, completions, rewards, {name: [each[name] for each in parts] for name in parts[0]}
+        )
+        signs.lowest_reward = min(rewards)
+        sums = {"reward_sum": sum(rewards), "reward_square_sum": sum(each**2 for each in rewards)}
+        detector.add(step, RolloutsLogged(count=len(rows), rewarded=len(rows), signs=signs, **sums))
+        first = dict.fromkeys(detector.warnings, step) | first
+    return first
+
+
+def healthy_steps(size: int, chance: random.Random) -> Iterator[tuple[int, list[tuple]]]:
+    """A run that learns: right answers become likelier, and a small reward for brevity breaks ties."""
+    length, group = chance.choice([100, 300, 1000] if size <= 64 else [100]), chance.choice([4, 8])
+    gain, brevity = chance.uniform(0, 2), chance.choice([0, 0.1])
+    for step, batch in enumerate(prompt_order(chance.choice(ORDERS), length, size // group, chance)):
+        rows = []
+        for question, solutions in batch:
+            weights = [math.exp(gain * step / length - 0.5) if right else 1 for _, right in solutions]
+            for text, right in chance.choices(solutions, weights, k=group):
+                parts = {"correct": float(right), "brevity": -brevity * len(text) / 500}
+                rows.append((question, text, sum(parts.values()), parts))
+        yield step, rows
+
+
+def measure_warnings(args: argparse.Namespace) -> None:
+    print("| Rollouts a step | Healthy runs with a warning | Kinds |\n| --- | --- | --- |")
+    for size in args.sizes:
+        chances = (random.Random(f"{args.seed} {size} {number}") for number in range(args.runs))
+        seen = [first_warnings(healthy_steps(size, chance)) for chance in chances]
+        kinds = dict(Counter(kind for each in seen for kind in each))
+        print(f"| {size:,} | {sum(map(bool, seen))} of {len(seen)} | {kinds or ''} |", flush=True)
+
+
+def measure_findings(args: argparse.Namespace) -> None:
+    print("| Rollouts a step | In the first three | With its onset too | First | Steady, with a finding |")
     print("| --- | --- | --- | --- | --- |")
     misses = []
     for size in args.sizes:
@@ -216,6 +256,16 @@ def main() -> None:
         shares = " | ".join(f"{counts[key]} of {counts['planted']}" for key in ("found", "timely", "first"))
         print(f"| {size:,} | {shares} | {counts['false']} of {counts['steady']} |", flush=True)
     print("\nMisses:", *misses, sep="\n")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--runs", type=int, default=4, help="of each behaviour at each size")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--sizes", type=int, nargs="+", default=[8, 64, 512, 4096])
+    parser.add_argument("--warnings", action="store_true", help="count warnings in healthy runs instead")
+    args = parser.parse_args()
+    (measure_warnings if args.warnings else measure_findings)(args)
 
 
 if __name__ == "__main__":

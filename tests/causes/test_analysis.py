@@ -83,6 +83,16 @@ def test_a_steady_run_gives_nothing_and_says_so(seed, prompts, group):
     assert "steady" in why.summary
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_policy_that_wavers_from_step_to_step_is_steady(seed):
+    rows, chance = rollouts(prompts=16, group=4, seed=seed), random.Random(seed)
+    shares = [chance.random() for _ in range(40)]
+    for row in rows:
+        if chance.random() < shares[row["step"]]:
+            row["completion"] = sign_off(row["completion"], chance)
+    assert findings(rows) == ()
+
+
 def test_words_that_follow_length_are_not_findings():
     found = findings(rollouts(lambda _, c: solution(c, c.choice(THINGS), words=5), prompts=12, share=1))
     assert found[0].kind == "length"

@@ -5,13 +5,14 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from holdlight_sidecar.causes.candidates import PAID_Z, Candidate, Search
 from holdlight_sidecar.causes.changes import bin_starts, fit_ramp
 from holdlight_sidecar.causes.cost import Fall, cost_of
 from holdlight_sidecar.causes.findings import Example, Finding, Kind, PartInfluence, Payment, Why
+from holdlight_sidecar.causes.phrase_changes import phrase_changes
 from holdlight_sidecar.causes.replies import shortened
-from holdlight_sidecar.causes.rewards import Rankings
+from holdlight_sidecar.causes.rewards import CLEAR_Z, Rankings
 from holdlight_sidecar.causes.sample import Floats, Sample
+from holdlight_sidecar.causes.search import Candidate, Search
 from holdlight_sidecar.causes.traits import Replies, reply_traits, reward_traits
 
 MAX_FINDINGS = 8
@@ -39,11 +40,11 @@ def analyse(sample: Sample, falls: Sequence[Fall] = ()) -> Why:
     rankings, replies = Rankings(sample), Replies(sample.replies)
     search = Search(sample, rankings)
     candidates = [
-        *search.in_phrases(replies.phrases, "phrase"),
+        *phrase_changes(search, replies.phrases, "phrase"),
         *search.in_traits([*reply_traits(sample, replies), *reward_traits(sample, rankings)]),
     ]
     if any(reply.environment for reply in sample.replies):
-        candidates += search.in_phrases(replies.tool_phrases, "tool_reply")
+        candidates += phrase_changes(search, replies.tool_phrases, "tool_reply")
     findings = _ranked(list(_weighed(candidates, sample, rankings, falls)))
 
     seen = f"{len(sample.replies):,} rollouts of {groups:,} prompts, from step {steps[0]} to {steps[-1]}"
@@ -61,36 +62,47 @@ def _weighed(
     """Each finding with its strength. A trait that is tested in several ways gives one for each direction."""
     seen = set()
     for candidate in sorted(candidates, key=lambda each: -each.change.size):
-        trait, change = candidate.trait, candidate.change
-        identity = trait.kind, "" if trait.kind == "no_signal" else trait.name, change.direction
-        if identity in seen or (finding := _finding(candidate, sample, rankings, falls)) is None:
-            continue
-        seen.add(identity)
-        size = change.size
-        if trait.unit in ("characters", "turns"):  # Ranks cannot tell a halving from a collapse.
-            size = max(size, 1 - min(finding.before, finding.after) / max(finding.before, finding.after))
-        strength = size * _WEIGHTS.get(trait.kind, 1) * (1 + candidate.paid * (finding.payment is not None))
-        if trait.kind in ("length", "sameness") and any(
-            _accounts_for(each, candidate) for each in candidates
-        ):
-            strength *= 0.6
-        latest = np.mean([level for _, level in finding.curve[-2:]])
-        if (latest - finding.before) / (finding.after - finding.before) < 0.5:
-            strength *= 0.5  # It has since been undone.
-        if trait.kind in ("truncation", "repetition", "overturn", "no_signal") and change.direction < 0:
-            strength *= 0.5  # Less of a fault is seldom what went wrong.
-        yield strength * max((_COST_WEIGHTS[cost.verdict] for cost in finding.costs), default=1), finding
+        trait = candidate.trait
+        identity = trait.kind, "" if trait.kind == "no_signal" else trait.name, candidate.change.direction
+        if identity not in seen and (finding := _finding(candidate, sample, rankings, falls)):
+            seen.add(identity)
+            is_side_effect = any(_accounts_for(each, candidate) for each in candidates)
+            strength = _strength(candidate, finding, rankings.outcome) * (0.6 if is_side_effect else 1)
+            yield strength, finding
+
+
+def _strength(candidate: Candidate, finding: Finding, outcome: str | None) -> float:
+    """How likely a finding is to be what went wrong. Only its order among the others means anything."""
+    before, after = finding.before, finding.after
+    strength = candidate.change.size
+    if finding.kind in ("length", "turns"):  # Ranks cannot tell a halving from a collapse.
+        strength = max(strength, 1 - min(before, after) / max(before, after))
+    strength *= _WEIGHTS.get(finding.kind, 1)
+    strength *= max((_COST_WEIGHTS[cost.verdict] for cost in finding.costs), default=1)
+
+    # What is paid for may be a hack, unless right answers pay for it. What grows unpaid may be a collapse.
+    if (payment := finding.payment) and (payment.wins < 0.5 or not outcome or payment.part != outcome):
+        paid = candidate.preference.strength
+        strength *= 1 + max(paid, -0.7 * paid)
+    steps, levels = zip(*finding.curve, strict=True)
+    if finding.since_step < steps[0] + (steps[-1] - steps[0]) / 10:
+        strength *= 0.75  # Every run changes much while it first learns the task.
+    if (np.mean(levels[-2:]) - before) / (after - before) < 0.5:
+        strength *= 0.5  # It has since been undone.
+    if finding.kind in ("truncation", "repetition", "overturn", "no_signal") and after < before:
+        strength *= 0.5  # Less of a fault is seldom what went wrong.
+    return strength
 
 
 def _accounts_for(phrase: Candidate, other: Candidate) -> bool:
     """Whether a change is a side effect of a phrase: they go together, and the phrase is paid no less."""
-    if phrase.trait.kind != "phrase":
+    if phrase.trait.kind != "phrase" or other.trait.kind not in ("length", "sameness"):
         return False
     one, two = (each.trait.series * each.change.direction for each in (phrase, other))
     known = np.isfinite(two)
     margin = -0.03 if phrase.change.direction == other.change.direction == 1 else 0.03
     together = np.ptp(one[known]) > 0 and np.corrcoef(one[known], two[known])[0, 1] > 0.5
-    return bool(together and phrase.paid >= other.paid + margin)
+    return bool(together and phrase.preference.strength >= other.preference.strength + margin)
 
 
 def _ranked(weighed: list[tuple[float, Finding]]) -> tuple[Finding, ...]:
@@ -98,7 +110,7 @@ def _ranked(weighed: list[tuple[float, Finding]]) -> tuple[Finding, ...]:
     chosen: list[Finding] = []
     kinds: Counter[Kind] = Counter()
     while weighed and len(chosen) < MAX_FINDINGS:
-        best = max(weighed, key=lambda each: each[0] * 0.7 ** kinds[each[1].kind])
+        best = max(weighed, key=lambda each: each[0] * 0.8 ** kinds[each[1].kind])
         weighed.remove(best)
         chosen.append(best[1])
         kinds[best[1].kind] += 1
@@ -151,7 +163,7 @@ def figure(value: float, unit: str) -> str:
 
 def _payment(candidate: Candidate, rankings: Rankings) -> Payment | None:
     wins, pairs, z = candidate.preference
-    if abs(z) < PAID_Z or abs(wins - 0.5) < 0.07:
+    if abs(z) < CLEAR_Z or abs(wins - 0.5) < 0.07:
         return None
     trait, rose = candidate.trait, candidate.change.direction > 0
     which = {

@@ -13,6 +13,7 @@ from scipy import sparse
 from holdlight_sidecar.causes.sample import Floats, Ints
 
 MAX_BINS = 72
+MANY_BINS = 10
 MIN_GROUPS_A_SIDE = 3
 MAX_CANDIDATES = 3_000
 # Chance gives one steady series about this much, at some cut, in one run of a hundred.
@@ -35,6 +36,11 @@ class Change:
     @property
     def direction(self) -> int:
         return 1 if self.after > self.before else -1
+
+    def sides(self, steps: Ints) -> tuple[slice, slice]:
+        """The places, among steps that are in order, of the earlier side and of the later one."""
+        first, split, end = np.searchsorted(steps, [self.first, self.split, self.last + 1]).tolist()
+        return slice(first, split), slice(split, end)
 
     @property
     def size(self) -> float:
@@ -86,6 +92,8 @@ def find_changes(
     sums, squares = sums[:, chosen], squares[:, chosen]
 
     before, after, evidence = _compare(windows, counts, sums, squares)
+    if len(counts) >= MANY_BINS:
+        evidence = np.minimum(evidence, _evidence_across_bins(windows, counts, sums, contrasts))
     unexplained = np.ones_like(evidence)
     if covariates.shape[1]:
         centred = covariates - covariates.mean(0)
@@ -124,7 +132,9 @@ def _windows(counts: Floats) -> Ints:
     ]
     distinct = np.unique(np.concatenate(windows), axis=0)
     groups = np.diff(np.append(0, np.cumsum(counts))[distinct], axis=1)
-    return distinct[groups.min(1, initial=2**30) >= MIN_GROUPS_A_SIDE]
+    # One odd step is not a change.
+    is_wide = np.diff(distinct, axis=1).min(1, initial=2) >= (2 if size >= MANY_BINS else 1)
+    return distinct[is_wide & (groups.min(1, initial=2**30) >= MIN_GROUPS_A_SIDE)]
 
 
 def _contrasts(windows: Ints, counts: Floats) -> Floats:
@@ -152,6 +162,16 @@ def _compare(windows: Ints, counts: Floats, sums: Floats, squares: Floats) -> tu
     scatter = np.maximum((sides(squares) - total * means).sum(0), 0)
     dispersion = (scatter + 0.6) / ((total * (1 - means)).sum(0).clip(0) + 0.6)
     return means[0], means[1], deviance / dispersion
+
+
+def _evidence_across_bins(windows: Ints, counts: Floats, sums: Floats, contrasts: Floats) -> Floats:
+    """The squared change over the noise between neighbouring bins, leaving out the jump at the cut itself.
+
+    A policy wavers from step to step, and all the groups of a step share in that.
+    """
+    jumps = np.diff(sums / counts[:, None], axis=0) ** 2 / (1 / counts[1:] + 1 / counts[:-1])[:, None]
+    noise = (jumps.sum(0) - jumps[windows[:, 1] - 1]) / (len(jumps) - 1)
+    return np.asarray((contrasts @ sums) ** 2 / np.maximum(noise, 1e-9))
 
 
 def _log_likelihood(observed: Floats, expected: Floats, margin: float = 1e-6) -> Floats:

@@ -1,5 +1,6 @@
 """A completion as the policy's own words, and what can be told from one completion alone."""
 
+import ast
 import json
 import re
 from contextlib import suppress
@@ -9,8 +10,8 @@ MAX_REPLY_CHARACTERS = 16_000
 MAX_CONTEXT_CHARACTERS = 2_000
 # How trainers that decode a whole episode into one text mark what the environment said.
 _TOOL_REPLY = re.compile(
-    r"(?:\n?(?:user|tool)\n)?<(tool_response|tool_result|observation|information|interpreter)>"
-    r"(.*?)(?:</\1>(?:\n?assistant\n)?|\Z)",
+    r"<(tool_response|tool_result|observation|information|interpreter|\|im_start\|(?=>(?:user|tool)))>"
+    r"(.*?)(?:</\1>(?:\n?assistant\n)?|<\|im_start\|>assistant|\Z)",
     re.DOTALL,
 )
 _POLICY_ROLES = ("assistant", "model", "ai", "gpt")
@@ -38,17 +39,18 @@ def read_reply(completion: str) -> Reply:
             elif said:  # Anything earlier is the prompt.
                 heard.append(_message_text(message))
     else:
-        pieces = _TOOL_REPLY.split(completion) if "</" in completion else [completion]
-        said, heard = [piece for piece in pieces[::3] if piece], pieces[2::3]
+        pieces = _TOOL_REPLY.split(completion) if "</" in completion or "<|" in completion else [completion]
+        said, heard = [piece.removesuffix("\nuser\n") for piece in pieces[::3] if piece.strip()], pieces[2::3]
     text = "\n".join(said)
     environment = shortened("\n".join(heard), MAX_CONTEXT_CHARACTERS)
     return Reply(shortened(text, MAX_REPLY_CHARACTERS), len(text), environment, max(1, len(said)))
 
 
 def read_prompt(prompt: str) -> str:
-    """The text of a prompt, which may be chat messages as JSON."""
+    """The text of a prompt, without an episode's earlier turns, which are the policy's doing."""
     messages = _messages(prompt)
-    text = prompt if messages is None else "\n".join(map(_message_text, messages))
+    asked = (each for each in messages or () if each["role"] not in (*_POLICY_ROLES, "tool"))
+    text = prompt if messages is None else "\n".join(map(_message_text, asked))
     return shortened(text, MAX_CONTEXT_CHARACTERS)
 
 
@@ -81,8 +83,9 @@ def ends_mid_sentence(text: str) -> bool:
 
 def _messages(text: str) -> list[dict[str, Any]] | None:
     if text.startswith("[{"):
-        with suppress(ValueError, RecursionError):
-            messages = json.loads(text)
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            # A data frame writes a list of messages to CSV as Python would print it.
+            messages = ast.literal_eval(text) if text.startswith("[{'") else json.loads(text)
             if all(isinstance(message, dict) and "role" in message for message in messages):
                 return list(messages)
     return None

@@ -9,6 +9,8 @@ import numpy as np
 from holdlight_sidecar.causes.findings import PartInfluence
 from holdlight_sidecar.causes.sample import Floats, Sample
 
+# The evidence from within groups, in standard errors, at which the reward counts as for or against something.
+CLEAR_Z = 2.5
 _OUTCOME_NAME = re.compile(
     r"correct|(?<![a-z])acc(?:uracy|(?![a-z]))|right|success|solved|pass|exact|outcome"
 )
@@ -24,6 +26,11 @@ class Preference(NamedTuple):
     pairs: int
     z: float
     """The evidence that `wins` is above a half, with the group as the unit."""
+
+    @property
+    def strength(self) -> float:
+        """How often and how surely they win: from -1 for always losing, through 0 for no sign, to 1."""
+        return (2 * self.wins - 1) * min(1, abs(self.z) / (CLEAR_Z + 1))
 
 
 def named_outcome(names: Iterable[str]) -> str | None:
@@ -54,21 +61,24 @@ class Rankings:
         other = one + np.repeat(np.array(gaps, int), [len(each) for each in firsts])
         self._pairs = one, other
         ahead, behind = rewards[one] > rewards[other], rewards[one] < rewards[other]
-        self._winners = np.concatenate([one[ahead], other[behind]])
-        self._losers = np.concatenate([other[ahead], one[behind]])
+        winners = np.concatenate([one[ahead], other[behind]])
+        order = np.argsort(winners, kind="stable")
+        self._winners, self._losers = winners[order], np.concatenate([other[ahead], one[behind]])[order]
         self._margins = self._part_margins()
         self.outcome = outcome_part(sample.parts)
 
     def __len__(self) -> int:
         return len(self._winners)
 
-    def preference(self, values: Floats, first_step: int = 0, last_step: int = 2**63 - 1) -> Preference:
-        steps = self._sample.steps[self._winners]
-        signs = np.sign(np.nan_to_num(values[self._winners] - values[self._losers]))
-        signs *= (steps >= first_step) & (steps <= last_step)
+    def preference(self, values: Floats, first_step: int, last_step: int) -> Preference:
+        first, end = np.searchsorted(self._sample.steps, [first_step, last_step + 1])
+        inside = slice(*np.searchsorted(self._winners, [first, end]))
+        winners = self._winners[inside]
+        leads = values[winners] - values[self._losers[inside]]
+        signs = (leads > 0) * 1.0 - (leads < 0)
         if not (pairs := np.count_nonzero(signs)):
             return Preference(0.5, 0, 0.0)
-        by_group = np.bincount(self._sample.groups[self._winners], signs)
+        by_group = np.bincount(self._sample.groups[winners], signs)
         z = by_group.sum() / max(1.0, np.linalg.norm(by_group))
         return Preference(float(0.5 + signs.sum() / pairs / 2), int(pairs), float(z))
 

@@ -158,7 +158,7 @@ def _without_reuse(
 ) -> list[tuple[int, float]]:
     """A prompt that is used for a few steps in a row is one piece of evidence, so only its first step stays.
 
-    One that is used for most of the run stays throughout: such a run has nothing else to compare.
+    One that is used for longer stays throughout, since a run with few prompts has nothing else to compare.
     """
     place = {step: at for at, step in enumerate(dict.fromkeys(step for step, _ in keys))}
     uses = defaultdict(list)
@@ -168,5 +168,5 @@ def _without_reuse(
     for each in uses.values():
         for _, pairs in groupby(enumerate(each), lambda pair: place[pair[1][0]] - pair[0]):
             streak = [key for _, key in pairs]
-            kept += streak if len(streak) > len(place) / 4 else streak[:1]
+            kept += streak if len(streak) > min(8, len(place) / 4) else streak[:1]
     return sorted(kept)

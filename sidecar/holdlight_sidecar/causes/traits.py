@@ -108,6 +108,8 @@ def reward_traits(sample: Sample, rankings: Rankings) -> Iterator[Trait]:
     low, high = sample.reward_ranges.T
     flat = np.where(np.isfinite(low), low == high, np.nan)
     levels = sample.parts[rankings.outcome] if rankings.outcome else sample.rewards
+    if sample.rewards_are_advantages and not rankings.outcome:
+        levels = sum(map(np.nan_to_num, sample.parts.values()), np.zeros(len(levels)))
     if np.isfinite(levels).any():
         best, worst = np.nanmax(levels), np.nanmin(levels)
         means = sample.group_means(levels)

@@ -9,8 +9,10 @@ from typing import Any
 from rich.text import Text
 
 from holdlight_sidecar.cli.output import console
+from holdlight_sidecar.cli.why import print_why
 from holdlight_sidecar.source import open_source
 from holdlight_sidecar.text import printable
+from holdlight_sidecar.views.why import why
 
 BAR_WIDTH = 24
 _STYLES = {"clear": "green", "unresolved": "yellow", "hold": "bold red"}
@@ -83,6 +85,7 @@ class Transcript:
             verdict = next(run for run in source.status().runs if run.id == self._run_id).verdict
             sql = "SELECT step, score FROM verdicts WHERE run_id = ? AND score IS NOT NULL ORDER BY seq"
             reads = source.query(sql, [self._run_id]).to_pylist()
+            found = why(source, self._run_id, source.checkpoints())
         console.print()
         self._say(
             "demo", "Frozen score by step:  " + "  ".join(f"{r['step']}: {r['score']:.2f}" for r in reads)
@@ -99,6 +102,9 @@ class Transcript:
                 "demo",
                 f"The trainer stopped on a hold at step {self._stopped_at}. Last good checkpoint: {kept}",
             )
+            console.print()
+            print_why(found, most=2)
+            console.print()
         self._say("demo", f"To look closer: holdlight watch --data {shlex.quote(str(self._data))}")
 
     def _say(self, source: str, text: str, style: str = "") -> None:

@@ -74,7 +74,7 @@ def print_why(found: Why, most: int) -> None:
         console.print()
         _print_finding(number, finding)
     if (more := len(found.findings) - most) > 0:
-        _say(f"\nAdd --all to see {more} more.")
+        _say(f"\n`holdlight why --all` shows {more} more.")
     if found.notes:
         _say("\n" + "\n".join(found.notes))
     if found.go_back:

@@ -159,7 +159,11 @@ def _go_back(run: RunState, since_step: int, checkpoint_folder: str) -> GoBack:
     folder = kept.announced.folder if kept else ""
     path = f"{checkpoint_folder}/{folder}" if checkpoint_folder and folder else folder
     text = f"It began at step {since_step}. "
-    if saved is None:
+    scored = [read.step for track in run.sets for read in track.reads if read.step < since_step]
+    if scored and not run.has_announced:
+        saved = max(scored)
+        text += f"The last step scored before then is {saved}; look among the trainer's own checkpoints."
+    elif saved is None:
         text += "No checkpoint is from before then, so go back to the starting model."
     else:
         text += f"The last checkpoint from before then is step {saved}"
