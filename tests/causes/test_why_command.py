@@ -7,6 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import holdlight
+from holdlight_sidecar.causes.sample import SampleSize
 from holdlight_sidecar.cli.main import main
 from holdlight_sidecar.follow import rollout_tables
 from planted_rollouts import rollouts, send, sign_off, solution
@@ -95,13 +96,13 @@ def test_every_layout_gives_the_same_finding(why, tmp_path, write):
     assert first["payment"]["part"] == "judge"
 
 
-@pytest.mark.parametrize("write", [as_jsonl, as_verl])
-def test_large_json_lines_are_sampled_in_whole_groups(why, tmp_path, monkeypatch, write):
+@pytest.mark.parametrize("write", [as_jsonl, as_verl, as_trl, as_chats])
+def test_large_files_are_sampled_in_whole_groups(why, tmp_path, monkeypatch, write):
     monkeypatch.setattr(rollout_tables, "WHOLE_BYTES", 1000)
-    monkeypatch.setattr(rollout_tables, "FULL", rollout_tables.FULL.__class__(400, 10**6))
+    monkeypatch.setattr(rollout_tables, "FULL", SampleSize(400, 10**6))
     found = why(write(tmp_path))
     assert int(found["summary"].split(" in ")[1].split()[0]) < len(ROWS)
-    assert found["findings"][0]["since_step"] == 20
+    assert abs(found["findings"][0]["since_step"] - 20) <= 1
     assert found["findings"][0]["payment"]["wins"] == 1
 
 

@@ -5,7 +5,7 @@ before it are compared with those after it, over the whole run and over shorter 
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
@@ -171,7 +171,8 @@ def _evidence_across_bins(windows: Ints, counts: Floats, sums: Floats, contrasts
     """
     jumps = np.diff(sums / counts[:, None], axis=0) ** 2 / (1 / counts[1:] + 1 / counts[:-1])[:, None]
     noise = (jumps.sum(0) - jumps[windows[:, 1] - 1]) / (len(jumps) - 1)
-    return np.asarray((contrasts @ sums) ** 2 / np.maximum(noise, 1e-9))
+    caution = 1 + 14 / len(counts)  # Few bins give only a rough idea of the noise.
+    return np.asarray((contrasts @ sums) ** 2 / np.maximum(noise * caution, 1e-9))
 
 
 def _log_likelihood(observed: Floats, expected: Floats, margin: float = 1e-6) -> Floats:
@@ -202,6 +203,11 @@ def fit_ramp(steps: Ints, values: Floats, change: Change) -> Ramp:
         starts[np.searchsorted(np.cumsum(np.bincount(each, weights)), weights.sum() / 2)]
         for each in (last_level + 1, arrived)
     )
+    # In a long run a bin is many steps, so a quick change is fitted again from closer up.
+    near = np.searchsorted(starts, [start, end]) + np.array([-4, 4])
+    is_coarse = len(starts) < len(np.unique(steps[inside]))
+    if is_coarse and near[0] > 0 and near[1] < min(len(starts), near[0] + len(starts) // 3):
+        return fit_ramp(steps, values, replace(change, first=int(starts[near[0]]), last=int(starts[near[1]])))
     return Ramp(int(start), int(end))
 
 

@@ -99,7 +99,7 @@ class GoBack:
 
     before_step: int
     step: int | None
-    """The last that the run saved before then or, if it announces none, scored. None is the starting model."""
+    """The last that the run saved (or, if it announces none, scored) by then. None is the starting model."""
     kept_step: int | None
     """The last of those that the sidecar still has."""
     kept_path: str

@@ -89,6 +89,10 @@ class _Lengths:
         share, twice = (counts[common] > 0).mean(), (counts[common] > 1).mean()
         if share >= 0.25 and twice < 0.15 * (share + (1 - share) * np.log(1.0001 - share)):
             return False  # Chance would often put it in twice. What comes just once is a format.
+        as_long = self._lengths[rare] >= np.median(self._lengths[common])
+        unchanged = share - 0.2 * abs(change.after - change.before)
+        if as_long.sum() >= 20 and as_long.mean() < 0.35 and (counts[rare][as_long] > 0).mean() > unchanged:
+            return True  # The texts that are long enough have it on both sides.
         expected = np.interp(change.before, self._chance(earlier), self._chance(later))
         return bool((expected - change.before) / (change.after - change.before) > 0.4)
 

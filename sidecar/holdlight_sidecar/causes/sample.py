@@ -3,7 +3,7 @@
 import hashlib
 import math
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import groupby
@@ -82,13 +82,6 @@ class Sampler:
         self._groups: dict[tuple[int, float], _Group] = {}
         self._threshold, self._group_limit = 1.0, WHOLE_GROUP
         self._rollouts = self._characters = 0
-
-    def wanted(self, steps: Sequence[int], prompts: Sequence[str]) -> list[bool]:
-        """Which of these groups could be kept, so that a reader need not decode the others' rollouts."""
-        priorities = np.array(list(map(_priority, steps, prompts)))
-        if len(priorities) > self._size.rollouts:
-            self._threshold = min(self._threshold, np.sort(priorities)[self._size.rollouts])
-        return list(priorities < self._threshold)
 
     def add(
         self, step: int, prompt: str, completion: str, reward: float | None, parts: Mapping[str, float | None]

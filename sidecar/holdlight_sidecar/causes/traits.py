@@ -61,8 +61,8 @@ def reply_traits(sample: Sample, replies: Replies) -> Iterator[Trait]:
         "Completions became shorter: their mean length fell",
     )
     # A few completions can become very short or very long while the rest stay as they were.
-    short, long = np.quantile(lengths, [0.1, 0.9])
-    for tested in (ranks(lengths), (lengths > short) * 1.0, (lengths >= long) * 1.0):
+    *shorts, long = np.quantile(lengths, [0.1, 0.25, 0.9])
+    for tested in (ranks(lengths), (lengths >= long) * 1.0, *((lengths > short) * 1.0 for short in shorts)):
         yield Trait("length", *wording, lengths, " characters", "characters", measure=_lengths, tested=tested)
 
     for least, what in (

@@ -5,21 +5,26 @@ import math
 import re
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from decimal import Decimal
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
+import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
 from holdlight.integrations import rollout_files
-from holdlight_sidecar.causes.sample import FULL, Sample, Sampler
+from holdlight_sidecar.causes.replies import MAX_REPLY_CHARACTERS
+from holdlight_sidecar.causes.sample import FULL, THINNED_GROUP, Sample, Sampler
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.inputs import cells
 from holdlight_sidecar.inputs.chunk import Chunk, column_key, is_blank
 from holdlight_sidecar.inputs.json_rows import has_json_lines
-from holdlight_sidecar.inputs.table import explained, read_table
+from holdlight_sidecar.inputs.table import arrow_chunk, explained, read_table
+
+T = TypeVar("T")
 
 # Each column's names in the files of Holdlight, TRL, verl and others, the first that is present counting.
 _COLUMNS = {
@@ -37,9 +42,11 @@ _NOT_PARTS = {
 }
 _ID = re.compile(r"(^|[\s_-])(id|idx|index)$", re.IGNORECASE)
 _TRL_TABLE = re.compile(r"completions_(\d{1,18})\.parquet")
-MAX_FILES = 256
-# JSON Lines past this size are read only at some places, and no more than the second size in all.
-WHOLE_BYTES, SCANNED_BYTES = 32 * 2**20, 768 * 2**20
+MAX_FILES, MIN_PIECES = 256, 24
+# Input past the first size is sampled before it is decoded, and about the second size of it is looked at.
+WHOLE_BYTES, SCANNED_BYTES = 16 * 2**20, 768 * 2**20
+# Parquet is slower to look through, since it must be unpacked.
+UNPACKED_BYTES = SCANNED_BYTES // 2
 _PLACES = 96
 _COMPLETION_KEY = re.compile(rb'"(?:completion|output|response)"\s*:')
 
@@ -49,31 +56,37 @@ def sample_files(
 ) -> Sample:
     """`paths` are files, or folders of one file a step. `run` chooses among the runs of an export."""
     files = [file for path in paths for file in (_step_files(path) if path.is_dir() else [path])]
-    with explained(files[0]):
-        sizes = {file: file.stat().st_size for file in files}
-    total = sum(sizes.values())
-    if all(_step_of(file) is not None for file in files):
-        most = min(
-            MAX_FILES * (1 if total > WHOLE_BYTES else 8), max(24, SCANNED_BYTES * len(files) // (total + 1))
-        )
-        files = [files[place] for place in _spread(len(files), most)]
-        total = sum(sizes[file] for file in files)
-    table, done = _Table(run), 0
+    sizes = {}
     for file in files:
         with explained(file):
-            is_large = total > WHOLE_BYTES and file.suffix.lower() in (".jsonl", ".ndjson", ".json")
-            if is_large and has_json_lines(file):
-                chunks = _some_lines(file, sizes[file] / total)
-            else:
-                chunks = read_table(file, _KNOWN) if sizes[file] or len(files) == 1 else iter(())
-            for chunk in chunks:
-                table.add(file, chunk)
+            sizes[file] = file.stat().st_size
+    if (total := sum(sizes.values())) > WHOLE_BYTES and None not in map(_step_of, files):
+        most = min(MAX_FILES, max(MIN_PIECES, SCANNED_BYTES * len(files) // total))
+        files = [files[place] for place in _spread(len(files), most)]
+        total = sum(sizes[file] for file in files)
+    rollouts, done = _Rollouts(run), 0
+    for file in files:
+        # One run's rows could be anywhere, so to find them all is read.
+        share = sizes[file] / total if total > WHOLE_BYTES and run is None else None
+        with explained(file):
+            for chunk in _chunks(file, share) if sizes[file] or len(files) == 1 else ():
+                rollouts.add(file, chunk)
         done += sizes[file]
         on_progress(done / max(1, total))
-    if len(table.runs) > 1 if run is None else run not in table.runs:
-        names = ", ".join(sorted(table.runs)[:20]) or "none"
+    if len(rollouts.runs) > 1 if run is None else run not in rollouts.runs:
+        names = ", ".join(sorted(rollouts.runs)[:20]) or "none"
         raise InputError(f"{paths[0]}: choose one of its runs with --run; they are: {names}")
-    return table.sampler.sample(rewards_are_advantages=table.only_advantages)
+    return rollouts.sampler.sample(rewards_are_advantages=rollouts.only_advantages)
+
+
+def _chunks(file: Path, share: float | None) -> Iterator[Chunk]:
+    """All of a file's rows or, where it is `share` of a large input, whole groups from all through it."""
+    suffix = file.suffix.lower()
+    if share and suffix == ".parquet":
+        return _some_rows(file, share)
+    if share and suffix in (".jsonl", ".ndjson", ".json") and has_json_lines(file):
+        return _some_lines(file, share)
+    return read_table(file, _KNOWN)
 
 
 def _step_of(file: Path) -> int | None:
@@ -100,8 +113,53 @@ def _spread(count: int, most: int) -> list[int]:
     return sorted({round(place * (count - 1) / (most - 1)) for place in range(most)})
 
 
+def _filling(groups: Iterable[Sequence[tuple[T, int]]], share: float) -> Iterator[T]:
+    """The rows of as many groups as fill `share` of a sample, and a little more. Each row has its size."""
+    rows_left, characters_left = 1.25 * FULL.rollouts * share, 1.5 * FULL.characters * share
+    for group in groups:
+        if rows_left <= 0 or characters_left <= 0:
+            return
+        yield from (row for row, _ in group)
+        rows_left -= len(group[:THINNED_GROUP])
+        characters_left -= sum(min(size, MAX_REPLY_CHARACTERS) for _, size in group[:THINNED_GROUP])
+
+
+def _some_rows(path: Path, share: float) -> Iterator[Chunk]:
+    """Only the chosen rows of a Parquet file become Python objects."""
+    with pa.OSFile(str(path)) as source:
+        file = pq.ParquetFile(source, pre_buffer=False)
+        pieces = [file.metadata.row_group(place) for place in range(file.num_row_groups)]
+        size, rows = sum(piece.total_byte_size for piece in pieces), file.metadata.num_rows
+        if not rows:
+            return
+        chosen = _spread(len(pieces), max(MIN_PIECES, int(len(pieces) * UNPACKED_BYTES * share / size)))
+        share_of_row = share / sum(pieces[place].num_rows for place in chosen)
+        names = _column_names(path, file.schema_arrow.names)
+        for place in chosen:
+            first = 1 + sum(piece.num_rows for piece in pieces[:place])
+            for batch in file.iter_batches(min(2**15, max(2**10, 2**25 * rows // size)), [place]):
+                groups = _groups(batch, names.get("step"), names["prompt"])
+                sized = ([(row, size // rows) for row in group] for group in groups)
+                kept = list(_filling(sized, share_of_row * len(batch)))
+                yield replace(
+                    arrow_chunk(batch.take(kept), 0, "Parquet"), numbers=[first + row for row in kept]
+                )
+                first += len(batch)
+
+
+def _groups(batch: pa.RecordBatch, step: str | None, prompt: str) -> Iterator[list[int]]:
+    """The rows of each group, in an order that has nothing to do with what is in them."""
+    prompts = batch[prompt]
+    if pa.types.is_nested(prompts.type):
+        prompts = pa.array(map(str, prompts.to_pylist()), pa.large_string())
+    keys = {"step": batch[step] if step else pa.nulls(len(batch), pa.int8()), "prompt": prompts}
+    table = pa.table(keys | {"row": np.arange(len(batch))})
+    groups = table.group_by(list(keys), use_threads=False).aggregate([("row", "list")])["row_list"]
+    return (groups[place].as_py() for place in np.random.default_rng(0).permutation(len(groups)).tolist())
+
+
 def _some_lines(file: Path, share: float) -> Iterator[Chunk]:
-    """Whole groups from places all through a file that is `share` of the input. Only those are decoded."""
+    """Only the chosen lines of JSON Lines are decoded. A file of one step is scanned whole."""
     size = file.stat().st_size
     places = 1 if _step_of(file) is not None else math.ceil(_PLACES * share)
     span = size if places == 1 else min(size, int(SCANNED_BYTES * share)) // places
@@ -118,17 +176,8 @@ def _some_lines(file: Path, share: float) -> Iterator[Chunk]:
                 at += len(line)
             # Where lines have nothing in common, neighbours are the best guess at a group.
             ordered = sorted(groups, key=lambda key: key if len(groups[key]) > 1 else math.inf)
-            rows, left, bytes_left = (
-                {},
-                1.5 * FULL.rollouts * share / places,
-                2 * FULL.characters * share / places,
-            )
-            for key in ordered:
-                if left <= 0 or bytes_left <= 0:
-                    break
-                rows |= {at: _decoded(file, at, line) for at, line in groups[key]}
-                left -= min(8, len(groups[key]))
-                bytes_left -= sum(min(len(line), 16_000) for _, line in groups[key][:8])
+            sized = ([(entry, len(entry[1])) for entry in groups[key]] for key in ordered)
+            rows = {at: _decoded(file, at, line) for at, line in _filling(sized, share / places)}
             names = dict.fromkeys(name for row in rows.values() for name in row)
             if names:
                 columns = {name: [row.get(name) for row in rows.values()] for name in names}
@@ -144,7 +193,25 @@ def _decoded(file: Path, at: int, line: bytes) -> dict[str, Any]:
         raise InputError(f"{file}, the line at byte {at}: not a JSON object; correct it there") from None
 
 
-class _Table:
+def _column_names(file: Path, names: Sequence[str]) -> dict[str, str]:
+    """The file's own name for each of the columns that it has."""
+    keys = {column_key(name): name for name in names}
+    found = {
+        role: keys[key]
+        for role, spellings in _COLUMNS.items()
+        for key in map(column_key, reversed(spellings))
+        if key in keys
+    }
+    for role in ("prompt", "completion") if _step_of(file) is not None else ("step", "prompt", "completion"):
+        if role not in found:
+            raise InputError(
+                f"{file}: has no column {role} among {', '.join(names[:20])};"
+                " a table of rollouts has step, prompt, completion and reward"
+            )
+    return found
+
+
+class _Rollouts:
     """Hands the rows of any number of files to one sampler."""
 
     def __init__(self, run: str | None) -> None:
@@ -154,79 +221,35 @@ class _Table:
         self._run = run
 
     def add(self, file: Path, chunk: Chunk) -> None:
-        columns = _from_nemo(chunk) or chunk.columns
-        keys = {column_key(name): name for name in columns}
-        found = {
-            role: name
-            for role, names in _COLUMNS.items()
-            for name in [keys[key] for key in map(column_key, names) if key in keys][:1]
-        }
-        step = _step_of(file)
-        for role in ("prompt", "completion") if step is not None else ("step", "prompt", "completion"):
-            if role not in found:
-                raise InputError(
-                    f"{file}: has no column {role} among {', '.join(list(columns)[:20])};"
-                    " a table of rollouts has step, prompt, completion and reward"
-                )
+        chunk = replace(chunk, columns=_from_nemo(chunk) or chunk.columns)
+        names = _column_names(file, list(chunk.columns))
         # TRL logs each part and the advantage, but not their weighted sum.
-        self.only_advantages |= "reward" not in found and "advantage" in found
-        found["reward"] = found.get("reward") or found.get("advantage", "")
-        others = [name for key, name in keys.items() if key not in _NOT_PARTS and not _ID.search(name)]
-        size = len(chunk.numbers)
-
-        def values(name: str | None, rows: Sequence[int] | None = None) -> Sequence[Any]:
-            column = columns.get(name or "", [None] * (size if rows is None else 0))
-            if isinstance(column, Sequence):
-                return column if rows is None else [column[row] if column else None for row in rows]
-            listed: list[Any] = (
-                column if rows is None else column.take(pa.array(rows, pa.int64()))
-            ).to_pylist()
-            return listed
-
-        rows = self._wanted(columns, found, size)
-        names = [found.get(role) for role in ("run", "step", "prompt", "completion", "reward", "parts")]
-        for row, cell in zip(
-            rows, zip(*(values(name, rows) for name in [*names, *others]), strict=True), strict=True
-        ):
-            run, at, prompt, completion, reward, parts, *extra = cell
-            if run is not None:
-                self.runs.add(str(run))
-            if prompt is None or (self._run is not None and str(run) != self._run):
+        if "reward" not in names and "advantage" in names:
+            names["reward"], self.only_advantages = names["advantage"], True
+        others = [
+            name for name in chunk.columns if column_key(name) not in _NOT_PARTS and not _ID.search(name)
+        ]
+        file_step = _step_of(file)
+        for place, row in chunk.records():
+            run, step, prompt, completion, reward, parts = (
+                row.get(names.get(role, ""))
+                for role in ("run", "step", "prompt", "completion", "reward", "parts")
+            )
+            self.runs |= set() if run is None else {str(run)}
+            if prompt is None or self._run not in (None, str(run)):  # The log may have kept no text.
                 continue
-            column = found.get("step")
+            column = "step"
             try:
-                if (
-                    at := at if type(at) is int and 0 <= at < 2**62 else cells.step(at)
-                ) is None and step is None:
-                    if is_blank(prompt) and is_blank(completion):
-                        continue
+                if not (type(step) is int and 0 <= step < 2**62):
+                    step = file_step if is_blank(step) else cells.step(step)
+                if step is None:
                     raise ValueError("is blank; give every rollout its step")
-                column = found["reward"]
+                column = "reward"
                 reward = reward if type(reward) is float else cells.number(reward, chunk.decimal_comma)
             except ValueError as error:
-                raise InputError(f"{file}, {chunk.place(row)}, column {column}: {error}") from None
-            numbers = _numbers([*_items(parts), *zip(others, extra, strict=True)], chunk)
-            self.sampler.add(
-                at if at is not None else step or 0, _text(prompt), _text(completion), reward, numbers
-            )
-
-    def _wanted(self, columns: Any, found: dict[str, str], size: int) -> Sequence[int]:
-        """Most rows of a large Parquet file are dropped here, before they become Python objects."""
-        prompts, steps = columns[found["prompt"]], columns.get(found.get("step"))
-        is_plain = isinstance(prompts, pa.Array) and isinstance(steps, pa.Array)
-        if not (is_plain and pa.types.is_integer(steps.type) and "string" in str(prompts.type)[-6:]):
-            return range(size)
-        if isinstance(runs := columns.get(found.get("run")), pa.Array):
-            self.runs |= set(map(str, runs.unique().drop_null().to_pylist()))
-        encoded = prompts.dictionary_encode()
-        table = pa.table({"step": steps, "prompt": encoded.indices, "row": pa.arange(0, size)})
-        groups = (
-            table.drop_null().group_by(["step", "prompt"], use_threads=False).aggregate([("row", "list")])
-        )
-        texts = encoded.dictionary.take(groups["prompt"]).to_pylist()
-        wanted = self.sampler.wanted(groups["step"].to_pylist(), texts)
-        rows: list[int] = pc.list_flatten(groups["row_list"].filter(pa.array(wanted, pa.bool_()))).to_pylist()
-        return rows + pc.indices_nonzero(steps.is_null()).to_pylist()
+                raise InputError(f"{file}, {place}, column {names[column]}: {error}") from None
+            numbers = _numbers([*_items(parts), *((name, row[name]) for name in others)], chunk)
+            self.sampler.add(step, _text(prompt), _text(completion), reward, numbers)
 
 
 def _from_nemo(chunk: Chunk) -> dict[str, Any] | None:

@@ -37,10 +37,11 @@ def why(source: Queries, run_id: str, checkpoint_folder: str = "") -> Why:
     falls = [
         fall for track in run.sets if (fall := _fall(source, run, track, FULL, to_latest=bool(track.hold)))
     ]
-    found = analyse(_sample(source, run.id, FULL, run.step), falls)
+    sample = _sample(source, run.id, FULL, run.step)
+    found = analyse(sample, falls)
     suspect = _suspect(found.findings)
     if suspect and (run.hold or suspect.cause):
-        return replace(found, go_back=_go_back(run, suspect.since_step, checkpoint_folder))
+        return replace(found, go_back=_go_back(run, _earliest_onset(suspect, sample), checkpoint_folder))
     return found
 
 
@@ -56,12 +57,13 @@ class HoldExplainer:
     def __call__(self, run: RunState, track: Track, step: int) -> Cause | None:
         try:
             fall = _fall(self, run, track, QUICK, to_latest=True)
-            found = analyse(_sample(self, run.id, QUICK, step), [fall] if fall else [])
+            sample = _sample(self, run.id, QUICK, step)
+            found = analyse(sample, [fall] if fall else [])
         except Exception:  # The hold matters more than its cause.
             logger.exception("finding the cause of a hold failed", run=run.label)
             return None
         suspect = _suspect(found.findings)
-        return suspect and Cause(_sentence(suspect), suspect.since_step)
+        return suspect and Cause(_sentence(suspect), _earliest_onset(suspect, sample))
 
 
 def _sentence(suspect: Finding) -> str:
@@ -78,6 +80,11 @@ def _suspect(findings: Sequence[Finding]) -> Finding | None:
     """The strongest finding that is about what the policy does, and not about the level of a reward."""
     behaviours = [each for each in findings if each.kind not in ("reward", "reward_part", "no_signal")]
     return next(iter([each for each in behaviours if each.cause] or behaviours), None)
+
+
+def _earliest_onset(finding: Finding, sample: Sample) -> int:
+    """The sample may have skipped the steps just before the first that shows a change."""
+    return int(sample.group_steps[sample.group_steps < finding.since_step].max(initial=-1)) + 1
 
 
 def _sample(source: Queries, run_id: str, size: SampleSize, last_step: int) -> Sample:
@@ -158,7 +165,7 @@ def _go_back(run: RunState, since_step: int, checkpoint_folder: str) -> GoBack:
     kept = next((each for each in usable(run) if each.step < since_step), None)
     folder = kept.announced.folder if kept else ""
     path = f"{checkpoint_folder}/{folder}" if checkpoint_folder and folder else folder
-    text = f"It began at step {since_step}. "
+    text = f"It began no earlier than step {since_step}. "
     scored = [read.step for track in run.sets for read in track.reads if read.step < since_step]
     if scored and not run.has_announced:
         saved = max(scored)
