@@ -213,6 +213,11 @@ def _excerpt(text: str, around: int | None) -> str:
     return f"{'… ' if start else ''}{text[start:end]}{' …' if end < len(text) else ''}"
 
 
+def overturning(part: PartInfluence) -> str:
+    share = f"{part.overturns:.0%} of the pairs that have one of each"
+    return f"The reward part “{part.name}” ranks a wrong answer above a right one in {share}."
+
+
 def _notes(
     sample: Sample, rankings: Rankings, parts: Sequence[PartInfluence], curriculum_steps: Sequence[int]
 ) -> Iterator[str]:
@@ -223,8 +228,7 @@ def _notes(
         yield f"Of the advantage within groups, the parts decide: {shares}."
     for part in parts:
         if part.overturns and part.overturns >= 0.02:
-            share = f"{part.overturns:.0%} of the pairs that have one of each"
-            yield f"“{part.name}” ranks a wrong answer above a right one in {share}."
+            yield overturning(part)
     if not len(rankings):
         if np.isnan(sample.rewards).all():
             yield "The rollouts have no rewards, so what the reward pays for is unknown."

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import structlog
 
-from holdlight_sidecar.causes.analysis import analyse
+from holdlight_sidecar.causes.analysis import analyse, overturning
 from holdlight_sidecar.causes.cost import Fall, largest_fall
 from holdlight_sidecar.causes.findings import Finding, GoBack, Why
 from holdlight_sidecar.causes.replies import MAX_REPLY_CHARACTERS, read_reply
@@ -62,8 +62,11 @@ class HoldExplainer:
         except Exception:  # The hold matters more than its cause.
             logger.exception("finding the cause of a hold failed", run=run.label)
             return None
-        suspect = _suspect(found.findings)
-        return suspect and Cause(_sentence(suspect), _earliest_onset(suspect, sample))
+        if suspect := _suspect(found.findings):
+            return Cause(_sentence(suspect), _earliest_onset(suspect, sample))
+        # Early in a run there is too little to show a change, but the reward can already be seen to mislead.
+        part = max(found.parts, key=lambda each: each.overturns or 0, default=None)
+        return Cause(printable(overturning(part)), None) if part and (part.overturns or 0) >= 0.2 else None
 
 
 def _sentence(suspect: Finding) -> str:
@@ -97,7 +100,7 @@ def _sample(source: Queries, run_id: str, size: SampleSize, last_step: int) -> S
     row_size = text_samples.rollout_size(source, int(seqs[len(seqs) // 2])) or 1_000
     # A little more than fits, since the sampler thins large groups and text varies in length.
     wanted = 1.5 * min(size.rollouts, size.characters / min(row_size, MAX_REPLY_CHARACTERS))
-    count = int(np.clip(_UNPACKING * size.characters / (_ROWS_UNPACKED * row_size), 16, 96))
+    count = int(np.clip(_UNPACKING * size.characters / (_ROWS_UNPACKED * row_size), 24, 96))
     stretches = (
         _stretches(steps, rows, count, wanted / count) if rows.sum() > wanted else [np.arange(len(rows))]
     )
