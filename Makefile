@@ -3,7 +3,7 @@ BIN := .venv/bin
 STUBS := client
 PARALLEL ?= -n 2 --dist loadfile
 
-BENCHMARKS ?= logging_cost restart reads harness_reads time_lost trainer_step compare commands watch
+BENCHMARKS ?= logging_cost restart transcripts reads harness_reads time_lost trainer_step compare commands watch
 
 .PHONY: bench demo test test-all test-fast lint stubs check-stubs
 
