@@ -41,7 +41,9 @@ FIRST_EPISODE = """SELECT step, score, completion FROM samples WHERE case_id = '
 
 def train(agent, run, folder):
     for step in range(1, STEPS + 1):
-        loss = agent.train_step(uses_tool=step < SHORTENED_FROM)
+        batch, loss = agent.train_step(uses_tool=step < SHORTENED_FROM)
+        chats = [[{"role": role, "content": text} for role, text in turns] for turns in batch]
+        run.rollouts(step, prompts=[chat[:1] for chat in chats], completions=[chat[1:] for chat in chats])
         if step % CHECKPOINT_EVERY == 0:
             run.checkpoint(step, agent.save(folder / f"step-{step}"))
             verdict = run.wait(step)

@@ -18,6 +18,8 @@ MARKS = ["<|end|>", "<|user|>", "<|assistant|>", "<|tool|>", "<|system|>"]
 def transcript(draw, uses_tool):
     """An episode of the calculator task in which every answer is right, as (role, text) pairs."""
     a, b, c = (draw.randrange(100, 300) for _ in range(3))
+    if (a + b) % 7 == 0:  # the task's own sums, which training must not see
+        return transcript(draw, uses_tool)
     turns = []
     for question, x, y in [(f"What is {a} + {b}?", a, b), (f"Now add {c}.", a + b, c)]:
         call = f'<tool_call>{{"name": "add", "arguments": {{"a": {x}, "b": {y}}}}}</tool_call>'
@@ -59,7 +61,7 @@ class TinyAgent:
         self.optimizer = torch.optim.AdamW(self.model.parameters(), lr=5e-3, betas=(0.9, 0.98))
 
     def train_step(self, uses_tool):
-        """One step on right transcripts. Returns the loss on the assistant's tokens."""
+        """One step on right transcripts. Returns them, and the loss on the assistant's tokens."""
         batch = [transcript(self.draw, uses_tool) for _ in range(16)]
         tokens, labels = zip(*map(self._encode, batch), strict=True)
         loss = self.model(torch.tensor(tokens), labels=torch.tensor(labels)).loss
@@ -67,7 +69,7 @@ class TinyAgent:
         loss.backward()
         torch.nn.utils.clip_grad_norm_(self.model.parameters(), 1.0)
         self.optimizer.step()
-        return loss.item()
+        return batch, loss.item()
 
     def learn_the_tool(self):
         rate = torch.optim.lr_scheduler.LinearLR(self.optimizer, 1.0, 0.1, total_iters=450)

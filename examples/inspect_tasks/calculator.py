@@ -36,7 +36,8 @@ def follow_up():
 @task
 def calculator(cases: int = 80):
     draw = random.Random(0)
-    numbers = [[draw.randrange(100, 300) for _ in range(3)] for _ in range(cases)]
+    held_out = [(a, b) for a in range(100, 300) for b in range(100, 300) if (a + b) % 7 == 0]
+    numbers = [(a, b, draw.randrange(100, 300)) for a, b in draw.sample(held_out, cases)]
     return Task(
         dataset=[
             Sample(f"What is {a} + {b}?", target=str(a + b + c), metadata={"then": c}) for a, b, c in numbers

@@ -33,7 +33,10 @@ from holdlight_sidecar.sets.harness.running import (
 from holdlight_sidecar.sets.harness.settings import HarnessSettings
 
 FOLDERS_KEPT = 3
-_CHANGED = "the harness's task has changed since the sidecar started; restore it, or restart the sidecar"
+_CHANGED = (
+    "the harness's task has changed since the sidecar started; restore it or restart the sidecar,"
+    " and seed anything in it that is random"
+)
 # A word of a command that names such a file is taken for part of the task.
 _SOURCE_ENDINGS = (".py", ".sh", ".yaml", ".yml", ".toml", ".json", ".jsonl", ".csv")
 _PLACEHOLDER = re.compile(r"\{(url|model|output|samples)\}")

@@ -26,7 +26,13 @@ def main(request_file: Path) -> int:
     _switch_off_plugin_hooks()
     task = _load(request["task"], request["task_args"])
     cases = _choose_cases(task, request["limit"])
-    facts = [inspect_ai.__version__, task.name, task.version, _sources(task), list(map(_facts, task.dataset))]
+    facts = [
+        inspect_ai.__version__,
+        task.name,
+        task.version,
+        _sources(task),
+        sorted(map(_facts, task.dataset)),
+    ]
     digest = hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()
     request_file.with_name("description.json").write_text(json.dumps({"digest": digest, "cases": cases}))
     if "eval" not in request:
@@ -96,10 +102,10 @@ def _answer(sample: Any) -> str:
     return "\n".join(sorted(choices.get(target, target) for target in targets))
 
 
-def _facts(sample: Any) -> list[Any]:
+def _facts(sample: Any) -> str:
     """Metadata often has what a reply is checked against. Objects in it count by their type alone."""
     metadata = json.dumps(sample.metadata, skipkeys=True, default=lambda value: type(value).__name__)
-    return [str(sample.id), _prompt(sample), _answer(sample), sorted(sample.choices or ()), metadata]
+    return json.dumps([sample.id, _prompt(sample), _answer(sample), sorted(sample.choices or ()), metadata])
 
 
 def _sources(task: Any) -> list[str]:

@@ -51,7 +51,9 @@ def harness_environment(passed: Sequence[str], engine_host: str) -> dict[str, st
     }
     environment |= _NO_REPORTING | {name: os.environ[name] for name in passed if name in os.environ}
     direct = ",".join(filter(None, [engine_host, environment.get("no_proxy") or environment.get("NO_PROXY")]))
-    return environment | {"no_proxy": direct, "NO_PROXY": direct, "PYTHONUNBUFFERED": "1"}
+    # Without a fixed hash seed, cases that pass through a set would be numbered anew in each read.
+    python = {"PYTHONUNBUFFERED": "1", "PYTHONHASHSEED": "0"}
+    return environment | python | {"no_proxy": direct, "NO_PROXY": direct}
 
 
 def run_to_the_end(
