@@ -10,7 +10,7 @@ from holdlight_sidecar.runs.track import POOLED
 from holdlight_sidecar.views.timeline import RunVerdict, Timeline
 
 SHOWN_VERDICTS = 20
-SHOWN_SETS = 6
+SETS_IN_A_TABLE = 4
 
 
 def history_section(history: Timeline, *, name_leaks: bool) -> Section:
@@ -37,7 +37,9 @@ def history_section(history: Timeline, *, name_leaks: bool) -> Section:
     if len(shown) < len(rows):
         which = "the first, the last, and the latest changes of state"
         blocks.append(Paragraph(f"{len(shown)} of the {len(rows):,} verdicts: {which}. The JSON has all."))
-    blocks.append(Table(None, rows, _run_columns(names) if len(names) > 1 else _COLUMNS, shown))
+    blocks += (
+        Table(None, rows, each, shown) for each in (_run_columns(names) if len(names) > 1 else [_COLUMNS])
+    )
     if name_leaks:
         columns = [
             evidence.text("Leaked case", "case_id"),
@@ -90,11 +92,15 @@ def _run_row(told: RunVerdict) -> Row:
     }
 
 
-def _run_columns(names: Sequence[str]) -> list[Column]:
+def _run_columns(names: Sequence[str]) -> list[list[Column]]:
+    """The columns of a table of states, and of as many tables as the sets' scores need to fit a page."""
+
     def score(name: str) -> Column:
         return Column(name, lambda row: row["scores"].get(name, ""), "number")
 
-    return [*_OF_THE_STATE, evidence.text("On", "set"), *map(score, names[:SHOWN_SETS]), _NOTE]
+    groups = (names[first : first + SETS_IN_A_TABLE] for first in range(0, len(names), SETS_IN_A_TABLE))
+    scores = ([_STEP, *map(score, group), _NOTE] for group in groups)
+    return [[*_OF_THE_STATE, evidence.text("On", "set"), _NOTE], *scores]
 
 
 def _sentences(history: Timeline, facts: Row) -> list[str]:
@@ -129,8 +135,9 @@ def _notable(rows: Sequence[Row]) -> Sequence[Row]:
     return [rows[at] for at in sorted({0, *changes[2 - SHOWN_VERDICTS :], len(rows) - 1})]
 
 
+_STEP = evidence.number("Step", "step", "")
 _OF_THE_STATE = [
-    evidence.number("Step", "step", ""),
+    _STEP,
     evidence.STATE,
     evidence.STOP,
     evidence.words("Reason", "reason"),

@@ -15,6 +15,7 @@ from holdlight_sidecar.tui.table import Column, Table
 from holdlight_sidecar.views.figures import state_with_advice
 from holdlight_sidecar.views.overview import RECENT_READS, RunSummary
 
+SUMMARISED_SETS = 4
 _ORDERS: dict[str, Callable[[RunSummary], Any]] = {
     "holds first, then newest": lambda run: (run.ended, run.state != "hold", not run.verdict.stop),
     "newest first": lambda run: 0,
@@ -133,6 +134,8 @@ def _summary(run: RunSummary) -> Text:
     """What is amiss with a run and where its sets stand come first, since the end may be cut off."""
     cut_short = look.line(f"cut short: {run.failure}", look.DOUBT) if run.failure else None
     warnings = (look.warning(each.kind.replace("_", " ")) for each in run.warnings)
+    scored = [own for own in run.sets if own.read.HasField("score")]
+    scored[1:] = sorted(scored[1:], key=lambda own: STATE_NAMES[own.verdict.state] != "hold")
     sets = [
         Text.assemble(
             look.line(own.name, look.COLOURS[STATE_NAMES[own.verdict.state]]),
@@ -144,9 +147,10 @@ def _summary(run: RunSummary) -> Text:
                 look.MUTED,
             ),
         )
-        for own in run.sets
-        if own.read.HasField("score")
+        for own in scored[:SUMMARISED_SETS]
     ]
+    if len(scored) > SUMMARISED_SETS:
+        sets.append(Text(look.count(len(scored) - SUMMARISED_SETS, "more set"), look.MUTED))
     label = look.line(run.label, f"bold {look.COLOURS[run.state]}")
     opening = look.joined(label, cut_short, *warnings, *(sets if len(run.sets) > 1 else ()))
     return Text.assemble(opening, "\n" if len(run.sets) > 1 else "  ", look.block(run.verdict.summary))
