@@ -25,6 +25,7 @@ from holdlight_sidecar.scores.case_scores import CaseScores
 
 STARTUP_SECONDS = 60
 CALL_SECONDS = 30
+PROTOCOL_PARTS = "frozen set, prompts, sampling, grader, engine or score range"
 _READS_SQL = """
     SELECT "set", step, read_id, protocol FROM verdicts
     WHERE run_id = ? AND read_id > 0 AND "set" <> '*' ORDER BY attempt, step, seq
@@ -75,7 +76,7 @@ class Source(ABC):
             return CaseScores(
                 f"{found.label}@{read['step']}",
                 self.query(_SAMPLES_SQL, [read["read_id"]]),
-                {"frozen set, prompts, sampling, grader, engine or score range": read["protocol"]},
+                {PROTOCOL_PARTS: read["protocol"]},
             ).without(leaked)
 
         in_order = dict.fromkeys([*state.runs[found.id].tracks, *latest])

@@ -15,7 +15,7 @@ from holdlight_sidecar.reports.document import (
 )
 from holdlight_sidecar.stats.seeds import Difference
 from holdlight_sidecar.sweeps.analysis import Analysis
-from holdlight_sidecar.sweeps.conclusion import describe
+from holdlight_sidecar.sweeps.conclusion import describe, set_names
 from holdlight_sidecar.sweeps.phrases import listed
 from holdlight_sidecar.sweeps.policies import Policy, Read, on_scale
 from holdlight_sidecar.sweeps.proposal import BYTES_PER_TOKEN
@@ -33,7 +33,7 @@ def candidates(analysis: Analysis) -> Section:
         *([evidence.number("Step", "step", "")] if any(row["step"] for row in rows) else []),
         evidence.number("Score", "score"),
         evidence.difference_column("Minus the baseline", "versus_baseline"),
-        Column("Note", lambda row: _note(row, level)),
+        Column("Note", lambda row: _note(row, level, len(analysis.sets) > 1)),
     ]
     blocks: list[Block] = [Table("candidates", rows, columns)]
     gains = [(row["name"], row["versus_baseline"]) for row in rows]
@@ -51,6 +51,49 @@ def candidates(analysis: Analysis) -> Section:
             )
         )
     return Section("Candidates", [*blocks, *_traits(analysis), *map(Paragraph, analysis.sweep.notes)])
+
+
+def other_sets(analysis: Analysis) -> Section:
+    """Each candidate's level and change on the sets that do not rank."""
+    held = {one.name: one.held_on for one in analysis.sweep.candidates}
+    rows = [
+        {
+            "set": each.sweep.set_name,
+            "name": read.candidate.name,
+            "step": read.candidate.step,
+            "score": read.score,
+            "versus_baseline": asdict(on_scale(gain, each.sweep)) if gain else None,
+            "held": each.sweep.set_name in held.get(read.candidate.name, ()),
+        }
+        for each in analysis.sets[1:]
+        for policy in filter(None, [each.field.baseline, *each.field.policies])
+        for read in policy.reads
+        for gain in [policy is not each.field.baseline and each.field.gain(read)]
+    ]
+    columns = [
+        evidence.text("Set", "set"),
+        evidence.text("Candidate", "name"),
+        *([evidence.number("Step", "step", "")] if any(row["step"] for row in rows) else []),
+        evidence.number("Score", "score"),
+        evidence.difference_column("Minus the baseline", "versus_baseline"),
+        Column("Note", lambda row: "held" if row["held"] else ""),
+    ]
+    words = [
+        f"The sweep ranks on {analysis.sweep.set_name} alone, and proposes nothing that is held on any set."
+    ]
+    words += [
+        f"On {each.sweep.set_name}, there is no comparable read of {listed(one.name for one in unread)}."
+        for each in analysis.sets[1:]
+        if (unread := each.field.missing)
+    ]
+    facts = {
+        "set": analysis.sweep.set_name or None,
+        "wear_by_set": {
+            each.sweep.set_name: asdict(each.sweep.wear) for each in analysis.sets if each.sweep.wear
+        },
+    }
+    blocks: list[Block] = [Table("other_sets", rows, columns), Paragraph(" ".join(words))]
+    return Section("Other sets", blocks if len(analysis.sets) > 1 else [], facts)
 
 
 def _row(analysis: Analysis, policy: Policy, read: Read) -> Row:
@@ -76,7 +119,8 @@ def _row(analysis: Analysis, policy: Policy, read: Read) -> Row:
         "proposed": policy is analysis.choice.proposal and each is policy.first,
         "barred": analysis.choice.barred.get(policy),
         "flagged": bool(policy.flags),
-        "held": each.held,
+        "held": bool(each.held_on),
+        "held_on": list(each.held_on),
         "ablation_of": each.ablation_of or None,
         "prompt_tokens": traits.tokens,
         "cost_per_thousand": traits.cost,
@@ -86,7 +130,7 @@ def _row(analysis: Analysis, policy: Policy, read: Read) -> Row:
     }
 
 
-def _note(row: Row, level: str) -> str:
+def _note(row: Row, level: str, several_sets: bool) -> str:
     notes = {
         "proposed": row["proposed"],
         "baseline": row["kind"] == "baseline" != row["name"],
@@ -95,7 +139,7 @@ def _note(row: Row, level: str) -> str:
         "behind": row["tied"] is False,
         f"same as {row['same_as']}": row["same_as"],
         "flagged": row["flagged"],
-        "on hold": row["held"],
+        f"held on {set_names(row['held_on'])}" if several_sets else "on hold": row["held"],
         f"{row['unscored']:,} unscored": row["unscored"],
     }
     return ", ".join(note for note, applies in notes.items() if applies)

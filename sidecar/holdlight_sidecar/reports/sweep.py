@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from dataclasses import asdict, replace
 
 from holdlight_sidecar.reports import uncertainty
-from holdlight_sidecar.reports.candidates import candidates, difference_row
+from holdlight_sidecar.reports.candidates import candidates, difference_row, other_sets
 from holdlight_sidecar.reports.document import Block, Command, Document, Paragraph, Section
 from holdlight_sidecar.reports.inventory import inventory_sections
 from holdlight_sidecar.reports.next_step import Origin, next_step
 from holdlight_sidecar.reports.sweep_runs import Runs
+from holdlight_sidecar.stats.seeds import unseen_share
 from holdlight_sidecar.sweeps.analysis import Analysis
 from holdlight_sidecar.sweeps.conclusion import conclusion
 from holdlight_sidecar.sweeps.inventory.model import Inventory
@@ -27,6 +28,7 @@ def sweep_report(
         _outcome(analysis, inventory, origin, runs),
         uncertainty.methods(analysis),
         candidates(analysis),
+        other_sets(analysis),
         uncertainty.uncertainty(analysis),
         _lineage(analysis),
         *_rules(analysis, inventory, origin),
@@ -69,6 +71,7 @@ def _outcome(analysis: Analysis, inventory: Inventory | None, origin: Origin, ru
         "evidence": seeds and seeds.evidence,
         "mean_gain": difference_row(seeds.mean_gain if seeds else None, analysis),
         "distinct_seeds": len(seeds.searches) if seeds else 0,
+        "unseen_collapse_share": unseen_share(len(seeds.searches)) if seeds else None,
         "highest": analysis.highest,
         "tied": analysis.tied,
         "proposal": analysis.proposal,
@@ -92,12 +95,13 @@ def _warnings(analysis: Analysis, runs: Runs | None) -> list[Paragraph]:
     warnings += runs.problems if runs else []
     if sweep.lineage and sweep.lineage.duplicates:
         warnings.append(Paragraph(" ".join(sweep.lineage.sentences), lead="Duplicates:"))
-    if (wear := sweep.wear) and wear.selections:
-        worn = (
-            f"The frozen set has served {counted(wear.selections, 'selection')}, which may have put"
-            f" {wear.optimism:.3f} into these margins.{' It needs replacing.' if wear.replace else ''}"
-        )
-        warnings.append(Paragraph(worn, lead="Wear:"))
+    for each in (sweep, *sweep.other_sets):
+        if (wear := each.wear) and wear.selections:
+            worn = (
+                f"{each.set_name if sweep.other_sets else 'The frozen set'} has served {counted(wear.selections, 'selection')}, which may have put"
+                f" {wear.optimism:.3f} into these margins.{' It needs replacing.' if wear.replace else ''}"
+            )
+            warnings.append(Paragraph(worn, lead="Wear:"))
     if shipped := sweep.shipped:
         how = (
             "chosen by score among tied candidates, an override"

@@ -7,6 +7,7 @@ from holdlight_sidecar.reports import evidence
 from holdlight_sidecar.reports.candidates import difference_row
 from holdlight_sidecar.reports.document import Block, Column, Paragraph, Row, Section, Table
 from holdlight_sidecar.sweeps.analysis import Analysis
+from holdlight_sidecar.sweeps.conclusion import unseen_collapse
 from holdlight_sidecar.sweeps.groups import Variance, drifting, split_variance
 from holdlight_sidecar.sweeps.phrases import counted, duration, interval
 from holdlight_sidecar.sweeps.policies import Separation, on_scale, separations
@@ -36,6 +37,8 @@ def methods(analysis: Analysis) -> Section:
             "method": name or None,
             "seeds": len(each.winners),
             "distinct_seeds": len(each.searches),
+            "runs": [read.candidate.name for read in each.winners],
+            "mean": each.score,
             "range": [min(scores := [read.score for read in each.winners]), max(scores)],
             "reproduces": each.reproduces,
             "evidence": each.evidence,
@@ -45,21 +48,37 @@ def methods(analysis: Analysis) -> Section:
         for name, each in analysis.methods.items()
     ]
     if len(rows) < 2:
-        return Section("Methods", [], {"methods": rows})
+        return Section("Groups", [], {"methods": rows, "group_differences": []})
     answers = {True: "yes", False: "no", None: "not enough to say" if analysis.field.baseline else ""}
     columns = [
-        evidence.text("Method", "method"),
+        evidence.text("Group", "method"),
         evidence.number("Seeds", "distinct_seeds", ","),
+        evidence.number("Mean", "mean"),
         Column("Range", lambda row: "{:.3f} to {:.3f}".format(*row["range"]), "number"),
         evidence.number("Seed sd, less noise", "seed_sd"),
         evidence.difference_column("Mean change", "mean_gain"),
         Column("Reproduces", lambda row: answers[row["reproduces"]]),
     ]
-    hint = (
-        "Methods are told apart by the runs' names, and a case id is taken to mean the same case in each."
-        " To report on one, pass --runs METHOD."
-    )
-    return Section("Methods", [Table("methods", rows, columns), Paragraph(hint)])
+    pairs = len(rows) * (len(rows) - 1) // 2
+    words = [
+        f"Each interval is over seeds and cases{f', allowing for {pairs:,} pairs of groups' if pairs > 1 else ''}.",
+        unseen_collapse(min(row["distinct_seeds"] for row in rows)),
+        "Runs are told into groups by their group, their config and their names.",
+    ]
+    differences = [each.as_row() for each in analysis.group_comparisons]
+    shown = [
+        *([evidence.text("Set", "set")] if len(analysis.sets) > 1 else []),
+        Column("Groups", lambda row: f"{row['a']} minus {row['b']}"),
+        Column("Difference", _group_difference, "number"),
+        Column("Finding", lambda row: "tied" if row["tied"] else "differ"),
+        evidence.number("Seeds of each to tell", "seeds_needed", ","),
+    ]
+    tables = [Table("methods", rows, columns), Table("group_differences", differences, shown)]
+    return Section("Groups", [*tables, Paragraph(" ".join(words))])
+
+
+def _group_difference(row: Row) -> str:
+    return f"{row['delta']:+.3f} (one seed each)" if row["low"] is None else evidence.with_interval(row)
 
 
 def ablations(analysis: Analysis) -> Section:

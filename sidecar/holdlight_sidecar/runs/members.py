@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from holdlight_sidecar.runs.groups import group_names, same_method
 from holdlight_sidecar.runs.lineage import Fingerprint, duplicates, duplicates_sentence, opening
 from holdlight_sidecar.runs.state import Launches, RunState, SweepState
 
@@ -20,6 +21,8 @@ class Member:
     """None until its latest launch connects."""
     launches: Launches | None = None
     """None unless `holdlight sweep` runs it."""
+    group: str = ""
+    """The name of the runs that differ from it only in their seed."""
 
     @property
     def entered(self) -> bool:
@@ -44,15 +47,32 @@ def members(sweep: SweepState) -> list[Member]:
         elif run.seed is None:
             found[run.id, None] = Member("", None, run)
         elif run.seed not in sweep.launches:
-            found[run.info.name, run.seed] = Member("", run.seed, run)
+            _add_launch(found, (run.info.name, run.seed), run)
         elif run.begun_seq > sweep.launches[run.seed].seq:
             member = found[run.seed]
-            # A trainer may open a second run, for rollouts alone.
-            if member.run is None or _has_policy(run) or not _has_policy(member.run):
+            # A trainer may open a second run, for rollouts alone or for another method.
+            if member.run and _has_policy(member.run) and not _replaces(run, member.run):
+                if _has_policy(run):
+                    _add_launch(found, (run.info.name, run.seed), run)
+            elif member.run is None or _has_policy(run) or not _has_policy(member.run):
                 member.run = run
     ordered = sorted(found.values(), key=lambda each: (each.entered, each.seed is None, each.seed or 0))
+    seeds = [(each, each.run.info) for each in ordered if each.run and not each.entered]
+    for (each, _), group in zip(seeds, group_names([info for _, info in seeds]), strict=True):
+        each.group = group
     _name(ordered)
     return ordered
+
+
+def _add_launch(found: dict[object, Member], key: tuple[object, ...], run: RunState) -> None:
+    while (earlier := found.get(key)) and earlier.run and not _replaces(run, earlier.run):
+        key = (*key, "another method")
+    found[key] = Member("", run.seed, run)
+
+
+def _replaces(run: RunState, earlier: RunState) -> bool:
+    """Whether a second launch of a seed stands for the first. One with other settings is another method."""
+    return bool(earlier.failure) or same_method(run.info, earlier.info)
 
 
 def _has_policy(run: RunState) -> bool:
@@ -60,14 +80,16 @@ def _has_policy(run: RunState) -> bool:
 
 
 def _name(ordered: list[Member]) -> None:
-    """By the run's name where that tells them apart, else by seed, else by label."""
+    """Names each member after its run where that tells them apart, else by its group and seed."""
     names = Counter(each.run.info.name for each in ordered if each.run)
-    seeds = Counter(each.seed for each in ordered)
+    seeds = Counter((each.group, each.seed) for each in ordered)
+    several_groups = len({each.group for each in ordered if each.group}) > 1
     taken = {BASELINE}
     for each in sorted(ordered, key=lambda each: not each.entered):
         choices = [each.run.label, each.run.id] if each.run else [f"seed-{each.seed}#1"]
-        if each.seed is not None and seeds[each.seed] == 1:
-            choices.insert(0, f"seed-{each.seed}")
+        if each.seed is not None and seeds[each.group, each.seed] == 1:
+            group = f"{each.group}/" if several_groups and each.group else ""
+            choices.insert(0, f"{group}seed-{each.seed}")
         if each.run and (names[each.run.info.name] == 1 or each.entered):
             choices.insert(0, each.run.info.name)
         each.name = next((name for name in choices if name not in taken), choices[-1])
@@ -83,10 +105,20 @@ def fingerprints_of(member: Member) -> list[Fingerprint]:
     return (run.rounds if run.rounds or searching else run.rollout_rounds).whole(run.ended)
 
 
+def by_group(seeds: Sequence[Member]) -> dict[str, list[Member]]:
+    groups: dict[str, list[Member]] = {}
+    for each in seeds:
+        groups.setdefault(each.group, []).append(each)
+    return groups
+
+
 def duplicates_among(seeds: Sequence[Member]) -> list[list[str]]:
-    return duplicates(
-        {each.name: opening(fingerprints_of(each), each.run.ended) for each in seeds if each.run}
+    """The seeds that began identically. Two methods at one seed are meant to, so groups are taken apart."""
+    openings = (
+        {each.name: opening(fingerprints_of(each), each.run.ended) for each in group if each.run}
+        for group in by_group(seeds).values()
     )
+    return [names for each in openings for names in duplicates(each)]
 
 
 def note_duplicates(sweep: SweepState, seq: int) -> None:

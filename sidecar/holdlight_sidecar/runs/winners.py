@@ -1,5 +1,6 @@
 """A run's entry in its sweep: the checkpoint that its trainer nominates, else its last."""
 
+from math import inf
 from typing import Literal, NamedTuple
 
 from holdlight_sidecar.runs.members import Member
@@ -56,11 +57,29 @@ def first_step(run: RunState, checkpoint: Checkpoint) -> int:
     return 0 if is_the_start(run, checkpoint) else checkpoint.step
 
 
-def is_held(run: RunState) -> bool:
-    """A hold says nothing against a nominee from before the fall."""
-    if run.hold and run.winner and run.winner.nominated:
-        return first_step(run, run.winner) >= run.hold.since_step
-    return run.hold is not None
+def held_on(run: RunState) -> list[str]:
+    """The sets on which the run's winner is held. A hold says nothing against a nominee from before it."""
+    step = first_step(run, run.winner) if run.winner and run.winner.nominated else inf
+    holds = {name: track.hold for name, track in run.tracks.items() if track.guards and track.hold}
+    if run.hold and not holds:
+        holds = {run.hold.set or run.target.name: run.hold}
+    return [name for name, hold in holds.items() if step >= hold.since_step]
+
+
+def result_read(state: State, run: RunState, track: Track) -> ReadLog | None:
+    """The read of the run's winner on one set. A submitted set that lacks its step gives the one before."""
+    winner = run.winner
+    if not track.submitted:
+        return state.reads.get(samples_to_reuse(state, run, winner, track.protocol)) if winner else None
+    if winner and winner.nominated and track.protocol in winner.reads and track is run.target:
+        return winner.reads[track.protocol]
+    if winner and (winner.nominated or not run.target.submitted):
+        step = first_step(run, winner)
+    else:
+        step = next(reversed(run.submitted), 0)
+    reads = [read for read in track.reads if read.step <= step]
+    # A first read from before the winner's step is the baseline, and no result.
+    return state.reads[reads[-1].read_id] if reads and (len(reads) > 1 or reads[0].step == step) else None
 
 
 def is_the_start(run: RunState, checkpoint: Checkpoint) -> bool:
@@ -123,9 +142,12 @@ def standing(state: State, sweep: SweepState, member: Member) -> Standing:
 def _of_the_engine(state: State, sweep: SweepState, run: RunState) -> Standing:
     if (winner := run.winner) is None:
         return Standing("failed", "it ended with no checkpoint and no scores")
-    if read := full_read(state, run, winner, sweep.protocol):
-        return Standing("read", read=read)
     its_winner = f"its winner, at step {winner.step},"
+    if read := full_read(state, run, winner, sweep.protocol):
+        unread = [each.name for each in run.sampled[1:] if each.guards and each.served_id < winner.id]
+        if unread and winner.id in run.pending and can_be_read(state, run, winner):
+            return Standing("reading", f"{its_winner} is yet to be read on {unread[0]}, which may hold it")
+        return Standing("read", read=read)
     if sweep.protocol and sweep.protocol not in state.protocols:
         return Standing("failed", f"{its_winner} has no submitted scores, unlike the other runs'")
     if can_be_read(state, run, winner):

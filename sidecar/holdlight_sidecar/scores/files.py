@@ -39,6 +39,12 @@ class ScoreFile:
     def __init__(self, path: Path, options: HarnessOptions) -> None:
         self._path, self._options = path, options
 
+    @property
+    def runs(self) -> list[str]:
+        """The names of a table's runs. A harness's log has none."""
+        tables = {} if isinstance(self._content, CaseScores) else self._content
+        return list(dict.fromkeys(name for table in tables.values() for name in table.names))
+
     def read(self, run: str | None = None, step: int | None = None) -> dict[str, CaseScores]:
         """The read of each set, by name, which is "" where the file names none.
 
@@ -48,8 +54,7 @@ class ScoreFile:
             if run is not None or step is not None:
                 raise InputError(f"{self._path}: holds one read; give it without a run or a step")
             return {"": self._content}
-        tables = self._content
-        names = list(dict.fromkeys(name for table in tables.values() for name in table.names))
+        tables, names = self._content, self.runs
         if run is None and len(names) > 1:
             raise InputError(
                 f"{self._path}: has {len(names)} runs; name one as {self._path}:RUN, "

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
+from fnmatch import fnmatchcase
 from functools import cache
 
 # `grpo/seed42` and `grpo-s42`.
@@ -49,3 +50,11 @@ def methods(names: Sequence[str]) -> dict[str, str]:
     if len(sizes) <= 1 or (max(sizes.values()) == 1 and len(set(seeds)) == len(seeds)):
         return dict.fromkeys(names, "")
     return {name: method or "other runs" for name, (method, _) in parts.items()}
+
+
+def picked_runs(names: Sequence[str], pattern: str) -> list[str]:
+    """The runs that a pattern stands for: a name, a glob, a part between slashes, or a method."""
+    if pattern in names:
+        return [pattern]
+    found = [name for name in names if fnmatchcase(name, pattern) or f"/{pattern.strip('/')}/" in f"/{name}/"]
+    return found or [name for name in names if split_seed(name, names)[0] == pattern]

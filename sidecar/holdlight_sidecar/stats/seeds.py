@@ -1,7 +1,7 @@
 """Differences, gains and latencies where both the seeds and the cases are a sample. NaN is unscorable."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from statistics import NormalDist
 
 import numpy as np
@@ -10,8 +10,9 @@ from scipy.special import chdtri, stdtrit
 
 from holdlight_sidecar.stats.bootstrap import Floats
 from holdlight_sidecar.stats.interval import Design
-from holdlight_sidecar.stats.power import ALPHA, critical_value
+from holdlight_sidecar.stats.power import ALPHA, POWER, critical_value
 
+MOST_SEEDS = 1000
 _SMALLEST_TAIL = 1e-9  # As far out as the bootstrap's grid reaches.
 DRIFT = 0.05
 """Candidates are timed one after another, so this share of a latency may be the machine's."""
@@ -33,6 +34,14 @@ class Difference:
     @property
     def direction(self) -> int:
         return (self.low > 0) - (self.high < 0)
+
+
+@dataclass(frozen=True)
+class GroupDifference(Difference):
+    """A group difference is one group's mean minus another's, with an interval over seeds and cases."""
+
+    seeds_needed: int | None
+    """The seeds in each group that would resolve it. None if no number would, on these cases."""
 
 
 @dataclass(frozen=True)
@@ -74,10 +83,44 @@ class Cases:
         observed, noise = cases._variances(filled)
         # The cases' margin has this noise in it already, at the normal quantile.
         excess = _t(count - 1, alpha) ** 2 * observed - critical_value(alpha) ** 2 * noise
-        extra, delta = (max(excess, 0.0) / count) ** 0.5, over_cases.delta
-        low = delta - float(np.hypot(delta - over_cases.low, extra))
-        high = delta + float(np.hypot(over_cases.high - delta, extra))
-        return Difference(delta, max(low, -self.span), min(high, self.span), over_cases.cases, over_cases.sd)
+        return self._widened(over_cases, excess / count)
+
+    def between(self, a: Floats, b: Floats, alpha: float = ALPHA) -> GroupDifference | None:
+        """Group A minus group B, from scores[seeds, cases] of each. None if each has only one seed.
+
+        The cases' margin is widened by Welch's interval over the seeds. A group of one is taken to vary as
+        the other does.
+        """
+        shared = ~np.isnan(means(a, axis=0) + means(b, axis=0))
+        if max(len(a), len(b)) < 2 or not shared.any():
+            return None
+        cases, difficulty = self._only(shared), means(np.vstack([a, b]), axis=0)
+        groups = [cases._filled((each - difficulty)[:, shared])[0] for each in (a, b)]
+        over_cases = cases._mean(paired(groups[0].mean(axis=0), groups[1].mean(axis=0)), alpha)
+        if over_cases is None:
+            return None
+        counts = np.array([len(a), len(b)])
+        larger = max(groups, key=len)
+        observed, noise = np.array([cases._variances(each if len(each) > 1 else larger) for each in groups]).T
+        shares = observed / counts
+        freedom = float(counts.max() - 1)
+        if counts.min() > 1 and shares.any():
+            freedom = shares.sum() ** 2 / (shares**2 / (counts - 1)).sum()
+        excess = _t(freedom, alpha) ** 2 * shares.sum() - critical_value(alpha) ** 2 * (noise / counts).sum()
+        # How the groups differ from case to case is the part that more seeds do not average away.
+        of_cases = max(over_cases.sd**2 / over_cases.cases - (noise / counts).sum(), 0.0)
+        seeds = np.arange(counts.min() + 1, MOST_SEEDS + 1)
+        errors = np.sqrt(of_cases + np.maximum(observed, noise).sum() / seeds)
+        margins = (stdtrit(2 * seeds - 2, 1 - alpha / 2) + stdtrit(2 * seeds - 2, POWER)) * errors
+        enough = seeds[margins < abs(over_cases.delta)]
+        needed = int(enough[0]) if len(enough) else None
+        return GroupDifference(**asdict(self._widened(over_cases, excess)), seeds_needed=needed)
+
+    def _widened(self, difference: Difference, squared_margin: float) -> Difference:
+        extra, delta = max(squared_margin, 0.0) ** 0.5, difference.delta
+        low = delta - float(np.hypot(delta - difference.low, extra))
+        high = delta + float(np.hypot(difference.high - delta, extra))
+        return replace(difference, low=max(low, -self.span), high=min(high, self.span))
 
     def spread(self, scores: Floats, alpha: float = ALPHA) -> SeedSpread | None:
         """Of scores[seeds, cases]."""
@@ -145,6 +188,11 @@ def means(values: Floats, axis: int) -> Floats:
     """Of the scored values; NaN where there is none."""
     with np.errstate(invalid="ignore"):
         return np.asarray(np.nansum(values, axis) / (~np.isnan(values)).sum(axis))
+
+
+def unseen_share(seeds: int, alpha: float = ALPHA) -> float:
+    """The largest share of seeds that could collapse, although none of so many did."""
+    return float(1 - alpha ** (1 / seeds))
 
 
 def pair_alpha(candidates: int, alpha: float = ALPHA) -> float:

@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
-from holdlight_sidecar.stats.seeds import Difference
-from holdlight_sidecar.sweeps.groups import Reproduction, reproduce
+from holdlight_sidecar.stats.seeds import Difference, pair_alpha
+from holdlight_sidecar.sweeps.groups import GroupComparison, Reproduction, SetResults
 from holdlight_sidecar.sweeps.model import Candidate, Sweep
-from holdlight_sidecar.sweeps.policies import Field, Policy, Ties, align, find_ties
+from holdlight_sidecar.sweeps.policies import Field, Policy, Ties, find_ties
 from holdlight_sidecar.sweeps.preferences import DEFAULTS, Axis, Preferences
 from holdlight_sidecar.sweeps.proposal import AxisValues, Choice, axis_values, propose, tokens_are_counted
 
@@ -34,6 +35,17 @@ class Analysis:
     tokens_counted: bool
     """Else they are estimated from each prompt's length."""
     choice: Choice
+    sets: Sequence[SetResults]
+    """The results on every set. The first is the one that ranks, which `field` and `methods` are of."""
+
+    @cached_property
+    def group_comparisons(self) -> list[GroupComparison]:
+        """On each set, the group with the best mean on the first set minus each of the others."""
+        best, alpha = self.reproduction.method if self.reproduction else "", pair_alpha(len(self.methods))
+        found = (
+            each.compare(best, name, alpha) for each in self.sets for name in self.methods if name != best
+        )
+        return list(filter(None, found))
 
     @property
     def range(self) -> list[float] | None:
@@ -45,11 +57,7 @@ class Analysis:
     def reproduction(self) -> Reproduction | None:
         """The reproduction of the group with the best mean."""
         sign = -1 if self.sweep.lower_is_better else 1
-        return max(
-            self.methods.values(),
-            key=lambda each: sign * sum(read.score for read in each.winners) / len(each.winners),
-            default=None,
-        )
+        return max(self.methods.values(), key=lambda each: sign * each.score, default=None)
 
     @property
     def reproduces(self) -> bool | None:
@@ -89,12 +97,11 @@ class Analysis:
 
 
 def analyse(sweep: Sweep, preferences: Preferences = DEFAULTS) -> Analysis:
-    field = align(sweep)
-    names = dict.fromkeys(read.candidate.method for read in field.winners)
-    methods = {name: reproduce(field, name, sweep.lineage) for name in names}
+    sets = [SetResults.of(each) for each in (sweep, *sweep.other_sets)]
+    field, methods = sets[0].field, sets[0].groups
     counted = tokens_are_counted(each.members for each in field.policies)
     everyone = [*filter(None, [field.baseline]), *field.policies]
     traits = {each: axis_values(each.members, preferences, counted=counted) for each in everyone}
     ties = find_ties(field.policies, field.cases) if field.policies else None
     choice = propose(field, ties, methods, traits, preferences) if ties else Choice(None, "none", {})
-    return Analysis(sweep, preferences, field, methods, ties, traits, counted, choice)
+    return Analysis(sweep, preferences, field, methods, ties, traits, counted, choice, sets)

@@ -1,11 +1,16 @@
 """The answers in words: the range, whether the gain reproduces, the ties and the proposal."""
 
+from collections.abc import Iterable
+
+from holdlight_sidecar.runs.track import POOLED
+from holdlight_sidecar.stats.seeds import unseen_share
 from holdlight_sidecar.sweeps.analysis import Analysis
-from holdlight_sidecar.sweeps.groups import ENOUGH_SEEDS, Reproduction
+from holdlight_sidecar.sweeps.groups import ENOUGH_SEEDS, GroupComparison, Reproduction
 from holdlight_sidecar.sweeps.phrases import counted, interval, listed
 from holdlight_sidecar.sweeps.policies import on_scale
 from holdlight_sidecar.sweeps.proposal import AxisValues, Exclusion, beats_baseline
 
+MOST_NAMED_GROUPS = 3
 EXCLUSIONS: dict[Exclusion, str] = {
     "flagged": "flagged for gaming the grader",
     "held": "ended on a hold",
@@ -20,7 +25,58 @@ def conclusion(analysis: Analysis) -> list[tuple[str, str]]:
     if analysis.ties is None:
         return []
     seeds = [_range(analysis), _gain(analysis, analysis.reproduction)] if analysis.reproduction else []
-    return [*seeds, *_ties(analysis), _proposal(analysis)]
+    return [*seeds, *_groups(analysis), *_ties(analysis), _proposal(analysis)]
+
+
+def group_verdict(compared: GroupComparison) -> str:
+    """Whether two groups are tied, and how many more seeds would tell."""
+    a, b, difference = compared.a.method, compared.b.method, compared.difference
+    if difference is None:
+        return f"{a} and {b} cannot be told apart: one seed of each says nothing of how far seeds vary."
+    if not compared.tied:
+        return (
+            f"{a} scores {'higher' if difference.direction > 0 else 'lower'} than {b} over seeds and cases."
+        )
+    if compared.more_seeds is None:
+        return f"{a} and {b} are tied, and more seeds alone would not tell them apart on these cases."
+    return (
+        f"{a} and {b} are tied. If the difference is as large as it looks, {difference.seeds_needed:,} seeds"
+        f" of each would tell, which is {compared.more_seeds:,} more in all."
+    )
+
+
+def unseen_collapse(seeds: int) -> str:
+    """The limit of any interval over so few seeds."""
+    return (
+        f"{counted(seeds, 'seed')} cannot rule out a collapse that {'none of them' if seeds > 1 else 'it never'}"
+        f" showed in up to {unseen_share(seeds):.0%} of runs, and the interval does not allow for one."
+    )
+
+
+def set_names(names: Iterable[str]) -> str:
+    return listed("all sets together" if name == POOLED else name for name in names)
+
+
+def _groups(analysis: Analysis) -> list[tuple[str, str]]:
+    """How the best group compares on the first set, and any other set on which it is measurably worse."""
+    first = [each for each in analysis.group_comparisons if each.set == analysis.sweep.set_name]
+    if not first:
+        return []
+    best, tied = first[0].a.method, [each.b.method for each in first if each.tied]
+    words = [
+        f"{best} minus {each.b.method} is {interval(each.difference)}."
+        for each in first[:MOST_NAMED_GROUPS]
+        if each.difference
+    ]
+    words += [group_verdict(each) for each in first if each.tied][:MOST_NAMED_GROUPS]
+    worse = {each.sweep.set_name: 1 if each.sweep.lower_is_better else -1 for each in analysis.sets[1:]}
+    words += [
+        f"On {each.set} it is worse than {each.b.method}, by {interval(each.difference)}."
+        for each in analysis.group_comparisons
+        if each.difference and each.difference.direction == worse.get(each.set)
+    ]
+    lead = f"Groups: {listed([best, *tied])} are tied." if tied else f"Groups: {best} is ahead."
+    return [(lead, " ".join(words))]
 
 
 def _range(analysis: Analysis) -> tuple[str, str]:
@@ -38,7 +94,7 @@ def _gain(analysis: Analysis, seeds: Reproduction) -> tuple[str, str]:
     words = []
     if len(analysis.methods) > 1:
         words.append(
-            f"These runs are of {len(analysis.methods)} methods, which are never pooled. This is about "
+            f"These runs are in {len(analysis.methods)} groups, which are never pooled. This is about "
             f"{seeds.method}, whose mean is the best."
         )
     if analysis.field.baseline is None:
@@ -61,6 +117,8 @@ def _gain(analysis: Analysis, seeds: Reproduction) -> tuple[str, str]:
             )
         elif seeds.failing and gain.direction > 0:
             words.append("So the method gains on average, but a single seed cannot be relied on.")
+        if seeds.reproduces:
+            words.append(unseen_collapse(distinct))
     absent = analysis.field.missing
     failed = sum(each.state == "failed" for each in absent)
     if failed and seeds.reproduces:
@@ -103,7 +161,7 @@ def _proposal(analysis: Analysis) -> tuple[str, str]:
     so_far = " so far" if any(each.state == "running" for each in field.missing) else ""
     lead = f"Proposal{so_far}: {analysis.proposal or 'none'} (axis: {choice.axis})."
     if not choice.among:
-        reasons = "; ".join(EXCLUSIONS[bar] for bar in EXCLUSIONS if bar in choice.barred.values())
+        reasons = "; ".join(_reason(analysis, bar) for bar in EXCLUSIONS if bar in choice.barred.values())
         words = [f"No candidate qualifies ({reasons})."]
         if field.baseline and not choice.proposal:
             words.append(f"The baseline is {EXCLUSIONS['flagged']} too.")
@@ -121,12 +179,19 @@ def _proposal(analysis: Analysis) -> tuple[str, str]:
         if names := [
             each.name for each in passed if bar in ("flagged", "held") or each.name in analysis.tied
         ]:
-            words.append(f"Passed over: {listed(names)} ({EXCLUSIONS[bar]}).")
+            words.append(f"Passed over: {listed(names)} ({_reason(analysis, bar)}).")
     if choice.proposal and choice.proposal.flags:
         words.append("It is flagged for gaming the grader, and proposed only because you allowed that.")
     if field.baseline and analysis.reproduces is None:
         words.append("It rests on this candidate's own measured gain, not on the seeds.")
     return lead, " ".join(words)
+
+
+def _reason(analysis: Analysis, exclusion: Exclusion) -> str:
+    if exclusion != "held" or not analysis.sweep.other_sets:
+        return EXCLUSIONS[exclusion]
+    held = (each for each, why in analysis.choice.barred.items() if why == "held")
+    return f"held on {set_names(dict.fromkeys(name for each in held for name in each.held_on))}"
 
 
 def _ground(analysis: Analysis) -> str:

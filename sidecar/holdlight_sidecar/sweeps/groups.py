@@ -1,15 +1,17 @@
 """What a group's seeds show: whether the gain reproduces, how far they spread, and how groups differ."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, fields
+from statistics import fmean
+from typing import Any, Literal, Self
 
 import numpy as np
 
+from holdlight_sidecar.stats.bootstrap import Floats
 from holdlight_sidecar.stats.power import ALPHA
-from holdlight_sidecar.stats.seeds import Difference, SeedSpread, means, paired
-from holdlight_sidecar.sweeps.model import Lineage
-from holdlight_sidecar.sweeps.policies import Field, Policy, Read
+from holdlight_sidecar.stats.seeds import Difference, GroupDifference, SeedSpread, means, paired
+from holdlight_sidecar.sweeps.model import Lineage, Sweep
+from holdlight_sidecar.sweeps.policies import Field, Policy, Read, align, on_scale
 
 ENOUGH_SEEDS = 3
 STRONG = 0.01
@@ -38,14 +40,85 @@ class Reproduction:
         return [read for search in self.searches for read in search]
 
     @property
+    def merits(self) -> Floats:
+        return _merits(self.searches)
+
+    @property
+    def score(self) -> float:
+        """The mean over its distinct seeds."""
+        return fmean(fmean(read.score for read in search) for search in self.searches)
+
+    @property
     def enough(self) -> bool:
         return len(self.searches) >= ENOUGH_SEEDS
+
+
+@dataclass(frozen=True)
+class GroupComparison:
+    """A group comparison is group A minus group B on one set, in the set's own scores."""
+
+    set: str
+    a: Reproduction
+    b: Reproduction
+    difference: GroupDifference | None
+    """None where each has one seed, which says nothing of how seeds vary."""
+
+    @property
+    def tied(self) -> bool:
+        return self.difference is None or self.difference.direction == 0
+
+    @property
+    def more_seeds(self) -> int | None:
+        """The further runs, of both groups together, that would break a tie."""
+        if not (self.tied and self.difference and (needed := self.difference.seeds_needed)):
+            return None
+        return sum(max(needed - len(each.searches), 0) for each in (self.a, self.b))
+
+    def as_row(self) -> dict[str, Any]:
+        found = asdict(self.difference) if self.difference else {"delta": self.a.score - self.b.score}
+        return {
+            "set": self.set or None,
+            "a": self.a.method,
+            "b": self.b.method,
+            "mean_a": self.a.score,
+            "mean_b": self.b.score,
+            "seeds_a": len(self.a.searches),
+            "seeds_b": len(self.b.searches),
+            **dict.fromkeys(each.name for each in fields(GroupDifference)),
+            **found,
+            **({} if self.tied else {"seeds_needed": None}),
+            "tied": self.tied,
+            "more_seeds": self.more_seeds,
+        }
+
+
+@dataclass(frozen=True)
+class SetResults:
+    """These are a sweep's results on one set: its reads on the same cases, and what each group shows."""
+
+    sweep: Sweep
+    field: Field
+    groups: Mapping[str, Reproduction]
+
+    @classmethod
+    def of(cls, sweep: Sweep) -> Self:
+        field = align(sweep)
+        names = dict.fromkeys(read.candidate.method for read in field.winners)
+        return cls(sweep, field, {name: reproduce(field, name, sweep.lineage) for name in names})
+
+    def compare(self, a: str, b: str, alpha: float = ALPHA) -> GroupComparison | None:
+        """None unless both groups were read on this set."""
+        if not {a, b} <= self.groups.keys():
+            return None
+        merit = self.field.cases.between(self.groups[a].merits, self.groups[b].merits, alpha)
+        difference = merit and on_scale(merit, self.sweep)
+        return GroupComparison(self.sweep.set_name, self.groups[a], self.groups[b], difference)
 
 
 def reproduce(field: Field, method: str, lineage: Lineage | None) -> Reproduction:
     winners = [read for read in field.winners if read.candidate.method == method]
     searches = _searches(field, winners, lineage)
-    merits = np.array([means(np.array([read.merit for read in search]), axis=0) for search in searches])
+    merits = _merits(searches)
     spread = field.cases.spread(merits)
     if field.baseline is None:
         return Reproduction(method, searches, [], None, None, spread)
@@ -60,6 +133,10 @@ def reproduce(field: Field, method: str, lineage: Lineage | None) -> Reproductio
     return Reproduction(method, searches, failing, not failing, usual, spread, None if failing else evidence)
 
 
+def _merits(searches: Sequence[Sequence[Read]]) -> Floats:
+    return np.array([means(np.array([read.merit for read in search]), axis=0) for search in searches])
+
+
 def _searches(field: Field, winners: Sequence[Read], lineage: Lineage | None) -> list[list[Read]]:
     links = [set(group) for group in lineage.duplicates] if lineage else []
     # One policy_key twice is one search, unless the lineage shows two. Finding nothing twice needs no proof.
@@ -67,6 +144,8 @@ def _searches(field: Field, winners: Sequence[Read], lineage: Lineage | None) ->
         found = (each for each in field.policies if not field.is_baseline(each))
         links += [{member.name for member in each.members} for each in found]
         links += _same_scores(winners)
+        seeds = {read.candidate.seed for read in winners} - {None}
+        links += [{read.candidate.name for read in winners if read.candidate.seed == seed} for seed in seeds]
     searches = [[read] for read in winners]
     for link in links:
         linked = [search for search in searches if any(read.candidate.name in link for read in search)]

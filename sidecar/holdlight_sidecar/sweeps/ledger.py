@@ -44,7 +44,9 @@ class Ledger:
         self._cases = cache(self._load_cases)
         self._overlap = cache(self._count_overlap)
 
-    def of(self, key: SetKey, cases: int) -> Wear:
+    def of(self, key: SetKey, cases: int = 0) -> Wear:
+        """The wear of one set. Its cases are counted here unless their number is given."""
+        cases = cases or len(self._cases(key))
         made: list[tuple[Selection, Pick]] = []
         for each in self._selections:
             then = each.frozen_set or each.read_id

@@ -1,9 +1,11 @@
 """A sweep is loaded from the log here, with its winners' scores on each set and its lineage."""
 
+import shlex
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
+from pathlib import PurePath
 from typing import Literal
 
 import numpy as np
@@ -12,15 +14,25 @@ import pyarrow.compute as pc
 from holdlight.v1 import trainer_pb2 as wire
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.log.queries import Queries, sample_rows, sweep_names
+from holdlight_sidecar.runs.groups import group_names
 from holdlight_sidecar.runs.lineage import MAX_ROUNDS, Fingerprint, differ_in, duplicates_sentence, parted_at
-from holdlight_sidecar.runs.members import BASELINE, Member, duplicates_among, fingerprints_of, members
+from holdlight_sidecar.runs.members import (
+    BASELINE,
+    Member,
+    by_group,
+    duplicates_among,
+    fingerprints_of,
+    members,
+)
 from holdlight_sidecar.runs.state import Checkpoint, ReadLog, RunState, State, SweepState
 from holdlight_sidecar.runs.status import sweep_status
-from holdlight_sidecar.runs.winners import is_held, standing, winning_checkpoint
+from holdlight_sidecar.runs.winners import held_on, result_read, standing, winning_checkpoint
 from holdlight_sidecar.scores.case_scores import CaseScores, pooled
-from holdlight_sidecar.source import Source
+from holdlight_sidecar.scores.run_names import picked_runs
+from holdlight_sidecar.source import PROTOCOL_PARTS, Source
 from holdlight_sidecar.sweeps.ledger import Ledger, SetKey
 from holdlight_sidecar.sweeps.model import Candidate, Lineage, Missing, Shipment, Sweep
+from holdlight_sidecar.sweeps.phrases import listed
 from holdlight_sidecar.views.folded import fold_runs
 
 _COLUMNS = ["case_id", "sample", "score", "prompt_tokens", "tokens", "cluster"]
@@ -116,9 +128,11 @@ class LoggedSweep:
         baselines = [self._baseline(pooled(usable))] if usable else []
         everyone = _on_the_same_requests([*baselines, *candidates])
         seeds = [each for each in self.members.values() if not each.entered]
-        status, key = sweep_status(self.state, self.logged), self.set_key
-        cases = self.state.frozen_sizes[key] if isinstance(key, str) else key and len(samples[key].by_case)
-        return Sweep(
+        status, target = (
+            sweep_status(self.state, self.logged),
+            self.first_run.target.name if self.first_run else "",
+        )
+        sweep = Sweep(
             name=self.logged.name,
             candidates=everyone[len(baselines) :],
             baseline=everyone[0] if baselines else None,
@@ -128,18 +142,81 @@ class LoggedSweep:
             high=self.scale.high,
             lower_is_better=self.scale.lower_is_better,
             lineage=lineage(seeds, {each.name for each in missing if each.state == "failed"}),
-            wear=Ledger(self.source).of(key, cases) if cases else None,
+            wear=self._ledger.of(self.set_key) if self.set_key else None,
             shipped=self._shipped(),
             seconds=max(self.logged.latest_us - self.logged.started_us, 0) / 1e6 or None,
             run_seconds=status.run_seconds or None,
             cost=status.cost if status.HasField("cost") else None,
             notes=self._notes(leaked),
+            set_name=target,
         )
+        names = dict.fromkeys(each.name for run, _ in self._read.values() for each in run.sets)
+        others = (self._on_set(sweep, name) for name in names if name != target)
+        return replace(sweep, other_sets=list(filter(None, others)))
+
+    def _on_set(self, sweep: Sweep, name: str) -> Sweep | None:
+        """The same candidates on another set, under the protocol of its latest read."""
+        runs = {each.name: self.state.runs[each.run_id] for each in sweep.candidates}
+        tracks = {who: run.tracks[name] for who, run in runs.items() if name in run.tracks}
+        found = {
+            who: read for who, track in tracks.items() if (read := result_read(self.state, runs[who], track))
+        }
+        if not found:
+            return None
+        latest = tracks[max(found, key=lambda who: found[who].id)]
+        reads = {who: read for who, read in found.items() if read.protocol == latest.protocol}
+        firsts = [
+            (self.state.reads[first.read_id], reads[who]) for who in reads for first in tracks[who].reads[:1]
+        ]
+        starts = [
+            first for first, result in firsts if sweep.baseline and (first is not result or not first.step)
+        ]
+        leaked = {case for who in reads for case in self.state.leaked_cases(runs[who], latest)}
+        samples = load_samples(self.source, [*starts, *reads.values()], leaked)
+        candidates = [
+            replace(each, samples=samples[read.id].by_case, step=each.step and read.step)
+            for each in sweep.candidates
+            if (read := reads.get(each.name))
+        ]
+        start = pooled([samples[read.id] for read in starts]).by_case if starts else None
+        key = self.state.set_key(latest)
+        return Sweep(
+            sweep.name,
+            candidates,
+            replace(sweep.baseline, samples=start) if sweep.baseline and start else None,
+            [
+                Missing(who, run.seed, "failed", "it was not read")
+                for who, run in runs.items()
+                if who not in reads
+            ],
+            {case: group for each in samples.values() for case, group in each.clusters.items()},
+            latest.scale.low,
+            latest.scale.high,
+            latest.scale.lower_is_better,
+            sweep.lineage,
+            self._ledger.of(key) if key else None,
+            set_name=name,
+        )
+
+    @cached_property
+    def _ledger(self) -> Ledger:
+        return Ledger(self.source)
+
+    @property
+    def _share_a_start(self) -> bool:
+        """Whether one baseline can stand for all the runs."""
+        runs = [run for run, _ in self._read.values() if not run.entered]
+        models = {PurePath(run.info.model).name for run in runs if run.info.model and run.target.submitted}
+        own = {read.weights_digest for run in runs if run.start for read in run.start.reads.values()}
+        return len(models) <= 1 and len(own - {""}) <= 1 and len({run.start is None for run in runs}) <= 1
 
     def _starts(self) -> Sequence[ReadLog]:
         """The engine's one read of the starting policy, or each run's first submitted read."""
-        if self.protocol and self.first_run:
-            read = self.state.baselines.get((self.protocol.id, self.first_run.info.prompt))
+        if not self._share_a_start:
+            return []
+        if self.protocol and (run := self.first_run):
+            shared = self.state.baselines.get((self.protocol.id, run.info.prompt))
+            read = run.start.reads.get(self.protocol.id) if run.start else shared
             return [read] if read and read.succeeded else []
         firsts = (
             (self.state.reads[run.target.reads[0].read_id] if run.target.reads else won, won)
@@ -149,6 +226,7 @@ class LoggedSweep:
 
     def _baseline(self, samples: CaseScores) -> Candidate:
         prompt = self.first_run.info.prompt if self.first_run else ""
+        own_start = bool(self.first_run and self.first_run.start)
         searched = any(each.winner and each.winner.is_prompt for each in self.logged.runs)
         weights = any(each.winner and not each.winner.is_prompt for each in self.logged.runs)
         return self._rated(
@@ -156,7 +234,9 @@ class LoggedSweep:
                 as_candidate(samples, BASELINE, "baseline"),
                 step=0,
                 prompt=prompt if prompt or (searched and not weights and self.protocol) else None,
-                weights_digest=self.protocol.model_digest if self.protocol and weights else "",
+                weights_digest=self.protocol.model_digest
+                if self.protocol and weights and not own_start
+                else "",
                 latencies=self.logged.timings.get((self.logged.protocol, 0), ()),
             )
         )
@@ -177,7 +257,8 @@ class LoggedSweep:
                 if checkpoint
                 else (),
                 author=run.info.entry.author,
-                held=is_held(run),
+                held_on=held_on(run),
+                method=self.members[name].group,
                 ablation_of=self._name_of(original),
                 removed=tuple(run.info.entry.removed),
             )
@@ -212,11 +293,57 @@ class LoggedSweep:
         notes = []
         if leaked:
             notes.append(f"Frozen cases seen in training are left out of every read: {len(leaked):,}.")
-        if self.protocol and len({run.info.prompt for run, _ in self._read.values()}) > 1:
+        if not self._share_a_start:
+            notes.append("The runs started from different weights, so no one baseline stands for them.")
+        elif self.protocol and len({run.info.prompt for run, _ in self._read.values()}) > 1:
             notes.append(
                 f"The runs started from different prompts. The baseline is {next(iter(self._read))}'s."
             )
         return notes
+
+
+def group_reads(
+    source: Source, wanted: str, step: int | None, sweep: str | None
+) -> list[tuple[int | None, dict[str, CaseScores]]]:
+    """Each seed of a group, with its winner's read of each set, or its read at `step`.
+
+    `wanted` is a group's name, a name that several seeds share, or a glob. Empty if it is none of them.
+    """
+    runs = [each for each in source.status().runs if not (each.hidden or each.info.HasField("entry"))]
+    run_ids = [each.id for each in runs if sweep in (None, each.info.sweep)]
+    state = fold_runs(source, run_ids)
+    everyone = members(SweepState("", 0, runs=[state.runs[each] for each in run_ids]))
+    names = picked_runs(sorted({each.run.info.name for each in everyone if each.run}), wanted)
+    chosen = [each.run for each in everyone if each.run and each.group == wanted]
+    chosen = chosen or [each.run for each in everyone if each.run and each.run.info.group == wanted]
+    if not chosen:
+        chosen = [each.run for each in everyone if each.run and each.run.info.name in names]
+        if len({(run.info.name, run.seed) for run in chosen}) < 2:
+            return []
+    if len(set(group_names([run.info for run in chosen]))) > 1:
+        groups = dict.fromkeys(
+            shlex.quote(each.group)
+            for each in everyone
+            if each.run and each.run.id in {run.id for run in chosen}
+        )
+        raise InputError(
+            f"the runs of {wanted!r} differ in more than their seed, and are never pooled;"
+            f" choose {listed(groups, 10, 'or')}"
+        )
+
+    def reads_of(run: RunState) -> dict[str, CaseScores]:
+        found = {}
+        for track in run.sets:
+            at_step = (state.reads[each.read_id] for each in reversed(track.reads) if each.step == step)
+            if read := result_read(state, run, track) if step is None else next(at_step, None):
+                scores = load_samples(source, [read], state.leaked_cases(run, track))[read.id]
+                found[track.name] = replace(scores, name=run.label, protocol={PROTOCOL_PARTS: read.protocol})
+        return found
+
+    return [
+        (run.seed, reads_of(run) if step is not None or (run.ended and not run.failure) else {})
+        for run in chosen
+    ]
 
 
 def _on_the_same_requests(candidates: Sequence[Candidate]) -> list[Candidate]:
@@ -262,6 +389,22 @@ def as_candidate(read: CaseScores, name: str, kind: Literal["baseline", "seed", 
 
 
 def lineage(seeds: Sequence[Member], failed: set[str]) -> Lineage:
+    """Whether the seeds of each group searched apart."""
+    connected = by_group([each for each in seeds if each.run])
+    groups = {name: _lineage(group, failed) for name, group in connected.items() if len(group) > 1}
+    if len(connected) < 2:
+        return _lineage(seeds, failed)
+    partings = [each.parted_at or 0 for each in groups.values()]
+    independent = {each.independent for each in groups.values()}
+    return Lineage(
+        [names for each in groups.values() for names in each.duplicates],
+        max(partings) if partings and all(partings) else None,
+        False if False in independent else True if independent == {True} else None,
+        [f"{name}: {' '.join(each.sentences)}" for name, each in groups.items()],
+    )
+
+
+def _lineage(seeds: Sequence[Member], failed: set[str]) -> Lineage:
     """A failed seed has no winner, so it can be a duplicate but cannot spoil the others' independence."""
     groups = duplicates_among(seeds)
     prints = {each.name: fingerprints_of(each) for each in seeds if each.name not in failed}

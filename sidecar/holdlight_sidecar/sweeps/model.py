@@ -31,13 +31,13 @@ class Candidate:
     """The person who wrote or owns it; empty for a machine's work."""
     rating: int | None = None
     """How easy it is to edit, from 1 (hard) to 5, as the user recorded."""
-    held: bool = False
-    """Its run ended on a hold."""
+    held_on: Sequence[str] = ()
+    """The sets on which its run ended on a hold."""
     ablation_of: str = ""
     """The candidate that it copies, less `removed`."""
     removed: Sequence[str] = ()
     method: str = ""
-    """Only seeds of one method are pooled."""
+    """The name of its group. Only the seeds of one group are pooled."""
 
 
 @dataclass(frozen=True)
@@ -110,3 +110,6 @@ class Sweep:
     cost: float | None = None
     notes: Sequence[str] = ()
     """What a reader must know about how it was loaded."""
+    set_name: str = ""
+    other_sets: Sequence["Sweep"] = ()
+    """The same candidates on each further set. They are shown, and never ranked."""

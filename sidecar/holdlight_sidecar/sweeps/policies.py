@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
+from typing import TypeVar
 
 import numpy as np
 
@@ -14,6 +15,8 @@ from holdlight_sidecar.stats.seeds import Cases, Difference, highest, means, pai
 from holdlight_sidecar.sweeps.inventory.gaming import find_flags
 from holdlight_sidecar.sweeps.inventory.model import Flag
 from holdlight_sidecar.sweeps.model import Candidate, Missing, Sweep
+
+D = TypeVar("D", bound=Difference)
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,8 +62,8 @@ class Policy:
         return float(np.mean([read.score for read in self.reads]))
 
     @property
-    def held(self) -> bool:
-        return any(each.held for each in self.members)
+    def held_on(self) -> list[str]:
+        return list(dict.fromkeys(name for each in self.members for name in each.held_on))
 
     @cached_property
     def flags(self) -> Sequence[Flag]:
@@ -128,7 +131,7 @@ def align(sweep: Sweep) -> Field:
     return Field(cases, [Policy(group) for group in groups.values()], baseline, missing)
 
 
-def on_scale(difference: Difference, sweep: Sweep) -> Difference:
+def on_scale(difference: D, sweep: Sweep) -> D:
     """Turns a difference of merit into one of scores."""
     if not sweep.lower_is_better:
         return difference

@@ -177,7 +177,7 @@ def _exclusion(
 ) -> Exclusion | None:
     if each.flags and not preferences.allow_flagged:
         return "flagged"
-    if each.held:
+    if each.held_on:
         return "held"
     if field.baseline is None:
         return None

@@ -84,7 +84,9 @@ def decide(logged: LoggedSweep, wanted: str | None, preferences: Preferences, *,
         override=among_tied,
         flags=flags,
     )
-    warnings = [f"Its run ended on a hold; see `holdlight report {candidate.run_id}`."] * candidate.held
+    warnings = (
+        [f"Its run ended on a hold; see `holdlight report {candidate.run_id}`."] if candidate.held_on else []
+    )
     if axis == BY_HAND and analysis.proposal:
         warnings.append(f"The report proposes {analysis.proposal}.")
     saved_at = checkpoint.announced.path if checkpoint else ""

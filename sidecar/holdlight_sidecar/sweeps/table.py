@@ -5,8 +5,8 @@ import shlex
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from fnmatch import fnmatchcase
 from itertools import chain
+from math import isnan
 from os.path import commonprefix
 from pathlib import Path
 
@@ -15,8 +15,10 @@ import numpy as np
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.scores.files import split_step
 from holdlight_sidecar.scores.prompt_table import PromptRow, load_prompts, match_prompts
-from holdlight_sidecar.scores.run_names import methods, split_seed
-from holdlight_sidecar.scores.table import ScoreTable, load_scores
+from holdlight_sidecar.scores.run_names import methods, picked_runs, split_seed
+from holdlight_sidecar.scores.table import ScoreTable, load_score_sets
+from holdlight_sidecar.stats.hold import Design, Recorded, backtest_sets
+from holdlight_sidecar.stats.seeds import means
 from holdlight_sidecar.sweeps.model import Candidate, Missing, Sweep
 from holdlight_sidecar.sweeps.phrases import counted, listed
 from holdlight_sidecar.sweeps.policies import align, find_ties
@@ -34,7 +36,7 @@ def load_table_sweep(
     lower_is_better: bool = False,
 ) -> Sweep:
     """Loads a table. `runs` are names, prefixes or glob patterns, and `baseline` is `RUN[@STEP]`."""
-    table = load_scores(path)
+    table, *others = load_score_sets(path).values()
     names, notes = _picked(table, runs), []
     named = [name for name in names if _BASELINE_NAME.fullmatch(name)]
     named = named or [name for name in table.names if "/" not in name and _BASELINE_NAME.fullmatch(name)]
@@ -50,31 +52,106 @@ def load_table_sweep(
     winners = [each for each in winners if not (start and each.name == start.name)]
     if not winners:
         raise InputError(f"{path}: has no run besides the baseline; add the seeds' runs, or pick more --runs")
-    start, winners, remarks = on_shared_cases(path, start, winners)
-    sweep = Sweep(path.name, winners, start, clusters=table.clusters(), notes=[*notes, *remarks])
-    sweep = _with_scale(sweep, lower_is_better)
+    sweep = sweep_of(path, start, winners, table.clusters(), lower_is_better=lower_is_better)
+    sweep = replace(sweep, notes=[*notes, *sweep.notes], set_name=table.set_name)
     if start is None:
         sweep = _with_first_steps(sweep, table)
     if prompts is not None:
         sweep = with_prompts(sweep, prompts)
     method = methods([each.name for each in sweep.candidates if each.kind == "seed"])
-    return replace(sweep, candidates=[replace(e, method=method.get(e.name, "")) for e in sweep.candidates])
+    sweep = replace(sweep, candidates=[replace(e, method=method.get(e.name, "")) for e in sweep.candidates])
+    further = [
+        (each, found) for each in others if (found := _on_set(sweep, each, named_start=start is not None))
+    ]
+    if not further:
+        return sweep
+    held = [
+        replace(e, held_on=_held_on(e, [(table, sweep), *further], start is not None))
+        for e in sweep.candidates
+    ]
+    return replace(sweep, candidates=held, other_sets=[found for _, found in further])
+
+
+def sweep_of(
+    path: Path,
+    baseline: Candidate | None,
+    winners: Sequence[Candidate],
+    clusters: Mapping[str, str],
+    *,
+    lower_is_better: bool = False,
+) -> Sweep:
+    """A sweep of these reads, on the cases that they share and on the scale that their scores show."""
+    baseline, winners, notes = on_shared_cases(path, baseline, winners)
+    return _with_scale(Sweep(path.name, winners, baseline, clusters=clusters, notes=notes), lower_is_better)
+
+
+def _on_set(sweep: Sweep, table: ScoreTable, *, named_start: bool) -> Sweep | None:
+    """The same candidates on another set, each at its winner's step or else at its last read before that."""
+
+    def reread(candidate: Candidate) -> Candidate | None:
+        run = candidate.name if candidate.name in table.names else split_step(candidate.name)[0]
+        steps = (
+            [step for step in table.steps(run) if step <= (candidate.step or 0)] if run in table.names else []
+        )
+        return (
+            replace(candidate, samples=table.read(run, steps[-1]).by_case, step=steps[-1]) if steps else None
+        )
+
+    reads = {each.name: reread(each) for each in sweep.candidates}
+    start = reread(sweep.baseline) if sweep.baseline and named_start else None
+    winners = list(filter(None, reads.values()))
+    if all(isnan(score) for each in winners for scores in each.samples.values() for score in scores):
+        return None
+    try:
+        found = sweep_of(table.path, start, winners, table.clusters(), lower_is_better=sweep.lower_is_better)
+    except InputError as error:
+        raise InputError(f"set {table.set_name}: {error}") from None
+    found = found if start else _with_first_steps(found, table)
+    unread = [
+        Missing(name, None, "failed", "it was not read") for name, read in reads.items() if read is None
+    ]
+    return replace(found, missing=[*found.missing, *unread], set_name=table.set_name)
+
+
+def _held_on(winner: Candidate, sets: Sequence[tuple[ScoreTable, Sweep]], named_start: bool) -> list[str]:
+    """The sets beyond the first on which the hold rule, replayed over the run's reads, ends on a hold."""
+    recorded = {}
+    for table, sweep in sets:
+        if winner.name not in table.names:
+            continue
+        run = table.run(winner.name)
+        reached = run.steps <= (winner.step or 0)
+        steps, scores, present = run.steps[reached].tolist(), run.scores[reached], run.samples[reached] > 0
+        if named_start and sweep.baseline:
+            start = [means(np.array(sweep.baseline.samples.get(case, [])), 0) for case in run.case_ids]
+            steps, scores = [-1, *steps], np.vstack([start, scores])
+            present = np.vstack([~np.isnan(start), present])
+        groups = [cluster or f"\0{case}" for case, cluster in enumerate(run.clusters or ())]
+        design = Design(
+            len(run.case_ids),
+            np.unique(groups, return_inverse=True)[1] if groups else None,
+            run.slices,
+            low=float(np.nanmin(scores, initial=sweep.low)),
+            high=float(np.nanmax(scores, initial=sweep.high)),
+            higher_is_better=not sweep.lower_is_better,
+            planned_reads=len(steps),
+        )
+        if steps:
+            recorded[table.set_name] = Recorded(design, steps, scores, present)
+    latest = {name: verdict for _, found in backtest_sets(recorded) for name, (_, verdict) in found.items()}
+    return [
+        name for name, verdict in latest.items() if verdict.state == "hold" and name != sets[0][0].set_name
+    ]
 
 
 def _picked(table: ScoreTable, patterns: Sequence[str]) -> list[str]:
     picked = set()
     for pattern in patterns:
-        found = {pattern} & set(table.names) or {
-            name
-            for name in table.names
-            if fnmatchcase(name, pattern) or f"/{pattern.strip('/')}/" in f"/{name}/"
-        }
-        found = found or {name for name in table.names if split_seed(name, table.names)[0] == pattern}
-        if not found:
+        if not (found := picked_runs(table.names, pattern)):
             raise InputError(
                 f"{table.path}: no run matches --runs {pattern!r}; it has {listed(table.names, 30)}"
             )
-        picked |= found
+        picked.update(found)
     return sorted(picked or table.names)
 
 
