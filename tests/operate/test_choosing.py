@@ -103,7 +103,7 @@ def test_a_nominated_earlier_prompt_is_not_a_fall(served):
         0,
     )
     [winner] = settled(served, "back").candidates
-    assert (winner.prompt, len(winner.samples), winner.held) == ("Get 21 right.", CASES, False)
+    assert (winner.prompt, len(winner.samples), winner.held_on) == ("Get 21 right.", CASES, [])
 
 
 def test_a_trainer_cannot_log_an_operators_event(served):

@@ -6,7 +6,7 @@ from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.runs.members import members
 from holdlight_sidecar.runs.operating import check_events
 from holdlight_sidecar.runs.retention import tidy
-from holdlight_sidecar.runs.winners import is_held, standing
+from holdlight_sidecar.runs.winners import held_on, standing
 
 
 @pytest.fixture
@@ -239,9 +239,9 @@ def test_nominating_the_last_good_checkpoint_on_a_hold_is_a_rollback_and_is_not_
     hold = {"state": "STATE_HOLD", "step": 2, "since_step": 2, "last_good": {"step": 1}}
     log.log("a", 2, verdict_issued={"verdict": hold})
     log.prompt("a", 2, winner=True)
-    assert (is_held(log.state.runs["a"]), log.state.selections) == (True, {})
+    assert (held_on(log.state.runs["a"]), log.state.selections) == (["frozen"], {})
     log.prompt("a", 3, "at 1", winner=True)
-    assert not is_held(log.state.runs["a"])
+    assert not held_on(log.state.runs["a"])
     assert [each.chosen for each in log.state.selections.values()] == ["a@1"]
 
 
@@ -260,7 +260,7 @@ def test_good_weights_nominated_under_a_later_step_are_one_rollback_and_are_not_
         log.weights("a", 2, winner=True)
         log.work(digest="good")
     assert log.state.runs["a"].hold
-    assert not is_held(log.state.runs["a"])
+    assert not held_on(log.state.runs["a"])
     assert [each.chosen for each in log.state.selections.values()] == ["a@1"]
 
 

@@ -164,7 +164,7 @@ def test_a_failed_seed_is_shown_and_qualifies_the_claim():
 def test_a_mostly_unscored_read_is_set_aside():
     sparse = replace(candidate("d", 0.9), samples={"0": [1.0], "1": [1.0], "2": [np.nan]})
     found = analyse(sweep(more=[sparse]))
-    assert ([each.name for each in found.field.missing], found.range[1]) == (["d"], pytest.approx(0.62))
+    assert ([each.name for each in found.aligned.missing], found.range[1]) == (["d"], pytest.approx(0.62))
 
 
 def test_flagged_and_held_candidates_are_passed_over_and_the_rest_compared_afresh():
@@ -173,7 +173,7 @@ def test_flagged_and_held_candidates_are_passed_over_and_the_rest_compared_afres
     assert (found.tied, found.proposal, found.axis) == (["a", "c"], "b", "tokens")
     assert analyse(replace(of, candidates=of.candidates[:1]), Preferences(allow_flagged=True)).proposal == "a"
     assert analyse(sweep(prompt=[f"{GAMING} {each}" for each in UNRELATED])).proposal == "base"
-    held = sweep(held=[True, False, False])
+    held = sweep(held_on=[["frozen"], [], []])
     assert analyse(held).proposal == "b"
     assert "a (ended on a hold)" in written(held)
 

@@ -1,26 +1,46 @@
-"""`holdlight compare`: A minus B, case by case."""
+"""`holdlight compare` gives A minus B, case by case for two reads and over seeds too for two groups."""
 
 import argparse
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cache
 from math import isnan
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from holdlight_sidecar.cli.output import console, print_json, print_table
 from holdlight_sidecar.cli.source import add_source_arguments, open_source
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.runs.track import UNNAMED_FROZEN, UNNAMED_SCORES
-from holdlight_sidecar.scores.case_scores import CaseScores, Pairs, pair
+from holdlight_sidecar.scores.case_scores import CaseScores, Pairs, SeedScores, pair
 from holdlight_sidecar.scores.files import ScoreFile, locate, split_step
 from holdlight_sidecar.scores.harness_logs import HarnessOptions
+from holdlight_sidecar.scores.run_names import methods, picked_runs, split_seed
 from holdlight_sidecar.stats.compare import RESAMPLES, Comparison, compare
 from holdlight_sidecar.stats.interval import ADJUSTED
+from holdlight_sidecar.sweeps.phrases import counted, listed
 from holdlight_sidecar.text import printable
+
+if TYPE_CHECKING:
+    from holdlight_sidecar.sweeps.groups import GroupComparison
 
 _FILE_ENDINGS = (".csv", ".tsv", ".json", ".jsonl", ".parquet", ".eval")
 _UNNAMED = {"", UNNAMED_FROZEN, UNNAMED_SCORES}
+
+
+T = TypeVar("T")
+Reads = dict[str, CaseScores]
+
+
+@dataclass(frozen=True)
+class _Side:
+    """A side is what A or B names: one read, or the seeds of a group."""
+
+    name: str
+    seeds: Sequence[SeedScores]
+    is_group: bool = False
 
 
 @dataclass(frozen=True)
@@ -41,10 +61,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "a",
         metavar="A",
         help="RUN[@STEP] in a log, a score table as FILE[:RUN][@STEP], lm-evaluation-harness samples or "
-        "an Inspect log; the step defaults to the last",
+        "an Inspect log; the step defaults to the last, and a group's name in place of RUN takes all its seeds",
     )
     parser.add_argument("b", metavar="B", help="what A is compared with, in the same forms")
     add_source_arguments(parser)
+    parser.add_argument("--sweep", metavar="NAME", help="A and B are groups of this sweep")
+    add_comparison_arguments(parser)
+
+
+def add_comparison_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--set", help="the set to compare (default: each that both have)")
     parser.add_argument("--metric", help="the metric or scorer, where a harness's file has several")
     parser.add_argument("--filter", help="the lm-evaluation-harness filter, where the file has several")
@@ -61,42 +86,163 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    reads_a, reads_b = _reads(args)
-    sets = _common_sets(reads_a, reads_b, args)
-    compared = {name: _compare(a, b, name if len(sets) > 1 else "", args) for name, (a, b) in sets.items()}
-    if args.json:
-        objects = {name: each.as_json() | {"set": name or None} for name, each in compared.items()}
-        print_json(next(iter(objects.values())) | ({"sets": objects} if len(sets) > 1 else {}))
+    with _Sides(args) as sides:
+        a, b = sides.read(args.a), sides.read(args.b)
+    if a.is_group or b.is_group:
+        _show_groups(a, b, args)
         return
-    for number, (name, each) in enumerate(compared.items()):
-        if len(sets) > 1:
-            console.print(printable(f"\nSet {name}" if number else f"Set {name}"), style="bold")
+    objects = show_reads(a.seeds[0].reads, b.seeds[0].reads, args)
+    if args.json:
+        print_json(objects)
+
+
+def show_reads(a: Reads, b: Reads, args: argparse.Namespace) -> dict[str, Any]:
+    """Compares two reads on each set that they share. Returns the JSON, and prints unless that is wanted."""
+    sets = _common_sets(a, b, args)
+    compared = {name: _compare(a, b, name if len(sets) > 1 else "", args) for name, (a, b) in sets.items()}
+    for each in _under_headings({} if args.json else compared):
         result = each.result
         console.print(_conclusion(result), style="bold")
         console.print(
             printable(f"A  {result.mean_a:.4f}  {each.a['name']}\nB  {result.mean_b:.4f}  {each.b['name']}\n")
         )
         print_table(["A − B", f"{result.delta:+.4f}"], _details(result, each.pairs, each.a, each.b))
-    if len(sets) > 1:
-        console.print(f"\nEach interval is for its own set, with no allowance for looking at {len(sets)}.")
+    return _first_and_all({name: each.as_json() for name, each in compared.items()})
 
 
-def _reads(args: argparse.Namespace) -> list[dict[str, CaseScores]]:
-    """For A and for B, the read of each set."""
-    options = HarnessOptions(args.metric, args.filter, args.cluster_field)
-    with ExitStack() as stack:
-        file = cache(lambda path: ScoreFile(path, options))
-        log = cache(lambda: stack.enter_context(open_source(args)))
+def _under_headings(by_set: dict[str, T]) -> Iterator[T]:
+    for number, (name, each) in enumerate(by_set.items()):
+        if len(by_set) > 1:
+            console.print(printable(f"\nSet {name}" if number else f"Set {name}"), style="bold")
+        yield each
+    if len(by_set) > 1:
+        console.print(f"\nEach interval is for its own set, with no allowance for looking at {len(by_set)}.")
 
-        def read(text: str) -> dict[str, CaseScores]:
-            if found := locate(text):
-                return file(found[0]).read(*found[1:])
-            run, step = split_step(text)
-            if Path(run.partition(":")[0]).suffix.lower() in _FILE_ENDINGS:
-                raise InputError(f"{text}: no such file; check the path")
-            return log().read_scores(run, step)
 
-        return [read(args.a), read(args.b)]
+def _first_and_all(by_set: dict[str, dict[str, Any]]) -> dict[str, Any]:
+    objects = {name: each | {"set": name or None} for name, each in by_set.items()}
+    return next(iter(objects.values())) | ({"sets": objects} if len(objects) > 1 else {})
+
+
+class _Sides(ExitStack):
+    """This finds what A and B name. Each file, and the log, is opened once."""
+
+    def __init__(self, args: argparse.Namespace) -> None:
+        super().__init__()
+        options = HarnessOptions(args.metric, args.filter, args.cluster_field)
+        self._file = cache(lambda path: ScoreFile(path, options))
+        self._log = cache(lambda: self.enter_context(open_source(args)))
+        self._sweep = args.sweep
+
+    def read(self, text: str) -> _Side:
+        if found := locate(text):
+            return self._from_file(self._file(found[0]), *found[1:])
+        name, step = split_step(text)
+        if Path(name.partition(":")[0]).suffix.lower() in _FILE_ENDINGS:
+            raise InputError(f"{text}: no such file; check the path")
+        refusal = InputError(f"{name!r} is no group of the sweep {self._sweep!r}; its report lists them")
+        if self._sweep is None:
+            try:
+                return _Side(text, [SeedScores(text, None, self._log().read_scores(name, step))])
+            except InputError as error:
+                refusal = error
+        # Two single reads need none of the sweeps' code, which is slow to import.
+        from holdlight_sidecar.sweeps.logged import group_scores
+
+        if not (seeds := group_scores(self._log(), name, step, self._sweep)):
+            raise refusal
+        return _Side(text, seeds, is_group=True)
+
+    def _from_file(self, file: ScoreFile, run: str | None, step: int | None) -> _Side:
+        names = picked_runs(file.runs, run) if run and run not in file.runs else []
+        if len(groups := set(methods(names).values())) > 1:
+            raise InputError(
+                f"the runs of {run!r} differ in more than their seed, and are never pooled;"
+                f" choose {listed(sorted(groups), 10, 'or')}"
+            )
+        if not (run and names):
+            reads = file.read(run, step)
+            name = next(iter(reads.values())).name
+            return _Side(name, [SeedScores(name, None, reads)])
+        seeds = [SeedScores(name, split_seed(name, file.runs)[1], file.read(name, step)) for name in names]
+        return _Side(run if step is None else f"{run}@{step}", seeds, is_group=True)
+
+
+def _show_groups(a: _Side, b: _Side, args: argparse.Namespace) -> None:
+    from holdlight_sidecar.sweeps.conclusion import group_verdict, unseen_collapse
+
+    if not 0 < args.confidence < 1:
+        raise InputError(f"--confidence is {args.confidence:g}; give a share between 0 and 1, such as 0.95")
+    a, b = (replace(a, name=args.a), replace(b, name=args.b)) if a.name == b.name else (a, b)
+    every = [{name: read for seed in side.seeds for name, read in seed.reads.items()} for side in (a, b)]
+    for side, reads in zip((a, b), every, strict=True):
+        if not reads:
+            raise InputError(
+                f"{side.name}: none of its runs has a result; wait, or name a step as GROUP@STEP"
+            )
+    sets = _common_sets(every[0], every[1], args)
+    compared = {name: _compare_groups(a, b, name, args) for name in sets}
+    for each, notes in _under_headings({} if args.json else compared):
+        console.print(printable(group_verdict(each)), style="bold")
+        for letter, group in (("A", each.a), ("B", each.b)):
+            scores = " ".join(f"{read.score:.3f}" for read in group.winners)
+            seeds = counted(len(group.searches), "seed")
+            console.print(printable(f"{letter}  {group.score:.4f}  {group.group}, {seeds}: {scores}"))
+        if found := each.difference:
+            console.print()
+            bounds = f"{found.low:+.4f} to {found.high:+.4f} (over seeds and cases)"
+            rows = [(f"{100 * args.confidence:g}% interval", bounds), ("cases", f"{found.cases:,}")]
+            print_table(["A − B", f"{found.delta:+.4f}"], rows)
+            notes = [*notes, unseen_collapse(min(len(each.a.searches), len(each.b.searches)))]
+        console.print(printable("\n".join(notes)))
+    if args.json:
+        print_json(
+            _first_and_all({name: _group_json(each, notes) for name, (each, notes) in compared.items()})
+        )
+
+
+def _compare_groups(
+    a: _Side, b: _Side, set_name: str, args: argparse.Namespace
+) -> tuple["GroupComparison", list[str]]:
+    """Also returns a sentence for each thing that was left out."""
+    from holdlight_sidecar.sweeps.groups import SetResults
+    from holdlight_sidecar.sweeps.model import Candidate
+    from holdlight_sidecar.sweeps.table import sweep_of
+
+    reads, candidates, unread = [], [], []
+    for side in (a, b):
+        for seed in side.seeds:
+            unnamed = (read for name, read in seed.reads.items() if name in _UNNAMED and len(seed.reads) == 1)
+            if (read := seed.reads.get(set_name) or next(unnamed, None)) is None:
+                unread.append(seed.name)
+                continue
+            reads.append(read)
+            pair(reads[0], read, different_prompts=args.different_prompts)  # refuses other protocols
+            candidates.append(Candidate(read.name, "seed", read.by_case, seed.seed, group=side.name))
+    if twice := [name for name, count in Counter(each.name for each in candidates).items() if count > 1]:
+        raise InputError(f"{twice[0]} is in both A and B; choose two groups that share no run")
+    clusters = {case: cluster for read in reads for case, cluster in read.clusters.items()}
+    results = SetResults.of(sweep_of(Path(f"{a.name} and {b.name}"), None, candidates, clusters))
+    unread += [each.name for each in results.aligned.missing]
+    if (compared := results.compare(a.name, b.name, 1 - args.confidence)) is None:
+        raise InputError(f"too few cases are scored in {listed(unread)}; both sides need the same cases")
+    left_out = [f"Left out, with no result to compare: {listed(unread)}."] if unread else []
+    return compared, [*results.sweep.notes, *left_out]
+
+
+def _group_json(compared: "GroupComparison", notes: list[str]) -> dict[str, Any]:
+    """The keys are those of two single reads, as far as they apply."""
+    from holdlight_sidecar.sweeps.conclusion import group_verdict
+
+    row = compared.as_row()
+    for old, new in (("cases", "n"), ("low", "ci_low"), ("high", "ci_high")):
+        row[new] = row.pop(old)
+    for key, group in (("a", compared.a), ("b", compared.b)):
+        row[key] = {"name": group.group, "runs": {read.candidate.name: read.score for read in group.winners}}
+    unused = {"cases_needed": None, "fragility": None}
+    return (
+        row | unused | {"resolved": not compared.tied, "conclusion": group_verdict(compared), "notes": notes}
+    )
 
 
 def _common_sets(

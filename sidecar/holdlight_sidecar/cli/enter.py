@@ -106,11 +106,11 @@ def _awaited(sidecar: Reached, name: str) -> str:
 def _show(analysis: Analysis, name: str, as_json: bool, report: str) -> int:
     sweep, entered = analysis.sweep, analysis.policy(name)
     if entered is None:
-        why = next(each.reason for each in analysis.field.missing if each.name == name)
+        why = next(each.reason for each in analysis.aligned.missing if each.name == name)
         progress_console.print(printable(f"holdlight: {name} has no read: {why}"), soft_wrap=True)
         return 1
     score = next(read.score for read in entered.reads if read.candidate.name == name)
-    gain = (merit := analysis.field.gain(entered)) and on_scale(merit, sweep)
+    gain = (merit := analysis.aligned.gain(entered)) and on_scale(merit, sweep)
     ablation = next((each for each in analysis.ablations if each.edited.name == name), None)
     effect = on_scale(ablation.effect, sweep) if ablation and ablation.effect else None
     if as_json:

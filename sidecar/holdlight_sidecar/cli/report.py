@@ -97,7 +97,7 @@ def sweep_document(
 ) -> Document:
     analysis = analyse(load_sweep(source, name), chosen)
     winners = {each.run_id for each in analysis.sweep.candidates}
-    runs = logged_runs(source, overview(source).sweeps().get(name, []), winners, analysis.field.missing)
+    runs = logged_runs(source, overview(source).sweeps().get(name, []), winners, analysis.aligned.missing)
     labels = {each.run.id: each.run.label for each in runs.members}
     origin = Origin(where, preference_flags(chosen), labels=labels)
     return sweep_report(analysis, inventory_of(analysis), origin, runs)

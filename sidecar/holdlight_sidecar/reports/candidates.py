@@ -39,12 +39,12 @@ def candidates(analysis: Analysis) -> Section:
     gains = [(row["name"], row["versus_baseline"]) for row in rows]
     gains += [
         (f"mean of {name or 'seeds'}", difference_row(each.mean_gain, analysis))
-        for name, each in analysis.methods.items()
+        for name, each in analysis.groups.items()
     ]
     if drawn := [Interval(name, gain["delta"], gain["low"], gain["high"]) for name, gain in gains if gain]:
         title = "Minus the baseline, paired by case, with 95% intervals. Only a mean allows for seed luck."
         blocks.append(IntervalPlot(title, drawn))
-    if any(row["cases"] < len(analysis.field.cases.clusters) for row in rows):
+    if any(row["cases"] < len(analysis.aligned.cases.clusters) for row in rows):
         blocks.append(
             Paragraph(
                 "A score leaves out its unscored cases, and a difference those unscored on either side."
@@ -66,9 +66,9 @@ def other_sets(analysis: Analysis) -> Section:
             "held": each.sweep.set_name in held.get(read.candidate.name, ()),
         }
         for each in analysis.sets[1:]
-        for policy in filter(None, [each.field.baseline, *each.field.policies])
+        for policy in filter(None, [each.aligned.baseline, *each.aligned.policies])
         for read in policy.reads
-        for gain in [policy is not each.field.baseline and each.field.gain(read)]
+        for gain in [policy is not each.aligned.baseline and each.aligned.gain(read)]
     ]
     columns = [
         evidence.text("Set", "set"),
@@ -84,7 +84,7 @@ def other_sets(analysis: Analysis) -> Section:
     words += [
         f"On {each.sweep.set_name}, there is no comparable read of {listed(one.name for one in unread)}."
         for each in analysis.sets[1:]
-        if (unread := each.field.missing)
+        if (unread := each.aligned.missing)
     ]
     facts = {
         "set": analysis.sweep.set_name or None,
@@ -98,23 +98,23 @@ def other_sets(analysis: Analysis) -> Section:
 
 def _row(analysis: Analysis, policy: Policy, read: Read) -> Row:
     each, traits, ties = read.candidate, analysis.traits[policy], analysis.ties
-    field = analysis.field
-    start = policy is field.baseline
-    same = policy if start or not field.is_baseline(read) else field.baseline
+    aligned = analysis.aligned
+    start = policy is aligned.baseline
+    same = policy if start or not aligned.is_baseline(read) else aligned.baseline
     return {
         "name": each.name,
         "kind": each.kind,
         "seed": each.seed,
-        "method": each.method or None,
+        "method": each.group or None,
         "run_id": each.run_id or None,
         "step": each.step,
         "path": each.path or None,
         "score": read.score,
         "cases": read.cases,
-        "unscored": len(field.cases.clusters) - read.cases,
-        "versus_baseline": None if start else difference_row(field.gain(read), analysis),
+        "unscored": len(aligned.cases.clusters) - read.cases,
+        "versus_baseline": None if start else difference_row(aligned.gain(read), analysis),
         "lead_of_highest": difference_row(ties.leads.get(policy), analysis) if ties else None,
-        "tied": None if start or not ties or len(field.policies) == 1 else policy in ties.tied,
+        "tied": None if start or not ties or len(aligned.policies) == 1 else policy in ties.tied,
         "same_as": same.name if same and same.first is not each else None,
         "proposed": policy is analysis.choice.proposal and each is policy.first,
         "barred": analysis.choice.barred.get(policy),

@@ -40,7 +40,7 @@ def next_step(analysis: Analysis, outcome: Outcome, origin: Origin) -> list[Para
 
 
 def _advice(analysis: Analysis, outcome: Outcome, origin: Origin) -> Advice:
-    entries = (member for each in analysis.field.policies for member in each.members)
+    entries = (member for each in analysis.aligned.policies for member in each.members)
     drafted = any(each.kind == "entered" and not each.ablation_of for each in entries)
     if outcome.step in ("wait", "inspect"):
         yield "Follow the runs." if outcome.step == "wait" else "See why the runs gave nothing."
@@ -69,7 +69,9 @@ def _advice(analysis: Analysis, outcome: Outcome, origin: Origin) -> Advice:
 
 
 def _seeds(analysis: Analysis, outcome: Outcome, origin: Origin) -> Advice:
-    used = sorted({read.candidate.seed for read in analysis.field.winners if read.candidate.seed is not None})
+    used = sorted(
+        {read.candidate.seed for read in analysis.aligned.winners if read.candidate.seed is not None}
+    )
     name, distinct = analysis.sweep.name, len(analysis.reproduction.searches) if analysis.reproduction else 0
     if outcome.step == "reseed":
         yield (
@@ -80,14 +82,14 @@ def _seeds(analysis: Analysis, outcome: Outcome, origin: Origin) -> Advice:
     else:
         # A seed that is swapped for another because it failed would flatter the method.
         again = (
-            [] if origin.table else [each.seed for each in analysis.field.missing if each.seed is not None]
+            [] if origin.table else [each.seed for each in analysis.aligned.missing if each.seed is not None]
         )
         kept, wanted = sorted({*used, *again}), max(ENOUGH_SEEDS - distinct - len(again), 0)
         if again:
             yield "Resume the sweep, which launches its failed seeds again and keeps the finished ones."
         if wanted or not again:
             yield f"Run more seeds, until {ENOUGH_SEEDS} distinct ones have finished."
-    taken = {*used, *(each.seed for each in analysis.field.missing)}
+    taken = {*used, *(each.seed for each in analysis.aligned.missing)}
     seeds = ",".join(map(str, [*kept, *islice((seed for seed in count(1) if seed not in taken), wanted)]))
     place = [] if origin.table else ["--name", name, *origin.where]
     yield ["sweep", "--seeds", seeds, *place, "--", "COMMAND"]
@@ -127,7 +129,7 @@ def _ship(analysis: Analysis, outcome: Outcome, origin: Origin) -> Advice:
 
 def _ablations(analysis: Analysis, origin: Origin) -> Advice:
     done = {each.original for each in analysis.ablations}
-    flagged = [each for each in analysis.field.policies if each.flags and each not in done]
+    flagged = [each for each in analysis.aligned.policies if each.flags and each not in done]
     if flagged and not origin.table:
         yield "Learn what the grader makes of the flagged text, by a paired read without it."
         yield from (

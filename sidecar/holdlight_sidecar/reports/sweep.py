@@ -26,7 +26,7 @@ def sweep_report(
     sweep = analysis.sweep
     sections = [
         _outcome(analysis, inventory, origin, runs),
-        uncertainty.methods(analysis),
+        uncertainty.groups(analysis),
         candidates(analysis),
         other_sets(analysis),
         uncertainty.uncertainty(analysis),
@@ -36,7 +36,7 @@ def sweep_report(
         *(runs.sections if runs else ()),
     ]
     about = [runs.about if runs else counted(len(sweep.candidates) + len(sweep.missing), "run")]
-    about.append(counted(len(analysis.field.cases.clusters), "case"))
+    about.append(counted(len(analysis.aligned.cases.clusters), "case"))
     about += [f"took {duration(sweep.seconds / 3600)}"] if sweep.seconds else []
     about += [f"cost {sweep.cost:,.2f}"] if sweep.cost else []
     return Document(f"Sweep {sweep.name}", " · ".join(about), sections)
@@ -51,7 +51,7 @@ def _outcome(analysis: Analysis, inventory: Inventory | None, origin: Origin, ru
         Paragraph(outcome.meaning + (_BY_WORDS if by_words else ""), lead=f"{outcome.title}.")
     ]
     blocks += [Paragraph(text, lead=lead) for lead, text in conclusion(analysis)]
-    winners = {read.candidate.run_id: read.score for read in analysis.field.winners}
+    winners = {read.candidate.run_id: read.score for read in analysis.aligned.winners}
     span = runs.range_so_far(winners) if runs else analysis.range
     if span is None and winners:
         blocks.append(
@@ -66,7 +66,7 @@ def _outcome(analysis: Analysis, inventory: Inventory | None, origin: Origin, ru
         "sweep": sweep.name,
         "outcome": outcome.name,
         "range": span,
-        "baseline": analysis.field.baseline and analysis.field.baseline.name,
+        "baseline": analysis.aligned.baseline and analysis.aligned.baseline.name,
         "reproduces": analysis.reproduces,
         "evidence": seeds and seeds.evidence,
         "mean_gain": difference_row(seeds.mean_gain if seeds else None, analysis),
@@ -77,7 +77,7 @@ def _outcome(analysis: Analysis, inventory: Inventory | None, origin: Origin, ru
         "proposal": analysis.proposal,
         "axis": analysis.axis,
         "next": [each.text for each in steps if isinstance(each, Command)],
-        "missing": list(map(asdict, analysis.field.missing)),
+        "missing": list(map(asdict, analysis.aligned.missing)),
         "lower_is_better": sweep.lower_is_better,
         "tokens_estimated": not analysis.tokens_counted,
         "shipped": sweep.shipped and asdict(sweep.shipped),
@@ -91,15 +91,18 @@ def _outcome(analysis: Analysis, inventory: Inventory | None, origin: Origin, ru
 
 def _warnings(analysis: Analysis, runs: Runs | None) -> list[Paragraph]:
     sweep = analysis.sweep
-    warnings = [Paragraph(each.reason, lead=f"{each.name}, {each.state}:") for each in analysis.field.missing]
+    warnings = [
+        Paragraph(each.reason, lead=f"{each.name}, {each.state}:") for each in analysis.aligned.missing
+    ]
     warnings += runs.problems if runs else []
     if sweep.lineage and sweep.lineage.duplicates:
         warnings.append(Paragraph(" ".join(sweep.lineage.sentences), lead="Duplicates:"))
     for each in (sweep, *sweep.other_sets):
         if (wear := each.wear) and wear.selections:
+            name = each.set_name if sweep.other_sets else "The frozen set"
             worn = (
-                f"{each.set_name if sweep.other_sets else 'The frozen set'} has served {counted(wear.selections, 'selection')}, which may have put"
-                f" {wear.optimism:.3f} into these margins.{' It needs replacing.' if wear.replace else ''}"
+                f"{name} has served {counted(wear.selections, 'selection')}, which may have put"
+                f" {wear.optimism:.3f} into its margins.{' It needs replacing.' if wear.replace else ''}"
             )
             warnings.append(Paragraph(worn, lead="Wear:"))
     if shipped := sweep.shipped:

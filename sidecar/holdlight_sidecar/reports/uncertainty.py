@@ -15,7 +15,7 @@ from holdlight_sidecar.sweeps.policies import Separation, on_scale, separations
 
 def uncertainty(analysis: Analysis) -> Section:
     costs = separations(analysis.ties, analysis.preferences.minutes_per_case) if analysis.ties else []
-    variance = split_variance(analysis.field, analysis.reproduction) if analysis.reproduction else None
+    variance = split_variance(analysis.aligned, analysis.reproduction) if analysis.reproduction else None
     blocks: list[Block] = [
         *_separating(analysis, costs),
         *([_spread(analysis, variance)] if variance else []),
@@ -25,13 +25,13 @@ def uncertainty(analysis: Analysis) -> Section:
             f"The reads of {each.name} differ by more than their cases explain. Something changed between "
             "reads, such as the model behind an endpoint, so differences of that size are not to be trusted."
         )
-        for each in drifting(analysis.field)
+        for each in drifting(analysis.aligned)
     )
     facts = {"separation": list(map(asdict, costs)), "variance": variance and asdict(variance)}
     return Section("Noise", blocks, facts)
 
 
-def methods(analysis: Analysis) -> Section:
+def groups(analysis: Analysis) -> Section:
     rows: list[Row] = [
         {
             "method": name or None,
@@ -45,11 +45,11 @@ def methods(analysis: Analysis) -> Section:
             "mean_gain": difference_row(each.mean_gain, analysis),
             "seed_sd": each.spread.seeds if each.spread else None,
         }
-        for name, each in analysis.methods.items()
+        for name, each in analysis.groups.items()
     ]
     if len(rows) < 2:
         return Section("Groups", [], {"methods": rows, "group_differences": []})
-    answers = {True: "yes", False: "no", None: "not enough to say" if analysis.field.baseline else ""}
+    answers = {True: "yes", False: "no", None: "not enough to say" if analysis.aligned.baseline else ""}
     columns = [
         evidence.text("Group", "method"),
         evidence.number("Seeds", "distinct_seeds", ","),
@@ -60,8 +60,9 @@ def methods(analysis: Analysis) -> Section:
         Column("Reproduces", lambda row: answers[row["reproduces"]]),
     ]
     pairs = len(rows) * (len(rows) - 1) // 2
+    allowing = f", allowing for {pairs:,} pairs of groups" if pairs > 1 else ""
     words = [
-        f"Each interval is over seeds and cases{f', allowing for {pairs:,} pairs of groups' if pairs > 1 else ''}.",
+        f"Each interval is over seeds and cases{allowing}.",
         unseen_collapse(min(row["distinct_seeds"] for row in rows)),
         "Runs are told into groups by their group, their config and their names.",
     ]
@@ -118,7 +119,7 @@ def _separating(analysis: Analysis, costs: list[Separation]) -> Iterator[Paragra
     reading = f" and {duration(least.reading_hours)} of reading" if least.reading_hours else ""
     words = [
         f"Telling {analysis.highest} from {least.candidate} would take about {counted(least.cases, 'case')},"
-        f" where there are {len(analysis.field.cases.clusters):,}: {duration(least.labelling_hours)} of"
+        f" where there are {len(analysis.aligned.cases.clusters):,}: {duration(least.labelling_hours)} of"
         f" labelling at {analysis.preferences.minutes_per_case:g} minutes a case{reading}."
     ]
     if most is not least:
@@ -128,7 +129,7 @@ def _separating(analysis: Analysis, costs: list[Separation]) -> Iterator[Paragra
 
 
 def _spread(analysis: Analysis, variance: Variance) -> Paragraph:
-    method = next(name for name, each in analysis.methods.items() if each is analysis.reproduction)
+    method = next(name for name, each in analysis.groups.items() if each is analysis.reproduction)
     words = []
     if variance.observed_sd is not None:
         words.append(
@@ -147,5 +148,5 @@ def _spread(analysis: Analysis, variance: Variance) -> Paragraph:
         )
     words.append("`holdlight noise` grades samples again, to part the grader from sampling.")
     return Paragraph(
-        " ".join(words), lead=f"Spread of {method}:" if method and len(analysis.methods) > 1 else "Spread:"
+        " ".join(words), lead=f"Spread of {method}:" if method and len(analysis.groups) > 1 else "Spread:"
     )

@@ -74,6 +74,15 @@ class CaseScores:
 
 
 @dataclass(frozen=True)
+class SeedScores:
+    """Seed scores are one run of a group, with its read of each set. A run with no result has none."""
+
+    name: str
+    seed: int | None
+    reads: dict[str, CaseScores]
+
+
+@dataclass(frozen=True)
 class Pairs:
     """Pairs are two reads' means on the cases that they share, and the ids of the cases that they do not."""
 

@@ -7,7 +7,7 @@ from functools import cached_property
 from holdlight_sidecar.stats.seeds import Difference, pair_alpha
 from holdlight_sidecar.sweeps.groups import GroupComparison, Reproduction, SetResults
 from holdlight_sidecar.sweeps.model import Candidate, Sweep
-from holdlight_sidecar.sweeps.policies import Field, Policy, Ties, find_ties
+from holdlight_sidecar.sweeps.policies import Aligned, Policy, Ties, find_ties
 from holdlight_sidecar.sweeps.preferences import DEFAULTS, Axis, Preferences
 from holdlight_sidecar.sweeps.proposal import AxisValues, Choice, axis_values, propose, tokens_are_counted
 
@@ -28,36 +28,36 @@ class Analysis:
 
     sweep: Sweep
     preferences: Preferences
-    field: Field
-    methods: Mapping[str, Reproduction]
+    aligned: Aligned
+    groups: Mapping[str, Reproduction]
     ties: Ties | None
     traits: Mapping[Policy, AxisValues]
     tokens_counted: bool
     """Else they are estimated from each prompt's length."""
     choice: Choice
     sets: Sequence[SetResults]
-    """The results on every set. The first is the one that ranks, which `field` and `methods` are of."""
+    """The results on every set. The first is the one that ranks, which `aligned` and `groups` are of."""
 
     @cached_property
     def group_comparisons(self) -> list[GroupComparison]:
         """On each set, the group with the best mean on the first set minus each of the others."""
-        best, alpha = self.reproduction.method if self.reproduction else "", pair_alpha(len(self.methods))
+        best, alpha = self.reproduction.group if self.reproduction else "", pair_alpha(len(self.groups))
         found = (
-            each.compare(best, name, alpha) for each in self.sets for name in self.methods if name != best
+            each.compare(best, name, alpha) for each in self.sets for name in self.groups if name != best
         )
         return list(filter(None, found))
 
     @property
     def range(self) -> list[float] | None:
         """The lowest and the highest score of the seeds' winners."""
-        scores = [read.score for read in self.field.winners]
+        scores = [read.score for read in self.aligned.winners]
         return [min(scores), max(scores)] if scores else None
 
     @property
     def reproduction(self) -> Reproduction | None:
         """The reproduction of the group with the best mean."""
         sign = -1 if self.sweep.lower_is_better else 1
-        return max(self.methods.values(), key=lambda each: sign * each.score, default=None)
+        return max(self.groups.values(), key=lambda each: sign * each.score, default=None)
 
     @property
     def reproduces(self) -> bool | None:
@@ -86,8 +86,8 @@ class Analysis:
     @property
     def ablations(self) -> Sequence[Ablation]:
         return [
-            Ablation(original, member, self.field.cases.difference(original.merit, edited.merit))
-            for edited in self.field.policies
+            Ablation(original, member, self.aligned.cases.difference(original.merit, edited.merit))
+            for edited in self.aligned.policies
             for member in edited.members
             if (original := self.policy(member.ablation_of))
         ]
@@ -98,10 +98,10 @@ class Analysis:
 
 def analyse(sweep: Sweep, preferences: Preferences = DEFAULTS) -> Analysis:
     sets = [SetResults.of(each) for each in (sweep, *sweep.other_sets)]
-    field, methods = sets[0].field, sets[0].groups
-    counted = tokens_are_counted(each.members for each in field.policies)
-    everyone = [*filter(None, [field.baseline]), *field.policies]
+    aligned, groups = sets[0].aligned, sets[0].groups
+    counted = tokens_are_counted(each.members for each in aligned.policies)
+    everyone = [*filter(None, [aligned.baseline]), *aligned.policies]
     traits = {each: axis_values(each.members, preferences, counted=counted) for each in everyone}
-    ties = find_ties(field.policies, field.cases) if field.policies else None
-    choice = propose(field, ties, methods, traits, preferences) if ties else Choice(None, "none", {})
-    return Analysis(sweep, preferences, field, methods, ties, traits, counted, choice, sets)
+    ties = find_ties(aligned.policies, aligned.cases) if aligned.policies else None
+    choice = propose(aligned, ties, groups, traits, preferences) if ties else Choice(None, "none", {})
+    return Analysis(sweep, preferences, aligned, groups, ties, traits, counted, choice, sets)

@@ -30,7 +30,7 @@ def conclusion(analysis: Analysis) -> list[tuple[str, str]]:
 
 def group_verdict(compared: GroupComparison) -> str:
     """Whether two groups are tied, and how many more seeds would tell."""
-    a, b, difference = compared.a.method, compared.b.method, compared.difference
+    a, b, difference = compared.a.group, compared.b.group, compared.difference
     if difference is None:
         return f"{a} and {b} cannot be told apart: one seed of each says nothing of how far seeds vary."
     if not compared.tied:
@@ -48,8 +48,8 @@ def group_verdict(compared: GroupComparison) -> str:
 def unseen_collapse(seeds: int) -> str:
     """The limit of any interval over so few seeds."""
     return (
-        f"{counted(seeds, 'seed')} cannot rule out a collapse that {'none of them' if seeds > 1 else 'it never'}"
-        f" showed in up to {unseen_share(seeds):.0%} of runs, and the interval does not allow for one."
+        f"The interval cannot allow for a collapse that no seed has shown, and with {counted(seeds, 'seed')}"
+        f" as many as {unseen_share(seeds):.0%} of runs could have one."
     )
 
 
@@ -62,16 +62,16 @@ def _groups(analysis: Analysis) -> list[tuple[str, str]]:
     first = [each for each in analysis.group_comparisons if each.set == analysis.sweep.set_name]
     if not first:
         return []
-    best, tied = first[0].a.method, [each.b.method for each in first if each.tied]
+    best, tied = first[0].a.group, [each.b.group for each in first if each.tied]
     words = [
-        f"{best} minus {each.b.method} is {interval(each.difference)}."
+        f"{best} minus {each.b.group} is {interval(each.difference)}."
         for each in first[:MOST_NAMED_GROUPS]
         if each.difference
     ]
     words += [group_verdict(each) for each in first if each.tied][:MOST_NAMED_GROUPS]
     worse = {each.sweep.set_name: 1 if each.sweep.lower_is_better else -1 for each in analysis.sets[1:]}
     words += [
-        f"On {each.set} it is worse than {each.b.method}, by {interval(each.difference)}."
+        f"On {each.set} it is worse than {each.b.group}, by {interval(each.difference)}."
         for each in analysis.group_comparisons
         if each.difference and each.difference.direction == worse.get(each.set)
     ]
@@ -81,7 +81,7 @@ def _groups(analysis: Analysis) -> list[tuple[str, str]]:
 
 def _range(analysis: Analysis) -> tuple[str, str]:
     low, high = analysis.range or (0, 0)
-    count, baseline = len(analysis.field.winners), analysis.field.baseline
+    count, baseline = len(analysis.aligned.winners), analysis.aligned.baseline
     scores = (
         f"The {count} winners score {low:.3f} to {high:.3f}" if count > 1 else f"The winner scores {low:.3f}"
     )
@@ -92,12 +92,12 @@ def _range(analysis: Analysis) -> tuple[str, str]:
 def _gain(analysis: Analysis, seeds: Reproduction) -> tuple[str, str]:
     winners, distinct = len(seeds.winners), len(seeds.searches)
     words = []
-    if len(analysis.methods) > 1:
+    if len(analysis.groups) > 1:
         words.append(
-            f"These runs are in {len(analysis.methods)} groups, which are never pooled. This is about "
-            f"{seeds.method}, whose mean is the best."
+            f"These runs are in {len(analysis.groups)} groups, which are never pooled. This is about "
+            f"{seeds.group}, whose mean is the best."
         )
-    if analysis.field.baseline is None:
+    if analysis.aligned.baseline is None:
         return "Reproduces: cannot say.", "There is no baseline to measure a gain from."
     if seeds.reproduces is None:
         have = f"there {'is' if distinct == 1 else 'are'} {distinct}"
@@ -119,7 +119,7 @@ def _gain(analysis: Analysis, seeds: Reproduction) -> tuple[str, str]:
             words.append("So the method gains on average, but a single seed cannot be relied on.")
         if seeds.reproduces:
             words.append(unseen_collapse(distinct))
-    absent = analysis.field.missing
+    absent = analysis.aligned.missing
     failed = sum(each.state == "failed" for each in absent)
     if failed and seeds.reproduces:
         words.append(f"This leaves out {counted(failed, 'failure')}, and holds only for runs that finish.")
@@ -131,12 +131,12 @@ def _gain(analysis: Analysis, seeds: Reproduction) -> tuple[str, str]:
 
 
 def _ties(analysis: Analysis) -> list[tuple[str, str]]:
-    ties, count = analysis.ties, len(analysis.field.policies)
+    ties, count = analysis.ties, len(analysis.aligned.policies)
     same = [
         f"{listed(member.name for member in each.members)} are the same "
         f"{'weights' if each.first.prompt is None else 'prompt'}: one candidate, whose spread of "
         f"{max(read.score for read in each.reads) - min(read.score for read in each.reads):.3f} is noise."
-        for each in analysis.field.policies
+        for each in analysis.aligned.policies
         if len(each.reads) > 1
     ]
     if ties is None or count == 1:
@@ -157,16 +157,16 @@ def _ties(analysis: Analysis) -> list[tuple[str, str]]:
 
 
 def _proposal(analysis: Analysis) -> tuple[str, str]:
-    choice, field = analysis.choice, analysis.field
-    so_far = " so far" if any(each.state == "running" for each in field.missing) else ""
+    choice, aligned = analysis.choice, analysis.aligned
+    so_far = " so far" if any(each.state == "running" for each in aligned.missing) else ""
     lead = f"Proposal{so_far}: {analysis.proposal or 'none'} (axis: {choice.axis})."
     if not choice.among:
         reasons = "; ".join(_reason(analysis, bar) for bar in EXCLUSIONS if bar in choice.barred.values())
         words = [f"No candidate qualifies ({reasons})."]
-        if field.baseline and not choice.proposal:
+        if aligned.baseline and not choice.proposal:
             words.append(f"The baseline is {EXCLUSIONS['flagged']} too.")
         sound = (each for each, bar in choice.barred.items() if bar == "not_reproduced")
-        if lucky := [each.name for each in sound if beats_baseline(each, field)]:
+        if lucky := [each.name for each in sound if beats_baseline(each, aligned)]:
             words.append(f"Taken singly, a gain is measured for {listed(lucky)}.")
         return lead, " ".join(words)
     words = [_ground(analysis)]
@@ -182,7 +182,7 @@ def _proposal(analysis: Analysis) -> tuple[str, str]:
             words.append(f"Passed over: {listed(names)} ({_reason(analysis, bar)}).")
     if choice.proposal and choice.proposal.flags:
         words.append("It is flagged for gaming the grader, and proposed only because you allowed that.")
-    if field.baseline and analysis.reproduces is None:
+    if aligned.baseline and analysis.reproduces is None:
         words.append("It rests on this candidate's own measured gain, not on the seeds.")
     return lead, " ".join(words)
 

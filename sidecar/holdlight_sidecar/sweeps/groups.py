@@ -11,7 +11,7 @@ from holdlight_sidecar.stats.bootstrap import Floats
 from holdlight_sidecar.stats.power import ALPHA
 from holdlight_sidecar.stats.seeds import Difference, GroupDifference, SeedSpread, means, paired
 from holdlight_sidecar.sweeps.model import Lineage, Sweep
-from holdlight_sidecar.sweeps.policies import Field, Policy, Read, align, on_scale
+from holdlight_sidecar.sweeps.policies import Aligned, Policy, Read, align, on_scale
 
 ENOUGH_SEEDS = 3
 STRONG = 0.01
@@ -23,7 +23,7 @@ Evidence = Literal["weak", "moderate", "strong"]
 class Reproduction:
     """A reproduction says whether the seeds of one group all gain on the baseline."""
 
-    method: str
+    group: str
     searches: Sequence[Sequence[Read]]
     """The winners, with those that are not known to have searched apart together."""
     failing: Sequence[str]
@@ -78,8 +78,8 @@ class GroupComparison:
         found = asdict(self.difference) if self.difference else {"delta": self.a.score - self.b.score}
         return {
             "set": self.set or None,
-            "a": self.a.method,
-            "b": self.b.method,
+            "a": self.a.group,
+            "b": self.b.group,
             "mean_a": self.a.score,
             "mean_b": self.b.score,
             "seeds_a": len(self.a.searches),
@@ -97,51 +97,51 @@ class SetResults:
     """These are a sweep's results on one set: its reads on the same cases, and what each group shows."""
 
     sweep: Sweep
-    field: Field
+    aligned: Aligned
     groups: Mapping[str, Reproduction]
 
     @classmethod
     def of(cls, sweep: Sweep) -> Self:
-        field = align(sweep)
-        names = dict.fromkeys(read.candidate.method for read in field.winners)
-        return cls(sweep, field, {name: reproduce(field, name, sweep.lineage) for name in names})
+        aligned = align(sweep)
+        names = dict.fromkeys(read.candidate.group for read in aligned.winners)
+        return cls(sweep, aligned, {name: reproduce(aligned, name, sweep.lineage) for name in names})
 
     def compare(self, a: str, b: str, alpha: float = ALPHA) -> GroupComparison | None:
         """None unless both groups were read on this set."""
         if not {a, b} <= self.groups.keys():
             return None
-        merit = self.field.cases.between(self.groups[a].merits, self.groups[b].merits, alpha)
+        merit = self.aligned.cases.between(self.groups[a].merits, self.groups[b].merits, alpha)
         difference = merit and on_scale(merit, self.sweep)
         return GroupComparison(self.sweep.set_name, self.groups[a], self.groups[b], difference)
 
 
-def reproduce(field: Field, method: str, lineage: Lineage | None) -> Reproduction:
-    winners = [read for read in field.winners if read.candidate.method == method]
-    searches = _searches(field, winners, lineage)
+def reproduce(aligned: Aligned, group: str, lineage: Lineage | None) -> Reproduction:
+    winners = [read for read in aligned.winners if read.candidate.group == group]
+    searches = _searches(aligned, winners, lineage)
     merits = _merits(searches)
-    spread = field.cases.spread(merits)
-    if field.baseline is None:
-        return Reproduction(method, searches, [], None, None, spread)
-    losers = {read for each in field.policies if not field.gains(each) for read in each.reads}
+    spread = aligned.cases.spread(merits)
+    if aligned.baseline is None:
+        return Reproduction(group, searches, [], None, None, spread)
+    losers = {read for each in aligned.policies if not aligned.gains(each) for read in each.reads}
     failing = [read.candidate.name for read in winners if read in losers]
     if len(searches) < ENOUGH_SEEDS:
-        return Reproduction(method, searches, failing, None, None, spread)
-    gains = paired(merits, field.baseline.merit)
-    usual, strict = field.cases.mean_gain(gains), field.cases.mean_gain(gains, STRONG)
+        return Reproduction(group, searches, failing, None, None, spread)
+    gains = paired(merits, aligned.baseline.merit)
+    usual, strict = aligned.cases.mean_gain(gains), aligned.cases.mean_gain(gains, STRONG)
     grades: list[Evidence] = ["weak", "moderate", "strong"]
     evidence = grades[sum(each is not None and each.direction > 0 for each in (usual, strict))]
-    return Reproduction(method, searches, failing, not failing, usual, spread, None if failing else evidence)
+    return Reproduction(group, searches, failing, not failing, usual, spread, None if failing else evidence)
 
 
 def _merits(searches: Sequence[Sequence[Read]]) -> Floats:
     return np.array([means(np.array([read.merit for read in search]), axis=0) for search in searches])
 
 
-def _searches(field: Field, winners: Sequence[Read], lineage: Lineage | None) -> list[list[Read]]:
+def _searches(aligned: Aligned, winners: Sequence[Read], lineage: Lineage | None) -> list[list[Read]]:
     links = [set(group) for group in lineage.duplicates] if lineage else []
     # One policy_key twice is one search, unless the lineage shows two. Finding nothing twice needs no proof.
     if not (lineage and lineage.independent):
-        found = (each for each in field.policies if not field.is_baseline(each))
+        found = (each for each in aligned.policies if not aligned.is_baseline(each))
         links += [{member.name for member in each.members} for each in found]
         links += _same_scores(winners)
         seeds = {read.candidate.seed for read in winners} - {None}
@@ -181,8 +181,10 @@ class Variance:
     read_sd_from: str | None
 
 
-def split_variance(field: Field, seeds: Reproduction) -> Variance | None:
-    twins = [field.cases.spread(np.array([read.merit for read in each.reads])) for each in _repeated(field)]
+def split_variance(aligned: Aligned, seeds: Reproduction) -> Variance | None:
+    twins = [
+        aligned.cases.spread(np.array([read.merit for read in each.reads])) for each in _repeated(aligned)
+    ]
     repeats = [read.repeat_variance for read in seeds.winners if read.repeat_variance is not None]
     read_sd, source = None, None
     if reread := [each.noise**2 for each in twins if each]:
@@ -196,15 +198,15 @@ def split_variance(field: Field, seeds: Reproduction) -> Variance | None:
     )
 
 
-def drifting(field: Field) -> list[Policy]:
+def drifting(aligned: Aligned) -> list[Policy]:
     """The policies whose repeated reads differ by more than noise in single cases would make them."""
     return [
         each
-        for each in _repeated(field)
-        if (spread := field.cases.spread(np.array([read.merit for read in each.reads]), ALPHA / 5))
+        for each in _repeated(aligned)
+        if (spread := aligned.cases.spread(np.array([read.merit for read in each.reads]), ALPHA / 5))
         and spread.seeds_low > 0
     ]
 
 
-def _repeated(field: Field) -> list[Policy]:
-    return [each for each in field.policies if len(each.reads) > 1]
+def _repeated(aligned: Aligned) -> list[Policy]:
+    return [each for each in aligned.policies if len(each.reads) > 1]

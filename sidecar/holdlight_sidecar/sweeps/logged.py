@@ -27,7 +27,7 @@ from holdlight_sidecar.runs.members import (
 from holdlight_sidecar.runs.state import Checkpoint, ReadLog, RunState, State, SweepState
 from holdlight_sidecar.runs.status import sweep_status
 from holdlight_sidecar.runs.winners import held_on, result_read, standing, winning_checkpoint
-from holdlight_sidecar.scores.case_scores import CaseScores, pooled
+from holdlight_sidecar.scores.case_scores import CaseScores, SeedScores, pooled
 from holdlight_sidecar.scores.run_names import picked_runs
 from holdlight_sidecar.source import PROTOCOL_PARTS, Source
 from holdlight_sidecar.sweeps.ledger import Ledger, SetKey
@@ -258,7 +258,7 @@ class LoggedSweep:
                 else (),
                 author=run.info.entry.author,
                 held_on=held_on(run),
-                method=self.members[name].group,
+                group=self.members[name].group,
                 ablation_of=self._name_of(original),
                 removed=tuple(run.info.entry.removed),
             )
@@ -302,48 +302,38 @@ class LoggedSweep:
         return notes
 
 
-def group_reads(
-    source: Source, wanted: str, step: int | None, sweep: str | None
-) -> list[tuple[int | None, dict[str, CaseScores]]]:
+def group_scores(source: Source, wanted: str, step: int | None, sweep: str | None) -> list[SeedScores]:
     """Each seed of a group, with its winner's read of each set, or its read at `step`.
 
-    `wanted` is a group's name, a name that several seeds share, or a glob. Empty if it is none of them.
+    `wanted` is a group's name, a name that several seeds share, or a glob. The list is empty if it is none.
     """
-    runs = [each for each in source.status().runs if not (each.hidden or each.info.HasField("entry"))]
-    run_ids = [each.id for each in runs if sweep in (None, each.info.sweep)]
-    state = fold_runs(source, run_ids)
+    shown = [each for each in source.status().runs if not (each.hidden or each.info.HasField("entry"))]
+    state = fold_runs(source, run_ids := [each.id for each in shown if sweep in (None, each.info.sweep)])
     everyone = members(SweepState("", 0, runs=[state.runs[each] for each in run_ids]))
-    names = picked_runs(sorted({each.run.info.name for each in everyone if each.run}), wanted)
-    chosen = [each.run for each in everyone if each.run and each.group == wanted]
-    chosen = chosen or [each.run for each in everyone if each.run and each.run.info.group == wanted]
+    runs = [(each.group, each.run) for each in everyone if each.run]
+    chosen = [each for each in runs if each[0] == wanted] or [e for e in runs if e[1].info.group == wanted]
     if not chosen:
-        chosen = [each.run for each in everyone if each.run and each.run.info.name in names]
-        if len({(run.info.name, run.seed) for run in chosen}) < 2:
+        names = picked_runs(sorted({run.info.name for _, run in runs}), wanted)
+        chosen = [each for each in runs if each[1].info.name in names]
+        if len({(run.info.name, run.seed) for _, run in chosen}) < 2:
             return []
-    if len(set(group_names([run.info for run in chosen]))) > 1:
-        groups = dict.fromkeys(
-            shlex.quote(each.group)
-            for each in everyone
-            if each.run and each.run.id in {run.id for run in chosen}
-        )
+    if len(set(group_names([run.info for _, run in chosen]))) > 1:
+        groups = listed(dict.fromkeys(shlex.quote(group) for group, _ in chosen), 10, "or")
         raise InputError(
-            f"the runs of {wanted!r} differ in more than their seed, and are never pooled;"
-            f" choose {listed(groups, 10, 'or')}"
+            f"the runs of {wanted!r} differ in more than their seed, and are never pooled; choose {groups}"
         )
 
-    def reads_of(run: RunState) -> dict[str, CaseScores]:
+    def scores(run: RunState) -> SeedScores:
         found = {}
-        for track in run.sets:
+        for track in run.sets if step is not None or (run.ended and not run.failure) else ():
             at_step = (state.reads[each.read_id] for each in reversed(track.reads) if each.step == step)
             if read := result_read(state, run, track) if step is None else next(at_step, None):
-                scores = load_samples(source, [read], state.leaked_cases(run, track))[read.id]
-                found[track.name] = replace(scores, name=run.label, protocol={PROTOCOL_PARTS: read.protocol})
-        return found
+                own = load_samples(source, [read], state.leaked_cases(run, track))[read.id]
+                name = f"{run.label}@{read.step}"
+                found[track.name] = replace(own, name=name, protocol={PROTOCOL_PARTS: read.protocol})
+        return SeedScores(run.label, run.seed, found)
 
-    return [
-        (run.seed, reads_of(run) if step is not None or (run.ended and not run.failure) else {})
-        for run in chosen
-    ]
+    return [scores(run) for _, run in chosen]
 
 
 def _on_the_same_requests(candidates: Sequence[Candidate]) -> list[Candidate]:

@@ -36,7 +36,7 @@ class Candidate:
     ablation_of: str = ""
     """The candidate that it copies, less `removed`."""
     removed: Sequence[str] = ()
-    method: str = ""
+    group: str = ""
     """The name of its group. Only the seeds of one group are pooled."""
 
 

@@ -85,7 +85,7 @@ OUTCOMES = {each.name: each for each in _ALL}
 
 def winning_prompts(analysis: Analysis) -> tuple[dict[str, str], str | None]:
     """The winning prompts and the starting one. A search that was repeated counts once."""
-    seeds, baseline = analysis.reproduction, analysis.field.baseline
+    seeds, baseline = analysis.reproduction, analysis.aligned.baseline
     firsts = [search[0].candidate for search in seeds.searches] if seeds else []
     prompts = {each.name: each.prompt for each in firsts if each.prompt is not None}
     return prompts, baseline.first.prompt if baseline else None
@@ -105,7 +105,7 @@ def name_outcome(analysis: Analysis, inventory: Callable[[], Inventory | None]) 
 def _name(analysis: Analysis, inventory: Callable[[], Inventory | None]) -> str:
     seeds, lineage = analysis.reproduction, analysis.sweep.lineage
     copied, independent = bool(lineage and lineage.duplicates), lineage.independent if lineage else None
-    running = any(each.state == "running" for each in analysis.field.missing)
+    running = any(each.state == "running" for each in analysis.aligned.missing)
     too_few = seeds is None or not seeds.enough
     if copied and too_few:
         return "one_search"
@@ -118,7 +118,7 @@ def _name(analysis: Analysis, inventory: Callable[[], Inventory | None]) -> str:
     if _winners_differ(analysis):
         return "winners_differ"
     found = inventory()
-    same = sum(each.first.kind == "seed" for each in analysis.field.policies) == 1
+    same = sum(each.first.kind == "seed" for each in analysis.aligned.policies) == 1
     if same or (found and found.near_identical):
         return {True: "converged", False: "one_search", None: "near_identical"}[independent]
     if found and any(rule.convergent for rule in found.rules) and seeds.reproduces:
@@ -129,8 +129,8 @@ def _name(analysis: Analysis, inventory: Callable[[], Inventory | None]) -> str:
 
 
 def _winners_differ(analysis: Analysis) -> bool:
-    winners = [each for each in analysis.field.policies if each.first.kind == "seed"]
+    winners = [each for each in analysis.aligned.policies if each.first.kind == "seed"]
     ties = analysis.ties
     if ties and ties.highest not in winners:
-        ties = find_ties(winners, analysis.field.cases, ties.alpha)
+        ties = find_ties(winners, analysis.aligned.cases, ties.alpha)
     return ties is not None and any(each not in ties.tied for each in winners)

@@ -71,8 +71,8 @@ class Policy:
 
 
 @dataclass(frozen=True)
-class Field:
-    """All that can be compared. Its differences are of merit: positive is better on any scale."""
+class Aligned:
+    """These are all the reads that can be compared. A difference is of merit, so positive is better."""
 
     cases: Cases
     policies: Sequence[Policy]
@@ -106,7 +106,7 @@ def policy_key(candidate: Candidate) -> tuple[str | None, str]:
     return candidate.prompt.replace("\r\n", "\n").strip(), candidate.weights_digest
 
 
-def align(sweep: Sweep) -> Field:
+def align(sweep: Sweep) -> Aligned:
     """Puts every read on the same cases, and sets aside those that have too few of them."""
     everyone = [*filter(None, [sweep.baseline]), *sweep.candidates]
     ids = sorted(set().union(*(each.samples for each in everyone)))
@@ -128,7 +128,7 @@ def align(sweep: Sweep) -> Field:
     numbers: dict[object, int] = {}
     clusters = [numbers.setdefault(sweep.clusters.get(case) or (case,), len(numbers)) for case in ids]
     cases = Cases(np.array(clusters, np.intp), sweep.high - sweep.low)
-    return Field(cases, [Policy(group) for group in groups.values()], baseline, missing)
+    return Aligned(cases, [Policy(group) for group in groups.values()], baseline, missing)
 
 
 def on_scale(difference: D, sweep: Sweep) -> D:
@@ -141,7 +141,7 @@ def on_scale(difference: D, sweep: Sweep) -> D:
 def _place(read: Read) -> tuple[object, ...]:
     each = read.candidate
     name = re.sub(r"\d+", lambda digits: digits[0].zfill(20), each.name)
-    return each.kind != "seed", each.method, each.seed is None, each.seed or 0, name
+    return each.kind != "seed", each.group, each.seed is None, each.seed or 0, name
 
 
 def _read(candidate: Candidate, places: Mapping[str, int], lower_is_better: bool) -> Read:

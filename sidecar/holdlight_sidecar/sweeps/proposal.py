@@ -11,7 +11,7 @@ from holdlight_sidecar.stats.power import ALPHA
 from holdlight_sidecar.stats.seeds import DRIFT, p95, pair_alpha, slower
 from holdlight_sidecar.sweeps.groups import Reproduction
 from holdlight_sidecar.sweeps.model import Candidate
-from holdlight_sidecar.sweeps.policies import Field, Policy, Ties, find_ties, policy_key
+from holdlight_sidecar.sweeps.policies import Aligned, Policy, Ties, find_ties, policy_key
 from holdlight_sidecar.sweeps.preferences import Axis, Preferences, TieBreak
 
 BYTES_PER_TOKEN = 4
@@ -134,19 +134,19 @@ class Choice:
 
 
 def propose(
-    field: Field,
+    aligned: Aligned,
     ties: Ties,
-    methods: Mapping[str, Reproduction],
+    groups: Mapping[str, Reproduction],
     traits: Mapping[Policy, AxisValues],
     preferences: Preferences,
 ) -> Choice:
-    bars = ((each, _exclusion(each, field, methods, preferences)) for each in field.policies)
+    bars = ((each, _exclusion(each, aligned, groups, preferences)) for each in aligned.policies)
     barred = {each: bar for each, bar in bars if bar}
-    allowed = [each for each in field.policies if each not in barred]
+    allowed = [each for each in aligned.policies if each not in barred]
     if not allowed:
-        return Choice(_fallback(field, preferences), "none", barred)
+        return Choice(_fallback(aligned, preferences), "none", barred)
     # Being behind a barred candidate says nothing of how the rest compare with each other.
-    tied = (find_ties(allowed, field.cases, ties.alpha) if barred else ties).tied
+    tied = (find_ties(allowed, aligned.cases, ties.alpha) if barred else ties).tied
     pool = [traits[each] for each in tied]
     among = [each.name for each in pool]
     axis: Axis = "score" if len(pool) == 1 < len(allowed) else "none"
@@ -164,34 +164,36 @@ def propose(
     return Choice(proposal, axis, barred, among, [each.name for each in pool], beaten, unknown)
 
 
-def beats_baseline(each: Policy, field: Field) -> bool:
+def beats_baseline(each: Policy, aligned: Aligned) -> bool:
     """Whether a policy is measurably above the baseline, allowing for its being one of several."""
-    if field.baseline is None or field.is_baseline(each):
+    if aligned.baseline is None or aligned.is_baseline(each):
         return False
-    gain = field.cases.difference(each.merit, field.baseline.merit, ALPHA / len(field.policies))
+    gain = aligned.cases.difference(each.merit, aligned.baseline.merit, ALPHA / len(aligned.policies))
     return gain is not None and gain.direction > 0
 
 
 def _exclusion(
-    each: Policy, field: Field, methods: Mapping[str, Reproduction], preferences: Preferences
+    each: Policy, aligned: Aligned, groups: Mapping[str, Reproduction], preferences: Preferences
 ) -> Exclusion | None:
     if each.flags and not preferences.allow_flagged:
         return "flagged"
     if each.held_on:
         return "held"
-    if field.baseline is None:
+    if aligned.baseline is None:
         return None
     # An entry was drawn from the winners, so it stands or falls with them.
-    behind = [methods[each.first.method]] if each.first.kind == "seed" else list(methods.values())
-    if behind and all(method.failing for method in behind):
+    behind = [groups[each.first.group]] if each.first.kind == "seed" else list(groups.values())
+    if behind and all(group.failing for group in behind):
         return "not_reproduced"
-    if not field.gains(each):
+    if not aligned.gains(each):
         return "no_gain"
-    return None if any(method.reproduces for method in behind) or beats_baseline(each, field) else "unproven"
+    return None if any(group.reproduces for group in behind) or beats_baseline(each, aligned) else "unproven"
 
 
-def _fallback(field: Field, preferences: Preferences) -> Policy | None:
+def _fallback(aligned: Aligned, preferences: Preferences) -> Policy | None:
     """The baseline, unless it games the grader too."""
     return (
-        None if field.baseline and field.baseline.flags and not preferences.allow_flagged else field.baseline
+        None
+        if aligned.baseline and aligned.baseline.flags and not preferences.allow_flagged
+        else aligned.baseline
     )

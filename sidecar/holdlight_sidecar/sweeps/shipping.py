@@ -20,7 +20,7 @@ from holdlight_sidecar.sweeps.inventory.gaming import find_flags
 from holdlight_sidecar.sweeps.logged import LoggedSweep, load_samples, open_sweep
 from holdlight_sidecar.sweeps.model import Candidate
 from holdlight_sidecar.sweeps.phrases import listed
-from holdlight_sidecar.sweeps.policies import Field, Policy, policy_key
+from holdlight_sidecar.sweeps.policies import Aligned, Policy, policy_key
 from holdlight_sidecar.sweeps.preferences import DEFAULTS, Preferences
 from holdlight_sidecar.views.folded import fold_runs
 
@@ -55,7 +55,7 @@ def decide(logged: LoggedSweep, wanted: str | None, preferences: Preferences, *,
     analysis = analyse(logged.sweep, preferences)
     name = _proposed(analysis) if wanted is None else logged.name_for(wanted)
     if (chosen := analysis.policy(name)) is None:
-        why = next((each.reason for each in analysis.field.missing if each.name == name), "it was not read")
+        why = next((each.reason for each in analysis.aligned.missing if each.name == name), "it was not read")
         raise InputError(f"{name} cannot ship: {why}")
     flags = accepted_flags(name, chosen.first.prompt, preferences)
     axis, selection, among_tied = (
@@ -117,22 +117,22 @@ def _proposed(analysis: Analysis) -> str:
 
 def _outscored(analysis: Analysis, chosen: Policy) -> list[str] | None:
     """Those that it beats within the noise. None unless the score is what speaks for it."""
-    proposal, field, ties = analysis.choice.proposal, analysis.field, analysis.ties
-    if ties is None or chosen is field.baseline:
+    proposal, aligned, ties = analysis.choice.proposal, analysis.aligned, analysis.ties
+    if ties is None or chosen is aligned.baseline:
         return None
-    if proposal is None or proposal is field.baseline:
+    if proposal is None or proposal is aligned.baseline:
         if chosen is not ties.highest:
             return None
         rivals = [*(each for each in ties.tied if each is not chosen), *filter(None, [proposal])]
     else:
         rivals = [proposal]
-    leads = {each.name: field.cases.difference(chosen.merit, each.merit, ties.alpha) for each in rivals}
+    leads = {each.name: aligned.cases.difference(chosen.merit, each.merit, ties.alpha) for each in rivals}
     ahead = {name: lead for name, lead in leads.items() if lead and lead.delta > 0}
     return [name for name, lead in ahead.items() if lead.direction <= 0] if ahead else None
 
 
 def _selection(logged: LoggedSweep, analysis: Analysis, chosen: Policy, kind: str) -> Event:
-    options, noise = contention(analysis.field)
+    options, noise = contention(analysis.aligned)
     selection = Selection(
         kind=kind, sweep=logged.sweep.name, chosen=chosen.name, options=options, noise=noise
     )
@@ -216,19 +216,19 @@ def option_key(candidate: Candidate) -> str:
     return _digest(repr(policy_key(candidate)))
 
 
-def contention(field: Field, *, with_baseline: bool = False) -> tuple[list[str], float]:
+def contention(aligned: Aligned, *, with_baseline: bool = False) -> tuple[list[str], float]:
     """The candidates that luck could have put first, and the noise among them."""
-    rivals = [each for each in field.policies if not field.is_baseline(each)]
-    if field.baseline and len(rivals) < 2:
-        rivals.append(field.baseline)
+    rivals = [each for each in aligned.policies if not aligned.is_baseline(each)]
+    if aligned.baseline and len(rivals) < 2:
+        rivals.append(aligned.baseline)
     if not rivals:
         return [], 0.0
     merits = np.array([each.merit for each in rivals])
-    close = in_contention(np.nanmean(merits, axis=1), noise_among(merits, field.cases.clusters))
+    close = in_contention(np.nanmean(merits, axis=1), noise_among(merits, aligned.cases.clusters))
     reads = list(merits[close])
-    if with_baseline and field.baseline and field.baseline not in rivals:
-        reads.append(field.baseline.merit)
-    noise = noise_among(np.array(reads), field.cases.clusters)
+    if with_baseline and aligned.baseline and aligned.baseline not in rivals:
+        reads.append(aligned.baseline.merit)
+    noise = noise_among(np.array(reads), aligned.cases.clusters)
     return [option_key(rivals[each].first) for each in close], noise
 
 

@@ -59,7 +59,7 @@ def load_table_sweep(
     if prompts is not None:
         sweep = with_prompts(sweep, prompts)
     method = methods([each.name for each in sweep.candidates if each.kind == "seed"])
-    sweep = replace(sweep, candidates=[replace(e, method=method.get(e.name, "")) for e in sweep.candidates])
+    sweep = replace(sweep, candidates=[replace(e, group=method.get(e.name, "")) for e in sweep.candidates])
     further = [
         (each, found) for each in others if (found := _on_set(sweep, each, named_start=start is not None))
     ]
@@ -196,9 +196,12 @@ def _with_first_steps(sweep: Sweep, table: ScoreTable) -> Sweep:
         return sweep
     [step] = starts
     firsts = [_candidate(table, each.name, step) for each in sweep.candidates]
-    field = align(replace(sweep, candidates=firsts))
-    count = len(field.policies)
-    if count > 1 and len(find_ties(field.policies, field.cases, _DIFFERENT_STARTS / count**2).tied) < count:
+    aligned = align(replace(sweep, candidates=firsts))
+    count = len(aligned.policies)
+    if (
+        count > 1
+        and len(find_ties(aligned.policies, aligned.cases, _DIFFERENT_STARTS / count**2).tied) < count
+    ):
         note = f"The runs already differ at step {step}, so that is no baseline for them all."
         return replace(sweep, notes=[*sweep.notes, note])
     samples: dict[str, list[float]] = defaultdict(list)

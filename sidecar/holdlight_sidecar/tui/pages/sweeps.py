@@ -146,7 +146,7 @@ def _conclude(name: str, source: Source) -> Text:
     analysis = analyse(load_sweep(source, name))
     outcome = name_outcome(analysis, lambda: inventory_of(analysis))
     answers = [f"{lead} {text}" if lead.endswith(":") else lead for lead, text in conclusion(analysis)]
-    absent = [f"{each.name} failed." for each in analysis.field.missing if each.state == "failed"]
+    absent = [f"{each.name} failed." for each in analysis.aligned.missing if each.state == "failed"]
     return Text.assemble(look.line(f"{outcome.title}.", "bold"), " ", look.line(" ".join(answers + absent)))
 
 
