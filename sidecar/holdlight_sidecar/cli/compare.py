@@ -2,7 +2,7 @@
 
 import argparse
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
 from functools import cache
@@ -18,6 +18,7 @@ from holdlight_sidecar.scores.case_scores import CaseScores, Pairs, SeedScores, 
 from holdlight_sidecar.scores.files import ScoreFile, locate, split_step
 from holdlight_sidecar.scores.harness_logs import HarnessOptions
 from holdlight_sidecar.scores.run_names import methods, picked_runs, split_seed
+from holdlight_sidecar.source import Source
 from holdlight_sidecar.stats.compare import RESAMPLES, Comparison, compare
 from holdlight_sidecar.stats.interval import ADJUSTED
 from holdlight_sidecar.sweeps.phrases import counted, listed
@@ -61,15 +62,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "a",
         metavar="A",
         help="RUN[@STEP] in a log, a score table as FILE[:RUN][@STEP], lm-evaluation-harness samples or "
-        "an Inspect log; the step defaults to the last, and a group's name in place of RUN takes all its seeds",
+        "an Inspect log; the step defaults to the last, and a group in place of RUN takes all its seeds",
     )
     parser.add_argument("b", metavar="B", help="what A is compared with, in the same forms")
     add_source_arguments(parser)
     parser.add_argument("--sweep", metavar="NAME", help="A and B are groups of this sweep")
-    add_comparison_arguments(parser)
-
-
-def add_comparison_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--set", help="the set to compare (default: each that both have)")
     parser.add_argument("--metric", help="the metric or scorer, where a harness's file has several")
     parser.add_argument("--filter", help="the lm-evaluation-harness filter, where the file has several")
@@ -85,8 +82,15 @@ def add_comparison_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 
 
+def default_arguments(a: str, b: str, *, as_json: bool) -> argparse.Namespace:
+    """The arguments of `holdlight compare A B`, for another command that compares in the same way."""
+    add_arguments(parser := argparse.ArgumentParser())
+    return parser.parse_args([*(["--json"] if as_json else []), "--", a, b])
+
+
 def run(args: argparse.Namespace) -> None:
-    with _Sides(args) as sides:
+    with ExitStack() as stack:
+        sides = Sides(args, cache(lambda: stack.enter_context(open_source(args))))
         a, b = sides.read(args.a), sides.read(args.b)
     if a.is_group or b.is_group:
         _show_groups(a, b, args)
@@ -124,15 +128,13 @@ def _first_and_all(by_set: dict[str, dict[str, Any]]) -> dict[str, Any]:
     return next(iter(objects.values())) | ({"sets": objects} if len(objects) > 1 else {})
 
 
-class _Sides(ExitStack):
-    """This finds what A and B name. Each file, and the log, is opened once."""
+class Sides:
+    """This finds what A and B name. Each file is parsed once, and the log is opened only if it is needed."""
 
-    def __init__(self, args: argparse.Namespace) -> None:
-        super().__init__()
+    def __init__(self, args: argparse.Namespace, log: Callable[[], Source]) -> None:
         options = HarnessOptions(args.metric, args.filter, args.cluster_field)
         self._file = cache(lambda path: ScoreFile(path, options))
-        self._log = cache(lambda: self.enter_context(open_source(args)))
-        self._sweep = args.sweep
+        self._log, self._sweep = log, args.sweep
 
     def read(self, text: str) -> _Side:
         if found := locate(text):

@@ -127,7 +127,7 @@ def _free(
         raise InputError(f"no checkpoint is kept at step {min(missing)}; `holdlight runs disk` lists them")
     freed = [(each, one) for each, one in chosen if args.force or not one.needed_as]
     if freed:
-        record(*locate(args), *(_release(each, one) for each, one in freed))
+        record(*locate(args), *(release_event(each, one) for each, one in freed))
         if not is_served:  # A running sidecar deletes what its log releases.
             store = CheckpointStore(Path(status.checkpoints), ())
             for _, one in freed:
@@ -143,7 +143,7 @@ def _free(
     _say(f"{decimal(sum(one.bytes for _, one in freed))} freed in all." if freed else "Nothing was freed.")
 
 
-def _release(owner: RunStatus, kept: KeptCheckpoint) -> events.Event:
+def release_event(owner: RunStatus, kept: KeptCheckpoint) -> events.Event:
     released = events.CheckpointReleased(
         checkpoint_id=kept.id, folder=kept.folder, by=user(), despite=kept.needed_as
     )

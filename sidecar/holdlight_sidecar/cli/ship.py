@@ -1,8 +1,8 @@
-"""`holdlight ship`"""
+"""`holdlight ship` records which candidate or checkpoint ships, and who owns it."""
 
 import argparse
+import shlex
 from contextlib import nullcontext
-from dataclasses import replace
 from pathlib import Path
 
 from holdlight.run import MAX_NAME_CHARACTERS
@@ -11,14 +11,9 @@ from holdlight_sidecar.cli.output import console, print_json
 from holdlight_sidecar.cli.preferences import add_preference_arguments, preferences
 from holdlight_sidecar.cli.source import add_source_arguments, locate, open_source
 from holdlight_sidecar.errors import InputError
-from holdlight_sidecar.log.queries import sweep_names
 from holdlight_sidecar.recording import record, typed
 from holdlight_sidecar.reports.whole_file import whole_file
-from holdlight_sidecar.runs.members import BASELINE
-from holdlight_sidecar.runs.status import find_run
-from holdlight_sidecar.source import Source
-from holdlight_sidecar.sweeps.logged import open_sweep
-from holdlight_sidecar.sweeps.shipping import Decision, decide, decide_checkpoint
+from holdlight_sidecar.sweeps.shipping import Decision, choose
 from holdlight_sidecar.text import printable
 
 
@@ -27,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "candidate",
         nargs="?",
         metavar="CANDIDATE",
-        help="its name in the report, or RUN@STEP or RUN@best for a checkpoint (default: the proposal)",
+        help="its name in the report, a run, or RUN@STEP, RUN@best or RUN@last-good (default: the proposal)",
     )
     parser.add_argument("--sweep", metavar="NAME", help="default: the latest")
     parser.add_argument("--owner", required=True, metavar="NAME", help="who answers for it")
@@ -47,7 +42,7 @@ def run(args: argparse.Namespace) -> None:
         raise InputError("--owner is empty; name the person who answers for it")
     note = typed("the note", args.note)
     with open_source(args) as source:
-        decision = _decide(source, args)
+        decision = choose(source, args.candidate, args.sweep, preferences(args), override=args.override)
     shipment = decision.shipment
     shipment.owner, shipment.note = owner, note
     if args.output and decision.prompt is None:
@@ -63,47 +58,26 @@ def run(args: argparse.Namespace) -> None:
         print_json(
             {name: getattr(shipment, name) for name in fields}
             | {"flags": list(shipment.flags), "selection": decision.selection is not None}
-            | {"prompt": decision.prompt, "path": decision.path or decision.saved_at or None}
+            | {"prompt": decision.prompt, "path": decision.path or None}
         )
         return
     lines = [f"{shipment.candidate} ships, owned by {owner} (axis: {shipment.axis}).", *decision.warnings]
-    lines += ["The override is in the log."] * (shipment.override or bool(shipment.flags))
-    lines += ["It was chosen on score, so the frozen set's ledger has one more selection."] * worn
-    console.print(printable("\n".join([*lines, _whereabouts(decision, args.output)])))
+    if shipment.override or shipment.flags:
+        lines.append("The override is in the log.")
+    if worn:
+        lines.append("It was chosen on score, so the frozen set's ledger has one more selection.")
+    where = ["--connect", args.connect] if args.connect else ["--data", str(args.data)] if args.data else []
+    where += ["--sweep", shipment.sweep] if shipment.sweep else []
+    export = shlex.join(["holdlight", "export", shipment.candidate, "DIR", *where])
+    console.print(printable("\n".join([*lines, _whereabouts(decision, args.output, export)])))
 
 
-def _decide(source: Source, args: argparse.Namespace) -> Decision:
-    wanted, chosen = args.candidate, preferences(args)
-    name, _, step = (wanted or "").rpartition("@")
-    if not (name and (step == "best" or step.isdecimal())):
-        return decide(open_sweep(source, args.sweep), wanted, chosen, override=args.override)
-    logged = open_sweep(source, args.sweep) if args.sweep or sweep_names(source) else None
-    if logged and wanted in logged.members:
-        return decide(logged, wanted, chosen, override=args.override)
-    member = logged.members.get(name) if logged else None
-    run = member.run if member and member.run else find_run(source.status().runs, name)
-    at = None if step == "best" else int(step)
-    logged = open_sweep(source, run.info.sweep) if run.info.sweep else None
-    # A seed's winner is a candidate under any name, and is held to its sweep's ties.
-    winner = (
-        next((each for each in logged.sweep.candidates if each.run_id == run.id), None) if logged else None
-    )
-    if logged and winner and winner.step == at:
-        return decide(logged, winner.name, chosen, override=args.override)
-    picked = decide_checkpoint(source, run.id, at, chosen, override=args.override)
-    if logged and winner and picked.shipment.candidate == f"{run.label}@{winner.step}":
-        decision = decide(logged, winner.name, chosen, override=args.override)
-        return replace(decision, selection=decision.selection or picked.selection)
-    return picked
-
-
-def _whereabouts(decision: Decision, output: Path | None) -> str:
-    if decision.prompt is not None:
+def _whereabouts(decision: Decision, output: Path | None, export: str) -> str:
+    if decision.prompt is not None and not decision.path:
         return f"Wrote {output}" if output else f"Its prompt:\n\n{decision.prompt}"
-    if decision.path:
-        return f"Its weights are kept in {decision.path}"
-    if decision.saved_at:
-        return f"The sidecar has no copy of its weights. The trainer saved them in {decision.saved_at}"
-    if decision.shipment.candidate == BASELINE:
-        return "It is the starting model."
-    return "Its trainer announced no checkpoint for it, and has the only copy."
+    if decision.checkpoint is None:
+        only_scores = "Its trainer announced no checkpoint for it, and has the only copy."
+        return "It is the starting model." if decision.is_the_start else only_scores
+    if decision.path == decision.checkpoint.announced.path:
+        return f"The sidecar has no copy of its weights. The trainer saved them in {decision.path}"
+    return f"Its weights are kept in {decision.path}\nFor a folder that loads as it is: {export}"

@@ -11,10 +11,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 from holdlight.v1.operator_pb2 import SweepStatus
-from holdlight_sidecar.cli.flags import given
 from holdlight_sidecar.cli.preferences import add_preference_arguments, preferences
 from holdlight_sidecar.cli.report import print_sweep, sweep_document
-from holdlight_sidecar.cli.settings import add_settings_arguments, read_settings
+from holdlight_sidecar.cli.settings import add_settings_arguments, read_settings, refuse_unused_settings
 from holdlight_sidecar.cli.sweep_progress import SweepProgress
 from holdlight_sidecar.engines.placement import gpus_in_both, require_allotted
 from holdlight_sidecar.errors import InputError
@@ -67,13 +66,8 @@ def run(args: argparse.Namespace) -> int:
     preferences(args)  # refused now, and not after the last seed
     _on_signals(lambda number: sys.exit(128 + number))
     with reach_sidecar(settings, args.connect, progress.hear_sidecar, as_before=True) as sidecar:
-        if not sidecar.own and (
-            unused := sorted(given(args, Settings).keys() - {"data", "model", "log_json"})
-        ):
-            raise InputError(
-                f"--{unused[0].replace('_', '-')}: the sidecar at {sidecar.source.address} is running with"
-                " settings of its own; leave this out, or give another --data folder"
-            )
+        if not sidecar.own:
+            refuse_unused_settings(args, sidecar.source.address)
         where = ["--data", str(settings.data)] if sidecar.folder else ["--connect", sidecar.source.address]
         logs = args.logs or (sidecar.folder.path / "sweeps" if sidecar.folder else Path("holdlight-sweeps"))
         outputs = Outputs(logs / plan.name, plan.secrets())

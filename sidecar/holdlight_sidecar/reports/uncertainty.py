@@ -54,8 +54,7 @@ def groups(analysis: Analysis) -> Section:
         evidence.text("Group", "method"),
         evidence.number("Seeds", "distinct_seeds", ","),
         evidence.number("Mean", "mean"),
-        Column("Range", lambda row: "{:.3f} to {:.3f}".format(*row["range"]), "number"),
-        evidence.number("Seed sd, less noise", "seed_sd"),
+        Column("Range", lambda row: "{:.2f} to {:.2f}".format(*row["range"]), "number"),
         evidence.difference_column("Mean change", "mean_gain"),
         Column("Reproduces", lambda row: answers[row["reproduces"]]),
     ]
@@ -63,16 +62,17 @@ def groups(analysis: Analysis) -> Section:
     allowing = f", allowing for {pairs:,} pairs of groups" if pairs > 1 else ""
     words = [
         f"Each interval is over seeds and cases{allowing}.",
+        "The seeds needed are for each group, if the difference is as large as it looks.",
         unseen_collapse(min(row["distinct_seeds"] for row in rows)),
         "Runs are told into groups by their group, their config and their names.",
     ]
     differences = [each.as_row() for each in analysis.group_comparisons]
     shown = [
         *([evidence.text("Set", "set")] if len(analysis.sets) > 1 else []),
-        Column("Groups", lambda row: f"{row['a']} minus {row['b']}"),
-        Column("Difference", _group_difference, "number"),
+        evidence.text("Against", "b"),
+        Column("Best group minus it", _group_difference, "number"),
         Column("Finding", lambda row: "tied" if row["tied"] else "differ"),
-        evidence.number("Seeds of each to tell", "seeds_needed", ","),
+        evidence.number("Seeds needed", "seeds_needed", ","),
     ]
     tables = [Table("methods", rows, columns), Table("group_differences", differences, shown)]
     return Section("Groups", [*tables, Paragraph(" ".join(words))])

@@ -1,8 +1,9 @@
 """Retention says which of a run's checkpoints are good, which to skip, and which to let go."""
 
 from bisect import bisect_left
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import chain, zip_longest
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain, groupby, zip_longest
+from math import inf
 
 from holdlight.v1 import events_pb2 as events
 from holdlight.v1 import trainer_pb2 as wire
@@ -85,18 +86,39 @@ def stand_ins(run: RunState, track: Track) -> dict[int, Checkpoint]:
     return between | {places[0]: each for places, each in vouched if len(places) == 1}
 
 
-def best_checkpoint(run: RunState) -> Checkpoint | None:
-    """The kept checkpoint with the highest score on the target set, outside any hold."""
-    track = run.target
+def best_checkpoint(run: RunState, among: Iterable[Checkpoint]) -> Checkpoint | None:
+    """The best sustained of these checkpoints on the first set, leaving out any from within a fall on any set.
+
+    A score is sustained as far as the read before or after it confirms it, so one lucky read among poor ones
+    does not win. Between checkpoints that sustain the same level, their own scores decide.
+    """
+    track, falls = run.target, _falls(run)
     sign = -1 if track.scale.lower_is_better else 1
-    merits = [
-        (sign * score, each.id, each)
-        for each in usable(run)
-        if len(places := vouching_reads(track, each)) == 1
-        and (score := (read := track.reads[places[0]]).score) is not None
-        and read.state != "hold"
-    ]
-    return max(merits, key=lambda merit: merit[:2])[2] if merits else None
+    ranked = []
+    for each in among:
+        places = vouching_reads(track, each)
+        if len(places) != 1 or (score := track.reads[places[0]].score) is None:
+            continue
+        if not any(first <= each.step <= last for first, last in falls):
+            beside = (
+                track.reads[at].score for at in (places[0] - 1, places[0] + 1) if 0 <= at < len(track.reads)
+            )
+            confirmed = max((sign * other for other in beside if other is not None), default=inf)
+            ranked.append(((min(sign * score, confirmed), sign * score, each.step, each.id), each))
+    return max(ranked, key=lambda pair: pair[0])[1] if ranked else None
+
+
+def _falls(run: RunState) -> list[tuple[int, float]]:
+    """The first and last step of each fall that a guarding set held. An acknowledged read ends one."""
+    falls: list[tuple[int, float]] = []
+    for track in (each for each in run.tracks.values() if each.guards):
+        for held, reads in groupby(track.reads, lambda read: read.state == "hold" and not read.acknowledged):
+            if held:
+                first, *later = reads
+                falls.append((first.verdict.since_step or first.step, (later or [first])[-1].step))
+        if track.hold:
+            falls.append((track.hold.since_step, inf))
+    return falls
 
 
 def tidy(
@@ -112,7 +134,8 @@ def tidy(
     spares = [each for each in dict.fromkeys(c.id for c in in_turns) if each not in needed][:MOST_SPARES]
     # If a warning turns out to be the start of a fall, this is where to go back to.
     warned = [each for warning in run.warnings.values() for each in _last_before(run, warning.since_step)]
-    extras = [*spares, *warned, *_awaiting_scores(run), *(each.id for each in [best_checkpoint(run)] if each)]
+    best = best_checkpoint(run, usable(run))
+    extras = [*([best.id] if best else []), *spares, *warned, *_awaiting_scores(run)]
     # Its verdict could not name the run's result as the last good one if it was still being copied then.
     extras += [each.id for each in usable(run)[:1] if each.announced.linked and each.reads and not run.hold]
     extras = [each for each in dict.fromkeys(extras) if each not in needed]
@@ -121,7 +144,7 @@ def tidy(
     used = sum(each.size for other in state.runs.values() for each in other.checkpoints.values())
     used -= sum(each.size for _, each in released)
     own = ((run, run.checkpoints[each]) for each in reversed(extras))
-    for owner, checkpoint in chain(_of_ended_runs(state, run), own):
+    for owner, checkpoint in chain(_of_ended_runs(state, run), own) if used > budget_bytes else ():
         if used <= budget_bytes:
             break
         if checkpoint.size:
@@ -201,15 +224,15 @@ def _for_shipping(state: State, run: RunState) -> set[int]:
 
 
 def _of_ended_runs(state: State, except_run: RunState) -> Iterator[tuple[RunState, Checkpoint]]:
-    """What runs that ended or went silent can give up: first their extras, and then their last good ones."""
-    over = [run for run in state.runs.values() if run.ended and not run.pending and run is not except_run]
-    loose = [
-        (run.verdict is not None and each.id == run.verdict.last_good.checkpoint_id, run, each)
-        for run in over
-        for wanted in [_for_shipping(state, run)]
-        for each in run.checkpoints.values()
-        if each.id not in wanted
-    ]
+    """What runs that ended or went silent can give up: their extras, and then their last good and best ones."""
+    loose = []
+    for run in state.runs.values():
+        if run.checkpoints and run.ended and not run.pending and run is not except_run:
+            wanted, best = _for_shipping(state, run), best_checkpoint(run, usable(run))
+            valued = {run.verdict.last_good.checkpoint_id if run.verdict else 0, best.id if best else 0}
+            loose += [
+                (each.id in valued, run, each) for each in run.checkpoints.values() if each.id not in wanted
+            ]
     yield from ((run, each) for _, run, each in sorted(loose, key=lambda entry: entry[0]))
 
 

@@ -57,6 +57,12 @@ def set_names(names: Iterable[str]) -> str:
     return listed("all sets together" if name == POOLED else name for name in names)
 
 
+def _to_tell(compared: GroupComparison) -> str:
+    if compared.more_seeds:
+        return f", which about {counted(compared.more_seeds, 'more seed')} would resolve"
+    return ", which more seeds alone would not resolve" if compared.tied else ""
+
+
 def _groups(analysis: Analysis) -> list[tuple[str, str]]:
     """How the best group compares on the first set, and any other set on which it is measurably worse."""
     first = [each for each in analysis.group_comparisons if each.set == analysis.sweep.set_name]
@@ -64,11 +70,11 @@ def _groups(analysis: Analysis) -> list[tuple[str, str]]:
         return []
     best, tied = first[0].a.group, [each.b.group for each in first if each.tied]
     words = [
-        f"{best} minus {each.b.group} is {interval(each.difference)}."
-        for each in first[:MOST_NAMED_GROUPS]
+        f"{best} minus {each.b.group} is {interval(each.difference)}{_to_tell(each)}."
         if each.difference
+        else group_verdict(each)
+        for each in sorted(first, key=lambda each: not each.tied)[:MOST_NAMED_GROUPS]
     ]
-    words += [group_verdict(each) for each in first if each.tied][:MOST_NAMED_GROUPS]
     worse = {each.sweep.set_name: 1 if each.sweep.lower_is_better else -1 for each in analysis.sets[1:]}
     words += [
         f"On {each.set} it is worse than {each.b.group}, by {interval(each.difference)}."

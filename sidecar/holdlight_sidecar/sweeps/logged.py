@@ -77,20 +77,25 @@ class LoggedSweep:
         first_scale = self.first_run.target.scale if self.first_run and self._read else wire.Scale(high=1)
         self.scale = self.protocol.scale if self.protocol else first_scale
 
+    def has(self, wanted: str) -> bool:
+        return len(self._names_for(wanted)) == 1
+
     def name_for(self, wanted: str) -> str:
         """A candidate's name, from that name, its run's label or id, or its seed."""
+        if len(found := self._names_for(wanted)) != 1:
+            names = ", ".join([BASELINE, *self.members])
+            raise InputError(f"{self.logged.name} has no candidate called {wanted!r}; it has: {names}")
+        return found[0]
+
+    def _names_for(self, wanted: str) -> list[str]:
         if wanted in (BASELINE, *self.members):
-            return wanted
-        found = [
+            return [wanted]
+        return [
             name
             for name, each in self.members.items()
             if (each.run and wanted in (each.run.label, each.run.id))
             or (each.seed is not None and wanted in (f"seed-{each.seed}", str(each.seed)))
         ]
-        if len(found) != 1:
-            names = ", ".join([BASELINE, *self.members])
-            raise InputError(f"{self.logged.name} has no candidate called {wanted!r}; it has: {names}")
-        return found[0]
 
     def candidate(self, wanted: str) -> Candidate:
         name, sweep = self.name_for(wanted), self.sweep

@@ -57,6 +57,12 @@ _ALL = [
         "ship",
     ),
     Outcome(
+        "groups_differ",
+        "The groups really differ",
+        "One group is ahead of the others by more than its seeds and these cases explain.",
+        "ship",
+    ),
+    Outcome(
         "convergent_rules",
         "A plateau with convergent rules",
         "Independent searches reached the same height, and found some of the same rules.",
@@ -115,6 +121,9 @@ def _name(analysis: Analysis, inventory: Callable[[], Inventory | None]) -> str:
         return "not_reproduced"
     if not seeds.enough:
         return "near_identical" if len(seeds.searches) == 1 < len(seeds.winners) else "not_enough_seeds"
+    first = [each for each in analysis.group_comparisons if each.set == analysis.sweep.set_name]
+    if first and not any(each.tied for each in first):
+        return "groups_differ"
     if _winners_differ(analysis):
         return "winners_differ"
     found = inventory()

@@ -1,27 +1,37 @@
 """Shipping decides which candidate or checkpoint is meant, and whether choosing it wears the set."""
 
 import hashlib
+import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from holdlight.v1.events_pb2 import Event
+from holdlight.staging import identify, is_url
+from holdlight.v1.events_pb2 import CheckpointAnnounced, Event, ProtocolDeclared
 from holdlight.v1.sweeps_pb2 import Selection, Shipment
 from holdlight_sidecar.errors import InputError
+from holdlight_sidecar.log.queries import sweep_names
 from holdlight_sidecar.recording import record
-from holdlight_sidecar.runs.state import RunState, State
+from holdlight_sidecar.runs.retention import best_checkpoint, usable, vouching_reads
+from holdlight_sidecar.runs.state import Checkpoint, RunState, State
+from holdlight_sidecar.runs.status import find_run
 from holdlight_sidecar.runs.track import JudgedRead
+from holdlight_sidecar.runs.winners import is_the_start
 from holdlight_sidecar.source import Source, open_source
 from holdlight_sidecar.stats.optimism import RESOLVED_ERRORS, in_contention, noise_among
 from holdlight_sidecar.sweeps.analysis import Analysis, analyse
+from holdlight_sidecar.sweeps.conclusion import set_names
 from holdlight_sidecar.sweeps.inventory.gaming import find_flags
+from holdlight_sidecar.sweeps.ledger import Ledger
 from holdlight_sidecar.sweeps.logged import LoggedSweep, load_samples, open_sweep
 from holdlight_sidecar.sweeps.model import Candidate
 from holdlight_sidecar.sweeps.phrases import listed
 from holdlight_sidecar.sweeps.policies import Aligned, Policy, policy_key
 from holdlight_sidecar.sweeps.preferences import DEFAULTS, Preferences
+from holdlight_sidecar.views.figures import read_values
 from holdlight_sidecar.views.folded import fold_runs
 
 BY_HAND = "owner"
@@ -30,16 +40,140 @@ NOISE_READS = 8
 
 @dataclass(frozen=True)
 class Decision:
-    """What is to ship. The owner and the note are still to be filled in."""
+    """A decision is the policy that is to ship or be exported, and the selection that choosing it makes."""
 
     shipment: Shipment
+    """Its owner and its note are still to be filled in."""
     selection: Event | None
+    state: State
+    run: RunState | None
+    """For the baseline, any run that started from it."""
+    checkpoint: Checkpoint | None
+    """None for the starting model, and where a run has only scores."""
+    step: int
     prompt: str | None
-    path: str
-    """The sidecar's copy of the weights."""
-    saved_at: str
-    """Where the trainer put them."""
-    warnings: list[str]
+    is_the_start: bool = False
+    warnings: Sequence[str] = ()
+    path: str = ""
+    """Where its weights are: the sidecar's copy, else the trainer's folder or URL."""
+
+    @property
+    def protocol(self) -> ProtocolDeclared | None:
+        """A protocol under which the engine read its run, or None if it has only submitted scores."""
+        protocols = (
+            self.state.protocols.get(each.protocol) for each in (self.run.sampled if self.run else ())
+        )
+        return next(filter(None, protocols), None)
+
+
+def choose(
+    source: Source, wanted: str | None, sweep: str | None, preferences: Preferences, *, override: bool
+) -> Decision:
+    """Decides on a sweep's candidate, a run, or `RUN@STEP`, `RUN@best` or `RUN@last-good`.
+
+    With nothing wanted it is the sweep's proposal. Weights that are gone are refused.
+    """
+    logged = open_sweep(source, sweep) if sweep or wanted is None or sweep_names(source) else None
+    if logged and (wanted is None or logged.has(wanted)):
+        return _located(source, _of_a_sweep(logged, wanted, preferences, override=override))
+    name, _, which = (wanted or "").rpartition("@")
+    if not (name and (which in ("best", "last-good") or which.isdecimal())):
+        name, which = wanted or "", "winner"
+    member = logged.members.get(name) if logged else None
+    try:
+        found = member.run if member and member.run else find_run(source.status().runs, name)
+    except InputError:
+        if logged and which == "winner":
+            logged.name_for(name)  # its refusal lists the candidates
+        raise
+    if not (logged and logged.logged.name == found.info.sweep):
+        logged = open_sweep(source, found.info.sweep) if found.info.sweep else None
+    state = logged.state if logged else fold_runs(source, [found.id])
+    picked = _of_a_run(source, state, state.runs[found.id], which, preferences)
+    # A seed's winner is a candidate under any name, and is held to its sweep's ties.
+    winners = (each for each in (logged.sweep.candidates if logged else ()) if each.run_id == found.id)
+    if logged and (winner := next(winners, None)) and winner.step == picked.step and not picked.is_the_start:
+        decision = _of_a_sweep(logged, winner.name, preferences, override=override)
+        return _located(source, replace(decision, selection=decision.selection or picked.selection))
+    picked = _located(source, picked)
+    if picked.shipment.override and not override:
+        raise InputError(
+            f"{picked.shipment.candidate} scored higher than the run's own result by less than the frozen set"
+            f" resolves. Ship that, as {name}; to choose by score anyway, pass --override, which is logged and"
+            " wears the set"
+        )
+    return picked
+
+
+def is_intact(folder: Path, checkpoint: Checkpoint) -> bool:
+    """Whether a folder on this machine still has the very weights that were announced."""
+    noted = checkpoint.announced.files
+    try:
+        found = [identify(folder / each.name) for each in noted]
+    except OSError:
+        return False
+    return [(each.size, each.modified_ns) for each in found] == [(e.size, e.modified_ns) for e in noted] != []
+
+
+def _folder_of(checkpoints: str, run: RunState, checkpoint: Checkpoint) -> str:
+    """The sidecar's copy, else the trainer's if it is unchanged, else the empty string."""
+    announced = checkpoint.announced
+    kept = f"{checkpoints}/{announced.folder}"
+    # The folders of a sidecar on another machine cannot be looked at, so its log is believed.
+    if run.keeps(checkpoint) and not announced.awaited:
+        if not os.path.isdir(checkpoints) or is_intact(Path(kept), checkpoint):
+            return kept
+    return announced.path if announced.path and is_intact(Path(announced.path), checkpoint) else ""
+
+
+def _located(source: Source, decision: Decision) -> Decision:
+    run, checkpoint, checkpoints = decision.run, decision.checkpoint, source.checkpoints()
+    if run is None or checkpoint is None or checkpoint.is_prompt:
+        return decision
+    saved_at = checkpoint.announced.path
+    if not (path := _folder_of(checkpoints, run, checkpoint) or (saved_at if is_url(saved_at) else "")):
+        steps = sorted({each.step for each in usable(run) if _folder_of(checkpoints, run, each)})
+        raise InputError(
+            f"the weights of {decision.shipment.candidate} are gone: the sidecar has no copy"
+            + (f", and {saved_at} no longer has them" if saved_at else "")
+            + (
+                f"; choose a step that is kept: {listed(map(str, steps), 20, 'or')}"
+                if steps
+                else "; none is kept"
+            )
+        )
+    return replace(decision, path=path)
+
+
+def score_record(source: Source, decision: Decision) -> dict[str, Any]:
+    """What goes with an export: the policy's scores on each set, and that set's wear. It quotes no case."""
+    run, state, ledger, sets = decision.run, decision.state, Ledger(source), {}
+    for track in run.sets if run else ():
+        checkpoint = decision.checkpoint or Checkpoint(0, decision.step, CheckpointAnnounced())
+        while checkpoint.copy_of:
+            checkpoint = checkpoint.copy_of
+        is_start = decision.is_the_start or (run is not None and is_the_start(run, checkpoint))
+        places = (0,) if is_start and track.reads else vouching_reads(track, checkpoint)
+        read = track.reads[places[0]] if len(places) == 1 else None
+        values, key = read_values(read.verdict if read else None), state.set_key(track)
+        sets[track.name] = {
+            **{name: values[name] for name in ("score", "score_low", "score_high", "versus_baseline")},
+            "state": read.state if read else None,
+            "lower_is_better": track.scale.lower_is_better,
+            "frozen_set": key if isinstance(key, str) else None,
+            "protocol": track.protocol,
+            "wear": asdict(ledger.of(key)) if key else None,
+        }
+    return {
+        "checkpoint": decision.shipment.candidate,
+        "run": run.label if run else None,
+        "run_id": run.id if run else None,
+        "seed": run.seed if run else None,
+        "group": (run and run.info.group) or None,
+        "step": decision.step,
+        "chosen_on_score": decision.selection is not None,
+        "sets": sets,
+    }
 
 
 def record_proposal(data: Path, address: str | None, name: str, preferences: Preferences = DEFAULTS) -> None:
@@ -51,7 +185,9 @@ def record_proposal(data: Path, address: str | None, name: str, preferences: Pre
         record(data, address, _selection(logged, analysis, analysis.choice.proposal, "proposal"))
 
 
-def decide(logged: LoggedSweep, wanted: str | None, preferences: Preferences, *, override: bool) -> Decision:
+def _of_a_sweep(
+    logged: LoggedSweep, wanted: str | None, preferences: Preferences, *, override: bool
+) -> Decision:
     analysis = analyse(logged.sweep, preferences)
     name = _proposed(analysis) if wanted is None else logged.name_for(wanted)
     if (chosen := analysis.policy(name)) is None:
@@ -89,8 +225,12 @@ def decide(logged: LoggedSweep, wanted: str | None, preferences: Preferences, *,
     )
     if axis == BY_HAND and analysis.proposal:
         warnings.append(f"The report proposes {analysis.proposal}.")
-    saved_at = checkpoint.announced.path if checkpoint else ""
-    return Decision(shipment, selection, candidate.prompt, candidate.path, saved_at, warnings)
+    run, is_start = logged.state.runs.get(candidate.run_id, logged.first_run), candidate.kind == "baseline"
+    checkpoint = run.start if run and is_start else checkpoint
+    step = candidate.step or 0
+    return Decision(
+        shipment, selection, logged.state, run, checkpoint, step, candidate.prompt, is_start, warnings
+    )
 
 
 def accepted_flags(name: str, prompt: str | None, preferences: Preferences) -> list[str]:
@@ -139,56 +279,82 @@ def _selection(logged: LoggedSweep, analysis: Analysis, chosen: Policy, kind: st
     return selection_event(selection, logged.set_key, [option_key(chosen.first), *sorted(options)])
 
 
-def decide_checkpoint(
-    source: Source, run_id: str, step: int | None, preferences: Preferences, *, override: bool
-) -> Decision:
-    """With no step, the one that scored best."""
-    state = fold_runs(source, [run_id])
-    run = state.runs[run_id]
-    scored = (read for read in run.target.reads if read.score is not None)
-    reads = {read.verdict.step: read for read in scored if not read.verdict.starting_model}
-    sign = -1 if run.target.scale.lower_is_better else 1
-    merits = {at: sign * read.verdict.score.value for at, read in reads.items()}
-    at = max(reversed(merits), key=merits.__getitem__, default=-1) if step is None else step
-    if at not in reads:
-        steps = ", ".join(map(str, list(reads)[-20:])) or "none"
-        raise InputError(f"{run.label} has no such read; its latest are at steps: {steps}")
-    chosen, name = reads[at], f"{run.label}@{at}"
-    same_step = (
-        each for each in reversed(run.announced.values()) if each.step == at and not each.is_earlier_policy
-    )
-    checkpoint = run.announced.get(chosen.checkpoint_id) or next(same_step, None)
-    prompt = checkpoint.announced.prompt if checkpoint and checkpoint.is_prompt else None
+def _of_a_run(source: Source, state: State, run: RunState, which: str, preferences: Preferences) -> Decision:
+    """Decides on one of a run's checkpoints. To pick one for its frozen score is a selection."""
+    reads = {read.step: read for read in run.target.reads if read.score is not None}
+    usual = run.winner.step if run.winner and run.winner.step in reads else max(reads, default=0)
+    checkpoint, warnings = _pick(source, run, which, usual)
+    at, name = checkpoint.step, f"{run.label}@{checkpoint.step}"
+    is_start = checkpoint is run.start or (not checkpoint.id and not at and not run.target.submitted)
+    prompt = checkpoint.announced.prompt if checkpoint.is_prompt else (is_start and run.info.prompt) or None
     shipment = Shipment(
         sweep=run.info.sweep,
         candidate=name,
         run_id=run.id,
-        checkpoint_id=checkpoint.id if checkpoint else 0,
+        checkpoint_id=checkpoint.id,
         axis=BY_HAND,
         flags=accepted_flags(name, prompt, preferences),
     )
-    usual = run.winner.step if run.winner and run.winner.step in reads else next(reversed(reads))
+    if held := [
+        each.name for each in run.tracks.values() if each.guards and each.hold and at >= each.hold.since_step
+    ]:
+        warnings.append(f"It is from within a fall, and is held on {set_names(held)}.")
+    sign = -1 if run.target.scale.lower_is_better else 1
+    merits = {step: sign * (read.score or 0) for step, read in reads.items()}
     selection = None
-    if len(reads) > 1 and (step is None or merits[at] > merits[usual]):
+    if at in reads and len(reads) > 1 and (which == "best" or merits[at] > merits[usual]):
         best_first = sorted(reads, key=lambda each: -merits[each])
         others = [each for each in dict.fromkeys([usual, *best_first[:NOISE_READS]]) if each != at]
-        noises = _noises(source, state, run, chosen, [reads[each] for each in others])
+        noises = _noises(source, state, run, reads[at], [reads[each] for each in others])
         shipment.axis = "score"
-        shipment.override = at != usual and merits[at] - merits[usual] <= RESOLVED_ERRORS * noises[0]
-        if shipment.override and not override:
-            raise InputError(
-                f"{name} scored higher than the run's own result, at step {usual}, by less than the frozen"
-                " set resolves. Ship that one; to choose by score anyway, pass --override, which is logged"
-                " and wears the set"
-            )
+        # Where the run's own result is held, going back from it needs no measured lead.
+        shipment.override = (
+            at != usual and not run.hold and merits[at] - merits[usual] <= RESOLVED_ERRORS * noises[0]
+        )
         noise = float(np.median(noises))
         close = in_contention(np.array([merits[each] for each in best_first]), noise)
         options = [f"{run.id}@{best_first[each]}" for each in close]
         made = Selection(kind="checkpoint", sweep=run.info.sweep, chosen=name, options=options, noise=noise)
-        selection = selection_event(made, state.set_key(run.target), [run.id, str(chosen.read_id), *options])
-    folder = checkpoint.announced.folder if checkpoint and run.keeps(checkpoint) else ""
-    path = f"{source.checkpoints()}/{folder}" if folder else ""
-    return Decision(shipment, selection, prompt, path, checkpoint.announced.path if checkpoint else "", [])
+        selection = selection_event(
+            made, state.set_key(run.target), [run.id, str(reads[at].read_id), *options]
+        )
+    own = checkpoint if checkpoint.id else None
+    return Decision(shipment, selection, state, run, own, at, prompt, is_start, warnings)
+
+
+def _pick(source: Source, run: RunState, which: str, usual: int) -> tuple[Checkpoint, list[str]]:
+    """The checkpoint that a word or a step means, with any caveat. Its id is zero if none was announced."""
+    scored = [Checkpoint(0, read.step, CheckpointAnnounced()) for read in run.target.reads]
+    announced = [each for each in run.announced.values() if not each.is_earlier_policy]
+    if which == "best":
+        everything, checkpoints = announced if run.has_announced else scored, source.checkpoints()
+        if (best := best_checkpoint(run, everything)) is None:
+            raise InputError(
+                f"{run.label} has no checkpoint that was read outside a fall; see `holdlight report`"
+            )
+        left = (
+            each for each in everything if not each.id or each.is_prompt or _folder_of(checkpoints, run, each)
+        )
+        kept = best_checkpoint(run, left) or best
+        return kept, [] if kept is best else [f"Step {best.step} was better, but its weights are gone."]
+    if which == "winner" and run.winner and (run.winner.nominated or not run.target.submitted):
+        return run.winner, [] if run.ended else [
+            f"{run.label} has not ended, so this is its latest checkpoint."
+        ]
+    step = int(which) if which.isdecimal() else usual
+    if which == "last-good":
+        if not (run.verdict and run.verdict.HasField("last_good")):
+            raise InputError(f"{run.label} has no last good checkpoint yet; see `holdlight status`")
+        if good := run.announced.get(run.verdict.last_good.checkpoint_id):
+            return good, []
+        step = run.verdict.last_good.step
+    # A step that was saved twice means the save that was read.
+    read = {each.checkpoint_id for each in run.target.reads}
+    known = [*scored, *filter(None, [run.start]), *sorted(announced, key=lambda each: each.id in read)]
+    if found := next((each for each in reversed(known) if each.step == step), None):
+        return found, []
+    steps = ", ".join(map(str, sorted({each.step for each in known})[-20:])) or "none"
+    raise InputError(f"{run.label} has no such read or checkpoint; its latest are at steps: {steps}")
 
 
 def _noises(
