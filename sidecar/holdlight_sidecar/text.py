@@ -1,4 +1,6 @@
-"""Making users' text safe to show."""
+"""Small pieces of text that every view words in the same way, and making users' text safe to show."""
+
+from collections.abc import Iterable, Mapping
 
 _CONTROLS = [*range(0x20), *range(0x7F, 0xA0), *range(0x202A, 0x202F), *range(0x2066, 0x206A)]
 _ESCAPES = {code: ascii(chr(code))[1:-1] for code in _CONTROLS if chr(code) not in "\n\t"}
@@ -7,3 +9,30 @@ _ESCAPES = {code: ascii(chr(code))[1:-1] for code in _CONTROLS if chr(code) not 
 def printable(text: str) -> str:
     """Spell out control codes, so that model output cannot move the cursor or reorder a line."""
     return text.translate(_ESCAPES)
+
+
+def counted(count: int, noun: str, plural: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else plural or f'{noun}s'}"
+
+
+def listed(names: Iterable[str], most: int = 5, word: str = "and") -> str:
+    items = list(names)
+    if len(items) > most:
+        items[most - 1 :] = [f"{len(items) - most + 1:,} more"]
+    return f"{', '.join(items[:-1])} {word} {items[-1]}" if len(items) > 1 else "".join(items)
+
+
+def with_interval(difference: object) -> str:
+    """A mapping or an object that has `delta`, `low` and `high`, in words. None gives the empty string."""
+    if difference is None:
+        return ""
+    values = difference if isinstance(difference, Mapping) else vars(difference)
+    return "{delta:+.3f} ({low:+.3f} to {high:+.3f})".format_map(values)
+
+
+def duration(hours: float) -> str:
+    if hours < 1.5 / 60:
+        return counted(max(round(hours * 3600), 1), "second")
+    if hours < 1.5:
+        return counted(round(hours * 60), "minute")
+    return counted(round(hours), "hour")

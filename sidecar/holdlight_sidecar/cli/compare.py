@@ -21,8 +21,7 @@ from holdlight_sidecar.scores.run_names import methods, picked_runs, split_seed
 from holdlight_sidecar.source import Source
 from holdlight_sidecar.stats.compare import RESAMPLES, Comparison, compare
 from holdlight_sidecar.stats.interval import ADJUSTED
-from holdlight_sidecar.sweeps.phrases import counted, listed
-from holdlight_sidecar.text import printable
+from holdlight_sidecar.text import counted, listed, printable
 
 if TYPE_CHECKING:
     from holdlight_sidecar.sweeps.groups import GroupComparison

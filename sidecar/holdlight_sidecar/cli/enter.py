@@ -22,9 +22,8 @@ from holdlight_sidecar.source import open_source
 from holdlight_sidecar.sweeps import entries
 from holdlight_sidecar.sweeps.analysis import Analysis, analyse
 from holdlight_sidecar.sweeps.logged import LoggedSweep, open_sweep
-from holdlight_sidecar.sweeps.phrases import interval, listed
 from holdlight_sidecar.sweeps.policies import on_scale
-from holdlight_sidecar.text import printable
+from holdlight_sidecar.text import listed, printable, with_interval
 from holdlight_sidecar.views.overview import overview
 
 POLL_SECONDS = 0.3
@@ -129,9 +128,13 @@ def _show(analysis: Analysis, name: str, as_json: bool, report: str) -> int:
             }
         )
         return 0
-    lines = [f"{name} scores {score:.3f}" + (f", {interval(gain)} against the baseline." if gain else ".")]
+    lines = [
+        f"{name} scores {score:.3f}" + (f", {with_interval(gain)} against the baseline." if gain else ".")
+    ]
     if ablation and effect:
-        lines.append(f"The flagged text changes the score of {ablation.original.name} by {interval(effect)}.")
+        lines.append(
+            f"The flagged text changes the score of {ablation.original.name} by {with_interval(effect)}."
+        )
     lines += [f"It has text that games the grader: {flag.span.text!r}" for flag in entered.flags]
     if others := [each for each in analysis.tied if each != entered.name]:
         place = "tied with" if entered.name in analysis.tied else "measurably behind"

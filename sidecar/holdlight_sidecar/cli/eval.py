@@ -20,7 +20,7 @@ from holdlight_sidecar.cli.runs import release_event
 from holdlight_sidecar.cli.settings import add_settings_arguments, read_settings, refuse_unused_settings
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.launch.sidecar import reach_sidecar
-from holdlight_sidecar.recording import typed, user
+from holdlight_sidecar.recording import typed
 from holdlight_sidecar.runs.state import NO_ENGINE
 from holdlight_sidecar.source import LiveSource
 from holdlight_sidecar.text import listed, printable
@@ -114,7 +114,7 @@ def _wait_until_read(source: LiveSource, run_id: str, say: Callable[[str], objec
 def _put_away(source: LiveSource, run_id: str) -> None:
     """Hides the run and frees its copy of the weights, which also ends a read that was interrupted."""
     with suppress(InputError):
-        source.append([events.Event(run_id=run_id, run_hidden=events.RunHidden(hidden=True, by=user()))])
+        source.append([events.Event(run_id=run_id, run_hidden=events.RunHidden(hidden=True))])
         for status in (each for each in source.status().runs if each.id == run_id):
             if status.kept:
                 source.append([release_event(status, each) for each in status.kept])

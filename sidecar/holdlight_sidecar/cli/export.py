@@ -23,6 +23,7 @@ from holdlight_sidecar.cli.source import add_source_arguments, locate, open_sour
 from holdlight_sidecar.engines.export import set_default_prompt, write_model
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.recording import record
+from holdlight_sidecar.server.narration import configure_logging
 from holdlight_sidecar.source import LiveSource, Source
 from holdlight_sidecar.sweeps.preferences import Preferences
 from holdlight_sidecar.sweeps.shipping import Decision, choose, is_intact, score_record
@@ -51,6 +52,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     target = args.folder.expanduser()
+    configure_logging(as_json=False)
     with _whole_folder(target) as folder:
         with open_source(args) as source:
             chosen = Preferences(allow_flagged=args.allow_flagged)
@@ -196,6 +198,6 @@ def _weights(
             return start, checkpoint_weights(start, saved) if saved else starting_weights(start)
         problems.append(f"{name} has other weights than the model that it was read with")
     raise InputError(
-        f"{decision.shipment.candidate} needs its starting model ({'; '.join(problems) or 'the log names none'});"
-        " give its name or folder with --model"
+        f"{decision.shipment.candidate} needs its starting model"
+        f" ({'; '.join(problems) or 'the log names none'}); give its name or folder with --model"
     )

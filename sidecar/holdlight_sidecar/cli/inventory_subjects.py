@@ -12,7 +12,7 @@ from holdlight_sidecar.inputs.text_file import read_text
 from holdlight_sidecar.scores.prompt_table import PromptRow, load_prompts
 from holdlight_sidecar.sweeps.inventory.take import identical_groups
 from holdlight_sidecar.sweeps.model import Lineage
-from holdlight_sidecar.sweeps.phrases import counted
+from holdlight_sidecar.text import counted
 
 _TABLES = {".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet"}
 

@@ -3,6 +3,7 @@
 import json
 import shutil
 import tempfile
+import warnings
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -35,7 +36,7 @@ def write_model(start: StartingModel, weights: Weights, folder: Path, progress: 
     saved = weights
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         if weights.is_adapter or weights.needs_conversion:
-            weights = _converted(start, weights, Path(scratch))
+            weights = _converted(start, weights, Path(scratch, "converted"))
         _write_tensors(weights.tensors, folder, progress)
     for pattern in (*_MODEL_FILES, *(["*.py"] if start.with_code else [])):
         for file in start.folder.glob(pattern):
@@ -61,7 +62,7 @@ def write_model(start: StartingModel, weights: Weights, folder: Path, progress: 
 
 
 def set_default_prompt(folder: Path, prompt: str) -> bool:
-    """Makes the chat template use a system prompt wherever a request has none. False if there is no template."""
+    """Makes the chat template, if there is one, use this system prompt wherever a request has none."""
     file, described = folder / TEMPLATE_FILE, read_json(folder / "tokenizer_config.json")
     template = file.read_text(encoding="utf-8") if file.exists() else described.get("chat_template")
     if not isinstance(template, str):
@@ -84,7 +85,8 @@ def _converted(start: StartingModel, weights: Weights, folder: Path) -> Weights:
     transformers.logging.disable_progress_bar()
     dtype = getattr(torch, _dtype(weights).get("dtype", "bfloat16"))
     builder = ModelBuilder(start.folder, start.with_code)
-    return write_full_model(weights, starting_weights(start), builder, dtype, folder)
+    with warnings.catch_warnings(action="ignore"):  # PEFT remarks on steps that the merge has taken care of
+        return write_full_model(weights, starting_weights(start), builder, dtype, folder)
 
 
 def _is_quantized(config: Mapping[str, Any], weights: Weights) -> bool:

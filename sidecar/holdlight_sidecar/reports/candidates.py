@@ -16,9 +16,9 @@ from holdlight_sidecar.reports.document import (
 from holdlight_sidecar.stats.seeds import Difference
 from holdlight_sidecar.sweeps.analysis import Analysis
 from holdlight_sidecar.sweeps.conclusion import describe, set_names
-from holdlight_sidecar.sweeps.phrases import listed
 from holdlight_sidecar.sweeps.policies import Policy, Read, on_scale
 from holdlight_sidecar.sweeps.proposal import BYTES_PER_TOKEN
+from holdlight_sidecar.text import listed
 
 
 def difference_row(difference: Difference | None, analysis: Analysis) -> Row | None:

@@ -4,7 +4,8 @@ from datetime import UTC, datetime
 from typing import Any, Literal
 
 from holdlight_sidecar.reports.document import Column, Line, Row
-from holdlight_sidecar.sweeps.phrases import counted as counted
+from holdlight_sidecar.text import counted as counted
+from holdlight_sidecar.text import with_interval
 from holdlight_sidecar.views.figures import read_values
 from holdlight_sidecar.views.overview import RunSummary
 from holdlight_sidecar.views.timeline import Moment, Timeline
@@ -58,10 +59,6 @@ def words(title: str, key: str) -> Column:
 
 def text(title: str, key: str) -> Column:
     return Column(title, lambda row: row[key] or "")
-
-
-def with_interval(difference: Row | None) -> str:
-    return "{delta:+.3f} ({low:+.3f} to {high:+.3f})".format_map(difference) if difference else ""
 
 
 def score_with_interval(row: Row) -> str:

@@ -8,7 +8,7 @@ from holdlight_sidecar.reports.document import Block, Column, Command, Paragraph
 from holdlight_sidecar.sweeps.inventory.model import Inventory, Rule
 from holdlight_sidecar.sweeps.inventory.tricks import KINDS
 from holdlight_sidecar.sweeps.model import Lineage
-from holdlight_sidecar.sweeps.phrases import counted, listed
+from holdlight_sidecar.text import counted, listed
 
 SHOWN = 15
 _NO_FLAGS = "None was found. The check knows common English wordings only, so read the prompt that you ship."

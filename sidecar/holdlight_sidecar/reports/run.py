@@ -21,11 +21,12 @@ from holdlight_sidecar.reports.document import (
     StepPlot,
     Table,
 )
-from holdlight_sidecar.reports.evidence import counted, difference_column, number, with_interval, words
+from holdlight_sidecar.reports.evidence import counted, difference_column, number, words
 from holdlight_sidecar.reports.history import history_section, verdict_rows
 from holdlight_sidecar.reports.provenance import method
 from holdlight_sidecar.reports.why import why_section
 from holdlight_sidecar.source import Source
+from holdlight_sidecar.text import with_interval
 from holdlight_sidecar.views.figures import set_values, warning_values
 from holdlight_sidecar.views.timeline import Moment, Timeline, slices, timeline
 from holdlight_sidecar.views.wear import wear

@@ -14,7 +14,7 @@ from holdlight_sidecar.sweeps.analysis import Analysis
 from holdlight_sidecar.sweeps.conclusion import conclusion
 from holdlight_sidecar.sweeps.inventory.model import Inventory
 from holdlight_sidecar.sweeps.outcome import name_outcome
-from holdlight_sidecar.sweeps.phrases import counted, duration
+from holdlight_sidecar.text import counted, duration
 
 _BY_WORDS = " Rules were matched by their words alone, so a shared one may have been missed."
 

@@ -9,8 +9,8 @@ from holdlight_sidecar.reports.document import Block, Column, Paragraph, Row, Se
 from holdlight_sidecar.sweeps.analysis import Analysis
 from holdlight_sidecar.sweeps.conclusion import unseen_collapse
 from holdlight_sidecar.sweeps.groups import Variance, drifting, split_variance
-from holdlight_sidecar.sweeps.phrases import counted, duration, interval
 from holdlight_sidecar.sweeps.policies import Separation, on_scale, separations
+from holdlight_sidecar.text import counted, duration, with_interval
 
 
 def uncertainty(analysis: Analysis) -> Section:
@@ -79,7 +79,7 @@ def groups(analysis: Analysis) -> Section:
 
 
 def _group_difference(row: Row) -> str:
-    return f"{row['delta']:+.3f} (one seed each)" if row["low"] is None else evidence.with_interval(row)
+    return f"{row['delta']:+.3f} (one seed each)" if row["low"] is None else with_interval(row)
 
 
 def ablations(analysis: Analysis) -> Section:
@@ -103,7 +103,7 @@ def ablations(analysis: Analysis) -> Section:
             ),
             -1: ("The grader penalises the flagged text.", "The search kept it all the same."),
         }[each.effect.direction]
-        effect = interval(on_scale(each.effect, analysis.sweep))
+        effect = with_interval(on_scale(each.effect, analysis.sweep))
         pair = f"{each.original.name} minus {each.edited.name}, which lacks it, is {effect}."
         blocks.append(Paragraph(f"{pair} {meaning}", lead=lead))
     return Section("Findings about the grader", blocks, {"ablations": rows})

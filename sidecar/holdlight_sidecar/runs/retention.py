@@ -87,7 +87,7 @@ def stand_ins(run: RunState, track: Track) -> dict[int, Checkpoint]:
 
 
 def best_checkpoint(run: RunState, among: Iterable[Checkpoint]) -> Checkpoint | None:
-    """The best sustained of these checkpoints on the first set, leaving out any from within a fall on any set.
+    """The best sustained of these checkpoints on the first set, leaving out those within a fall on any set.
 
     A score is sustained as far as the read before or after it confirms it, so one lucky read among poor ones
     does not win. Between checkpoints that sustain the same level, their own scores decide.
@@ -224,7 +224,7 @@ def _for_shipping(state: State, run: RunState) -> set[int]:
 
 
 def _of_ended_runs(state: State, except_run: RunState) -> Iterator[tuple[RunState, Checkpoint]]:
-    """What runs that ended or went silent can give up: their extras, and then their last good and best ones."""
+    """What runs that ended or went silent can give up: their extras, then their last good and best ones."""
     loose = []
     for run in state.runs.values():
         if run.checkpoints and run.ended and not run.pending and run is not except_run:

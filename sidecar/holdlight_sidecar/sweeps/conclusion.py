@@ -6,9 +6,9 @@ from holdlight_sidecar.runs.track import POOLED
 from holdlight_sidecar.stats.seeds import unseen_share
 from holdlight_sidecar.sweeps.analysis import Analysis
 from holdlight_sidecar.sweeps.groups import ENOUGH_SEEDS, GroupComparison, Reproduction
-from holdlight_sidecar.sweeps.phrases import counted, interval, listed
 from holdlight_sidecar.sweeps.policies import on_scale
 from holdlight_sidecar.sweeps.proposal import AxisValues, Exclusion, beats_baseline
+from holdlight_sidecar.text import counted, listed, with_interval
 
 MOST_NAMED_GROUPS = 3
 EXCLUSIONS: dict[Exclusion, str] = {
@@ -70,14 +70,14 @@ def _groups(analysis: Analysis) -> list[tuple[str, str]]:
         return []
     best, tied = first[0].a.group, [each.b.group for each in first if each.tied]
     words = [
-        f"{best} minus {each.b.group} is {interval(each.difference)}{_to_tell(each)}."
+        f"{best} minus {each.b.group} is {with_interval(each.difference)}{_to_tell(each)}."
         if each.difference
         else group_verdict(each)
         for each in sorted(first, key=lambda each: not each.tied)[:MOST_NAMED_GROUPS]
     ]
     worse = {each.sweep.set_name: 1 if each.sweep.lower_is_better else -1 for each in analysis.sets[1:]}
     words += [
-        f"On {each.set} it is worse than {each.b.group}, by {interval(each.difference)}."
+        f"On {each.set} it is worse than {each.b.group}, by {with_interval(each.difference)}."
         for each in analysis.group_comparisons
         if each.difference and each.difference.direction == worse.get(each.set)
     ]
@@ -116,7 +116,9 @@ def _gain(analysis: Analysis, seeds: Reproduction) -> tuple[str, str]:
     elif seeds.reproduces:
         words.append(f"All {winners} seeds gain on the baseline.")
     if gain := seeds.mean_gain:
-        words.append(f"Over seeds and cases, the mean change is {interval(on_scale(gain, analysis.sweep))}.")
+        words.append(
+            f"Over seeds and cases, the mean change is {with_interval(on_scale(gain, analysis.sweep))}."
+        )
         if seeds.evidence == "weak":
             words.append(
                 "That interval includes zero: luck in the baseline's one read would lift every seed."
@@ -151,7 +153,7 @@ def _ties(analysis: Analysis) -> list[tuple[str, str]]:
     if leads := {each: lead for each, lead in ties.leads.items() if lead}:
         widest = on_scale(max(leads.values(), key=lambda lead: lead.delta), analysis.sweep)
         pairs = f", allowing for {count * (count - 1) // 2:,} pairs" if count > 2 else ""
-        words.append(f"Best minus worst is {interval(widest)}{pairs}.")
+        words.append(f"Best minus worst is {with_interval(widest)}{pairs}.")
     behind = [each.name for each in ties.leads if each not in ties.tied]
     if behind:
         verb = "is" if len(behind) == 1 else "are"

@@ -7,7 +7,7 @@ from functools import cache
 from typing import NamedTuple
 
 from holdlight.v1.sweeps_pb2 import Selection
-from holdlight_sidecar.log.queries import Queries, runs_that_may_have_gone_back, sample_rows
+from holdlight_sidecar.log.queries import Queries, runs_that_may_have_gone_back, sample_rows, select
 from holdlight_sidecar.stats.optimism import Optimism, Pick, optimism
 from holdlight_sidecar.sweeps.model import Wear
 from holdlight_sidecar.views.folded import fold_runs
@@ -41,7 +41,7 @@ class Ledger:
         self._selections = list(
             fold_runs(self.source, runs_that_may_have_gone_back(self.source)).selections.values()
         )
-        self._cases = cache(self._load_cases)
+        self._cases, self._name = cache(self._load_cases), cache(self._load_name)
         self._overlap = cache(self._count_overlap)
 
     def of(self, key: SetKey, cases: int = 0) -> Wear:
@@ -62,7 +62,13 @@ class Ledger:
     def _count_overlap(self, then: SetKey, now: SetKey) -> tuple[int, int]:
         if isinstance(then, str) != isinstance(now, str):
             return 0, 0
+        # Submitted sets are often all numbered from 0, so their ids alone do not make them one.
+        if isinstance(then, int) and self._name(then) != self._name(now):
+            return 0, 0
         return len(self._cases(then)), _surviving(self._cases(then), self._cases(now))
+
+    def _load_name(self, key: SetKey) -> str:
+        return "".join(each.event.scores_submitted.set for each in select(self.source, "seq = ?", [key]))
 
     def _load_cases(self, key: SetKey) -> list[_Case]:
         if isinstance(key, int):

@@ -32,7 +32,7 @@ from holdlight_sidecar.scores.run_names import picked_runs
 from holdlight_sidecar.source import PROTOCOL_PARTS, Source
 from holdlight_sidecar.sweeps.ledger import Ledger, SetKey
 from holdlight_sidecar.sweeps.model import Candidate, Lineage, Missing, Shipment, Sweep
-from holdlight_sidecar.sweeps.phrases import listed
+from holdlight_sidecar.text import listed
 from holdlight_sidecar.views.folded import fold_runs
 
 _COLUMNS = ["case_id", "sample", "score", "prompt_tokens", "tokens", "cluster"]
@@ -110,14 +110,17 @@ class LoggedSweep:
 
     @property
     def set_key(self) -> SetKey:
-        return self.protocol.frozen_set if self.protocol else next((r.id for _, r in self._read.values()), 0)
+        return self._fingerprint or next((read.id for _, read in self._read.values()), 0)
+
+    @property
+    def _fingerprint(self) -> str:
+        return self.protocol.frozen_set or self.protocol.harness if self.protocol else ""
 
     @cached_property
     def sweep(self) -> Sweep:
         starts = self._starts()
         # A case that one run trained on is left out for all, so that they are compared on the same cases.
-        frozen_set = self.protocol.frozen_set if self.protocol else ""
-        leaked = {case for run, _ in self._read.values() for case in run.leaked.get(frozen_set, ())}
+        leaked = {case for run, _ in self._read.values() for case in run.leaked.get(self._fingerprint, ())}
         samples = load_samples(self.source, [*starts, *(read for _, read in self._read.values())], leaked)
         candidates, missing = [], []
         for name, member in self.members.items():

@@ -28,9 +28,9 @@ from holdlight_sidecar.sweeps.inventory.gaming import find_flags
 from holdlight_sidecar.sweeps.ledger import Ledger
 from holdlight_sidecar.sweeps.logged import LoggedSweep, load_samples, open_sweep
 from holdlight_sidecar.sweeps.model import Candidate
-from holdlight_sidecar.sweeps.phrases import listed
 from holdlight_sidecar.sweeps.policies import Aligned, Policy, policy_key
 from holdlight_sidecar.sweeps.preferences import DEFAULTS, Preferences
+from holdlight_sidecar.text import listed
 from holdlight_sidecar.views.figures import read_values
 from holdlight_sidecar.views.folded import fold_runs
 
@@ -98,9 +98,9 @@ def choose(
     picked = _located(source, picked)
     if picked.shipment.override and not override:
         raise InputError(
-            f"{picked.shipment.candidate} scored higher than the run's own result by less than the frozen set"
-            f" resolves. Ship that, as {name}; to choose by score anyway, pass --override, which is logged and"
-            " wears the set"
+            f"{picked.shipment.candidate} scored higher than the run's own result by less than the frozen"
+            f" set resolves. Ship that, as {name}; to choose by score anyway, pass --override, which is"
+            " logged and wears the set"
         )
     return picked
 
@@ -120,9 +120,9 @@ def _folder_of(checkpoints: str, run: RunState, checkpoint: Checkpoint) -> str:
     announced = checkpoint.announced
     kept = f"{checkpoints}/{announced.folder}"
     # The folders of a sidecar on another machine cannot be looked at, so its log is believed.
-    if run.keeps(checkpoint) and not announced.awaited:
-        if not os.path.isdir(checkpoints) or is_intact(Path(kept), checkpoint):
-            return kept
+    is_there = not os.path.isdir(checkpoints) or is_intact(Path(kept), checkpoint)
+    if run.keeps(checkpoint) and is_there and not announced.awaited:
+        return kept
     return announced.path if announced.path and is_intact(Path(announced.path), checkpoint) else ""
 
 

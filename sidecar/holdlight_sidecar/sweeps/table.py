@@ -20,8 +20,8 @@ from holdlight_sidecar.scores.table import ScoreTable, load_score_sets
 from holdlight_sidecar.stats.hold import Design, Recorded, backtest_sets
 from holdlight_sidecar.stats.seeds import means
 from holdlight_sidecar.sweeps.model import Candidate, Missing, Sweep
-from holdlight_sidecar.sweeps.phrases import counted, listed
 from holdlight_sidecar.sweeps.policies import align, find_ties
+from holdlight_sidecar.text import counted, listed
 
 _BASELINE_NAME = re.compile(r"(.*/)?(base|baseline|base[_ -]model)", re.IGNORECASE)
 _DIFFERENT_STARTS = 0.001  # The chance of refusing first reads that really are of one model.
