@@ -5,7 +5,6 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import lru_cache
-from pathlib import PurePath
 
 from holdlight.v1.trainer_pb2 import RunInfo
 from holdlight_sidecar.scores.run_names import methods, split_seed
@@ -47,7 +46,7 @@ def _settings(serialized: bytes) -> Mapping[str, str]:
     info = RunInfo.FromString(serialized)
     own_seed = re.compile(rf"(?<![a-z])(seed[_=-]?|s){info.seed}(?!\d)", re.IGNORECASE)
     prompt = info.prompt and hashlib.sha256(info.prompt.encode()).hexdigest()[:8]
-    start = {"model": PurePath(info.model).name, "starting prompt": prompt}
+    start = {"model": info.model.rstrip("/").rpartition("/")[2], "starting prompt": prompt}
     return {name: value for name, value in start.items() if value} | {
         name: own_seed.sub("seed", _TIME.sub("", value))
         for name, value in info.config.items()

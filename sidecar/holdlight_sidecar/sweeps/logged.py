@@ -5,7 +5,6 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
-from pathlib import PurePath
 from typing import Literal
 
 import numpy as np
@@ -14,7 +13,7 @@ import pyarrow.compute as pc
 from holdlight.v1 import trainer_pb2 as wire
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.log.queries import Queries, sample_rows, sweep_names
-from holdlight_sidecar.runs.groups import group_names
+from holdlight_sidecar.runs.groups import group_names, settings_of
 from holdlight_sidecar.runs.lineage import MAX_ROUNDS, Fingerprint, differ_in, duplicates_sentence, parted_at
 from holdlight_sidecar.runs.members import (
     BASELINE,
@@ -30,10 +29,10 @@ from holdlight_sidecar.runs.winners import held_on, result_read, standing, winni
 from holdlight_sidecar.scores.case_scores import CaseScores, SeedScores, pooled
 from holdlight_sidecar.scores.run_names import picked_runs
 from holdlight_sidecar.source import PROTOCOL_PARTS, Source
-from holdlight_sidecar.sweeps.ledger import Ledger, SetKey
 from holdlight_sidecar.sweeps.model import Candidate, Lineage, Missing, Shipment, Sweep
 from holdlight_sidecar.text import listed
 from holdlight_sidecar.views.folded import fold_runs
+from holdlight_sidecar.views.ledger import Ledger, SetKey
 
 _COLUMNS = ["case_id", "sample", "score", "prompt_tokens", "tokens", "cluster"]
 
@@ -214,7 +213,9 @@ class LoggedSweep:
     def _share_a_start(self) -> bool:
         """Whether one baseline can stand for all the runs."""
         runs = [run for run, _ in self._read.values() if not run.entered]
-        models = {PurePath(run.info.model).name for run in runs if run.info.model and run.target.submitted}
+        models = {
+            settings_of(run.info).get("model") for run in runs if run.info.model and run.target.submitted
+        }
         own = {read.weights_digest for run in runs if run.start for read in run.start.reads.values()}
         return len(models) <= 1 and len(own - {""}) <= 1 and len({run.start is None for run in runs}) <= 1
 

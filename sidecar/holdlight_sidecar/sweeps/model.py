@@ -2,7 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
+
+if TYPE_CHECKING:
+    from holdlight_sidecar.views.ledger import Selections
 
 
 @dataclass(frozen=True)
@@ -64,18 +67,6 @@ class Lineage:
 
 
 @dataclass(frozen=True)
-class Wear:
-    """The selections made on a frozen set, by every run and sweep."""
-
-    selections: int
-    by_kind: Mapping[str, int]
-    optimism: float
-    """The estimated part of a reported margin that selection alone has put there, in score units."""
-    replace: bool
-    sentences: Sequence[str]
-
-
-@dataclass(frozen=True)
 class Shipment:
     """A shipment is the candidate that shipped, who owns it, and what chose it."""
 
@@ -101,7 +92,7 @@ class Sweep:
     high: float = 1.0
     lower_is_better: bool = False
     lineage: Lineage | None = None
-    wear: Wear | None = None
+    wear: "Selections | None" = None
     shipped: Shipment | None = None
     seconds: float | None = None
     """From the first launch to the last read."""

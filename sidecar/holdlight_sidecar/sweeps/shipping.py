@@ -25,7 +25,6 @@ from holdlight_sidecar.stats.optimism import RESOLVED_ERRORS, in_contention, noi
 from holdlight_sidecar.sweeps.analysis import Analysis, analyse
 from holdlight_sidecar.sweeps.conclusion import set_names
 from holdlight_sidecar.sweeps.inventory.gaming import find_flags
-from holdlight_sidecar.sweeps.ledger import Ledger
 from holdlight_sidecar.sweeps.logged import LoggedSweep, load_samples, open_sweep
 from holdlight_sidecar.sweeps.model import Candidate
 from holdlight_sidecar.sweeps.policies import Aligned, Policy, policy_key
@@ -33,6 +32,7 @@ from holdlight_sidecar.sweeps.preferences import DEFAULTS, Preferences
 from holdlight_sidecar.text import listed
 from holdlight_sidecar.views.figures import read_values
 from holdlight_sidecar.views.folded import fold_runs
+from holdlight_sidecar.views.ledger import Ledger
 
 BY_HAND = "owner"
 NOISE_READS = 8

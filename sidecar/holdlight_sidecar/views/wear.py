@@ -5,8 +5,7 @@ from hashlib import md5
 
 from holdlight_sidecar.log.queries import Queries, records_of_kinds
 from holdlight_sidecar.runs.track import UNNAMED_SCORES
-from holdlight_sidecar.sweeps import model
-from holdlight_sidecar.sweeps.ledger import Ledger, SetKey
+from holdlight_sidecar.views.ledger import Ledger, Selections, SetKey
 
 _USES = """SELECT run_id, "set", protocol,
     coalesce(list(DISTINCT read_id) FILTER (read_id > 0), []) AS read_ids
@@ -30,7 +29,7 @@ class Wear:
     run_ids: list[str]
     reads: int
     """A baseline that runs share counts once."""
-    ledger: model.Wear
+    ledger: Selections
 
     @property
     def rollbacks(self) -> int:

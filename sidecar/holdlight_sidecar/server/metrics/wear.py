@@ -12,7 +12,7 @@ from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.journal import Journal
 from holdlight_sidecar.log.writer import WriteFailed
 from holdlight_sidecar.runs.state import State
-from holdlight_sidecar.sweeps.ledger import KINDS
+from holdlight_sidecar.views.ledger import KINDS
 from holdlight_sidecar.views.wear import Wear, wear
 
 

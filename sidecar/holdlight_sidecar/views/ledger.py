@@ -1,7 +1,7 @@
-"""The selections that bear on a frozen set: all that were made on any set with which it shares cases."""
+"""The ledger counts the selections that bear on a set: those made on any set with which it shares cases."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
@@ -9,7 +9,6 @@ from typing import NamedTuple
 from holdlight.v1.sweeps_pb2 import Selection
 from holdlight_sidecar.log.queries import Queries, runs_that_may_have_gone_back, sample_rows, select
 from holdlight_sidecar.stats.optimism import Optimism, Pick, optimism
-from holdlight_sidecar.sweeps.model import Wear
 from holdlight_sidecar.views.folded import fold_runs
 from holdlight_sidecar.views.prompts import turns
 
@@ -33,8 +32,22 @@ class _Case(NamedTuple):
     answer: str | None
 
 
+@dataclass(frozen=True)
+class Selections:
+    """These are the selections made on one set by every run and sweep, and the optimism that they leave."""
+
+    selections: int
+    by_kind: Mapping[str, int]
+    optimism: float
+    """The estimated part of a reported margin that selection alone has put there, in score units."""
+    replace: bool
+    sentences: Sequence[str]
+
+
 @dataclass
 class Ledger:
+    """The ledger is all the selections in a log. It reads them once, and answers for any set."""
+
     source: Queries
 
     def __post_init__(self) -> None:
@@ -44,7 +57,7 @@ class Ledger:
         self._cases, self._name = cache(self._load_cases), cache(self._load_name)
         self._overlap = cache(self._count_overlap)
 
-    def of(self, key: SetKey, cases: int = 0) -> Wear:
+    def of(self, key: SetKey, cases: int = 0) -> Selections:
         """The wear of one set. Its cases are counted here unless their number is given."""
         cases = cases or len(self._cases(key))
         made: list[tuple[Selection, Pick]] = []
@@ -57,7 +70,7 @@ class Ledger:
         found = optimism(picks, cases)
         by_kind = Counter(each.kind for each, _ in made)
         sentences = list(_sentences(by_kind, picks, cases, found))
-        return Wear(len(made), dict(by_kind), found.estimate, found.estimate >= found.limit, sentences)
+        return Selections(len(made), dict(by_kind), found.estimate, found.estimate >= found.limit, sentences)
 
     def _count_overlap(self, then: SetKey, now: SetKey) -> tuple[int, int]:
         if isinstance(then, str) != isinstance(now, str):
@@ -110,9 +123,8 @@ def _sentences(by_kind: Counter[str], picks: Sequence[Pick], cases: int, found: 
             f"{len(inherited):,} of them came from other versions of the set, which had up to"
             f" {max(inherited):,} of its {cases:,} cases."
         )
-    built_on = f", or {found.ceiling:.3f} if each choice built on the last" * (
-        round(found.ceiling, 3) > round(found.estimate, 3)
-    )
+    is_higher = round(found.ceiling, 3) > round(found.estimate, 3)
+    built_on = f", or {found.ceiling:.3f} if each choice built on the last" if is_higher else ""
     said.append(
         f"Among equal candidates, choosing alone would add about {found.estimate:.3f} to a margin{built_on}."
     )
