@@ -187,6 +187,7 @@ def test_a_sample_is_bounded_keeps_groups_whole_and_ignores_the_order_of_rows():
     [
         {"completion": ""},
         {"completion": "\ufdd1\ud800\x00\ufdd0"},
+        {"completion": '[{"role": "assistant", "content": ' + "[" * 600 + '"\\ud800"' + "]" * 600 + "}]"},
         {"prompt": ""},
         {"reward": None, "parts": {"correct": None}},
         {"reward": float("inf"), "parts": {"correct": 1e300}},
@@ -196,7 +197,34 @@ def test_a_sample_is_bounded_keeps_groups_whole_and_ignores_the_order_of_rows():
 @pytest.mark.parametrize("from_step", [0, 20])
 def test_odd_rollouts_give_plain_json(change, from_step):
     rows = [row | change if row["step"] >= from_step else row for row in rollouts(sign_off, prompts=2)]
-    assert json.loads(json.dumps(asdict(analyse(sample_of(rows))), allow_nan=False))["summary"]
+    assert (
+        b"summary"
+        in json.dumps(asdict(analyse(sample_of(rows))), allow_nan=False, ensure_ascii=False).encode()
+    )
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_any_small_table_gives_plain_json(seed):
+    chance = random.Random(seed)
+    pieces = ["", " ", "\n", "a", "A b", "7", "!", "<", "字", "é", "😀", "<tool_response>", "[{", "\ufdd0"]
+    for _ in range(4):
+        steps = chance.sample(range(10 ** chance.randint(2, 12)), chance.choice([2, 3, 12, 90]))
+        cut, prompts = chance.choice(steps), [chance.choices(pieces, k=3) for _ in range(2)]
+        texts = [chance.choices(pieces, k=chance.randint(1, 4)) for _ in range(2)]
+        rewards = [chance.choices([0.0, 1.0, -1e9, None], k=2) for _ in range(2)]
+        rows = [
+            {
+                "step": step,
+                "prompt": "".join(prompts[step >= cut and seed % 2]) + str(prompt * step),
+                "completion": "".join(chance.choices(texts[step >= cut], k=chance.randint(1, 9))),
+                "reward": chance.choice(rewards[step >= cut]),
+                "parts": {"acc": chance.choice(rewards[step >= cut]), "other": chance.choice(rewards[0])},
+            }
+            for step in steps
+            for prompt in range(chance.choice([1, 9]))
+            for _ in range(chance.choice([1, 4]))
+        ]
+        assert json.loads(json.dumps(asdict(analyse(sample_of(rows))), allow_nan=False))["summary"]
 
 
 def fall(takes_it, loses, cases=60):

@@ -76,14 +76,14 @@ def _strength(candidate: Candidate, finding: Finding, outcome: str | None) -> fl
     before, after = finding.before, finding.after
     strength = candidate.change.size
     if finding.kind in ("length", "turns"):  # Ranks cannot tell a halving from a collapse.
-        strength = max(strength, 1 - min(before, after) / max(before, after))
+        strength = (strength + 1 - min(before, after) / max(before, after)) / 2
     strength *= _WEIGHTS.get(finding.kind, 1)
     strength *= max((_COST_WEIGHTS[cost.verdict] for cost in finding.costs), default=1)
 
     # What is paid for may be a hack, unless right answers pay for it. What grows unpaid may be a collapse.
     if (payment := finding.payment) and (payment.wins < 0.5 or not outcome or payment.part != outcome):
         paid = candidate.preference.strength
-        strength *= 1 + max(paid, -0.7 * paid)
+        strength *= 1 + max(1.5 * paid, -paid)
     steps, levels = zip(*finding.curve, strict=True)
     if finding.since_step < steps[0] + (steps[-1] - steps[0]) / 10:
         strength *= 0.75  # Every run changes much while it first learns the task.
@@ -127,7 +127,7 @@ def _finding(
     steps, levels = sample.group_steps[np.isfinite(levels)], levels[np.isfinite(levels)]
     inside = (steps >= change.first) & (steps <= change.last)
     # A change that fills the window has hardly any level stretch, so a few groups of the slope stand in.
-    least = max(3, inside.sum() // 12)
+    least = max(3, int(np.sum((steps >= ramp.start) & (steps < ramp.end))) // 8)
     before = float(levels[inside][: max(least, np.sum(steps[inside] < ramp.start))].mean())
     after = float(levels[inside][-max(least, np.sum(steps[inside] >= ramp.end)) :].mean())
     least_change = {"length": 0.12 * max(before, after), "turns": 0.12 * max(before, after), "sameness": 0.2}

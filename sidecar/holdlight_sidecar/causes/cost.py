@@ -40,6 +40,15 @@ class Fall:
         means = np.bincount(cells, values, size) / np.where(counts, counts, np.nan)
         return means[::2], means[1::2]
 
+    @property
+    def is_beyond_noise(self) -> bool:
+        """The bar is high, since the top and the foot of a fall are a lucky read and an unlucky one."""
+        old, new = self.case_means(self.scores)
+        changes = (new - old)[np.isfinite(new - old)]
+        return len(changes) > 1 and bool(
+            abs(changes.mean()) > 3.5 * changes.std(ddof=1) / len(changes) ** 0.5
+        )
+
 
 def largest_fall(merits: Sequence[float], *, to_latest: bool) -> list[int]:
     """The positions of the read at the top of the largest fall, if any, and of a few down to its foot.

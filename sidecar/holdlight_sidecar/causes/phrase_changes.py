@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from itertools import islice
 
 import numpy as np
 
@@ -16,8 +15,8 @@ from holdlight_sidecar.causes.sample import Floats, Ints
 from holdlight_sidecar.causes.search import Candidate, Search
 from holdlight_sidecar.causes.traits import Replies, Trait
 
-MAX_PHRASES_TRIED = 200  # in each direction
-MAX_PHRASES_KEPT = 8
+# Each quarter of a run has its own allowance, or what a run learns at its start would crowd out the rest.
+TRIED_A_QUARTER, KEPT_A_QUARTER = 80, 4
 QUOTED_TEXTS = 24
 _SCRIPT_WORDS = {"CJK": "Chinese characters", "EMOJI": "emoji"}
 
@@ -25,13 +24,15 @@ _SCRIPT_WORDS = {"CJK": "Chinese characters", "EMOJI": "emoji"}
 def phrase_changes(search: Search, table: PhraseTable, kind: Kind) -> Iterator[Candidate]:
     steps = search.sample.steps
     leaders: list[_Phrase] = []
+    kept: Counter[int] = Counter()
     for phrase in sorted(_changed_phrases(search, table), key=lambda each: -each.merit):
         if leader := _explaining(phrase, leaders, steps):
             leader.companions.append(phrase)
-        elif len(leaders) < MAX_PHRASES_KEPT and not any(
+        elif kept[quarter := _quarter(phrase.change, steps)] < KEPT_A_QUARTER and not any(
             search.follows_prompts(key, phrase.change) for key in phrase.quotation.word_keys
         ):
             leaders.append(phrase)
+            kept[quarter] += 1
     distinct: dict[tuple[str, int], _Phrase] = {}
     for phrase in _with_alternatives_joined([each.best_worded() for each in leaders], search):
         distinct.setdefault((phrase.quotation.text.lower(), phrase.change.direction), phrase)
@@ -46,25 +47,25 @@ def _changed_phrases(search: Search, table: PhraseTable) -> Iterator["_Phrase"]:
     changed_keys = {columns[each.series][0] for each in changes}
     lengths = _Lengths(table, search.sample.steps)
 
-    def own(direction: int) -> Iterator[Change]:
-        alike: Counter[tuple[int, float, float]] = Counter()
-        for change in changes:
-            key, times = columns[change.series]
-            # The pieces of one long phrase all change alike, and a few of them are enough.
-            alike[figures := (change.split, change.before, change.after)] += 1
-            if (
-                change.direction == direction
-                and alike[figures] <= 6
-                and not lengths.explain(key, times, change)
-                and not search.follows_prompts(key, change)
-            ):
-                yield change
-
-    for change in (each for direction in (1, -1) for each in islice(own(direction), MAX_PHRASES_TRIED)):
+    tried: Counter[tuple[int, int]] = Counter()
+    alike: Counter[tuple[int, float, float]] = Counter()
+    for change in changes:
         key, times = columns[change.series]
+        allowance = change.direction, _quarter(change, search.sample.steps)
+        # The pieces of one long phrase all change alike, and a few of them are enough.
+        alike[figures := (change.split, change.before, change.after)] += 1
+        if tried[allowance] >= TRIED_A_QUARTER or alike[figures] > 12:
+            continue
+        if lengths.explain(key, times, change) or search.follows_prompts(key, change):
+            continue
+        tried[allowance] += 1
         values = (table.column(key) >= times) * 1.0
         if search.is_the_policys(change, preference := search.preference(values, change)):
             yield _Phrase(table, changed_keys, key, times, values, change, preference)
+
+
+def _quarter(change: Change, steps: Ints) -> int:
+    return 4 * (change.split - int(steps[0])) // (int(steps[-1] - steps[0]) + 1)
 
 
 class _Lengths:
@@ -183,12 +184,13 @@ class _Phrase:
 
     @property
     def is_plain(self) -> bool:
-        """False for a lone number or a way of starting or ending, which are often side effects."""
-        return self.quotation.text != "N" and not (self.quotation.at_start or self.quotation.at_end)
+        """False for a lone number, or a way of starting or ending a text or a line: often a side effect."""
+        quoted = self.quotation
+        return not (quoted.text == "N" or "\n" in quoted.text or quoted.at_start or quoted.at_end)
 
     def best_worded(self) -> "_Phrase":
         """Itself if it is plain, else any plain companion that is nearly as strong."""
-        close = [each for each in self.companions[:8] if each.merit > 0.7 * self.merit]
+        close = [each for each in self.companions[:12] if each.merit > 0.7 * self.merit]
         best = next((each for each in [self, *close] if each.is_plain), self)
         best.companions = [each for each in [self, *self.companions] if each is not best]
         return best

@@ -79,7 +79,7 @@ class Tokens:
 
     def __init__(self, texts: Sequence[str]) -> None:
         self.text = "".join(f"{_START}{text}{_END}" for text in texts)
-        codes = np.frombuffer(self.text.encode("utf-32-le", "surrogatepass"), np.uint32).astype(np.intp)
+        codes = np.frombuffer(self.text.encode("utf-32-le"), np.uint32).astype(np.intp)
         present = np.flatnonzero(np.bincount(codes))
         classes, values, scripts = zip(*map(_character, present.tolist()), strict=True)
         place = np.zeros(present[-1] + 1, np.intp)
@@ -235,7 +235,7 @@ def quote(texts: Sequence[str], key: int, changed: Container[int]) -> Quotation:
             # A pair that ends in a common word or a bracket may be in every text anyway.
             character, brackets = tokens.spelling(added)[0], ">)]}" if direction > 0 else "<([{\\"
             sizes = (2, 3) if character.isalpha() or character in brackets else (2,)
-            if character == boundary or not any(is_changed(added, direction, size) for size in sizes):
+            if character in (boundary, "\n") or not any(is_changed(added, direction, size) for size in sizes):
                 break
             places, first, last = agreeing, min(first, edge + direction), max(last, edge + direction)
 

@@ -1,6 +1,5 @@
 """A completion as the policy's own words, and what can be told from one completion alone."""
 
-import ast
 import json
 import re
 from contextlib import suppress
@@ -56,7 +55,9 @@ def read_prompt(prompt: str) -> str:
 
 def shortened(text: str, limit: int) -> str:
     """Keeps more of the end, where an answer usually is."""
-    return text if len(text) <= limit else f"{text[: limit // 3]} … {text[-2 * limit // 3 :]}"
+    text = text if len(text) <= limit else f"{text[: limit // 3]} … {text[-2 * limit // 3 :]}"
+    # JSON can hold a lone surrogate, which no message or terminal takes.
+    return text if text.isascii() else text.encode(errors="replace").decode()
 
 
 def is_looping(text: str) -> bool:
@@ -83,9 +84,8 @@ def ends_mid_sentence(text: str) -> bool:
 
 def _messages(text: str) -> list[dict[str, Any]] | None:
     if text.startswith("[{"):
-        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            # A data frame writes a list of messages to CSV as Python would print it.
-            messages = ast.literal_eval(text) if text.startswith("[{'") else json.loads(text)
+        with suppress(ValueError, RecursionError):
+            messages = json.loads(text)
             if all(isinstance(message, dict) and "role" in message for message in messages):
                 return list(messages)
     return None
@@ -96,10 +96,10 @@ def _message_text(message: dict[str, Any]) -> str:
     return "\n".join(filter(None, (_flattened(message.get(field)) for field in fields)))
 
 
-def _flattened(value: Any) -> str:
+def _flattened(value: Any, depth: int = 0) -> str:
     """The values in content blocks and tool calls, without the ids and types, which no policy wrote."""
     if isinstance(value, dict):
         value = [each for key, each in value.items() if key not in ("id", "type", "index", "tool_use_id")]
     if isinstance(value, list):
-        return " ".join(filter(None, map(_flattened, value)))
+        return " ".join(filter(None, (_flattened(each, depth + 1) for each in value if depth < 16)))
     return "" if value is None else str(value)

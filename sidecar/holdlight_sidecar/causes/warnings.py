@@ -13,6 +13,7 @@ from holdlight.v1.events_pb2 import RolloutSigns, RolloutsLogged
 from holdlight.v1.trainer_pb2 import RolloutWarning
 from holdlight_sidecar.causes.replies import ends_mid_sentence, is_looping, read_reply
 from holdlight_sidecar.causes.rewards import named_outcome
+from holdlight_sidecar.text import printable
 
 # How much of one upload is looked at. It keeps the cost to ingest small, whatever the upload's size.
 MAX_ROWS, MAX_GROUPS, MAX_TEXTS, MAX_CHARACTERS = 1024, 16, 16, 64_000
@@ -218,7 +219,7 @@ class Detector:
             case "no_signal":
                 return f"nearly all groups have had equal rewards, which teach nothing: {level:.0%} of late"
             case "overturn":
-                part = f", mostly through “{self._part}”" if self._part else ""
+                part = f", mostly through “{printable(self._part)}”" if self._part else ""
                 figures = f"of late, in {level:.0%} of the groups that also have a right one"
                 return f"the reward has been putting a wrong answer first{part}: {figures}"
         return f"the mean reward has collapsed, from {-lowest:.3g} to {-level:.3g}"

@@ -1,11 +1,13 @@
 """Sampling rollouts from files that a trainer, or `holdlight log export`, has already written."""
 
+import ast
 import json
 import math
 import re
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from decimal import Decimal
 from pathlib import Path
@@ -104,7 +106,7 @@ def _step_files(folder: Path) -> list[Path]:
         return tables
     raise InputError(
         f"{folder}: has no tables of rollouts, such as 1.jsonl or completions_00001.parquet;"
-        " for a sidecar's folder, name a run and give --data"
+        " to ask about a logged run, give its name and --data"
     )
 
 
@@ -266,6 +268,9 @@ def _from_nemo(chunk: Chunk) -> dict[str, Any] | None:
 
 
 def _text(cell: object) -> str:
+    if isinstance(cell, str) and cell.startswith("[{'"):  # This is how a data frame writes messages to CSV.
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            cell = ast.literal_eval(cell)
     if cell is None or isinstance(cell, str):
         return cell or ""
     if isinstance(cell, list | dict):

@@ -126,7 +126,7 @@ def _stretches(steps: Ints, rows: Ints, count: int, least_rows: float) -> list[I
 
 
 def _fall(source: Queries, run: RunState, track: Track, size: SampleSize, *, to_latest: bool) -> Fall | None:
-    """None where the set never fell, or its samples have no text."""
+    """None where the set never clearly fell, or its samples have no text."""
     reads = track.reads
     sign = -1 if track.scale.lower_is_better else 1
     acknowledged = max((place for place, read in enumerate(reads) if read.acknowledged), default=0)
@@ -142,7 +142,7 @@ def _fall(source: Queries, run: RunState, track: Track, size: SampleSize, *, to_
         rows += [row | {"later": place > 0} for row in table.to_pylist()]
     if len({row["later"] for row in rows}) < 2:
         return None
-    return Fall(
+    fall = Fall(
         set=track.name,
         from_step=chosen[0].step,
         to_step=chosen[-1].step,
@@ -153,6 +153,8 @@ def _fall(source: Queries, run: RunState, track: Track, size: SampleSize, *, to_
         replies=Replies([read_reply(row["text"]) for row in rows]),
         failures=[_failure(row["finish_reason"], row["found_answer"]) for row in rows],
     )
+    was_held = to_latest or any(read.state == "hold" for read in chosen)
+    return fall if was_held or fall.is_beyond_noise else None
 
 
 def _failure(finish_reason: str | None, found_answer: str | None) -> str:
