@@ -66,7 +66,7 @@ WORLDS = {
     "unscorable": World(cases=500, unscorable=0.1),
     "tenth": World(cases=1000, budget=0.1),
     "quarter-short": World(cases=200, reads=20, budget=0.25),
-    **{f"drop-{cases}": World(cases=cases, drop=0.05) for cases in (300, 400, 500, 750)},
+    **{f"drop-{cases}": World(cases=cases, drop=0.05) for cases in (200, 300, 400, 500, 750)},
     "drop-climbing": World(cases=500, climb=0.12, drop=0.05),
     "drop-5000": World(cases=5000, reads=20, onset=10, drop=0.05, within=1),
     "drop-greedy": replace(STICKY, cases=500, drop=0.05),

@@ -92,6 +92,15 @@ def test_few_reads_that_fell_from_the_top_of_a_slow_climb_are_clear():
     assert cleared <= 22
 
 
+def test_a_missed_fall_from_a_brief_peak_is_not_clear_later():
+    monitor = Monitor(Design(500))
+    *past, last = coins([0.4, 0.52, 0.6, 0.66, 0.69, 0.72, 0.67, 0.67, 0.67, 0.685], 500)
+    for step, row in enumerate(past):
+        monitor.record(step, full(row), "unresolved")
+    verdict = monitor.judge(9, full(last))
+    assert (verdict.state, verdict.versus_reference.low < -0.05) == ("unresolved", True)
+
+
 def test_a_run_that_overruns_its_plan_can_still_hold():
     assert states(coins([0.7] * 30 + [0.4]), planned_reads=5)[-2:] == ["clear", "hold"]
 

@@ -3,16 +3,17 @@
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from functools import lru_cache
-from math import log
+from math import log, sqrt
 
 import numpy as np
 
-from holdlight_sidecar.stats.hold.history import COUNT, SUM, TINY, History, Window
+from holdlight_sidecar.stats.hold.history import COUNT, SUM, TINY, WHOLE, History, Window
 from holdlight_sidecar.stats.hold.values import ERROR, Floats, Indices
 
 SUSTAINED = 16  # reads past which a longer window gains little, since the same cases recur
 TREND = 12  # reads through which a climb is followed to its top
 LUCK = 4.0  # standard errors that none of a long run's reads is likely to stray by
+STEEP = 6.0  # standard errors of climb, past which the highest read is more than the luckiest
 PLAUSIBLE = -log(ERROR)  # a fit this many nats behind the best is 20 times less likely
 MOST_KEPT = 6
 
@@ -65,6 +66,19 @@ def trend_end(history: History, start: int) -> Floats | None:
     climb = late[SUM] - early[SUM] * late[COUNT] / np.maximum(early[COUNT], 1)
     late[SUM] += (early[COUNT] > 0) * climb * (half - 1) / (2 * half)
     return late
+
+
+def peak(history: History, start: int) -> Window | None:
+    """The highest read, if a steep climb led to it. The reference may be a longer window, and lower."""
+    edges, count, level = history.blocks(start, history.reads, WHOLE)
+    top = int(level.argmax())
+    climb = slice(max(top - TREND // 2, 0), top)
+    if not top:
+        return None
+    error = sqrt(history.noise * (1 / count[top] + 1 / count[climb].sum()))
+    return (
+        (int(edges[top]), int(edges[top + 1])) if level[top] - level[climb].mean() > STEEP * error else None
+    )
 
 
 def onset(history: History, first: int, group: int, noise: float) -> tuple[int, int]:

@@ -217,6 +217,9 @@ class Look:
     def _worst_drop(self, versus_reference: Paired) -> float:
         """The 95% bound on this read's drop from the top, which a climbing run's reference lags behind."""
         worst, latest = versus_reference.worst_drop(self.tolerance), self.history.window(self.latest)
+        top = curve.peak(self.past, self.course.start)
+        if top and (from_top := compare(self.history, top, self.latest)):
+            worst = max(worst, from_top.worst_drop(self.tolerance))
         end = curve.trend_end(self.past, self.course.start)
         trend = None if end is None else pair(self.layout, end, latest)
         if trend is None or (beyond := trend.worst_drop(self.tolerance)) <= worst:
