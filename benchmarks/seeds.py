@@ -1,9 +1,10 @@
-"""The sweep report's statistics: `python benchmarks/seeds.py coverage|ties|latency|speed`."""
+"""The sweep report's statistics: `python benchmarks/seeds.py coverage|groups|ties|latency|speed`."""
 
 import argparse
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 from scipy.special import ndtr
@@ -15,6 +16,7 @@ from holdlight_sidecar.stats.bootstrap import Floats
 from holdlight_sidecar.stats.seeds import Cases, highest, pair_alpha, slower
 from holdlight_sidecar.sweeps.analysis import analyse
 from holdlight_sidecar.sweeps.model import Candidate, Sweep
+from holdlight_sidecar.sweeps.table import load_table_sweep
 
 LIFT = 0.2
 SIZES = [(seeds, cases) for seeds in (3, 5, 10) for cases in (86, 1000)]
@@ -34,14 +36,17 @@ class World:
     def cases(self, count: int) -> Cases:
         return Cases(np.arange(count) // self.cluster, 1.0 if self.binary else 10.0)
 
-    def draw(self, rng: np.random.Generator, seeds: int, count: int) -> tuple[Floats, Floats]:
+    def draw(
+        self, rng: np.random.Generator, seeds: int, count: int, difficulty: Floats | None = None
+    ) -> tuple[Floats, Floats]:
         """The winners' scores and the baseline's."""
         clusters = self.cases(count).clusters
 
         def by_cluster(rows: int, sd: float) -> Floats:
             return rng.normal(0, sd, (rows, clusters[-1] + 1))[:, clusters]
 
-        latent = by_cluster(1, 1) + by_cluster(seeds + 1, 0.3) + rng.normal(0, 0.4, (seeds + 1, count))
+        difficulty = by_cluster(1, 1) if difficulty is None else difficulty
+        latent = difficulty + by_cluster(seeds + 1, 0.3) + rng.normal(0, 0.4, (seeds + 1, count))
         own = rng.normal(LIFT, self.seed_sd, seeds) - (rng.random(seeds) < self.collapses)
         latent[1:] += own[:, None] + by_cluster(1, 0.3)
         scores = (latent > 0).astype(float) if self.binary else latent
@@ -89,6 +94,42 @@ def coverage(trials: int) -> None:
     rows = {name: covers(world) for name, world in WORLDS.items()}
     rows["plain bootstrap, seeds differ a lot"] = covers(World(0.3), plain=True)
     tabulate("Seeds × cases", rows, SIZES, trials)
+
+
+def groups(trials: int) -> None:
+    """A and B share their cases, and each has its own luck on each case."""
+
+    def covers(a: World, b: World) -> Callable[[np.random.Generator, int, int], bool]:
+        def trial(rng: np.random.Generator, seeds: int, count: int) -> bool:
+            difficulty = rng.normal(0, 1, count)[a.cases(count).clusters]
+            found = a.cases(count).between(*(each.draw(rng, seeds, count, difficulty)[0] for each in (a, b)))
+            return found is not None and found.low <= a.true_gain() - b.true_gain() <= found.high
+
+        return trial
+
+    rows = {name: covers(world, world) for name, world in WORLDS.items() if not world.collapses}
+    rows["A's seeds differ a lot, and B's are equal"] = covers(World(0.3), World(0))
+    rows["one seed of A in ten collapses"] = covers(World(0.09, collapses=0.1), World(0.09))
+    tabulate("Seeds of each × cases", rows, SIZES, trials)
+
+
+def real_groups(path: Path, trials: int) -> None:
+    """Each method's seeds in a score table, split in two at random. The true difference is then zero."""
+    found, rng = analyse(load_table_sweep(path)), np.random.default_rng(0)
+    print(
+        "| Method | Seeds in each half | Over seeds and cases | Over cases alone |\n| --- | --- | --- | --- |"
+    )
+    for name, group in found.groups.items():
+        merits, cases = group.merits, found.aligned.cases
+        for half in range(2, len(merits) // 2 + 1):
+            splits = (rng.permutation(merits) for _ in range(trials))
+            pairs = [(rows[:half], rows[half : 2 * half]) for rows in splits]
+            both = [cases.between(a, b) for a, b in pairs]
+            alone = [cases.difference(a.mean(axis=0), b.mean(axis=0)) for a, b in pairs]
+            shares = (
+                np.mean([one is not None and not one.direction for one in each]) for each in (both, alone)
+            )
+            print(f"| {name} | {half} |", " | ".join(f"{share:.1%}" for share in shares), "|", flush=True)
 
 
 def ties(trials: int) -> None:
@@ -150,9 +191,13 @@ def tabulate(
 
 
 if __name__ == "__main__":
-    measures = {each.__name__: each for each in (coverage, ties, latency, speed)}
+    measures = {each.__name__: each for each in (coverage, groups, ties, latency, speed)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("measure", choices=list(measures))
     parser.add_argument("--trials", type=int, default=2000, help="for each cell (default: %(default)s)")
+    parser.add_argument("--table", type=Path, help="for `groups`: split this table's real seeds instead")
     arguments = parser.parse_args()
-    measures[arguments.measure](arguments.trials)
+    if arguments.table:
+        real_groups(arguments.table, arguments.trials)
+    else:
+        measures[arguments.measure](arguments.trials)
