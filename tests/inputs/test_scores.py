@@ -11,7 +11,7 @@ from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.inputs import delimited
 from holdlight_sidecar.scores import table as scores
 from holdlight_sidecar.scores.run_names import split_seed
-from holdlight_sidecar.scores.table import load_score_sets, load_scores
+from holdlight_sidecar.scores.table import load_score_sets
 
 CLEAN = "run,step,case_id,score\na,10,007,0.5\na,10,NA,1\na,2,007,0.25\n"
 ROWS = [
@@ -24,7 +24,7 @@ ROWS = [
 def load(tmp_path, content, name="scores.csv"):
     path = tmp_path / name
     path.write_bytes(content if isinstance(content, bytes) else content.encode())
-    return list(load_scores(path).runs())
+    return list(load_score_sets(path)[""].runs())
 
 
 @pytest.mark.parametrize(
@@ -101,7 +101,7 @@ def test_parquet_numbers_and_categories_are_labels(tmp_path):
         "completion": ["x", "y", "z"],
     }
     pq.write_table(pa.table(columns), tmp_path / "s.parquet")
-    table = load_scores(tmp_path / "s.parquet")
+    table = load_score_sets(tmp_path / "s.parquet")[""]
     assert (table.names, table.run("b").case_ids) == (["b", "a"], ["9", "10"])
     np.testing.assert_array_equal(table.run("b").scores, [[np.nan, 1]])
 
@@ -126,7 +126,7 @@ def test_every_row_counts_once_in_any_order_and_across_chunks(tmp_path_factory, 
 
 
 def test_a_published_table(shared_data):
-    run = load_scores(shared_data / "scores/llmdrift_prime.csv").run("gpt-4")
+    run = load_score_sets(shared_data / "scores/llmdrift_prime.csv")[""].run("gpt-4")
     assert run.scores.mean(axis=1).tolist() == [0.84, 0.511]
 
 
@@ -139,13 +139,13 @@ def test_each_set_has_its_own_cases_and_clusters(tmp_path):
     math, code = (table.run("run") for table in load_score_sets(path).values())
     assert (math.case_ids, math.scores.tolist(), math.clusters) == (["1"], [[0.5]], ["p"])
     assert (code.case_ids, code.scores.tolist(), code.clusters) == (["1", "2"], [[0, 1]], ["q", "q"])
-    assert (load_scores(path).set_name, load_scores(path, "code").set_name) == ("math", "code")
+    assert list(load_score_sets(path)) == ["math", "code"]
     path.write_text("set,case_id,score\nmath,1,1\nMath,2,1\n")
     with pytest.raises(InputError, match="line 3: set 'Math' is spelt 'math' above"):
-        load_scores(path)
+        load_score_sets(path)
     path.write_text("set,case_id,score\nmath,1,1\n,2,1\n")
     with pytest.raises(InputError, match="line 3: set is given on some rows only"):
-        load_scores(path)
+        load_score_sets(path)
 
 
 def test_a_mistyped_run_name_is_refused_with_its_line(tmp_path):

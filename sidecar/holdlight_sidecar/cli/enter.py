@@ -1,4 +1,4 @@
-"""`holdlight enter`"""
+"""`holdlight enter` reads a person's prompt and adds it to a sweep's comparison."""
 
 import argparse
 import shlex

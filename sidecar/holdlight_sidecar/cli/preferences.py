@@ -43,7 +43,7 @@ def preferences(args: argparse.Namespace) -> Preferences:
 
 def preference_flags(chosen: Preferences) -> list[str]:
     """Those that make `holdlight ship` choose as the report did."""
-    flags = ["--axes", ",".join(chosen.axes)] * (chosen.axes != TIE_BREAKS)
+    flags = [] if chosen.axes == TIE_BREAKS else ["--axes", ",".join(chosen.axes)]
     for flag, price in (("--input-price", chosen.input_price), ("--output-price", chosen.output_price)):
-        flags += [flag, str(price)] * (price is not None)
-    return flags + ["--allow-flagged"] * chosen.allow_flagged
+        flags += [] if price is None else [flag, str(price)]
+    return [*flags, "--allow-flagged"] if chosen.allow_flagged else flags

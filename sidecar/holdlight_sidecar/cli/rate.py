@@ -1,4 +1,4 @@
-"""`holdlight rate`"""
+"""`holdlight rate` records who wrote a candidate and how easy it is to edit."""
 
 import argparse
 

@@ -16,7 +16,7 @@ from holdlight_sidecar.launch.events import Event
 from holdlight_sidecar.process import GRACE_SECONDS
 from holdlight_sidecar.runs.read_fold import NOMINATED
 from holdlight_sidecar.sweeps.launch.outputs import Outputs
-from holdlight_sidecar.sweeps.launch.sweep import Moment
+from holdlight_sidecar.sweeps.launch.sweep import Snapshot
 from holdlight_sidecar.text import printable
 
 HEARTBEAT_SECONDS = 60
@@ -64,39 +64,42 @@ class SweepProgress:
             with suppress(OSError):
                 self._live.stop()
 
-    def show(self, moment: Moment) -> None:
-        if self._is_new("outage", moment.outage and "out") and moment.outage:
+    def show(self, snapshot: Snapshot) -> None:
+        if self._is_new("outage", snapshot.outage and "out") and snapshot.outage:
             self.say(
-                f"The sidecar is away ({moment.outage}). Running seeds go on, and keep their events.",
+                f"The sidecar is away ({snapshot.outage}). Running seeds go on, and keep their events.",
                 "yellow",
             )
-        if moment.stopping and moment.running and self._is_new("stopping", "said"):
+        if snapshot.stopping and snapshot.running and self._is_new("stopping", "said"):
             self.say(f"Stopping. Seeds have {GRACE_SECONDS} s to save; Ctrl-C again kills them.", "yellow")
-        for sentence in moment.sweep.duplicates:
+        for sentence in snapshot.sweep.duplicates:
             if self._is_new(sentence, "said"):
                 self.say(sentence, "bold red")
-        runs = {run.id: run for run in moment.status.runs}
+        runs = {run.id: run for run in snapshot.status.runs}
         table = Table("seed", "state", "time", "step", "latest read", box=None, pad_edge=False)
         beat = not progress_console.is_terminal and time.monotonic() - self._beat_at > HEARTBEAT_SECONDS
         self._beat_at = time.monotonic() if beat else self._beat_at
-        for member in (each for each in moment.sweep.members if not each.entered):
+        for member in (each for each in snapshot.sweep.members if not each.entered):
             seed, run = member.seed, runs.get(member.run_id, RunStatus())
-            doing, read = _doing(member, moment), _latest_read(run)
+            doing, read = _doing(member, snapshot), _latest_read(run)
             if doing != "queued" and self._is_new(seed, doing):
-                self._announce(member, doing, moment.stopping)
-            elif beat and seed in moment.running:
+                self._announce(member, doing, snapshot.stopping)
+            elif beat and seed in snapshot.running:
                 self.say(f"seed {seed}: {doing}, at step {run.step}")
             held = STATE_NAMES[run.verdict.state] == "hold"
             if read and self._is_new((seed, "read"), read) and (held or not progress_console.is_terminal):
-                self.say(f"seed {seed}: {read}" + f". {run.verdict.summary}" * held, "bold red" * held)
-            age = _clock(moment.running[seed]) if seed in moment.running else ""
+                self.say(
+                    f"seed {seed}: {read}" + (f". {run.verdict.summary}" if held else ""),
+                    "bold red" if held else "",
+                )
+            age = _clock(snapshot.running[seed]) if seed in snapshot.running else ""
             table.add_row(*map(Text, [str(seed), doing, age, str(run.step or ""), read]))
-        states = {each.state for each in moment.sweep.members}
-        timing = "read" in states and states <= {"read", "failed"} and not moment.sweep.settled
-        if timing and not (moment.running or moment.queued) and self._is_new("timing", "said"):
+        states = {each.state for each in snapshot.sweep.members}
+        timing = "read" in states and states <= {"read", "failed"} and not snapshot.sweep.settled
+        if timing and not (snapshot.running or snapshot.queued) and self._is_new("timing", "said"):
             self.say("Timing each winner's requests, one at a time.")
-        if moment.sweep.HasField("cost"):
-            table.caption = f"cost so far: {moment.sweep.cost:,.2f}"
+        if snapshot.sweep.HasField("cost"):
+            table.caption = f"cost so far: {snapshot.sweep.cost:,.2f}"
         with suppress(OSError):
             self._live.update(table, refresh=True)
 
@@ -121,10 +124,10 @@ class SweepProgress:
         return before != value
 
 
-def _doing(member: MemberStatus, moment: Moment) -> str:
-    if member.seed in moment.queued:
+def _doing(member: MemberStatus, snapshot: Snapshot) -> str:
+    if member.seed in snapshot.queued:
         return "queued"
-    if member.seed in moment.running:
+    if member.seed in snapshot.running:
         return "running" if member.run_id else "started"
     return _DOING.get(member.state, member.state)
 

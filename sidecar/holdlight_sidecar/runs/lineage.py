@@ -1,9 +1,11 @@
-"""Where the runs of a sweep part, from the fingerprints of their rounds."""
+"""Lineage says where the runs of a sweep part, from the fingerprints of their rounds."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
+
+from holdlight_sidecar.text import listed
 
 MAX_ROUNDS = 200
 # A search may propose nothing at first, and the same cases alone do not make two searches one.
@@ -76,8 +78,7 @@ def duplicates(openings: Mapping[str, tuple[Fingerprint, ...]]) -> list[list[str
 
 
 def duplicates_sentence(names: Sequence[str]) -> str:
-    listed = f"{', '.join(names[:-1])} and {names[-1]}"
-    return f"{listed} are duplicates: round 1 was identical, so the seed had no effect. {CAUSES}"
+    return f"{listed(names, len(names))} are duplicates: round 1 was identical, so the seed had no effect. {CAUSES}"
 
 
 def parted_at(runs: Sequence[Sequence[Fingerprint]]) -> int | None:

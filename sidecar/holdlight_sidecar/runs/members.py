@@ -1,4 +1,4 @@
-"""Who is in a sweep: each seed once, however often it was launched, and each entered prompt."""
+"""The members of a sweep are each seed once, however often it was launched, and each entered prompt."""
 
 from collections import Counter
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""A run's entry in its sweep: the checkpoint that its trainer nominates, else its last."""
+"""A run's winner is its entry in its sweep: the checkpoint that its trainer nominates, else its last."""
 
 from math import inf
 from typing import Literal, NamedTuple
@@ -17,6 +17,7 @@ class Standing(NamedTuple):
 
 
 def announce(run: RunState, checkpoint: Checkpoint) -> None:
+    """Notes a new checkpoint, whether it is an earlier policy, and whether it is now the winner."""
     checkpoint.nominated, checkpoint.during_hold = checkpoint.announced.winner, run.hold is not None
     if checkpoint.nominated:
         earlier = run.announced.values()
@@ -43,6 +44,7 @@ def note_weights(run: RunState, checkpoint: Checkpoint, digest: str) -> None:
 
 
 def rewind(run: RunState, step: int) -> None:
+    """Forgets what came after `step`, for a resume."""
     run.submitted = {earlier: read_id for earlier, read_id in run.submitted.items() if earlier <= step}
     run.digests = {
         digest: first for digest, first in run.digests.items() if not first or first in run.announced
@@ -83,6 +85,7 @@ def result_read(state: State, run: RunState, track: Track) -> ReadLog | None:
 
 
 def is_the_start(run: RunState, checkpoint: Checkpoint) -> bool:
+    """Whether a checkpoint is the run's starting prompt."""
     return checkpoint.is_prompt and checkpoint.announced.prompt == run.info.prompt
 
 
@@ -95,6 +98,7 @@ def _same(one: Checkpoint, other: Checkpoint) -> bool:
 
 
 def full_read(state: State, run: RunState, checkpoint: Checkpoint, protocol: str) -> ReadLog | None:
+    """A checkpoint's read under a protocol, if it has every sample of every case."""
     read = checkpoint.reads.get(protocol)
     if read is None or not read.succeeded:
         return None
@@ -114,13 +118,14 @@ def samples_to_reuse(state: State, run: RunState, checkpoint: Checkpoint, protoc
 
 
 def can_be_read(state: State, run: RunState, checkpoint: Checkpoint) -> bool:
-    """An engine's failure is tried again after a restart."""
+    """Whether the engine can still read a checkpoint. Its own failure is tried again after a restart."""
     failure = checkpoint.failure
     retry = failure is None or (failure.reason == "engine_failed" and failure.seq < state.sidecar_seq)
     return retry and run.keeps(checkpoint) and state.sidecar.engine != NO_ENGINE
 
 
 def standing(state: State, sweep: SweepState, member: Member) -> Standing:
+    """Says whether a member is waiting, running, being read, read or failed."""
     run, launches = member.run, member.launches
     if launches and (exited := launches.exit) and (exited.code or exited.reason):
         how = f"was killed by signal {-exited.code}" if exited.code < 0 else f"exited with code {exited.code}"

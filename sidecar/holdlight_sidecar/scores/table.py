@@ -359,12 +359,3 @@ def load_score_sets(path: Path | str) -> dict[str, ScoreTable]:
     for table in tables.values():
         table._refuse_mistyped_runs()
     return tables
-
-
-def load_scores(path: Path | str, set_name: str | None = None) -> ScoreTable:
-    """The table of the named set, or of the first, which is the target."""
-    tables = load_score_sets(path)
-    if set_name is not None and set_name not in tables:
-        cure = "add a set column" if "" in tables else f"choose from {', '.join(tables)}"
-        raise InputError(f"{path}: has no set {set_name!r}; {cure}")
-    return tables[next(iter(tables)) if set_name is None else set_name]

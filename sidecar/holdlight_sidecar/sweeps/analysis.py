@@ -1,4 +1,4 @@
-"""A sweep's statistics and its proposal. Pure, and quick enough to repeat."""
+"""The analysis draws a sweep's statistics and its proposal. It is pure, and quick enough to repeat."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""The answers in words: the range, whether the gain reproduces, the ties and the proposal."""
+"""The conclusion puts an analysis in words: the range, the gain, the groups, the ties and the proposal."""
 
 from collections.abc import Iterable
 

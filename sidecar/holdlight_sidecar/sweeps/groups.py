@@ -1,4 +1,4 @@
-"""What a group's seeds show: whether the gain reproduces, how far they spread, and how groups differ."""
+"""The seeds of each group are pooled here: whether they gain, how far they spread, and how groups differ."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, fields

@@ -1,4 +1,4 @@
-"""A sweep as the analysis sees it, whether it came from the log or from a score table."""
+"""These are a sweep and its candidates as the analysis sees them, whether from the log or a score table."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field

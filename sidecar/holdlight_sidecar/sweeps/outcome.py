@@ -1,4 +1,4 @@
-"""What kind of result a sweep had, and what to do next."""
+"""The outcome is the kind of result that a sweep had, and what to do next."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

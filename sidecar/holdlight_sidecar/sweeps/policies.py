@@ -1,4 +1,4 @@
-"""A sweep's reads as arrays on the same cases, one for each distinct policy, and which of them are tied."""
+"""A sweep's reads become arrays on the same cases here, one for each policy, and ties are found."""
 
 import re
 from collections.abc import Mapping, Sequence

@@ -18,6 +18,8 @@ from holdlight_sidecar.source import Unreachable
 
 
 class Backlog:
+    """The backlog holds a launcher's events until the sidecar has them."""
+
     def __init__(self, sidecar: Reached, file: Path) -> None:
         self._sidecar, self._file = sidecar, file
         # Numbered, so that an event sent again after an outage is stored once.

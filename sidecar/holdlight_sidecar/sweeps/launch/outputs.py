@@ -17,6 +17,8 @@ _COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 @dataclass(frozen=True)
 class Outputs:
+    """These are the files that take each seed's output, with its secrets removed."""
+
     folder: Path
     secrets: Collection[str]
 

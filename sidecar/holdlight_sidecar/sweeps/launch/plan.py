@@ -22,6 +22,8 @@ _SOURCE_SUFFIXES = (".py", ".sh", ".toml", ".yaml", ".yml")
 
 @dataclass(frozen=True)
 class Plan:
+    """A plan is the seeds to run, and the command and the variables that each one gets."""
+
     name: str
     seeds: Sequence[int]
     command: Sequence[str]

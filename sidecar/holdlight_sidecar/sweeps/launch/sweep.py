@@ -27,13 +27,17 @@ FINISHED = ("reading", "read")
 
 @dataclass(frozen=True)
 class Launch:
+    """A launch is one seed's running trainer."""
+
     process: Process
     job: int
     began: float
 
 
 @dataclass(frozen=True)
-class Moment:
+class Snapshot:
+    """A snapshot is where a running sweep stands, for its progress display."""
+
     status: StatusReply
     sweep: SweepStatus
     running: Mapping[int, float]
@@ -45,6 +49,8 @@ class Moment:
 
 
 class Launcher:
+    """The launcher starts a sweep's seeds, logs how each ends, and waits for their winners to be read."""
+
     def __init__(self, plan: Plan, sidecar: Reached, outputs: Outputs, cost_per_hour: float | None) -> None:
         self._plan, self._sidecar, self._outputs, self._cost_per_hour = plan, sidecar, outputs, cost_per_hour
         self._queued: deque[int] = deque()
@@ -83,7 +89,7 @@ class Launcher:
             self._kill_at = 0
         self._pass_on(self.interrupted_by)
 
-    def run(self, show: Callable[[Moment], None]) -> SweepStatus:
+    def run(self, show: Callable[[Snapshot], None]) -> SweepStatus:
         try:
             while True:
                 if self.interrupted_by:
@@ -92,7 +98,7 @@ class Launcher:
                 outage = self._exchange()
                 ages = {seed: time.monotonic() - each.began for seed, each in self._running.items()}
                 stopping = bool(self.interrupted_by)
-                show(Moment(self._status, self._sweep(), ages, tuple(self._queued), outage, stopping))
+                show(Snapshot(self._status, self._sweep(), ages, tuple(self._queued), outage, stopping))
                 if not self._running and (stopping or (not outage and self._is_over())):
                     return self._sweep()
                 if exits := [each.process.exited for each in self._running.values()]:
