@@ -59,7 +59,7 @@ def test_the_best_sustained_checkpoint_is_kept_and_gone_weights_are_refused(
         assert "are gone" in say(*words, code=2)
     say("runs", "free", "a", "--force")
     assert "are gone" in say("ship", "a@best", "--owner", "Ada", code=2)
-    assert len(running.sql("FROM shipments")) == len(running.sql("FROM selections")) == 1
+    assert (len(running.sql("FROM shipments")), len(running.sql("FROM selections"))) == (1, 2)
     assert not [*tmp_path.glob("gone"), *tmp_path.glob(".holdlight-*/export")]
 
 

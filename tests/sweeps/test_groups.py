@@ -1,6 +1,7 @@
 """Runs that differ in more than their seed are told apart, compared, and never pooled."""
 
 import json
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -166,6 +167,23 @@ def test_one_seed_of_each_setting_says_nothing(shared_sidecar, holdlight_says):
     facts = json.loads(holdlight_says("report", *where, "--json"))
     assert (facts["distinct_seeds"], facts["reproduces"], len(facts["methods"])) == (1, None, 2)
     assert "one seed of each" in holdlight_says("compare", "lr=3e-05", "lr=1e-05", *where)
+
+
+def test_a_failed_seed_does_not_fail_another_methods_run_of_that_seed(shared_sidecar, holdlight_says):
+    for name in ("works-s1", "crashes-s1"):
+        with (
+            suppress(MemoryError),
+            holdlight.connect(shared_sidecar.address, run=name, seed=1, sweep="oom") as run,
+        ):
+            for step, level in enumerate((0.4, 0.6)):
+                run.scores(step, case_ids=range(CASES), scores=scores(level))
+            if name == "crashes-s1":
+                raise MemoryError
+    facts = json.loads(holdlight_says("report", "--data", shared_sidecar.data, "--sweep", "oom", "--json"))
+    assert [(each["run"], each["failed"]) for each in facts["seeds"]] == [
+        ("works-s1", False),
+        ("crashes-s1", True),
+    ]
 
 
 def test_real_methods_that_single_seeds_would_part_are_tied(shared_data, holdlight_says):

@@ -128,6 +128,7 @@ def test_lower_is_better(report, table):
         (["first", "second", "third"], 1),
         (["seed1-1001", "seed2-1002", "seed3-1003"], 1),
         (["ppo-s1", "dpo-s1", "grpo-s1"], 3),
+        (["lr-1e-5", "lr-3e-5", "lr-1e-4"], 3),
         (["ppo_1", "ppo_2", "dpo_3"], 2),
     ],
 )

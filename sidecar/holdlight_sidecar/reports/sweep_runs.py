@@ -91,15 +91,8 @@ def logged_runs(
     """`winners` are the ids of the runs that gave one."""
     runs = [run for run in runs if not run.info.HasField("entry")]
     sets = [each for each in wear(source) if each.reads and any(run.id in each.run_ids for run in runs)]
-    absent = {each.name if each.seed is None else each.seed: each for each in missing}
-    latest_launch = {(run.info.name, run.seed): run.id for run in runs}
-    replaced = {
-        run.id
-        for run in runs
-        if run.seed is not None
-        and run.id not in winners
-        and (run.seed not in absent or latest_launch[run.info.name, run.seed] != run.id)
-    }
+    absent = {each.run_id: each for each in missing}
+    replaced = {run.id for run in runs if run.seed is not None} - {*winners, *absent}
     seeds = [run.seed for run in runs if run.id not in replaced]
     members = [
         Member(
@@ -107,7 +100,7 @@ def logged_runs(
             f"seed {run.seed}" if run.seed is not None and seeds.count(run.seed) == 1 else run.label,
             history,
             [each for each in sets if run.id in each.run_ids],
-            absent.get(run.label if run.seed is None else run.seed),
+            absent.get(run.id),
             run.id in replaced,
         )
         for history in (timeline(source, each.id) for each in runs)

@@ -78,7 +78,8 @@ def duplicates(openings: Mapping[str, tuple[Fingerprint, ...]]) -> list[list[str
 
 
 def duplicates_sentence(names: Sequence[str]) -> str:
-    return f"{listed(names, len(names))} are duplicates: round 1 was identical, so the seed had no effect. {CAUSES}"
+    everyone = listed(names, len(names))
+    return f"{everyone} are duplicates: round 1 was identical, so the seed had no effect. {CAUSES}"
 
 
 def parted_at(runs: Sequence[Sequence[Fingerprint]]) -> int | None:

@@ -21,7 +21,7 @@ _NO_SEED = re.compile(
 
 
 def split_seed(name: str, names: Collection[str]) -> tuple[str, int | None]:
-    """The name without its seed, and the seed. A name with no seed keeps only its folder.
+    """The name without its seed, and the seed. A name with no seed or setting keeps only its folder.
 
     A bare number, as in `grpo_42`, is a seed only if another of `names` has its words or its number.
     """
@@ -32,7 +32,7 @@ def split_seed(name: str, names: Collection[str]) -> tuple[str, int | None]:
         others = filter(None, (_numbered(other) for other in names if other != name))
         if any(own[0] == other[0] or own[1] == other[1] for other in others):
             return own
-    return name.rpartition("/")[0], None
+    return name if _NO_SEED.search(name) else name.rpartition("/")[0], None
 
 
 @cache
@@ -46,8 +46,10 @@ def methods(names: Sequence[str]) -> dict[str, str]:
     parts = {name: split_seed(name, names) for name in names}
     sizes = Counter(method for method, _ in parts.values())
     seeds = [seed for _, seed in parts.values() if seed is not None]
-    # Names that all differ, as they do with a time in them, are one method unless a seed comes twice.
-    if len(sizes) <= 1 or (max(sizes.values()) == 1 and len(set(seeds)) == len(seeds)):
+    # Names that all differ, as they do with a time in them, are one method unless a seed comes twice
+    # or each ends in a setting.
+    all_differ = max(sizes.values(), default=1) == 1 and len(set(seeds)) == len(seeds)
+    if len(sizes) <= 1 or (all_differ and not all(map(_NO_SEED.search, sizes))):
         return dict.fromkeys(names, "")
     return {name: method or "other runs" for name, (method, _) in parts.items()}
 

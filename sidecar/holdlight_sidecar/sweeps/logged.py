@@ -123,12 +123,14 @@ class LoggedSweep:
         samples = load_samples(self.source, [*starts, *(read for _, read in self._read.values())], leaked)
         candidates, missing = [], []
         for name, member in self.members.items():
-            stands = self._standings[name]
+            stands, run_id = self._standings[name], member.run.id if member.run else ""
             if stands.read is None:
                 failed = stands.state == "failed"
-                missing.append(Missing(name, member.seed, "failed" if failed else "running", stands.reason))
+                missing.append(
+                    Missing(name, member.seed, "failed" if failed else "running", stands.reason, run_id)
+                )
             elif problem := problem_with(samples[stands.read.id], self.scale):
-                missing.append(Missing(name, member.seed, "failed", f"its winner's read {problem}"))
+                missing.append(Missing(name, member.seed, "failed", f"its winner's read {problem}", run_id))
             else:
                 candidates.append(self._winner(name, samples[stands.read.id]))
         usable = [samples[read.id] for read in starts if not problem_with(samples[read.id], self.scale)]

@@ -51,6 +51,7 @@ class Missing:
     seed: int | None
     state: Literal["running", "failed"]
     reason: str
+    run_id: str = ""
 
 
 @dataclass(frozen=True)

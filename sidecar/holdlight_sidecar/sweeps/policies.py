@@ -120,7 +120,7 @@ def align(sweep: Sweep) -> Aligned:
         each, shared = read.candidate, int(np.count_nonzero(~np.isnan(read.merit[usual])))
         if 2 * shared <= usual.sum():
             reason = f"it has scores for {shared:,} of {usual.sum():,} cases, too few to compare"
-            missing.append(Missing(each.name, each.seed, "failed", reason))
+            missing.append(Missing(each.name, each.seed, "failed", reason, each.run_id))
         elif each is sweep.baseline:
             baseline = Policy([read])
         else:

@@ -90,7 +90,7 @@ class SweepsPage(Page):
         drawn = [chosen.id, *((id(each), len(each.moments), len(each.rewards)) for _, each in loaded)]
         if drawn != self._drawn:
             self._drawn = drawn
-            shown = [(_title(run, run is chosen), Series.of(each, each.seq)) for run, each in loaded]
+            shown = [(_title(run, seeds, run is chosen), Series.of(each, each.seq)) for run, each in loaded]
             self._charts.paint(partial(_side_by_side, shown))
 
 
@@ -118,9 +118,10 @@ def _columns(members: list[RunSummary]) -> list[Column[RunSummary]]:
     ]
 
 
-def _title(run: RunSummary, chosen: bool) -> Text:
+def _title(run: RunSummary, sweep: list[RunSummary], chosen: bool) -> Text:
+    is_told_by_seed = run.seed is not None and sum(each.seed == run.seed for each in sweep) == 1
     name = look.line(
-        run.label if run.seed is None else f"seed {run.seed}", "bold reverse" if chosen else "bold"
+        f"seed {run.seed}" if is_told_by_seed else run.label, "bold reverse" if chosen else "bold"
     )
     return Text.assemble(" ", name, " ", look.run_state(run))
 
