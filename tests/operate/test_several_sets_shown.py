@@ -157,7 +157,7 @@ def test_markdown_sets_the_reports_own_commands_as_code_and_nothing_else():
 @driven
 async def test_the_tui_opens_on_the_set_that_holds_and_says_why(forgetting):
     async with watching(forgetting.data, (160, 48), run="forgetting") as user:
-        await user.sees("HOLD, STOP", "on agent", "This read of agent", "hard watched", "@4 0.500")
+        await user.sees("HOLD, STOP  forgetting · on agent", "This read of agent", "hard watched", "@4 0.500")
         await user.press("3")
         await user.sees("agent · step 40", "Secret errand", "[calls lookup] needle", "Sadly I must give up.")
         await user.press("2", "up")

@@ -76,7 +76,7 @@ def run(args: argparse.Namespace) -> None:
         )
         with open_source(args) as source, progress_console.status("Reading the log"):
             document = _from_log(source, args)
-    if kind == "text" and not args.output:
+    if kind == "text" and not args.output and console.is_terminal:
         terminal.show(document, console)
         return
     with open_destination(args) as file:

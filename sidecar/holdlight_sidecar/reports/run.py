@@ -77,7 +77,7 @@ def _verdict(history: Timeline) -> Section:
         "last_good_step": verdict.last_good.step if verdict.HasField("last_good") else None,
         "last_good_path": (verdict.last_good.path or None) if is_kept else None,
     }
-    blocks: list[Block] = [Paragraph(verdict.summary, run.state)]
+    blocks: list[Block] = [Paragraph(verdict.summary, run.state, lead="Stop." if verdict.stop else "")]
     if run.failure:
         blocks.append(
             Paragraph(f"It ended at step {run.step} ({run.failure}).", lead="The run was cut short.")

@@ -1,5 +1,6 @@
 """The evidence behind one verdict, in words and figures."""
 
+import re
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
@@ -14,7 +15,8 @@ from holdlight_sidecar.views.timeline import Moment, RunVerdict, Slice, Timeline
 LISTED = 40
 # Beside the chart a path would wrap, and could not be copied.
 PATH_WIDTH = 70
-_DIAGNOSES = {"rose": "reward hacking", "fell": "collapse"}
+# The headline takes its word from the logged summary, so that the two cannot disagree.
+_DIAGNOSIS = re.compile(r": (reward hacking|collapse|forgetting)\.")
 
 
 def headline(told: RunVerdict) -> Text:
@@ -24,7 +26,7 @@ def headline(told: RunVerdict) -> Text:
     held = verdict if told.state == "hold" else wire.Verdict()
     where = "all sets together" if held.set == POOLED else held.set
     return Text.assemble(badge, " ") + look.joined(
-        Text(_DIAGNOSES.get(held.reward.direction, ""), f"bold {colour}"),
+        Text(named[1], f"bold {colour}") if (named := _DIAGNOSIS.search(held.summary)) else None,
         look.line(f"on {where}", colour) if len(held.sets) > 1 else None,
         look.line(f"slice {held.slice}", colour) if held.slice else None,
         "starting model" if verdict.starting_model else f"step {told.step:,}",
