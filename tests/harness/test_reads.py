@@ -122,6 +122,11 @@ def announce(run, step, weights):
     return run.verdict
 
 
+def leaked(running):
+    """For each set with leaks, how many."""
+    return [row["n"] for row in running.sql("SELECT count(*) AS n FROM leaks GROUP BY frozen_set")]
+
+
 def times_started(folder):
     return len((folder / "started").read_text())
 
@@ -151,11 +156,8 @@ def test_a_harness_fails_alone_and_survives_a_restart(sidecar, folder, models, h
 
         run.rollouts(21, prompts=PROMPTS[:2], completions=["", ""])
         held = announce(run, 30, models / "other")
-        assert (held.sets["asked"].state, held.sets["asked"].leaked_cases, held.last_good_step) == (
-            "hold",
-            2,
-            20,
-        )
+        assert (held.sets["asked"].state, held.last_good_step) == ("hold", 20)
+        assert leaked(running) == [2, 2]
     with holdlight.connect(running.address, run="agent", sweep="seeds", seed=2) as run:
         announce(run, 10, models / "start")
 
@@ -187,7 +189,8 @@ def test_inspect_and_lm_evaluation_harness_read_side_by_side(sidecar, folder, mo
     with holdlight.connect(running.address, run="both") as run:
         run.rollouts(1, prompts=PROMPTS[5:8], completions=[""] * 3)
         sets = announce(run, 10, models / "other").sets
-    assert [(each.state, each.leaked_cases) for each in sets.values()] == [("hold", 3), ("hold", 0)]
+    assert [each.state for each in sets.values()] == ["hold", "hold"]
+    assert leaked(running) == [3]  # the command had yet to show its prompts
     sql = """SELECT "set", count(*) AS n, count(score) AS scored, avg(score) AS mean,
         count(DISTINCT slice) AS slices, any_value(fault) AS fault, max(tokens) AS tokens
         FROM samples WHERE step = 0 GROUP BY ALL ORDER BY ALL"""
