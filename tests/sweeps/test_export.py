@@ -176,3 +176,32 @@ def test_eval_reads_on_every_set_and_pairs_with_any_read(served, exports, models
     assert "settings of its own" in say(models / "other", "--max-tokens", 9, code=2)
     listed = json.loads(holdlight_says("runs", "disk", "--data", served.data, "--json"))["checkpoints"]
     assert {each["run"] for each in listed} <= {"full", "adapter"}
+
+
+@pytest.mark.parametrize(
+    ("family", "kind"),
+    [
+        ("qwen3_moe", "in_memory_names"),
+        ("llama", "resized"),
+        ("llama", "untied"),
+        ("llama", "resized_lora"),
+        ("gemma3", "text_model"),
+        ("gemma3", "text_model_lora"),
+        ("qwen3+fp8", "in_memory_names"),
+    ],
+)
+def test_an_export_of_any_layout_computes_what_was_saved(family, kind, tmp_path, monkeypatch):
+    import families
+    from holdlight_sidecar.checkpoints.starting_model import StartingModel
+    from holdlight_sidecar.checkpoints.weights import checkpoint_weights
+    from holdlight_sidecar.engines.export import write_model
+
+    families.inspect_in_this_process(monkeypatch)
+    start = StartingModel(str(families.save_start(family, tmp_path / "start")))
+    saved = families.save_checkpoint(start.folder, kind, tmp_path / "saved")
+    (folder := tmp_path / "export").mkdir()
+    write_model(start, checkpoint_weights(start, tmp_path / "saved"), folder, lambda *_: None)
+    ours, theirs = (
+        families.log_probabilities(each, list(range(5, 20))) for each in (families.load(folder), saved)
+    )
+    assert (ours - theirs).abs().max() < 1e-3
