@@ -13,7 +13,7 @@ from holdlight_sidecar.checkpoints.failure import ReadFailed
 from holdlight_sidecar.checkpoints.loading import ModelBuilder, mapped_tensors
 from holdlight_sidecar.checkpoints.starting_model import StartingModel
 from holdlight_sidecar.checkpoints.weights import checkpoint_weights, starting_weights
-from holdlight_sidecar.engines.vllm_conversion import write_full_model
+from holdlight_sidecar.engines.vllm_conversion import Converter
 from tiny_model import CHAT_TEMPLATE
 
 pytestmark = pytest.mark.slow
@@ -214,7 +214,7 @@ def test_a_merge_in_bfloat16_keeps_updates_that_are_smaller_than_its_steps(saved
     edit_tensors(folder, without("magnitude"))
     base, builder = starting_weights(start), ModelBuilder(start.folder, with_code=False)
     weights = checkpoint_weights(start, folder)
-    merged = write_full_model(weights, base, builder, torch.bfloat16, tmp_path / "merged")
+    merged = Converter(base, False, "bfloat16").write(weights, tmp_path / "merged")
 
     wanted = (
         builder.build(weights, torch.float32)

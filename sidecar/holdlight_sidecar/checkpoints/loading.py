@@ -38,6 +38,15 @@ def published_tensors(model: Any) -> dict[str, torch.Tensor]:
     return tensors
 
 
+def with_changes(changes: Mapping[str, Any], config: Any) -> Any:
+    """Makes a checkpoint's `config_changes` in the starting model's configuration, and returns that."""
+    for level in (config, config.get_text_config()):
+        level.update(dict(changes))
+        if not getattr(level, "quantization_config", True):
+            del level.quantization_config  # some loaders ask only whether it is there
+    return config
+
+
 @dataclass(frozen=True)
 class ModelBuilder:
     """Builds versions of the starting model in `folder`, and refuses one that is not whole."""
@@ -61,7 +70,8 @@ class ModelBuilder:
             transformers.AutoModelForImageTextToText if is_multimodal else transformers.AutoModelForCausalLM
         )
         # PEFT finds its targets by name, so the class must be the one that was trained.
-        if is_multimodal and adapter and not any("language_model." in name for name in adapter):
+        has_text_class = type(config.get_text_config()) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
+        if is_multimodal and has_text_class and adapter and not any("language_model." in n for n in adapter):
             auto, config = transformers.AutoModelForCausalLM, config.get_text_config()
             tensors = as_text_model(tensors)
         with torch.device("meta"):
@@ -71,11 +81,7 @@ class ModelBuilder:
         return (_with_adapter(model, weights.folder, adapter) if weights.is_adapter else model).eval()
 
     def _changed_config(self, weights: Weights, device: str) -> Any:
-        config = self.config()
-        for level in (config, config.get_text_config()):
-            level.update(dict(weights.config_changes))
-            if not getattr(level, "quantization_config", True):
-                del level.quantization_config
+        config = with_changes(weights.config_changes, self.config())
         if device != "cuda" and getattr(config, "quantization_config", None):
             config.quantization_config = {**config.quantization_config, "dequantize": True}
         return config

@@ -1,5 +1,6 @@
 """Checkpoints rewritten into the forms that vLLM is known to read correctly."""
 
+import gc
 import re
 import shutil
 from collections.abc import Mapping
@@ -24,7 +25,7 @@ from holdlight_sidecar.checkpoints.weights import Weights, completed
 # vLLM passes over the parts of an adapter that it cannot place, and some of its models compute around a layer
 # that it has adapted. So it applies only what tests/reads/test_families.py shows to agree with PEFT.
 LORA_FAMILIES = {
-    *("gemma2", "gemma3_text", "gemma4_text", "glm4", "glm4_moe", "gpt_oss", "granite", "llama", "mistral"),
+    *("gemma2", "gemma3_text", "gemma4_text", "glm4_moe", "gpt_oss", "granite", "llama", "mistral"),
     *("mixtral", "olmo2", "olmo3", "phi3", "qwen2", "qwen3", "qwen3_moe", "smollm3"),
 }
 LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
@@ -65,28 +66,39 @@ def write_lora(tensors: Mapping[str, Tensor], source: Path, folder: Path) -> int
     return int(read_json(folder / "adapter_config.json")["r"])
 
 
-def write_full_model(
-    weights: Weights, start: Weights, builder: ModelBuilder, dtype: torch.dtype, folder: Path
-) -> Weights:
-    """Writes the checkpoint, with any adapter merged, in the layout in which its family is published."""
-    model = builder.build(weights, dtype)
-    if weights.is_adapter:
-        model = _merged(model, dtype)
-    tensors = {name: tensor.contiguous() for name, tensor in published_tensors(model).items()}
-    changes = dict(weights.config_changes)
-    config, embedding = builder.config(), model.get_input_embeddings().weight
-    if getattr(config, "quantization_config", None):
-        changes["quantization_config"] = None
-    if len(embedding) != config.get_text_config().vocab_size:
-        changes["vocab_size"] = len(embedding)
-    if getattr(config, "tie_word_embeddings", False):
-        if torch.equal(model.get_output_embeddings().weight, embedding):
-            tensors.pop(head_name(tensors) or "", None)
-        else:
-            changes["tie_word_embeddings"] = False
-    folder.mkdir()
-    save_file(tensors, folder / "model.safetensors")
-    return completed(Weights(named_like(read_tensors(folder), start.tensors), folder, False, changes), start)
+class Converter:
+    """Has transformers rewrite checkpoints as full models. It needs a process without vLLM in it.
+
+    For the families that vLLM runs on transformers' own code, it changes transformers' classes.
+    """
+
+    def __init__(self, start: Weights, with_code: bool, dtype: str) -> None:
+        self._start, self._dtype = start, getattr(torch, dtype)
+        self._builder = ModelBuilder(start.folder, with_code)
+
+    def write(self, weights: Weights, folder: Path) -> Weights:
+        """Writes the checkpoint, with any adapter merged, in the layout in which its family is published."""
+        model = self._builder.build(weights, self._dtype)
+        if weights.is_adapter:
+            model = _merged(model, self._dtype)
+        tensors = {name: tensor.contiguous() for name, tensor in published_tensors(model).items()}
+        changes = dict(weights.config_changes)
+        config, embedding = self._builder.config(), model.get_input_embeddings().weight
+        if getattr(config, "quantization_config", None):
+            changes["quantization_config"] = None
+        if len(embedding) != config.get_text_config().vocab_size:
+            changes["vocab_size"] = len(embedding)
+        if getattr(config, "tie_word_embeddings", False):
+            if torch.equal(model.get_output_embeddings().weight, embedding):
+                tensors.pop(head_name(tensors) or "", None)
+            else:
+                changes["tie_word_embeddings"] = False
+        folder.mkdir()
+        save_file(tensors, folder / "model.safetensors")
+        del model, embedding, tensors
+        gc.collect()  # this process now waits, and must not hold a whole model meanwhile
+        written = named_like(read_tensors(folder), self._start.tensors)
+        return completed(Weights(written, folder, config_changes=changes), self._start)
 
 
 def _merged(adapted: Any, dtype: torch.dtype) -> Any:

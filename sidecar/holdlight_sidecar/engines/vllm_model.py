@@ -14,30 +14,25 @@ import re
 import shutil
 import traceback
 from collections.abc import Hashable, Mapping
+from functools import partial
 from itertools import count
 from multiprocessing import resource_tracker
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 import transformers
 import vllm
 from numpy.typing import NDArray
 from vllm.lora.request import LoRARequest
 
-from holdlight_sidecar.checkpoints.loading import ModelBuilder
+from holdlight_sidecar.checkpoints.loading import ModelBuilder, with_changes
 from holdlight_sidecar.checkpoints.tensors import Tensor, as_text_model, head_name
 from holdlight_sidecar.checkpoints.weights import Weights
+from holdlight_sidecar.child import Child
 from holdlight_sidecar.engines.interface import EngineSpec
 from holdlight_sidecar.engines.scratch import ScratchFolder
-from holdlight_sidecar.engines.vllm_conversion import (
-    LORA_MODULES,
-    LORA_RANKS,
-    plain_lora,
-    write_full_model,
-    write_lora,
-)
+from holdlight_sidecar.engines.vllm_conversion import LORA_MODULES, LORA_RANKS, plain_lora, write_lora
 from holdlight_sidecar.engines.vllm_worker import LOAD_FORMAT, write_listing
 
 # vLLM on a CPU would otherwise claim most of the machine's memory, the trainer's included.
@@ -50,6 +45,7 @@ PROBE_PROMPTS, PROBE_PROMPT_TOKENS, PROBE_STEPS = 8, 16, 3
 CPU_TOLERANCE, GPU_TOLERANCE = 1e-6, 0.05
 # Wrappers that hand text straight to a text model. That runs without their image libraries and processors.
 _RUN_AS_TEXT_MODEL = ("gemma3", "gemma4", "mistral3")
+_CONVERTER = "holdlight_sidecar.engines.vllm_conversion:Converter"
 
 
 class VllmModel:
@@ -59,28 +55,30 @@ class VllmModel:
     """
 
     def __init__(self, spec: EngineSpec, dtype: str, context: int) -> None:
-        self.adapter: LoRARequest | None = None
-        self._starting, self._dtype = spec.start, getattr(torch, dtype)
-        self._builder = ModelBuilder(spec.model_folder, spec.settings.trust_remote_code)
-        self._config = self._builder.config()
+        self._spec, self._dtype, self._on_gpu = spec, dtype, bool(spec.settings.gpu)
+        self._config = ModelBuilder(spec.model_folder, spec.settings.trust_remote_code).config()
         self._options = _options(spec, self._config, dtype, context)
         self._scratch = ScratchFolder("holdlight-engine-")
         self._listing = self._scratch.path / "tensors.pickle"
+        self._converter: Child | None = None
+        self._starting = spec.start
+        """The starting model in the form that vLLM is given."""
+        if self._must_convert(spec.start):
+            self._starting = self._converted(spec.start, self._scratch.path / "start")
         self._text_only = self._config.model_type in _RUN_AS_TEXT_MODEL and not self._quantization(spec.start)
         if self._text_only:
             self._options["hf_config_path"] = self._write_text_config()
-        self._ids = count(1)
+        if self._options.get("distributed_executor_backend") == "mp":
+            _start_resource_tracker()
+
+        self.adapter: LoRARequest | None = None
+        self._adapter_ids = count(1)
         self._llm: Any = None
         self._layout: Hashable = None
         self._lora_rank = 0
         self._holds_start = False
         self._obstacles: dict[Hashable, str] = {}
         """For each layout that has been tried, why it cannot be swapped, or "" if it can."""
-        if self._options.get("distributed_executor_backend") == "mp":
-            _start_resource_tracker()
-        self._on_gpu, self._published = bool(spec.settings.gpu), spec.start
-        if self._must_convert(spec.start):
-            self._starting = self._converted(spec.start, self._scratch.path / "start")
         self._start(self._starting)
 
     @property
@@ -93,12 +91,11 @@ class VllmModel:
             self.engine.remove_lora(self.adapter.lora_int_id)
             self.adapter = None
         folder, notes = self._scratch.path / "checkpoint", []
+        family = self._config.get_text_config().model_type
         try:
-            if weights.is_adapter and (
-                lora := plain_lora(weights, self._config.get_text_config().model_type)
-            ):
+            if weights.is_adapter and (lora := plain_lora(weights, family)):
                 self._apply(write_lora(self._named_for_vllm(lora), weights.folder, folder), folder)
-            elif not weights.is_adapter and weights.tensors == self._published.tensors:
+            elif not weights.is_adapter and weights.tensors == self._spec.start.tensors:
                 notes = self._hold(self._starting)
             elif self._must_convert(weights):
                 done = "merged into the model" if weights.is_adapter else "converted for vLLM"
@@ -116,7 +113,7 @@ class VllmModel:
     def _apply(self, rank: int, adapter: Path) -> None:
         if not self._holds_start or rank > self._lora_rank:
             self._start(self._starting, lora_rank=rank)
-        number = next(self._ids)
+        number = next(self._adapter_ids)
         self.adapter = LoRARequest(str(number), number, str(adapter))
         self.engine.add_lora(self.adapter)
 
@@ -126,7 +123,11 @@ class VllmModel:
         return weights.is_adapter or weights.needs_conversion or undone
 
     def _converted(self, weights: Weights, folder: Path) -> Weights:
-        return write_full_model(weights, self._published, self._builder, self._dtype, folder)
+        if not self._converter:
+            given = self._spec.start, self._spec.settings.trust_remote_code, self._dtype
+            self._converter = Child(_CONVERTER, *given, env={"CUDA_VISIBLE_DEVICES": ""})
+        converted: Weights = self._converter.call("write", weights, folder)
+        return converted
 
     def _quantization(self, weights: Weights) -> str | None:
         """The name of the method, if any."""
@@ -162,9 +163,8 @@ class VllmModel:
             if obstacle := self._swap(known):
                 return obstacle
             self._llm.reset_prefix_cache()
-            return (
-                "" if self._agrees(expected) else "after a swap it does not compute what a fresh engine does"
-            )
+            is_exact = self._agrees(expected)
+            return "" if is_exact else "after a swap it does not compute what a fresh engine does"
         except Exception as error:
             traceback.print_exception(error)
             return f"its swap raises {type(error).__name__}"
@@ -190,10 +190,10 @@ class VllmModel:
                 "load_format": LOAD_FORMAT,
                 "model_loader_extra_config": {"listing": str(self._listing)},
             }
-        if changes := dict(weights.config_changes):
-            is_wrapped = hasattr(self._config, "text_config") and not self._text_only
-            nested = {"text_config": dict(changes)} if is_wrapped else {}
-            options["hf_overrides"] = options.get("hf_overrides", {}) | changes | nested
+        if weights.config_changes:
+            if "hf_overrides" in options:
+                raise RuntimeError("these weights need another configuration, so leave out hf_overrides")
+            options["hf_overrides"] = partial(with_changes, weights.config_changes)
         # vLLM sets room aside for adapters when it starts, and is slower with it, so it waits for the first.
         if lora_rank:
             lora_rank = next(rank for rank in LORA_RANKS if rank >= lora_rank)
