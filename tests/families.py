@@ -108,11 +108,11 @@ FAMILIES = {
 }
 
 
-def load(folder, **options):
+def load(folder):
     """As a trainer loads it."""
     is_wrapper = "text_config" in json.loads((folder / "config.json").read_text())
     auto = transformers.AutoModelForImageTextToText if is_wrapper else transformers.AutoModelForCausalLM
-    return auto.from_pretrained(folder, dtype=torch.float32, **options)
+    return auto.from_pretrained(folder, dtype=torch.float32).float()
 
 
 def save_start(name, folder):

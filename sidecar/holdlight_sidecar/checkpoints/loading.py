@@ -103,7 +103,8 @@ def _with_tensors(
     refuse("lacks", report["missing_keys"])
     refuse("has the wrong shape for", [name for name, *_ in report["mismatched_keys"]])
     model.unused_tensors = set(report["unexpected_keys"])
-    return model
+    # MXFP4 experts are dequantized to bfloat16, whatever was asked for.
+    return model.float() if dtype == torch.float32 and not getattr(model, "is_quantized", False) else model
 
 
 def _with_adapter(model: Any, folder: Path, adapter: Mapping[str, Tensor]) -> Any:
