@@ -7,11 +7,13 @@ from dataclasses import dataclass, field
 import numpy as np
 from scipy import sparse
 
-from holdlight_sidecar.causes.changes import Change, bin_starts, find_changes, fit_ramp, ranks
+from holdlight_sidecar.causes.changes import Change, Ramp, bin_starts, find_changes, fit_ramp, ranks
 from holdlight_sidecar.causes.phrases import PhraseTable
 from holdlight_sidecar.causes.rewards import Preference, Rankings
 from holdlight_sidecar.causes.sample import Floats, Sample
 from holdlight_sidecar.causes.traits import Trait
+
+_DIFFICULTY_KINDS = ("length", "turns", "reward", "reward_part", "no_signal")
 
 
 @dataclass(frozen=True)
@@ -34,8 +36,9 @@ class Search:
     def __init__(self, sample: Sample, rankings: Rankings) -> None:
         self.sample, self._rankings = sample, rankings
         self._prompts = PhraseTable(sample.prompts)
-        self.curriculum_steps: list[int] = []
+        self._ramps: list[Ramp] = []
         self._covariates = self._curriculum()
+        self.curriculum_steps = [ramp.start for ramp in self._ramps]
 
     def in_traits(self, traits: Sequence[Trait]) -> Iterator[Candidate]:
         strictness = 2 * math.log(len(traits))
@@ -46,7 +49,9 @@ class Search:
                 steps, series = self.sample.group_steps[known], sparse.csc_array(means[known, None])
                 for change in find_changes(steps, series, self._covariates[known], strictness):
                     preference = self.preference(trait.series, change)
-                    if self.is_the_policys(change, preference):
+                    if self.is_the_policys(change, preference) and not self._follows_difficulty(
+                        trait, change, preference
+                    ):
                         yield Candidate(trait, change, preference)
 
     def in_columns(self, presence: sparse.csc_array) -> list[Change]:
@@ -70,6 +75,16 @@ class Search:
         has = self._prompts.column(key) > 0
         return bool((has[later].mean() - has[earlier].mean()) / (change.after - change.before) > 0.5)
 
+    def _follows_difficulty(self, trait: Trait, change: Change, preference: Preference) -> bool:
+        """Harder prompts change length and reward, and by no fixed rule that could be regressed out."""
+        is_paid = trait.measure is not None and preference.strength > 0.4
+        # A fitted ramp leaves out the slow start and finish of a gradual change.
+        while_prompts_change = any(
+            abs(change.split - (ramp.start + ramp.end) / 2) <= 0.75 * (ramp.end - ramp.start)
+            for ramp in self._ramps
+        )
+        return trait.kind in _DIFFICULTY_KINDS and while_prompts_change and not is_paid
+
     def _curriculum(self) -> Floats:
         """For each group, the ways in which its prompt is like early or late ones, and their trends."""
         steps = self.sample.group_steps
@@ -78,7 +93,8 @@ class Search:
         words, _ = self._prompts.presence()
         changes = sorted(find_changes(steps, words, none), key=lambda each: -each.size)
         shifted = words[:, list(dict.fromkeys(each.series for each in changes))[:100]].toarray()
-        if find_changes(steps, sparse.csc_array(lengths[:, None]), none, strictness=-3):
+        # With few prompts a curriculum is easily missed. With many, a real one is plain to see.
+        if find_changes(steps, sparse.csc_array(lengths[:, None]), none, -3 if len(steps) < 150 else 6):
             shifted = np.column_stack([shifted, lengths])
         if not shifted.size:
             return none
@@ -92,6 +108,6 @@ class Search:
             covariates.append(scores)
             for change in find_changes(steps, sparse.csc_array(scores[:, None]), none, strictness=-3):
                 ramp = fit_ramp(steps, scores, change)
-                self.curriculum_steps.append(ramp.start)
+                self._ramps.append(ramp)
                 covariates.append(np.clip((steps - ramp.start + 1) / (ramp.end - ramp.start + 1), 0, 1))
         return np.column_stack(covariates)
