@@ -42,9 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--author", metavar="NAME", help="who wrote it (default: your user name)")
     parser.add_argument("--connect", metavar="ADDR", help="a running sidecar's address")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
-    parser.epilog = (
-        "The other flags are for a sidecar that it starts; by default, as `sweep` last started one."
-    )
+    parser.epilog = "They are for a sidecar that it starts; by default, as `sweep` last started one."
     add_settings_arguments(parser)
 
 

@@ -40,7 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--name", help="of the run that the log records it as (default: eval-FOLDER)")
     parser.add_argument("--connect", metavar="ADDR", help="a running sidecar's address")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
-    parser.epilog = "The other flags are for a sidecar that it starts, where none is running."
+    parser.epilog = "They are for a sidecar that it starts, where none is running."
     add_settings_arguments(parser)
 
 

@@ -2,28 +2,60 @@
 
 import argparse
 from collections.abc import Iterable
-from typing import Any, TypeVar, get_origin
+from typing import Any, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
+from pydantic.fields import FieldInfo
 
 from holdlight_sidecar.errors import InputError
 
 Model = TypeVar("Model", bound=BaseModel)
 
+_PLACEHOLDERS = {
+    "data": "DIR",
+    "frozen": "FILE",
+    "listen": "ADDR",
+    "metrics": "ADDR",
+    "pass_at": "K",
+    "ray": "ADDR",
+    "sets": "JSON",
+}
 
-def add_flags(parser: argparse.ArgumentParser, model: type[BaseModel], only: Iterable[str] = ()) -> None:
+
+def add_flags(
+    parser: argparse._ActionsContainer, model: type[BaseModel], only: Iterable[str] = (), hidden: bool = False
+) -> None:
+    """Adds a flag for each field to a parser or a group of its arguments. The help omits `hidden` ones."""
     for name in list(only) or model.model_fields:
         field = model.model_fields[name]
-        options: dict[str, Any] = {}
+        options: dict[str, Any] = {"metavar": _placeholder(name, field)}
         if field.annotation is bool:
-            options["action"] = argparse.BooleanOptionalAction
+            options = {"action": argparse.BooleanOptionalAction}
         elif get_origin(field.annotation) in (list, dict):
             options["action"] = "append"
         described = field.description or ""
-        if field.default_factory is None and not field.is_required() and field.default not in (None, ""):
-            described += f" (default: {field.default})"
-        flag = "--" + name.replace("_", "-")
-        parser.add_argument(flag, default=argparse.SUPPRESS, help=described.replace("%", "%%"), **options)
+        if default := shown_default(field):
+            described += f" (default: {default})"
+        options["help"] = argparse.SUPPRESS if hidden else described.replace("%", "%%")
+        parser.add_argument("--" + name.replace("_", "-"), default=argparse.SUPPRESS, **options)
+
+
+def shown_default(field: FieldInfo) -> str:
+    """A field's default as a user would write it, or nothing where it is empty or switched off."""
+    if field.default_factory or field.is_required() or field.default is None or field.default is False:
+        return ""
+    if field.default is True:
+        return "on"
+    return f"{field.default:g}" if isinstance(field.default, float) else str(field.default)
+
+
+def _placeholder(name: str, field: FieldInfo) -> str:
+    """The word that stands for a flag's value in the help."""
+    if {int, float} & {field.annotation, *get_args(field.annotation)}:
+        return "N"
+    if get_origin(field.annotation) is dict:
+        return _PLACEHOLDERS.get(name, "KEY=VALUE")
+    return _PLACEHOLDERS.get(name, name.rpartition("_")[2].upper())
 
 
 def given(args: argparse.Namespace, model: type[BaseModel]) -> dict[str, Any]:

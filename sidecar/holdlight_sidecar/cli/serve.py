@@ -7,7 +7,9 @@ from holdlight_sidecar.server.serve import serve
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_settings_arguments(parser)
+    parser.usage = "holdlight serve [--model MODEL --frozen FILE] [options]"
+    parser.epilog = "--max-tokens is also HOLDLIGHT_MAX_TOKENS, or max_tokens in holdlight.toml; and so on."
+    add_settings_arguments(parser, listed=True)
 
 
 def run(args: argparse.Namespace) -> None:

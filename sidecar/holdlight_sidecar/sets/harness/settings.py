@@ -40,26 +40,30 @@ class HarnessSettings(BaseModel):
 
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
 
-    inspect: str | None = None
-    """A task as Inspect names it: FILE, FILE@NAME or PACKAGE/NAME."""
-    python: str | None = None
-    """The interpreter that has Inspect, if the sidecar's own does not."""
-    task_args: dict[str, Any] = Field(default_factory=dict)
-    inspect_options: Annotated[dict[str, Any], AfterValidator(_not_ours)] = Field(default_factory=dict)
-    """Further arguments of Inspect's `eval`."""
+    inspect: str | None = Field(default=None, description="an Inspect task: FILE, FILE@NAME or PACKAGE/NAME")
+    python: str | None = Field(
+        default=None, description="the interpreter that has Inspect, if the sidecar's own does not"
+    )
+    task_args: dict[str, Any] = Field(default_factory=dict, description="the task's arguments, as a table")
+    inspect_options: Annotated[dict[str, Any], AfterValidator(_not_ours)] = Field(
+        default_factory=dict, description="further arguments of Inspect's `eval`, such as sandbox"
+    )
 
-    command: Words = Field(default_factory=list)
-    check_args: Words = Field(default_factory=list)
-    """What `holdlight check` adds to the command, to keep it short."""
+    command: Words = Field(default_factory=list, description="any other harness, as a list of words")
+    check_args: Words = Field(
+        default_factory=list, description="what `holdlight check` adds to the command, to keep it short"
+    )
 
-    metric: str | None = None
-    filter: str | None = None
-    cluster_field: str | None = None
-    sources: Words = Field(default_factory=list)
-    """Further files and folders whose content is part of the protocol."""
-    pass_env: list[Annotated[str, AfterValidator(_not_the_sidecars)]] = Field(default_factory=list)
-    harness_timeout: float = Field(default=7200, gt=0)
-    """The seconds that one read may take."""
+    metric: str | None = Field(default=None, description="the score to take, where the log has several")
+    filter: str | None = Field(default=None, description="lm-evaluation-harness's filter, if it has several")
+    cluster_field: str | None = Field(default=None, description="a field of the log that groups cases")
+    sources: Words = Field(
+        default_factory=list, description="further files and folders whose content is part of the protocol"
+    )
+    pass_env: list[Annotated[str, AfterValidator(_not_the_sidecars)]] = Field(
+        default_factory=list, description="the names of further variables to pass on, such as HF_TOKEN"
+    )
+    harness_timeout: float = Field(default=7200, gt=0, description="seconds that one read may take")
 
     @property
     def has_harness(self) -> bool:
