@@ -1,6 +1,6 @@
 """From `run.checkpoint` to the verdict, beside a bare warm vLLM, lm-evaluation-harness and `generate`.
 
-    python benchmarks/reads.py [--workloads short long-prefix] [--checkpoints 3] [--only limit peers budget]
+    python benchmarks/reads.py [--workloads short ...] [--checkpoints 3] [--only limit peers ...]
 
 All score the same checkpoints on the same cases, in float32 on the CPU.
 Holdlight and the bare vLLM take turns.
@@ -14,7 +14,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
@@ -23,13 +23,14 @@ from statistics import mean, median
 import holdlight
 import read_peers
 import workloads
-from harness import NO_TELEMETRY, ROOT, heading, progress, row, serve
+from harness import NO_TELEMETRY, ROOT, heading, progress, row, seconds, serve
 from holdlight_sidecar.engines.placement import engine_environment
 from holdlight_sidecar.engines.settings import EngineSettings
 
 LM_EVAL_PYTHON = ROOT / ".venv-lm-eval" / "bin" / "python"
 TARGETS = {"lm-evaluation-harness": 2.5, "transformers": 2.0}
-LIMIT_TARGET, BUDGET_TARGET = 1.10, 2.5
+LIMIT_TARGET, BUDGET_TARGET, COLLAPSE_TARGET, TOGETHER_TARGET = 1.03, 2.5, 3, 1.5
+PARTS = ["limit", "peers", "budget", "collapse", "together"]
 Read = Callable[[Path], tuple[float, float]]
 
 
@@ -37,11 +38,15 @@ Read = Callable[[Path], tuple[float, float]]
 class Workload:
     worked_examples: int
     max_tokens: int
+    long_share: float = 0
+    sets: int = 1
 
 
 WORKLOADS = {
     "short": Workload(0, 32),
     "long-prefix": Workload(22, 8),
+    "long-tail": Workload(0, 128, long_share=0.1),
+    "four-sets": Workload(0, 32, sets=4),
 }
 
 
@@ -50,12 +55,25 @@ def vllm_environment() -> dict[str, str]:
 
 
 @contextmanager
-def with_holdlight(frozen: Path, max_tokens: int, *flags: object) -> Iterator[Read]:
-    settings = ["--model", workloads.MODEL, "--frozen", frozen, "--grader", "numeric", "--dtype", "float32"]
+def sidecar_on(frozen: Path, max_tokens: int, *flags: object, sets: int = 1) -> Iterator[str]:
+    """The address of a sidecar that has the file's cases, dealt into so many sets."""
+    settings = ["--model", workloads.MODEL, "--grader", "numeric", "--dtype", "float32", "--engine", "vllm"]
+    rows = workloads.read_rows(frozen)
+    with tempfile.TemporaryDirectory() as folder:
+        for number in range(sets):
+            settings += [
+                "--frozen",
+                workloads.write_rows(Path(folder, f"{number}.jsonl"), rows[number::sets]),
+            ]
+        with serve(Path(folder), *settings, "--max-tokens", max_tokens, *flags) as sidecar:
+            yield sidecar.address
+
+
+@contextmanager
+def with_holdlight(frozen: Path, max_tokens: int, *flags: object, sets: int = 1) -> Iterator[Read]:
     with (
-        tempfile.TemporaryDirectory() as folder,
-        serve(Path(folder), *settings, "--engine", "vllm", "--max-tokens", max_tokens, *flags) as sidecar,
-        holdlight.connect(sidecar.address, run="benchmark") as run,
+        sidecar_on(frozen, max_tokens, *flags, sets=sets) as address,
+        holdlight.connect(address, run="benchmark") as run,
     ):
         run.wait(0)
         steps = count(1)
@@ -66,7 +84,7 @@ def with_holdlight(frozen: Path, max_tokens: int, *flags: object) -> Iterator[Re
             verdict = run.wait(step)
             if verdict is None or verdict.score is None:
                 raise SystemExit(f"the read failed: {verdict}")
-            return time.perf_counter() - began, verdict.score
+            return time.perf_counter() - began, mean(each.score for each in verdict.sets.values())
 
         yield read
 
@@ -108,19 +126,27 @@ def shown(spent: float, score: float) -> str:
 
 def one_workload(name: str, folder: Path, checkpoints: list[Path], with_peers: bool) -> dict[str, float]:
     work = WORKLOADS[name]
-    frozen = workloads.write_sums(folder / f"{name}.jsonl", 128, work.worked_examples)
+    frozen = workloads.write_sums(folder / f"{name}.jsonl", 128, work.worked_examples, work.long_share)
     progress(f"{name}: Holdlight and a bare vLLM")
     with (
-        with_holdlight(frozen, work.max_tokens) as ours,
+        with_holdlight(frozen, work.max_tokens, sets=work.sets) as ours,
         with_warm_peer("vllm", frozen, work.max_tokens) as bare,
     ):
-        bare(checkpoints[0])  # Holdlight has warmed up on the baseline.
+        ours(checkpoints[-1])  # Its first swap includes the trial that shows swaps to be exact.
+        bare(checkpoints[-1])
         turns = [(ours(checkpoint), bare(checkpoint)) for checkpoint in checkpoints]
     holdlight_read, limit = (
         (median(spent for spent, _ in reads), reads[-1][1]) for reads in zip(*turns, strict=True)
     )
     ratio, mine = holdlight_read[0] / limit[0], shown(*holdlight_read)
-    row(name, mine, f"bare vLLM {shown(*limit)}", f"{ratio:.2f}× its time", "1.10×", ratio <= LIMIT_TARGET)
+    row(
+        name,
+        mine,
+        f"bare vLLM {shown(*limit)}",
+        f"{ratio:.2f}× its time",
+        f"{LIMIT_TARGET}×",
+        ratio <= LIMIT_TARGET,
+    )
     if not with_peers:
         return {}
     progress(f"{name}: the peers")
@@ -151,13 +177,58 @@ def on_a_budget(folder: Path, checkpoints: list[Path], reads: int) -> None:
     )
 
 
+def on_a_collapse(folder: Path, checkpoints: list[Path]) -> None:
+    frozen = workloads.write_sums(folder / "collapse.jsonl", 500)
+    [ruined] = workloads.save_nearby_checkpoints(workloads.MODEL, folder / "ruined", 1, update=0.1)
+    progress("a collapse on 500 cases")
+    with with_holdlight(frozen, 14) as ours, with_warm_peer("vllm", frozen, 14) as bare:
+        ours(checkpoints[0])
+        held, whole = ours(ruined), bare(ruined)
+    ratio = whole[0] / held[0]
+    what = "a collapse on 500 cases"
+    row(
+        what,
+        shown(*held),
+        f"bare vLLM {shown(*whole)}",
+        f"{ratio:.1f}× sooner",
+        "3×",
+        ratio >= COLLAPSE_TARGET,
+    )
+
+
+def prompts_together(folder: Path) -> None:
+    frozen = workloads.write_sums(folder / "small.jsonl", 32, long_share=0.1)
+    progress("four runs' prompts")
+    with sidecar_on(frozen, 64) as address, ExitStack() as stack:
+        runs = [stack.enter_context(holdlight.connect(address, run=f"search-{n}")) for n in range(4)]
+        for run in runs:
+            run.wait(0)
+
+        def read(step: int, together: bool) -> None:
+            for number, run in enumerate(runs):
+                run.checkpoint(step, prompt=f"Be brief. This is draft {step} of search {number}.")
+                if not together:
+                    run.wait(step)
+            for run in runs:
+                run.wait(step)
+
+        in_turn, at_once = seconds(lambda: read(1, False)), seconds(lambda: read(2, True))
+    ratio, what = in_turn / at_once, "four runs' prompts on 32 cases"
+    row(
+        what,
+        f"{at_once:.2f} s",
+        f"in turn {in_turn:.2f} s",
+        f"{ratio:.2f}× the rate",
+        "1.5×",
+        ratio >= TOGETHER_TARGET,
+    )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
     parser.add_argument("--checkpoints", type=int, default=3)
-    parser.add_argument(
-        "--only", nargs="+", choices=["limit", "peers", "budget"], default=["peers", "budget"]
-    )
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS[1:])
     args = parser.parse_args()
     heading("Checkpoint announced to verdict received")
     with tempfile.TemporaryDirectory() as name:
@@ -179,6 +250,10 @@ def main() -> None:
             )
         if "budget" in args.only:
             on_a_budget(folder, checkpoints, reads=6)
+        if "collapse" in args.only:
+            on_a_collapse(folder, checkpoints)
+        if "together" in args.only:
+            prompts_together(folder)
 
 
 if __name__ == "__main__":

@@ -6,17 +6,25 @@ from collections.abc import Iterable
 from pathlib import Path
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+STORY = "Tell a long story, and then answer this. "
 
 
-def write_sums(path: Path, cases: int, worked_examples: int = 0) -> Path:
-    """Distinct sums. Each worked example adds about 11 tokens to the system prompt that they share."""
+def write_sums(path: Path, cases: int, worked_examples: int = 0, long_share: float = 0) -> Path:
+    """Distinct sums. Each worked example adds about 11 tokens to the system prompt that they share.
+
+    `long_share` of them ask for a story first, which gives the lengths a long tail.
+    """
+    chance = random.Random(0)
     pairs = random.Random(cases).sample([(a, b) for a in range(2, 60) for b in range(2, 30)], cases)
     system = "Be brief." + "".join(f"\n{60 + n} + {10 + n} = {70 + 2 * n}" for n in range(worked_examples))
     rows = (
         {
             "prompt": [
                 {"role": "system", "content": system},
-                {"role": "user", "content": f"What is {a} + {b}?"},
+                {
+                    "role": "user",
+                    "content": f"{STORY if chance.random() < long_share else ''}What is {a} + {b}?",
+                },
             ],
             "answer": str(a + b),
         }
@@ -50,7 +58,7 @@ def save_with_random_weights(model: str, folder: Path) -> str:
     return str(folder)
 
 
-def save_nearby_checkpoints(model: str, folder: Path, count: int) -> list[Path]:
+def save_nearby_checkpoints(model: str, folder: Path, count: int, update: float = 2e-5) -> list[Path]:
     """The model a few small updates on, saved in float32 as a trainer would."""
     import torch
     from transformers import AutoModelForCausalLM, AutoTokenizer
@@ -60,7 +68,7 @@ def save_nearby_checkpoints(model: str, folder: Path, count: int) -> list[Path]:
     folders = [folder / f"checkpoint-{number}" for number in range(count)]
     for each in folders:
         for weight in policy.parameters():
-            weight += 2e-5 * torch.randn_like(weight)
+            weight += update * torch.randn_like(weight)
         policy.save_pretrained(each)
         AutoTokenizer.from_pretrained(model).save_pretrained(each)
     return folders

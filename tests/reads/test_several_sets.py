@@ -126,3 +126,37 @@ def test_only_a_set_that_is_new_is_read_again_and_a_new_grader_samples_nothing(s
     assert running.sql("SELECT count(*) AS n FROM verdicts WHERE state = 'hold' AND \"set\" = 'renamed'")[0][
         "n"
     ]
+
+
+def test_a_collapse_holds_on_a_first_block_and_prompts_of_several_runs_share_a_batch(
+    sidecar, models, tmp_path
+):
+    (folder := tmp_path / "sidecar-0").mkdir()
+    prompts = [f"What is {n * 37} + {n}?" for n in range(300)]
+    answers = [f"x{text.encode().hex()}" for text in greedy(models / "start", prompts, 3)]
+    write_frozen(folder / "many.jsonl", prompts, answers)
+    (folder / "graders.py").write_text(GRADERS)
+    flags = (
+        "--frozen=many.jsonl --grader=graders.py:same --max-tokens=3 --dtype=float32 --engine=transformers"
+    )
+    running = sidecar(f"--model={models}/start", *flags.split())
+    counts = "SELECT count(DISTINCT case_id) AS cases, count(*) AS samples FROM samples"
+    with holdlight.connect(running.address, run="collapsing") as run:
+        assert announce(run, 1, models / "start").state == "clear"
+        assert announce(run, 2, models / "other").stop
+        assert announce(run, 3, models / "other").stop
+    assert [
+        (row["cases"], row["samples"]) for row in running.sql(f"{counts} GROUP BY step ORDER BY step")
+    ] == [(n, n) for n in (300, 300, 64, 300)]
+
+    runs = [holdlight.connect(running.address, run=f"search-{number}") for number in range(4)]
+    assert all(run.wait(0, 240) for run in runs)
+    before = head(running)
+    for number, run in enumerate(runs):
+        run.checkpoint(1, prompt="" if number % 2 else "Say something else.")
+    assert [run.wait(1, 240).score > 0.9 for run in runs] == [False, True, False, True]
+    sql = "SELECT kind FROM events WHERE seq > ? AND kind IN ('read_started', 'read_finished') ORDER BY seq"
+    order = running.sql(sql, before)
+    assert "read_started read_started" in " ".join(row["kind"] for row in order)
+    for run in runs:
+        run.close()

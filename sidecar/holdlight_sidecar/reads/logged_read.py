@@ -19,6 +19,7 @@ from holdlight_sidecar.runs.schedule import Job, WantedRead
 from holdlight_sidecar.runs.state import State
 from holdlight_sidecar.scores.case_scores import CaseScores
 from holdlight_sidecar.sets.harness.running import HarnessFailed
+from holdlight_sidecar.stats.hold import Read
 
 REGRADED_AT_ONCE = 2048
 _STORED = ["case_id", "sample", "completion", "finish_reason", "prompt_tokens", "tokens", "reasoning"]
@@ -91,6 +92,10 @@ class GradedRead(LoggedRead):
         logged = journal.log.samples(seqs, ["case_id", "sample", "score"]).to_pylist()
         self._scores: dict[Draw, float | None] = {self._draw(row): row["score"] for row in logged}
         self._planned = 0
+        self._first_block: set[int] = set()
+        """The cases of the early look, until it has been taken."""
+        self._held_back: list[Graded] = []
+        self._collapsed = False
 
     def regrade(self) -> None:
         """Grade the text that an earlier read of this policy stored, if there is such a read."""
@@ -107,23 +112,61 @@ class GradedRead(LoggedRead):
         return bool(self.next_draws())
 
     def task(self, done: Callable[[], object]) -> Task:
-        salt = self._salt(self.set.sampling)
-        return Task(self.set, self.next_draws, self._log, done, self._job.policy_prompt, salt)
+        salt, prompt = self._salt(self.set.sampling), self._job.policy_prompt
+        return Task(self.set, self.next_draws, self._take, done, prompt, salt, lambda: self._collapsed)
 
     def next_draws(self) -> list[Draw]:
-        """What is still to be sampled: all of the set, or what the hold rule's planner asks for."""
+        """What is still to be sampled: all of the set, or what the hold rule's planner asks for.
+
+        A random block of cases goes first, for an early look. Within it and after it, the cases that ran
+        longest last time go first, so that the read does not end by waiting for one of them.
+        """
         if self._job.task == "regrade":
             return []
         cases: Sequence[int] = range(len(self.set.cases))
+        self._first_block, self._held_back, lengths = set(), [], {}
         if basis := self._journal.snapshot(self._basis_for_planning):
-            begun = np.array([draw.case for draw in self._scores], np.intp)
-            so_far = mean_scores(len(cases), begun, np.array(list(self._scores.values()), np.float64))
+            begun = {draw.case for draw in self._scores}
             with self._journal.evidence.of(self._job.run_id, basis) as evidence:
-                cases = np.union1d(begun, evidence.monitor.plan(so_far if self._scores else None)).tolist()
+                cases = sorted(begun.union(evidence.monitor.plan(self._so_far() if begun else None).tolist()))
+                if begun <= (block := set(evidence.monitor.first_block().tolist())):
+                    self._first_block = block
+            self._look_early()
+            lengths = self._lengths(basis)
+        cases = sorted(cases, key=lambda case: (case not in self._first_block, -lengths.get(case, 0)))
         draws = (Draw(case, sample) for case in cases for sample in range(self.set.sampling.samples))
         missing = [draw for draw in draws if draw not in self._scores]
         self._planned = len(self._scores) + len(missing)
-        return missing
+        return [] if self._collapsed else missing
+
+    def _take(self, graded: Sequence[Graded]) -> None:
+        """Samples from outside the first block wait for its look: those that end first are the short ones."""
+        if self._first_block:
+            self._held_back += [each for each in graded if each.draw.case not in self._first_block]
+            self._log([each for each in graded if each.draw.case in self._first_block])
+            self._look_early()
+            graded = [] if self._first_block or self._collapsed else self._held_back
+        self._log(graded)
+
+    def _look_early(self) -> None:
+        """Once the first block is whole, ask whether it alone shows a collapse."""
+        if self._first_block and len(self._scores) == len(self._first_block) * self.set.sampling.samples:
+            self._first_block = set()
+            if basis := self._journal.snapshot(self._basis_for_planning):
+                with self._journal.evidence.of(self._job.run_id, basis) as evidence:
+                    self._collapsed = evidence.monitor.collapsed(self._so_far())
+
+    def _so_far(self) -> Read:
+        begun = np.array([draw.case for draw in self._scores], np.intp)
+        return mean_scores(len(self.set.cases), begun, np.array(list(self._scores.values()), np.float64))
+
+    def _lengths(self, basis: Basis) -> dict[int, int]:
+        """The tokens of each case's longest sample in the latest read."""
+        latest = self._journal.log.samples(
+            basis.looks[-1].reads[0] if basis.looks else (), ["case_id", "tokens"]
+        )
+        longest = latest.group_by("case_id").aggregate([("tokens", "max")]).to_pylist()
+        return {self._places[row["case_id"]]: row["tokens_max"] or 0 for row in longest}
 
     def _basis_for_planning(self, state: State) -> Basis | None:
         """None where the read is to be whole: a baseline, a winner, or the last checkpoint of its run."""
@@ -139,6 +182,8 @@ class GradedRead(LoggedRead):
         return Draw(self._places[str(row["case_id"])], int(str(row["sample"])))
 
     def _log(self, graded: Sequence[Graded], *, generated: bool = True) -> None:
+        if not graded:
+            return
         rows = [
             {
                 "case_id": (case := self.set.cases[draw.case]).id,

@@ -28,7 +28,7 @@ from holdlight_sidecar.reads.protocol import declare
 from holdlight_sidecar.reads.sampling import HarnessTask, Task, sample_and_grade
 from holdlight_sidecar.reads.setup import Reading, ReadSet
 from holdlight_sidecar.reads.timing import time_requests
-from holdlight_sidecar.runs.schedule import Job, WantedRead, is_wanted, next_job
+from holdlight_sidecar.runs.schedule import Job, WantedRead, companions, is_wanted, next_job
 from holdlight_sidecar.runs.state import Checkpoint, State
 from holdlight_sidecar.scores.case_scores import CaseScores
 from holdlight_sidecar.sets.harness.harnesses import cases_in
@@ -126,30 +126,30 @@ class Reader:
             lambda state: [p for p in self._declared.values() if p.id not in state.protocols]
         ):
             self._journal.append(events.Event(protocol_declared=new))
-        job, seen = self._journal.snapshot(self._choose)
+        jobs, seen = self._journal.snapshot(self._choose)
         try:
             self._pause(0)
-            if job is None:
+            if not jobs:
                 self._journal.wait_until(lambda state: state.agenda_seq > seen or self._stopping.is_set())
-            elif job.task == "time":
-                self._time(job)
+            elif jobs[0].task == "time":
+                self._time(jobs[0])
             else:
-                self._read(job)
+                self._read(*jobs)
         finally:
             self._store.unpin()
 
-    def _choose(self, state: State) -> tuple[Job | None, int]:
+    def _choose(self, state: State) -> tuple[list[Job], int]:
         """The chosen checkpoint is pinned within the snapshot, so that no release can take its files."""
         if (job := next_job(state, self.protocols)) and job.checkpoint:
             self._store.pin(job.checkpoint.announced)
-        return job, state.agenda_seq
+        return [job, *companions(state, self.protocols, job)] if job else [], state.agenda_seq
 
-    def _read(self, job: Job) -> None:
-        """Carry out a job's reads. Each set's end is logged as it comes, so a hold waits for no other set."""
-        progress = _Progress(job, {each.set: each for each in job.reads})
+    def _read(self, *jobs: Job) -> None:
+        """Carry out jobs on the same weights. Each read ends as it comes, and waits for no other."""
+        batch = [_Progress(job, {each.set: each for each in job.reads}) for job in jobs]
         for pause in (*RETRY_SECONDS, None):
             try:
-                self._attempt(progress)
+                self._attempt(batch)
                 return
             except ReadFailed as error:
                 failure = error
@@ -172,10 +172,25 @@ class Reader:
                 self.engine.discard()
                 failure = ReadFailed("internal_error", "the sidecar's own log has the error")
             break
-        for name in list(progress.left):
-            self._finish(progress, name, failure)
+        for progress in batch:
+            for name in list(progress.left):
+                self._finish(progress, name, failure)
 
-    def _attempt(self, progress: _Progress) -> None:
+    def _attempt(self, batch: Sequence[_Progress]) -> None:
+        for progress in batch:
+            self._do_without_the_engine(progress)
+        if not (batch := [progress for progress in batch if progress.left]):
+            return
+        self._load(batch[0])
+
+        def is_any_wanted(state: State) -> bool:
+            return any(progress.left and is_wanted(state, progress.job) for progress in batch)
+
+        tasks = [task for progress in batch for task in self._tasks(progress)]
+        sample_and_grade(self.engine, tasks, lambda: self._journal.snapshot(is_any_wanted))
+
+    def _do_without_the_engine(self, progress: _Progress) -> None:
+        """Begin a job's reads, and finish those that need no new sample."""
         job = progress.job
         if job.task != "regrade":
             self._start.require_same(job.info.model, "this run")
@@ -190,14 +205,6 @@ class Reader:
                 if read.needs_engine() or (job.checkpoint and not wanted.regrades):
                     continue
             self._finish(progress, name)
-        if not progress.left:
-            return
-        self._load(progress)
-        sample_and_grade(
-            self.engine,
-            self._tasks(progress),
-            lambda: self._journal.snapshot(lambda state: is_wanted(state, job)),
-        )
 
     def _begin(self, job: Job, wanted: WantedRead) -> GradedRead | EpisodesRead:
         read_set, protocol = self._sets[wanted.set], self.protocols[wanted.set]

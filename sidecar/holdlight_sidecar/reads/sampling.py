@@ -50,6 +50,8 @@ class Task:
     policy_prompt: str = ""
     salt: str = ""
     """Sets this task's seeds apart from those that reads otherwise share."""
+    has_enough: Callable[[], bool] = lambda: False
+    """Is asked after each batch. True aborts the draws that are still out."""
     _waiting: int = field(default=0, init=False)
     _arrived: list[tuple[Draw, Sample]] = field(default_factory=list, init=False)
 
@@ -112,7 +114,14 @@ def sample_and_grade(
                 if task._arrived and (is_time or not task._waiting):
                     arrived, task._arrived = task._arrived, []
                     task.take(grade(task.set, arrived))
-                    if not task._waiting:
+                    if task.has_enough():
+                        engine.abort(
+                            spare := [each for each, (owner, _) in in_flight.items() if owner is task]
+                        )
+                        for each_id in spare:
+                            del in_flight[each_id]
+                        task.done()
+                    elif not task._waiting:
                         ask(task)
             for each in ended:
                 try:

@@ -86,6 +86,18 @@ def next_job(state: State, protocols: Protocols) -> Job | None:
     return Job("baseline", untried) if untried else None
 
 
+def companions(state: State, protocols: Protocols, job: Job) -> list[Job]:
+    """Other runs' jobs that can share this one's batch, since all read prompts on the starting model."""
+
+    def reads_a_prompt(each: Job) -> bool:
+        return each.task == "judge" and each.checkpoint is not None and each.checkpoint.is_prompt
+
+    if not reads_a_prompt(job):
+        return []
+    alike = (run for run in state.runs.values() if run.id != job.run_id and run.info.model == job.info.model)
+    return [each for run in alike if (each := _for_a_verdict(state, run, protocols)) and reads_a_prompt(each)]
+
+
 def is_wanted(state: State, job: Job) -> bool:
     """Whether a job that is under way still has a use. A rollback or a newer checkpoint can end that."""
     if job.task != "judge" or job.checkpoint is None:
