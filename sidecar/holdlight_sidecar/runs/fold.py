@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from copy import deepcopy
 from dataclasses import replace
+from itertools import takewhile
 
 from holdlight.v1 import events_pb2 as events
 from holdlight.v1.sweeps_pb2 import Round
@@ -119,10 +120,12 @@ def _apply_to_run(state: State, run: RunState, record: events.Record, kind: str 
             run.checkpoints.pop(event.checkpoint_released.checkpoint_id, None)
             read_fold.unqueue(run, event.checkpoint_released.checkpoint_id)
         case "scores_submitted":
+            names = list(run.tracks)
             if read_fold.submit_scores(state, run, record):
                 run.first_step = event.step if run.first_step is None else run.first_step
                 run.step = max(run.step, event.step)
                 _close_rounds(run, event.step)
+            if list(run.tracks) != names:
                 _align_tracks(state, run)
         case "attempt_started":
             if selection := sweep_fold.rollback(state, run, event.step):
@@ -215,7 +218,7 @@ def _align_tracks(state: State, run: RunState) -> None:
         run.tracks |= {each.name: Track(each.name) for each in new}
     order = {name: place for place, name in enumerate(state.sets)}
     run.tracks = {
-        name: replace(track, role=state.sets[name].role) if name in state.sets else track
+        name: replace(track, role=role) if (role := state.sets.get(name, track).role) != track.role else track
         for name, track in sorted(run.tracks.items(), key=lambda item: order.get(item[0], len(order)))
     }
 
@@ -244,7 +247,8 @@ def _announce(state: State, run: RunState, checkpoint: Checkpoint) -> None:
         return
     earlier = run.announced.values()
     checkpoint.number = len(earlier) + 1
-    checkpoint.earlier_saves = sum(e.step == checkpoint.step and not e.announced.failure for e in earlier)
+    recent = takewhile(lambda each: each.step >= checkpoint.step or each.nominated, reversed(earlier))
+    checkpoint.earlier_saves = sum(e.step == checkpoint.step and not e.announced.failure for e in recent)
     winners.announce(run, checkpoint)
     sweep_fold.note_going_back(state, run, checkpoint, checkpoint.id)
     _close_rounds(run, checkpoint.step)

@@ -156,7 +156,7 @@ def submit_scores(state: State, run: RunState, record: events.Record) -> bool:
         # The engine's read of the starting model has no bearing on scores from elsewhere.
         run.scores_only, run.reads, run.failed_reads = True, 0, 0
         run.tracks = {name: track for name, track in run.tracks.items() if track.submitted}
-    track = run.tracks.get(name, Track(name, state.declared(name).role))
+    track = run.tracks.get(name) or Track(name, state.declared(name).role)
     if protocol != track.protocol:
         run.tracks[name] = track = track.restarted(protocol, scale, ())
     state.due, read.abandoned = record, _is_abandoned(run, name, step, submitted.attempt)
@@ -211,7 +211,7 @@ def issue_verdict(state: State, record: events.Record, answered: events.Record |
     run, issued = state.runs[record.event.run_id], record.event.verdict_issued
     name = set_judged(run, issued)
     # A resume of a run that has no set yet is answered too.
-    if track := run.tracks.get(name, Track(name) if issued.read_id or name == POOLED else None):
+    if track := run.tracks.get(name) or (Track(name) if issued.read_id or name == POOLED else None):
         is_new = issued.read_id and not track.regrades and answered is not None
         seqs = state.reads[issued.read_id].sample_seqs if issued.read_id else ()
         run.tracks[name] = track.with_verdict(issued, seqs, current=is_current(track, issued))

@@ -193,7 +193,7 @@ class RunState:
     @property
     def target(self) -> Track:
         """The track of the first set, which gives the run its score and on which sweeps rank."""
-        return next(iter(self.sets), Track(UNNAMED_FROZEN))
+        return sets[0] if (sets := self.sets) else Track(UNNAMED_FROZEN)
 
     @property
     def verdict(self) -> wire.Verdict | None:
