@@ -39,7 +39,9 @@ def save_agent(folder: Path, checkpoints: int) -> list[Path]:
     """The starting model, then checkpoints a step apart, so that each read really swaps weights."""
     sys.path.append(str(ROOT / "examples"))
     from tiny_agent import TinyAgent
+    from transformers.utils.logging import disable_progress_bar
 
+    disable_progress_bar()
     agent, saved = TinyAgent(), []
     agent.learn_the_tool()
     for step in range(checkpoints + 1):

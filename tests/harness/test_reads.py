@@ -94,7 +94,8 @@ def same():
 @task
 def repeated():
     cases = map(json.loads, open("cases.jsonl"))
-    return Task([Sample(c["prompt"], target=c["answer"], id=c["id"]) for c in cases], scorer=same(), epochs=2)
+    samples = [Sample(case["prompt"], target=case["answer"], id=case["id"]) for case in cases]
+    return Task([*samples, Sample("x" * 600, id="past-the-context")], scorer=same(), epochs=2)
 """
 
 
@@ -167,7 +168,7 @@ def test_a_harness_fails_alone_and_survives_a_restart(sidecar, folder, models, h
 
     eventually(settled)
     report = json.loads(holdlight_says("report", "--sweep=seeds", "--data", running.data, "--json"))
-    assert report["range"] == pytest.approx(1, abs=0.1)
+    assert report["range"] == [0, 1]
     compared = json.loads(
         holdlight_says("compare", "agent#1@30", "agent#1@0", "--set=asked", "--data", running.data, "--json")
     )
@@ -191,12 +192,12 @@ def test_inspect_and_lm_evaluation_harness_read_side_by_side(sidecar, folder, mo
         sets = announce(run, 10, models / "other").sets
     assert [each.state for each in sets.values()] == ["hold", "hold"]
     assert leaked(running) == [3]  # the command had yet to show its prompts
-    sql = """SELECT "set", count(*) AS n, count(score) AS scored, avg(score) AS mean,
+    sql = """SELECT "set", count(*) AS n, count(score) AS scored, sum(score) AS total,
         count(DISTINCT slice) AS slices, any_value(fault) AS fault, max(tokens) AS tokens
         FROM samples WHERE step = 0 GROUP BY ALL ORDER BY ALL"""
     assert [tuple(row.values()) for row in running.sql(sql)] == [
-        ("episodes", 120, 118, 1, 0, "the episode failed with ConnectionError", 4),
-        ("lm", 120, 120, 1, 2, None, None),
+        ("episodes", 122, 120, 118, 0, "the episode failed with ConnectionError", 4),
+        ("lm", 120, 120, 120, 2, None, None),
     ]
 
 

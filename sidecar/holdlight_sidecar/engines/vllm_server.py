@@ -23,6 +23,7 @@ from typing import Any
 
 import uvicorn
 from fastapi import Depends, FastAPI, HTTPException, Request
+from fastapi.responses import JSONResponse
 from vllm.entrypoints.openai.chat_completion import api_router as chat_routes
 from vllm.entrypoints.openai.chat_completion.serving import OpenAIServingChat
 from vllm.entrypoints.openai.completion import api_router as completion_routes
@@ -30,6 +31,7 @@ from vllm.entrypoints.openai.completion.serving import OpenAIServingCompletion
 from vllm.entrypoints.openai.models import api_router as model_routes
 from vllm.entrypoints.openai.models.protocol import BaseModelPath
 from vllm.entrypoints.openai.models.serving import OpenAIServingModels
+from vllm.entrypoints.serve.exception_handling.handlers.vllm_error import vllm_error_handler
 from vllm.entrypoints.serve.exception_handling.register import init_exception_handler
 from vllm.entrypoints.serve.tokenize import api_router as tokenizer_routes
 from vllm.entrypoints.serve.tokenize.serving import ServingTokenization
@@ -273,4 +275,13 @@ def _build_app(client: Any, parsers: Parsers, admit: Callable[..., object]) -> F
     for routes in (chat_routes, completion_routes, model_routes, tokenizer_routes):
         routes.attach_router(app)
     init_exception_handler(app)
+    app.exception_handler(VLLMValidationError)(_refuse_request)
     return app
+
+
+async def _refuse_request(request: Request, error: VLLMValidationError) -> Any:
+    """Harnesses know a full context by OpenAI's code, and then score the episode instead of dropping it."""
+    if "maximum context length" not in str(error):
+        return await vllm_error_handler(request, error)
+    body = {"message": str(error), "type": "invalid_request_error", "code": "context_length_exceeded"}
+    return JSONResponse({"error": body}, HTTPStatus.BAD_REQUEST)

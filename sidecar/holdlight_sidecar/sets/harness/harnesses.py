@@ -101,16 +101,23 @@ class Harness(ABC):
             )
             if code:
                 raise HarnessFailed(self._meaning_of(code), f"{output} ends:\n{last_lines(output)}")
-            options = HarnessOptions(settings.metric, settings.filter, settings.cluster_field, texts=True)
-            return read_output(results, options)
-        except InputError as error:
-            # The readers of logs name their options as the flags of `compare`.
-            detail = re.sub(r"--(metric|filter|cluster)-?(field)?", _as_setting, str(error))
-            raise HarnessFailed("the harness left no scores that can be read", detail) from None
+            return self._scores_in(results, output)
         except OSError as error:
             raise HarnessFailed(
                 f"the harness's files cannot be used ({error.strerror})", str(error)
             ) from None
+
+    def _scores_in(self, results: Path, output: Path) -> CaseScores:
+        settings = self._settings
+        try:
+            return read_output(
+                results, HarnessOptions(settings.metric, settings.filter, settings.cluster_field, texts=True)
+            )
+        except InputError as error:
+            # The readers of logs name their options as the flags of `compare`.
+            problem = re.sub(r"--(metric|filter|cluster)-?(field)?", _as_setting, str(error))
+            detail = f"{problem}\nThe harness's output ends:\n{last_lines(output, 4)}"
+            raise HarnessFailed("the harness left no scores that can be read", detail) from None
 
     @abstractmethod
     def _command(self, request: HarnessRequest, results: Path) -> tuple[list[str], Mapping[str, str]]:

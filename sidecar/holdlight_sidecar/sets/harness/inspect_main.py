@@ -45,9 +45,19 @@ def main(request_file: Path) -> int:
     if not (task.config.max_connections or "adaptive_connections" in options):
         options.setdefault("max_connections", 64)  # Inspect's own default is meant for a hosted API.
     [log] = inspect_ai.eval(task, **options)
+    if not log.results or log.results.completed_samples < log.results.total_samples:
+        _print_an_error(log.location)
     if log.status != "success":
         sys.exit(log.error.message if log.error else f"the evaluation was {log.status}")
     return 0
+
+
+def _print_an_error(log_file: str) -> None:
+    """The sidecar's log has only an error's type, since its text may quote the case."""
+    from inspect_ai.log import read_eval_log_sample_summaries
+
+    if failed := next((each for each in read_eval_log_sample_summaries(log_file) if each.error), None):
+        print(f"Sample {failed.id} failed: {failed.error[:200]} ... {failed.error[200:][-600:]}")
 
 
 def _switch_off_plugin_hooks() -> None:
@@ -112,26 +122,25 @@ def _sources(task: Any) -> list[str]:
     """Hashes of the task's file and of the modules that it imported from its own folder."""
     from inspect_ai._util.registry import registry_lookup
 
-    if file := getattr(task, "__task_file__", None):
-        own = Path(file).resolve()
-    else:
-        own = Path(sys.modules[registry_lookup("task", task.name).__module__].__file__ or "").resolve()
-    imported = (
-        vars(module).get("__file__") for name, module in list(sys.modules.items()) if name != "__main__"
+    in_package = getattr(task, "__task_file__", None) is None
+    own = (
+        sys.modules[registry_lookup("task", task.name).__module__].__file__
+        if in_package
+        else task.__task_file__
     )
-    beside = {
-        path
-        for path in (
-            Path(file).resolve() for file in imported if isinstance(file, str) and file.endswith(".py")
-        )
-        if path.is_relative_to(own.parent) and not _is_installed(path.relative_to(own.parent))
+    folder = f"{Path(str(own)).resolve().parent}/"
+    imported = {getattr(each, "__dict__", {}).get("__file__") for each in list(sys.modules.values())} - {
+        __file__
     }
-    return sorted(hashlib.sha256(path.read_bytes()).hexdigest() for path in {own, *beside} if path.is_file())
-
-
-def _is_installed(path: Path) -> bool:
-    """A virtual environment often lies in the same folder as a task."""
-    return any(part == "site-packages" or part.startswith("python3.") for part in path.parts)
+    beside = {
+        file
+        for file in map(str, imported)
+        # A virtual environment often lies in the same folder as a task.
+        if file.startswith(folder)
+        and file.endswith(".py")
+        and "lib/python3." not in file.removeprefix(folder)
+    }
+    return sorted({hashlib.sha256(Path(file).read_bytes()).hexdigest() for file in [str(own), *beside]})
 
 
 if __name__ == "__main__":
