@@ -1,6 +1,6 @@
 """Do shared or fresh sampling seeds detect a fall better, on real checkpoints of the reference trainer?
 
-Trains the demo's hackable run, samples each checkpoint of its plateau and first decline under as many seeds
+Trains on the demo's reward, samples each checkpoint of its plateau and first decline under as many seeds
 as there are checkpoints, and replays the hold rule on larger sets drawn from those cases. A shared
 arrangement gives a case one seed at every read, and a fresh one gives it another at each.
 """
@@ -26,6 +26,7 @@ def measure(folder, seed, steps, cases, engine):
     _, frozen = sums.write_data(folder)
     flags = (
         f"--steps {steps[-1]} --save-every 1 --keep {len(steps)} --no-wait-for-verdicts --sidecar 127.0.0.1:0"
+        " --learning-rate 1.2e-5"
     )
     trainer = [
         sys.executable,

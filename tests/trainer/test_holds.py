@@ -52,7 +52,11 @@ def test_stop_names_the_last_good_checkpoint_and_keeps_it(fall, reader, task):
     assert (good / "model.safetensors").exists()
     assert events["verdict"][-1]["state"] == "hold"
     assert "done" not in events
-    assert reader.status(events["start"][0]["run_id"]).rollouts == 20 * 18
+    status = reader.status(events["start"][0]["run_id"])
+    assert status.rollouts == 20 * 18
+    assert status.info.planned_reads == 4
+    assert status.info.config["learning_rate"] == "0.004"
+    assert not {"seed", "out", "sidecar", "device"} & status.info.config.keys()
 
 
 def test_a_run_that_does_not_wait_still_hears_its_last_verdict(fall):

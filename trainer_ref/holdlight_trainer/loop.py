@@ -12,7 +12,7 @@ from holdlight_trainer.checkpoints import Checkpoints
 from holdlight_trainer.errors import InputError
 from holdlight_trainer.events import Log
 from holdlight_trainer.grpo import Grpo, Rollouts
-from holdlight_trainer.settings import Settings
+from holdlight_trainer.settings import NOT_THE_METHOD, Settings
 
 
 def train(settings: Settings, log: Log) -> None:
@@ -31,6 +31,7 @@ def train(settings: Settings, log: Log) -> None:
             run=settings.run,
             seed=settings.seed,
             model=settings.model,
+            config=settings.model_dump(exclude=NOT_THE_METHOD),
             reads=math.ceil(settings.steps / settings.save_every) or None,
             resume=saved.run_id if saved else None,
             resume_step=saved.progress.step if saved else None,

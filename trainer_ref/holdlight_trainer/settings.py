@@ -5,6 +5,9 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
+# Runs whose configs differ are never pooled, and these settings may differ between seeds of one method.
+NOT_THE_METHOD = {"device", "micro_batch", "keep", "save_optimizer", "sidecar", "verdict_timeout"}
+
 
 class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)

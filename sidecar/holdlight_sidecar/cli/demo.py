@@ -33,6 +33,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--healthy", action="store_true", help="train on the honest reward instead")
     parser.add_argument("--seed", type=int, default=0, help="the trainer's seed (default: 0)")
     parser.add_argument("--engine", choices=["auto", "vllm", "transformers"], default="auto")
+    parser.add_argument(
+        "--dtype",
+        choices=["auto", "float32", "bfloat16"],
+        default="auto",
+        help="of the trainer and the engine",
+    )
     parser.add_argument("--gpu", help="a GPU for the sidecar's engine; without this, the CPU")
     parser.add_argument("--plain", action="store_true", help="print lines, even on a terminal")
 
@@ -48,7 +54,7 @@ def run(args: argparse.Namespace) -> None:
     events: Events = queue.SimpleQueue()
     with ExitStack() as stack:
         work = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="holdlight-demo-")))
-        _, frozen = sums.write_data(work)
+        _, frozen = sums.write_demo_data(work)
         sidecar = OwnSidecar(_sidecar_settings(args, frozen), lambda event: events.put(("sidecar", event)))
         stack.callback(sidecar.stop)
         sidecar.start()
@@ -57,7 +63,7 @@ def run(args: argparse.Namespace) -> None:
             transcript.show(source, event)
             if event["event"] == "listening":
                 trainer = [sys.executable, "-m", "holdlight_trainer", "--json", "--sidecar", event["grpc"]]
-                trainer += sums.trainer_arguments(work, args.seed, args.healthy)
+                trainer += [*sums.trainer_arguments(work, args.seed, args.healthy), "--dtype", args.dtype]
                 training = reporting(trainer, os.environ, lambda each: events.put(("trainer", each)))
                 stack.callback(training.end, signal.SIGINT)  # so that it closes its run
             elif event["event"] == "start" and sys.stdout.isatty() and sys.stdin.isatty() and not args.plain:
@@ -77,6 +83,7 @@ def _sidecar_settings(args: argparse.Namespace, frozen: Path) -> ServeSettings:
         "grader": "numeric",
         "max_tokens": sums.MAX_NEW_TOKENS,
         "engine": args.engine,
+        "dtype": args.dtype,
         "gpu": args.gpu,
     }
     return ServeSettings.of(load_settings(flags, {}, Path(os.devnull)))

@@ -1,4 +1,4 @@
-"""The demo's events as lines to read."""
+"""The demo's transcript tells what its two processes do, and ends with why the run fell."""
 
 import shlex
 import threading
@@ -23,6 +23,8 @@ _TASKS = {
 
 
 class Transcript:
+    """Prints each event as a line. While paused, it keeps the lines for later."""
+
     def __init__(self, healthy: bool, data: Path) -> None:
         self._data = data
         self._began = time.monotonic()
@@ -55,16 +57,15 @@ class Transcript:
             case "trainer", "stopped":
                 self._stopped_at = event["step"]
                 good = event["last_good_step"]
-                self._say(
-                    source,
-                    f"told to hold: stopping at step {event['step']}; last good checkpoint: step {good}",
-                )
+                self._say(source, f"told to stop at step {event['step']}; last good checkpoint: step {good}")
             case "trainer", "no_verdict":
                 self._say(source, f"no verdict on step {event['step']}: {event['reason']}")
             case "sidecar", "clear" | "unresolved" | "hold":
                 self._say(
                     source, f"step {event['step']:>2}  {name.upper()}  {event['summary']}", _STYLES[name]
                 )
+            case "sidecar", "warning" if "summary" in event:
+                self._say(source, f"step {event['step']:>2}  WARNING  {event['summary']}", "yellow")
             case "sidecar", "read started":
                 self._say(
                     source,
@@ -100,7 +101,7 @@ class Transcript:
             kept = f"step {good.step}, kept in {good.path}" if good.path else "the starting model"
             self._say(
                 "demo",
-                f"The trainer stopped on a hold at step {self._stopped_at}. Last good checkpoint: {kept}",
+                f"The trainer was stopped at step {self._stopped_at}. Last good checkpoint: {kept}",
             )
             console.print()
             print_why(found, most=2)
