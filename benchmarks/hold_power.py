@@ -67,12 +67,12 @@ def main() -> None:
         for reads in LENGTHS:
             world, row = replace(kind, reads=reads), []
             for shape, (truth, onset, within) in shapes(reads, drop).items():
-                end, firsts = min(onset + within, reads), []
-                for _ in range(args.runs):
+                end, firsts = min(onset + within, reads), np.zeros((args.runs, 2))
+                for run in range(args.runs):
                     scores = simulate(world, rng, truth)
-                    ours = first_hold(scores[:end], None if args.unknown_length else reads)
-                    firsts.append((ours, np.append(bonferroni_holds(scores), True).argmax()))
-                ours, theirs = (np.array([pair for pair in firsts if min(pair) >= onset]) < end).mean(axis=0)
+                    firsts[run, 0] = first_hold(scores[:end], None if args.unknown_length else reads)
+                    firsts[run, 1] = np.append(bonferroni_holds(scores), True).argmax()
+                ours, theirs = (firsts[firsts.min(axis=1) >= onset] < end).mean(axis=0)
                 row.append(f"{100 * ours:3.0f} ({100 * theirs:3.0f})")
                 cells.append((ours - theirs, f"{name}, {reads} reads, {shape}: {ours:.0%} ({theirs:.0%})"))
             print(f"{name:10} fall {drop:.3f} {reads:3} reads ", "  ".join(row), flush=True)

@@ -1,4 +1,8 @@
-"""The hold rule and its read planner, derived in docs/statistics.md."""
+"""The hold rule and its read planner, derived in docs/statistics.md.
+
+Start at `monitor`. It keeps a `history` of scores and takes one `look` at each read: `paired` comparisons of
+windows of reads, against the `boundary`, with `curve` to find the reference and the start of a fall.
+"""
 
 from holdlight_sidecar.stats.hold.monitor import RULE_VERSION, Monitor, backtest
 from holdlight_sidecar.stats.hold.paired import difference, level

@@ -23,7 +23,7 @@ LASTING = 6  # a fall of the tolerance is a stop once it has lasted this many re
 
 @dataclass(frozen=True)
 class Hold:
-    """A hold, standing or past. All but `since_step` are positions."""
+    """A hold, standing or past. Its reads are given as positions in the history."""
 
     since_step: int | None
     since: int  # the first fallen read

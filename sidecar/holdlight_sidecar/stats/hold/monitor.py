@@ -91,8 +91,8 @@ class Monitor:
             course.holds.append(self._logged_hold(look, since_step, compared))
         if compared:
             course.gain_shown = course.gain_shown or look.above_baseline(course.fresh, look.error)
-            taken = look.error / ERROR / unspent(max(self.looks, 1) - 1, self.design.planned_reads)
-            self._allowance = self._allowance * (1 - taken * (look.screen.charge() - 1))
+            left, share = self._schedule()
+            self._allowance = self._allowance * (1 - share / left * (look.screen.charge() - 1))
         if scored:
             course.steps.append(step)
             self._history = look.history
@@ -130,10 +130,15 @@ class Monitor:
             kept = curve.spread_by_age(good[:1] + safe + newest, list(places.values()), reads)
         return tuple(course.steps[position] for position in kept)
 
+    def _schedule(self) -> tuple[float, float]:
+        """The part of the allowance that the schedule has left before this look, and this look's part."""
+        number, planned = max(self.looks, 1), self.design.planned_reads
+        left = unspent(number - 1, planned)
+        return left, left - unspent(number, planned)
+
     def _look(self, step: int, read: Read, part: float = 1 - EARLY) -> Look:
         history = self._history.with_read(self._layout.shares(read), read.asked)
-        number, planned = max(self.looks, 1), self.design.planned_reads
-        share = unspent(number - 1, planned) - unspent(number, planned)
+        _, share = self._schedule()
         return Look(self._history, history, self._course, step, self._allowance * share * part, ERROR * share)
 
     def _still_held(self, facts: Judgement, hold: Hold) -> Judgement:
