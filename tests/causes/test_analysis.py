@@ -245,6 +245,12 @@ def fall(takes_it, loses, cases=60):
     )
 
 
+def test_a_run_that_fell_is_not_called_steady():
+    why = analyse(sample_of(rollouts()), [fall(lambda case: False, lambda case: case < 30)])
+    assert why.findings == ()
+    assert "set fell" in why.summary
+
+
 @pytest.mark.parametrize(
     ("takes_it", "loses", "verdict"),
     [

@@ -50,6 +50,8 @@ def analyse(sample: Sample, falls: Sequence[Fall] = ()) -> Why:
     seen = f"{len(sample.replies):,} rollouts of {groups:,} prompts, from step {steps[0]} to {steps[-1]}"
     if findings:
         summary = f"{len(findings)} {'change' if len(findings) == 1 else 'changes'} in {seen}."
+    elif falls:
+        summary = f"A frozen set fell, but no change stands out from the noise in {seen}."
     else:
         summary = f"The run is steady: nothing changed in {seen}."
     parts = rankings.influences()

@@ -1,6 +1,7 @@
 """The `holdlight` command. A command's module is imported only when it runs, so help is instant."""
 
 import argparse
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -13,7 +14,7 @@ from holdlight_sidecar.text import printable
 
 COMMANDS_BY_JOB = {
     "Get ready": {
-        "demo": "watch a GRPO run hack its reward and get told to hold",
+        "demo": "watch a GRPO run hack its reward and get stopped",
         "frozen": "show how a frozen set will be understood",
         "grade": "mark saved completions, and show the answer found in each",
         "check": "try the model, the sets and their graders before a long run",
@@ -84,6 +85,8 @@ def command_parser(name: str) -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     if argv is None:  # The process is ours.
         sys.meta_path.insert(0, WithoutPandas())
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="replace")  # Plots have characters that Latin-1 lacks.
     words = list(sys.argv[1:] if argv is None else argv)
     parser = top_parser()
     first = parser.parse_args(words[:1])

@@ -159,7 +159,7 @@ def _details(run: RunStatus) -> Iterator[str]:
     if run.failure:
         yield f"The run was cut short at step {run.step} ({run.failure}), so this is not its result."
     for warning in run.warnings:
-        yield f"Warning since step {warning.since_step}: {warning.text}"
+        yield f"Warning: {warning.text}"
     header = ["set", "state", "read at", "score", "against the baseline", "no answer", "leaked"]
     rows = [row for each in run.sets for row in _set_rows(each)]
     if any(each.HasField("read") for each in run.sets):

@@ -82,7 +82,7 @@ def _verdict(history: Timeline) -> Section:
         blocks.append(
             Paragraph(f"It ended at step {run.step} ({run.failure}).", lead="The run was cut short.")
         )
-    blocks += (Paragraph(each.text, lead=f"Warning since step {each.since_step}:") for each in run.warnings)
+    blocks += (Paragraph(each.text, lead="Warning:") for each in run.warnings)
     standing = list(takewhile(lambda told: told.state == "hold", reversed(history.verdicts)))
     if len(standing) > 1:
         # Only the first verdict of a hold says what the training reward was doing.

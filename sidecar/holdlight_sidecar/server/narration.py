@@ -44,6 +44,16 @@ class _StandardError:
     warning = error = exception = info
 
 
+def _naming_the_set(state: State, read_id: int) -> dict[str, str]:
+    """Where there are several sets, the name of this read's. A baseline has only its protocol to go by."""
+    sets, protocol = state.sidecar.sets, state.protocols.get(state.reads[read_id].protocol)
+    if len(sets) < 2 or protocol is None:
+        return {}
+    cases = protocol.frozen_set or protocol.harness
+    names = [each.name for each in sets if cases and each.frozen_set == cases]
+    return {"set": names[0]} if len(names) == 1 else {}
+
+
 def narrate(state: State, records: Sequence[Record]) -> None:
     for sweep in state.sweeps.values():
         if records[0].seq <= sweep.duplicates_seq <= records[-1].seq:
@@ -67,16 +77,17 @@ def narrate(state: State, records: Sequence[Record]) -> None:
                 log.info("run ended", step=state.runs[event.run_id].step, **failure)
             case "history_lost":
                 log.warning("this run was acknowledged uploads that are not in this log")
-            case (
-                "run_started" | "checkpoint_skipped" | "read_started" | "hold_acknowledged" | "run_continued"
-            ):
+            case "run_started" | "checkpoint_skipped" | "hold_acknowledged" | "run_continued":
                 log.info(kind.replace("_", " "))
+            case "read_started":
+                log.info("read started", **_naming_the_set(state, record.seq))
             case "samples_graded":
                 graded = event.samples_graded
                 taken = state.reads[graded.read_id].samples
                 # Each tenth of a read, and not each report from the engine.
                 if 10 * taken // graded.planned > 10 * (taken - graded.count) // graded.planned:
-                    log.info("reading", samples=f"{taken}/{graded.planned}")
+                    progress = f"{taken}/{graded.planned}"
+                    log.info("reading", **_naming_the_set(state, graded.read_id), samples=progress)
             case "seed_exited":
                 exited = event.seed_exited
                 say = logger.warning if exited.code or exited.reason else logger.info
