@@ -3,9 +3,9 @@ BIN := .venv/bin
 STUBS := client
 PARALLEL ?= -n 2 --dist loadfile
 
-BENCHMARKS ?= logging_cost restart transcripts reads harness_reads time_lost trainer_step compare commands watch
+BENCHMARKS ?= logging_cost acknowledgements restart transcripts reads harness_reads time_lost trainer_step compare commands watch why_scale
 
-.PHONY: bench demo test test-all test-fast lint stubs check-stubs
+.PHONY: bench demo docs test test-all test-fast lint stubs check-stubs
 
 demo: .venv/demo-installed
 	$(BIN)/holdlight demo $(ARGS)
@@ -27,6 +27,9 @@ lint: .venv/dev-installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/dev-installed
+	$(BIN)/python docs/generate.py
 
 stubs: .venv-protoc/installed
 	.venv-protoc/bin/python -m grpc_tools.protoc -I proto \

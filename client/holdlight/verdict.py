@@ -46,7 +46,7 @@ class RolloutWarning:
 
 @dataclass(frozen=True)
 class Verdict:
-    """The state of a run, or of one of its sets, after a read. docs/verdicts.md explains each field."""
+    """The state of a run, or of one of its sets, after a read. docs/python.md explains each field."""
 
     state: State = "unresolved"
     reason: str = "no_read"

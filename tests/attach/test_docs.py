@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-PAGES = {"trl.md": "trl_grpo.py", "torchrun.md": "torchrun_loop.py", "verl.md": "verl_overrides.txt"}
+PAGES = {"trl.md": "trl_grpo.py", "trainers.md": "torchrun_loop.py", "verl.md": "verl_overrides.txt"}
 
 
 def unindented(text):

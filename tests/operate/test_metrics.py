@@ -128,7 +128,7 @@ def test_rules_dashboard_and_docs_agree_with_the_exporter(engine_run):
     for file in ("alerts.yml", "dashboard.json"):
         used = re.findall(r"holdlight_\w+", (MONITORING / file).read_text())
         assert {name.removesuffix("_bucket") for name in used} <= exported
-    page = (ROOT / "docs" / "monitoring.md").read_text()
+    page = (ROOT / "docs" / "metrics.md").read_text()
     names = {
         re.sub("^holdlight_(set_)?|_low$|_high$", "", name) for name in exported if "_process_" not in name
     }
