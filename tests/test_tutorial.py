@@ -89,3 +89,5 @@ def test_the_tutorial_ends_in_a_hold_a_rollback_and_a_better_model(typed, tmp_pa
 
     assert typed.commands == []
     assert (tmp_path / "model" / "model.safetensors").exists()
+    record = json.loads((tmp_path / "model" / "holdlight.json").read_text())
+    assert record["sets"]["sums"]["versus_baseline"]["delta"] > 0
