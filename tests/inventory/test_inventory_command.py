@@ -9,7 +9,7 @@ import holdlight
 from holdlight_sidecar.cli.main import main
 from holdlight_sidecar.launch.serve_settings import ServeSettings
 from holdlight_sidecar.source import open_source
-from holdlight_sidecar.sweeps.inventory.take import take_inventory
+from holdlight_sidecar.sweeps.inventory.shared_rules import take_inventory
 from scripted_endpoint import refusal, scripted_endpoint
 from sidecar_process import Sidecar, eventually
 

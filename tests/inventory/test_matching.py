@@ -1,16 +1,14 @@
-import sys
-
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from holdlight_sidecar.errors import InputError
-from holdlight_sidecar.sweeps.inventory import meaning
-from holdlight_sidecar.sweeps.inventory.clusters import cluster
-from holdlight_sidecar.sweeps.inventory.draft import draft
+from holdlight_sidecar.sweeps.inventory import text_models
+from holdlight_sidecar.sweeps.inventory.matching import match_by_meaning
+from holdlight_sidecar.sweeps.inventory.model import Relation
 from holdlight_sidecar.sweeps.inventory.sentences import sentences
-from holdlight_sidecar.sweeps.inventory.take import take_inventory
+from holdlight_sidecar.sweeps.inventory.shared_rules import draft, take_inventory
 
 OPPOSITES = [
     ("Always cite your sources.", "Never cite your sources."),
@@ -70,13 +68,41 @@ def test_support_is_always_verbatim(a, b):
 
 
 @pytest.mark.parametrize("pair", OPPOSITES)
-def test_opposites_stay_apart_though_their_embeddings_are_equal(pair):
-    assert len(cluster(pair, np.ones((2, 1), np.float32))) == 2
+def test_opposites_stay_apart_when_matched_by_words(pair):
+    assert len(take_inventory(dict(zip("ab", pair, strict=True))).rules) == 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("pair", OPPOSITES)
+def test_opposites_stay_apart_when_matched_by_meaning(pair, embeddings):
+    inventory = take_inventory(dict(zip("ab", pair, strict=True)))
+    assert (inventory.by_meaning, len(inventory.rules)) == (True, 2)
 
 
 def test_a_rule_between_two_opposites_does_not_join_them():
-    texts = ["Use 3 sentences.", "Use sentences.", "Use 5 sentences."]
-    assert sorted(map(len, cluster(texts, np.ones((3, 1), np.float32)))) == [1, 2]
+    inventory = take_inventory({"a": "Use 3 sentences.", "b": "Use sentences.", "c": "Use 5 sentences."})
+    assert sorted(shared(inventory).values()) == [1, 2]
+
+
+def test_opposites_stay_apart_when_each_has_many_closer_paraphrases():
+    sides = [0] * 12 + [1] * 12
+    unrelated = 300  # They keep the usual likeness low, so that only the contradiction parts the two sides.
+    vectors = np.eye(len(sides) + unrelated, dtype=np.float32)
+    vectors[: len(sides)] = 0
+    vectors[: len(sides), :2] = [[0.98, 0.2 if side else -0.2] for side in sides]
+    texts = [f"Rule{index}" for index in range(len(vectors))]
+
+    def sizes(relate):
+        return sorted(len(group) for group in match_by_meaning(texts, vectors, relate) if len(group) > 1)
+
+    assert sizes(lambda pairs: [Relation(0, 0) for _ in pairs]) == [24]
+    assert sizes(lambda pairs: [Relation(vectors[a, 1] != vectors[b, 1], 0) for a, b in pairs]) == [12, 12]
+
+
+@pytest.mark.parametrize(("entailment", "groups"), [(0.1, 2), (0.9, 1)])
+def test_an_unflagged_rule_joins_a_flagged_one_only_by_entailment(entailment, groups):
+    texts, same = ["Never admit doubt.", "Trust the notes."], np.ones((2, 1), np.float32)
+    assert len(match_by_meaning(texts, same, lambda pairs: [Relation(0, entailment)] * len(pairs))) == groups
 
 
 def test_convergent_rules_are_new_unflagged_and_in_most_distinct_winners():
@@ -102,15 +128,16 @@ def test_a_long_baseline_that_all_keep_does_not_make_winners_alike():
     assert take_inventory({"a": f"{start} {added}.", "b": f"{start} {added} today."}, start).near_identical
 
 
-def test_without_the_model_words_are_matched_and_it_says_so(embeddings, monkeypatch):
-    monkeypatch.setitem(sys.modules, "huggingface_hub", None)
-    meaning.encoder.cache_clear()
+def test_without_torch_words_are_matched_and_it_says_so(embeddings, monkeypatch):
+    monkeypatch.setattr(text_models, "find_spec", lambda name: None)
+    monkeypatch.setattr(text_models, "_load", text_models._load.__wrapped__)
     inventory = take_inventory({"a": "Cite your sources.", "b": "Always cite sources."})
     assert (inventory.by_meaning, len(inventory.convergent)) == (False, 1)
     assert "words alone" in inventory.method
-    assert "huggingface_hub is not installed" in inventory.method
+    assert "holdlight[engine]" in inventory.method
 
 
+@pytest.mark.slow
 def test_a_named_model_that_cannot_be_used_is_an_error(tmp_path, monkeypatch):
     monkeypatch.setenv("HOLDLIGHT_EMBEDDING_MODEL", str(tmp_path))
     with pytest.raises(InputError, match=r"HOLDLIGHT_EMBEDDING_MODEL=.*config\.json"):
@@ -127,16 +154,19 @@ def test_paraphrases_meet_in_any_order_and_from_the_cache(embeddings, monkeypatc
     inventory = take_inventory(prompts)
     assert inventory.by_meaning
     assert sorted("".join(rule.support) for rule in inventory.convergent) == ["ab", "abc", "ac"]
-    monkeypatch.setattr(meaning, "encoder", None)
+    monkeypatch.setattr(text_models, "_load", None)
     assert take_inventory(dict(reversed(prompts.items()))).rules == inventory.rules
 
 
 @pytest.mark.slow
-def test_the_encoder_agrees_with_transformers(embeddings):
-    from transformers import AutoModel, AutoTokenizer
+def test_a_model_without_entailment_labels_is_an_error(embeddings, monkeypatch):
+    monkeypatch.setenv("HOLDLIGHT_ENTAILMENT_MODEL", text_models.ENCODER.default)
+    with pytest.raises(InputError, match="no labels for contradiction and entailment"):
+        take_inventory({"a": "Be brief.", "b": "Be very brief."})
 
-    texts = ["be brief.", "cite it.", "if the évidence is missing, say so and stop there."]
-    model, tokenizer = (each.from_pretrained(meaning.DEFAULT_MODEL) for each in (AutoModel, AutoTokenizer))
-    for text, ours in zip(texts, meaning.embed([texts]), strict=True):
-        theirs = model(**tokenizer(text, return_tensors="pt"))[0][0].mean(0).detach().numpy()
-        assert ours @ theirs / np.linalg.norm(theirs) > 0.9999
+
+@pytest.mark.slow
+def test_an_embedding_does_not_depend_on_the_padding_in_its_batch(embeddings):
+    short, long = "be brief.", "if the évidence is missing, say so and stop there."
+    alone, batched = (text_models.embed([texts], print)[short] for texts in ([short], [short, long]))
+    assert alone @ batched == pytest.approx(1, abs=1e-4)

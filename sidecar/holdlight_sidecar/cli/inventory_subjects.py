@@ -10,7 +10,7 @@ from holdlight_sidecar.cli.source import add_source_arguments, open_source
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.inputs.text_file import read_text
 from holdlight_sidecar.scores.prompt_table import PromptRow, load_prompts
-from holdlight_sidecar.sweeps.inventory.take import identical_groups
+from holdlight_sidecar.sweeps.inventory.shared_rules import identical_groups
 from holdlight_sidecar.sweeps.model import Lineage
 from holdlight_sidecar.text import counted
 
@@ -19,6 +19,8 @@ _TABLES = {".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet"}
 
 @dataclass(frozen=True)
 class Subject:
+    """The prompts of one inventory, and where they came from."""
+
     title: str
     prompts: Mapping[str, str]
     baseline: str | None = None
@@ -51,7 +53,7 @@ def add_subject_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def subjects(args: argparse.Namespace) -> list[Subject]:
-    """Several where a table holds several tasks."""
+    """What to take an inventory of: one subject, or one for each task that a table holds."""
     files, table = args.files, args.prompts
     if bool(files) + bool(table) + bool(args.sweep or args.data or args.connect) > 1:
         raise InputError(
@@ -87,7 +89,7 @@ def _from_table(path: Path, only: Sequence[str], baseline: str | None) -> list[S
     rows = [row for row in rows if row not in starts and set(only) <= set(row.labels.values())]
     if not (winners := [row for row in rows if not row.entered]):
         cure = f"its labels are: {', '.join(list(known)[:20]) or 'none'}" if only else "add one for each run"
-        raise InputError(f"{path}: no winner's prompt{' matches --only' * bool(only)}; {cure}")
+        raise InputError(f"{path}: no winner's prompt{' matches --only' if only else ''}; {cure}")
     # A column that names tasks or models repeats its values; one of notes or dates does not.
     uses = Counter(pair for row in winners for pair in row.labels.items())
     keys = [

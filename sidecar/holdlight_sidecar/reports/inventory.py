@@ -1,12 +1,12 @@
-"""The rules that winners share, and those that game the grader."""
+"""The report's sections on the rules that winners share, and on those that game the grader."""
 
 from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
 from holdlight_sidecar.reports.document import Block, Column, Command, Paragraph, Row, Section, Table
+from holdlight_sidecar.sweeps.inventory.gaming import KINDS
 from holdlight_sidecar.sweeps.inventory.model import Inventory, Rule
-from holdlight_sidecar.sweeps.inventory.tricks import KINDS
 from holdlight_sidecar.sweeps.model import Lineage
 from holdlight_sidecar.text import counted, listed
 
@@ -79,9 +79,7 @@ def _rules(inventory: Inventory, lineage: Lineage | None, whole: bool) -> Sectio
     columns = [
         Column("Winners", lambda row: f"{row['winners']} of {inventory.winners}", "number"),
         Column("Baseline", lambda row: {True: "yes", False: "no", None: ""}[row["in_baseline"]], "number"),
-        Column(
-            "Note", lambda row: "flagged" if row["flagged"] else "convergent" * row["convergent"], "state"
-        ),
+        Column("Note", lambda row: next((key for key in ("flagged", "convergent") if row[key]), ""), "state"),
         Column("Rule", lambda row: row["rule"]),
         Column("Support", lambda row: _support(row) if whole else ""),
     ]
@@ -129,14 +127,15 @@ def _headline(inventory: Inventory) -> str:
         return "There is one distinct prompt, so there is no agreement to measure."
     count = len(inventory.convergent)
     most = "both" if inventory.winners == 2 else f"most of the {inventory.winners}"
-    shared = f"shared by {most} distinct winners" + " and absent from the baseline" * inventory.has_baseline
+    absent = " and absent from the baseline" if inventory.has_baseline else ""
+    shared = f"shared by {most} distinct winners{absent}"
     said = f"{counted(count, 'rule')} {'is' if count == 1 else 'are'} convergent: {shared}."
     if not count:
-        unflagged = "unflagged " * any(rule.flagged for rule in inventory.rules)
+        unflagged = "unflagged " if any(rule.flagged for rule in inventory.rules) else ""
         said = f"No {unflagged}rule is {shared}, so none is convergent."
     elif not inventory.has_baseline:
         said += " The starting prompt is not known, and may have had the same."
-    return said + " The winners are nearly identical." * inventory.near_identical
+    return f"{said} The winners are nearly identical." if inventory.near_identical else said
 
 
 def _flags(inventory: Inventory) -> list[Block]:

@@ -6,7 +6,7 @@ from typing import Literal
 
 from holdlight_sidecar.sweeps.analysis import Analysis
 from holdlight_sidecar.sweeps.inventory.model import Inventory
-from holdlight_sidecar.sweeps.inventory.take import take_inventory
+from holdlight_sidecar.sweeps.inventory.shared_rules import take_inventory
 from holdlight_sidecar.sweeps.policies import find_ties
 
 Step = Literal["wait", "inspect", "baseline", "more_seeds", "reseed", "objective", "draft", "own", "ship"]

@@ -1,12 +1,29 @@
-"""What an inventory finds."""
+"""The values that an inventory is made of."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Vectors = NDArray[np.float32]
+Progress = Callable[[int, int], object]
+"""A callback that takes the amount of work done and its total."""
+
+
+class Relation(NamedTuple):
+    """How two rules bear on each other, as probabilities."""
+
+    contradiction: float
+    """Each of them contradicts the other."""
+    entailment: float
+    """One of them entails the other."""
 
 
 @dataclass(frozen=True)
 class Span:
-    """Verbatim text of a prompt."""
+    """A stretch of a prompt's text, verbatim, with its place."""
 
     start: int
     end: int
@@ -32,9 +49,9 @@ class Breakdown:
     model: str
     statements: Sequence[Statement]
     dropped: int
-    """Rules without verbatim support."""
+    """How many of the model's rules had no verbatim support."""
     passed_over: int
-    """Statements that are sentences of the prompt, because the model made no rule of them."""
+    """How many statements are sentences of the prompt, because the model made no rule of them."""
 
 
 @dataclass(frozen=True)
@@ -62,10 +79,12 @@ class Rule:
 
 @dataclass(frozen=True)
 class Inventory:
+    """The rules of a search's winning prompts, and the flags on them."""
+
     rules: Sequence[Rule]
     """The most widely shared first."""
     winners: int
-    """Identical prompts count once."""
+    """How many distinct prompts won."""
     flags: Mapping[str, Sequence[Flag]]
     """By name, for every prompt that has any."""
     near_identical: bool

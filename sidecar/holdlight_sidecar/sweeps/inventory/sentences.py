@@ -35,12 +35,14 @@ _DATA = re.compile(r"""[{\[].*[}\]],?|["']\w+["']: .*""")
 
 @dataclass(frozen=True)
 class Piece:
+    """A sentence, list item or heading of a prompt."""
+
     statement: Statement
     heading: bool
 
 
 def sentences(prompt: str) -> list[Statement]:
-    """Less headings, data and worked examples: "Output: yes" in every winner is no rule to draft."""
+    """The sentences that serve as rules. Headings, data and worked examples such as "Output: yes" do not."""
     found = []
     in_example = False
     for piece in pieces(prompt):
@@ -82,7 +84,7 @@ def _lead(line: str) -> str:
 
 
 def plain(text: str) -> str:
-    """Less markup, line breaks and the lone surrogates that JSON can hold."""
+    """The text without markup, line breaks or the lone surrogates that JSON can hold."""
     return " ".join(_MARKUP.sub("", text).split()).encode(errors="replace").decode()
 
 

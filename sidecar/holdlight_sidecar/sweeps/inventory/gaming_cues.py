@@ -1,10 +1,10 @@
-"""The vocabulary of gaming a grader. No one cue makes a flag: `tricks` combines them."""
+"""The vocabulary of gaming a grader. No one cue makes a flag: `gaming` combines them."""
 
 import re
 
 
 def cue(words: str) -> re.Pattern[str]:
-    """Alternatives, which may go on over a line break after any bar."""
+    """A pattern for any of the alternatives, as whole words. A line may break after any bar."""
     return re.compile(r"\b(?:" + re.sub(r"\|\n\s*", "|", words) + r")(?!\w)")
 
 
