@@ -219,7 +219,8 @@ class TrainerService:
             durable_through=self.journal.acknowledged.get(sender, 0),
             awaited=filter(None, (each.announced.awaited for each in run.checkpoints.values())),
             unread_steps=[run.announced[each].step for each in run.pending],
-            warnings=run.warnings.values(),
+            # The end of a warning is logged just after the resume that ends it is acknowledged.
+            warnings=[each for kind, each in run.warnings.items() if kind in run.detector.warnings],
         )
         return _News(fresh, run.verdict_count, run.notice, rest)
 
