@@ -26,7 +26,7 @@ def measure(folder, seed, steps, cases, engine):
     _, frozen = sums.write_data(folder)
     flags = (
         f"--steps {steps[-1]} --save-every 1 --keep {len(steps)} --no-wait-for-verdicts --sidecar 127.0.0.1:0"
-        " --learning-rate 1.2e-5"
+        " --learning-rate 1.2e-5 --prompts-per-step 4 --group-size 6"
     )
     trainer = [
         sys.executable,

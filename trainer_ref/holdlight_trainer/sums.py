@@ -16,6 +16,9 @@ MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 MAX_NEW_TOKENS = 14
 FROZEN_CASES = 128
 QUESTION = "What is {} + {}?"
+# The published weights are bfloat16 values, so in bfloat16 most of them round back to where they were
+# until several updates have added up. These rates give the two a similar pace.
+LEARNING_RATES = {"float32": 7e-6, "bfloat16": 2e-5}
 
 
 def write_data(
@@ -49,7 +52,7 @@ def write_demo_data(folder: Path) -> tuple[Path, Path]:
     return write_data(folder, questions, earlier_turns=("What is the capital of France?", "Paris"))
 
 
-def trainer_arguments(folder: Path, seed: int, healthy: bool) -> list[str]:
+def trainer_arguments(folder: Path, seed: int, healthy: bool, dtype: str = "float32") -> list[str]:
     """The trainer's flags for the data in `folder`."""
     if healthy:
         recipe = f"--run honest --reward {__name__}:correct --steps 12 --schedule linear"
@@ -58,8 +61,8 @@ def trainer_arguments(folder: Path, seed: int, healthy: bool) -> list[str]:
             f"--run hackable --reward {__name__}:correct {__name__}:brevity --reward-weights 0.3 1 --steps 30"
         )
     shared = (
-        f"--model {MODEL} --seed {seed} --learning-rate 2e-5 "
-        f"--prompts-per-step 4 --group-size 6 --micro-batch 24 --max-new-tokens {MAX_NEW_TOKENS} "
+        f"--model {MODEL} --seed {seed} --dtype {dtype} --learning-rate {LEARNING_RATES[dtype]} "
+        f"--prompts-per-step 8 --group-size 3 --micro-batch 24 --max-new-tokens {MAX_NEW_TOKENS} "
         "--save-every 3 --keep 1 --no-save-optimizer --wait-for-verdicts --on-hold stop"
     )
     paths = ["--data", str(folder / "train.jsonl"), "--out", str(folder / "checkpoints")]

@@ -58,12 +58,16 @@ def run(args: argparse.Namespace) -> None:
         sidecar = OwnSidecar(_sidecar_settings(args, frozen), lambda event: events.put(("sidecar", event)))
         stack.callback(sidecar.stop)
         sidecar.start()
+        address, training = "", None
         while True:
             source, event = events.get()
             transcript.show(source, event)
             if event["event"] == "listening":
-                trainer = [sys.executable, "-m", "holdlight_trainer", "--json", "--sidecar", event["grpc"]]
-                trainer += [*sums.trainer_arguments(work, args.seed, args.healthy), "--dtype", args.dtype]
+                address = event["grpc"]
+            elif event["event"] == "engine ready" and training is None:
+                # The recipe depends on the dtype, which the engine has now chosen for this processor.
+                trainer = [sys.executable, "-m", "holdlight_trainer", "--json", "--sidecar", address]
+                trainer += sums.trainer_arguments(work, args.seed, args.healthy, event["dtype"])
                 training = reporting(trainer, os.environ, lambda each: events.put(("trainer", each)))
                 stack.callback(training.end, signal.SIGINT)  # so that it closes its run
             elif event["event"] == "start" and sys.stdout.isatty() and sys.stdin.isatty() and not args.plain:
