@@ -4,6 +4,7 @@ import json
 import signal
 import subprocess
 import sys
+from functools import partial
 
 import psutil
 import pytest
@@ -79,7 +80,9 @@ def test_an_endless_query_ends_with_its_command_or_with_the_sidecar(sidecar):
     command.append("SELECT max(hash(range)) FROM range(1000000000000000)")
 
     def start_query(process=None):
-        asking = subprocess.Popen(command, stderr=subprocess.DEVNULL)
+        # Tests that a shell runs in the background ignore SIGINT, and their children would too.
+        as_on_a_terminal = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+        asking = subprocess.Popen(command, stderr=subprocess.DEVNULL, preexec_fn=as_on_a_terminal)
         working = psutil.Process((process or asking).pid)
         before = working.cpu_times().user
         eventually(lambda: working.cpu_times().user > before + (0.5 if process else 2))

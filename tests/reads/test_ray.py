@@ -126,9 +126,11 @@ def describe(model, scratch, **settings):
         return opened.engine.describe()
 
 
-def test_workers_that_render_other_prompts_are_refused(cluster, models, tmp_path):
+def test_workers_agree_on_the_time_and_are_refused_if_they_render_other_prompts(cluster, models, tmp_path):
     dated = shutil.copytree(models / "start", tmp_path / "dated")
     (dated / "chat_template.jinja").write_text("It is {{ strftime_now('%H') }}. {{ messages[0].content }}")
+    assert describe(dated, tmp_path, ray=cluster.address, ray_workers=2).workloads
+    (dated / "chat_template.jinja").write_text("{{ range(99999) | random }} {{ messages[0].content }}")
     with pytest.raises(InputError, match=r"another protocol \(prompts"):
         describe(dated, tmp_path, ray=cluster.address, ray_workers=2)
     assert not [file for node in cluster.nodes for file in node.scratch.glob("holdlight-*/*/*")]

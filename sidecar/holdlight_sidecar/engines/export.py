@@ -76,17 +76,14 @@ def set_default_prompt(folder: Path, prompt: str) -> bool:
 
 def _converted(start: StartingModel, weights: Weights, folder: Path) -> Weights:
     # Other checkpoints are copied without torch.
-    import torch
     import transformers
 
-    from holdlight_sidecar.checkpoints.loading import ModelBuilder
-    from holdlight_sidecar.engines.vllm_conversion import write_full_model
+    from holdlight_sidecar.engines.vllm_conversion import Converter
 
     transformers.logging.disable_progress_bar()
-    dtype = getattr(torch, _dtype(weights).get("dtype", "bfloat16"))
-    builder = ModelBuilder(start.folder, start.with_code)
+    converter = Converter(starting_weights(start), start.with_code, _dtype(weights).get("dtype", "bfloat16"))
     with warnings.catch_warnings(action="ignore"):  # PEFT remarks on steps that the merge has taken care of
-        return write_full_model(weights, starting_weights(start), builder, dtype, folder)
+        return converter.write(weights, folder)
 
 
 def _is_quantized(config: Mapping[str, Any], weights: Weights) -> bool:
