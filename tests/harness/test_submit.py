@@ -17,7 +17,8 @@ def write_table(path, score, cases=60):
 def test_logs_become_reads_of_a_trainers_run(shared_sidecar, holdlight_says, tmp_path):
     where = ["--data", shared_sidecar.data, "--set=agent", "--json"]
     with holdlight.connect(shared_sidecar.address, run="submitted-to") as run:
-        run.flush()
+        run.rollouts(0, prompts=["p"], completions=["c"])
+        assert run.flush()
         for step, score, state in [(0, 1, "unresolved"), (10, 0, "hold")]:
             log = write_table(tmp_path / "read.jsonl", score)
             assert json.loads(holdlight_says("submit", f"submitted-to@{step}", log, *where))["state"] == state
