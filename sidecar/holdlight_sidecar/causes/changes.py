@@ -63,7 +63,8 @@ def bin_starts(steps: Ints, most: int = MAX_BINS) -> Ints:
         return distinct
     even = np.linspace(0, len(distinct), most - 4, endpoint=False)
     late = len(distinct) - even[1] * np.array([1.5, 0.5, 0.25, 0.125])
-    return distinct[np.unique(np.concatenate([even, late]).astype(int))]
+    chosen: Ints = distinct[np.unique(np.concatenate([even, late]).astype(int))]
+    return chosen
 
 
 def find_changes(
@@ -134,7 +135,8 @@ def _windows(counts: Floats) -> Ints:
     groups = np.diff(np.append(0, np.cumsum(counts))[distinct], axis=1)
     # One odd step is not a change.
     is_wide = np.diff(distinct, axis=1).min(1, initial=2) >= (2 if size >= MANY_BINS else 1)
-    return distinct[is_wide & (groups.min(1, initial=2**30) >= MIN_GROUPS_A_SIDE)]
+    kept: Ints = distinct[is_wide & (groups.min(1, initial=2**30) >= MIN_GROUPS_A_SIDE)]
+    return kept
 
 
 def _contrasts(windows: Ints, counts: Floats) -> Floats:
@@ -177,7 +179,8 @@ def _evidence_across_bins(windows: Ints, counts: Floats, sums: Floats, contrasts
 
 def _log_likelihood(observed: Floats, expected: Floats, margin: float = 1e-6) -> Floats:
     expected = np.clip(expected, margin, 1 - margin)
-    return observed * np.log(expected) + (1 - observed) * np.log1p(-expected)
+    likelihood: Floats = observed * np.log(expected) + (1 - observed) * np.log1p(-expected)
+    return likelihood
 
 
 def fit_ramp(steps: Ints, values: Floats, change: Change) -> Ramp:

@@ -59,7 +59,7 @@ def _changed_phrases(search: Search, table: PhraseTable) -> Iterator["_Phrase"]:
         if lengths.explain(key, times, change) or search.follows_prompts(key, change):
             continue
         tried[allowance] += 1
-        values = (table.column(key) >= times) * 1.0
+        values = (table.column(key) >= times).astype(np.float64)
         if search.is_the_policys(change, preference := search.preference(values, change)):
             yield _Phrase(table, changed_keys, key, times, values, change, preference)
 

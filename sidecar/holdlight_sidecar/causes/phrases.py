@@ -113,7 +113,8 @@ class Tokens:
 
     def find(self, key: int) -> Ints:
         keys, places = self.phrases(phrase_size(key))
-        return places[keys == np.uint64(key)]
+        found: Ints = places[keys == np.uint64(key)]
+        return found
 
     def signatures(self) -> Hashes:
         """A MinHash of each text's pairs of tokens. The share of equal entries is two texts' overlap."""

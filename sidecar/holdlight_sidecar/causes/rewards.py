@@ -98,7 +98,10 @@ class Rankings:
         order = (right[one] - right[other]) * (sample.rewards[one] - sample.rewards[other])
         mixed = np.isfinite(order) & (right[one] != right[other])
         pairs = np.bincount(sample.groups[one[mixed]], minlength=size)
-        return np.bincount(sample.groups[one[order < 0]], minlength=size) / np.where(pairs, pairs, np.nan)
+        shares: Floats = np.bincount(sample.groups[one[order < 0]], minlength=size) / np.where(
+            pairs, pairs, np.nan
+        )
+        return shares
 
     def influences(self) -> tuple[PartInfluence, ...]:
         """The strongest is first."""

@@ -57,7 +57,10 @@ class Sample:
         """NaN for a group that has no value."""
         known, size = np.isfinite(values), len(self.group_steps)
         counts = np.bincount(self.groups[known], minlength=size)
-        return np.bincount(self.groups[known], values[known], size) / np.where(counts, counts, np.nan)
+        means: Floats = np.bincount(self.groups[known], values[known], size) / np.where(
+            counts, counts, np.nan
+        )
+        return means
 
 
 @dataclass

@@ -165,9 +165,9 @@ class Detector:
 
     def _judge_step(self) -> None:
         sums = self._sums
-        for kind, (count, total, groups) in _SHARES.items():
+        for kind, (count, total, units) in _SHARES.items():
             if sums[total]:
-                self._conditions[kind].add(sums[count] / sums[total], min(sums[groups], sums[total]))
+                self._conditions[kind].add(sums[count] / sums[total], min(sums[units], sums[total]))
                 self._decide(kind)
         if rewarded := sums["rewarded"]:
             mean, groups = sums["reward_sum"] / rewarded, sums["groups"] or rewarded / 8

@@ -50,7 +50,10 @@ class Tensor:
         """A sample from its start, which is empty for a quantized tensor."""
         data = next(self.chunks(_SAMPLE_BYTES), b"")
         if self.dtype == "BF16":  # the upper half of a float32
-            return (np.frombuffer(data, "<u2").astype("<u4") << 16).view("<f4").astype(np.float64)
+            widened: NDArray[np.float64] = (
+                (np.frombuffer(data, "<u2").astype("<u4") << 16).view("<f4").astype(np.float64)
+            )
+            return widened
         kind = {"F32": "<f4", "F16": "<f2"}.get(self.dtype)
         return np.frombuffer(data, kind).astype(np.float64) if kind else np.empty(0)
 

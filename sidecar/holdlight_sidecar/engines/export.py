@@ -104,7 +104,8 @@ def _write_tensors(tensors: Mapping[str, Tensor], folder: Path, progress: Progre
     shards: dict[Path, dict[str, Tensor]] = defaultdict(dict)
     for name, tensor in tensors.items():
         shards[tensor.file][name] = tensor
-    written, total, index = 0, sum(each.end - each.start for each in tensors.values()), {}
+    written, total = 0, sum(each.end - each.start for each in tensors.values())
+    index: dict[str, str] = {}
     for number, shard in enumerate(shards.values(), 1):
         part = f"-{number:05}-of-{len(shards):05}" if len(shards) > 1 else ""
         index |= dict.fromkeys(shard, f"model{part}.safetensors")
