@@ -4,6 +4,7 @@ A Python handler would replace the trainer's, and would not run while the main t
 collective. So the signal is made to write to a pipe, and `signal.getsignal` shows what the trainer set.
 """
 
+import atexit
 import ctypes
 import faulthandler
 import os
@@ -38,6 +39,8 @@ class SigtermWatch:
         self._received = False
         self._thread = threading.Thread(target=self._die_on_signal, name="holdlight-sigterm", daemon=True)
         self._thread.start()
+        # A run that the signal is already ending no longer holds up the exit itself.
+        atexit.register(self.wait_if_dying)
         # A child that inherited the pipes would report its own SIGTERM as its parent's.
         os.register_at_fork(
             before=self._release, after_in_parent=self._intercept, after_in_child=self._stop_noting
@@ -68,7 +71,7 @@ class SigtermWatch:
 
     def wait_if_dying(self) -> None:
         """Never returns once a fatal SIGTERM has come, so that the process exits by that signal."""
-        if self._is_dying():
+        if os.getpid() == self._pid and self._is_dying():
             self._thread.join()
 
     def _is_dying(self, timeout_ms: int | None = 0) -> bool:
