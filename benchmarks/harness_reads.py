@@ -101,7 +101,7 @@ def inspect_eval(url: str, cases: int, logs: Path) -> tuple[float, float]:
 
 def measure(folder: Path, cases: int, repeats: int) -> None:
     progress("training the agent")
-    start, *checkpoints = save_agent(folder, repeats)
+    start, *checkpoints = save_agent(folder, repeats + 1)
     task = {"inspect": str(TASK), "python": str(PYTHON), "task_args": {"cases": cases}}
     flags = [f"--model={start}", f"--max-tokens={MAX_TOKENS}", "--dtype=float32"]
     flags += [f"--vllm-option=kv_cache_memory_bytes={CACHE_BYTES}", "--sets", json.dumps({"agent": task})]
@@ -115,6 +115,7 @@ def measure(folder: Path, cases: int, repeats: int) -> None:
             return time.perf_counter() - began, score
 
         run.wait(0)
+        read(1)  # The first swap includes the trial that shows swaps to be exact.
         progress("starting a server for one checkpoint")
         began = time.perf_counter()
         with vllm_server(checkpoints[0]) as url:
@@ -122,7 +123,7 @@ def measure(folder: Path, cases: int, repeats: int) -> None:
             ours, bare = [], []
             for step in range(1, repeats + 1):  # in turns, so that both meet the same load
                 progress(f"read {step} of {repeats}")
-                ours.append(read(step))
+                ours.append(read(step + 1))
                 bare.append(inspect_eval(url, cases, folder / f"logs-{step}"))
     (our_time, our_score), (warm, bare_score) = (
         map(median, zip(*each, strict=True)) for each in (ours, bare)
