@@ -98,12 +98,13 @@ class Journal:
 
         def bases(state: State) -> list[Basis]:
             run = state.runs[run_id]
-            return [basis_of(state, run, track, run.sets) for track in run.sets if track.reads]
+            cold = (each for each in run.sets if each.reads and not self.evidence.has(run_id, each.name))
+            return [basis_of(state, run, track, run.sets) for track in cold]
 
         for basis in self.snapshot(bases):
             # A fault here will meet the judge too, which fails that read with its reason.
-            with suppress(Exception), self.evidence.of(run_id, basis):
-                pass
+            with suppress(Exception):
+                self.evidence.prepare(run_id, basis)
 
     @property
     def backlog_bytes(self) -> int:

@@ -255,5 +255,15 @@ class EvidenceCache:
             yield evidence
             kept[basis.name] = evidence
 
+    def prepare(self, run_id: str, basis: Basis) -> None:
+        """Build a track's evidence if it has none. What it has may be ahead of this basis, and must stay."""
+        with self._locks[run_id]:
+            kept = self._kept.setdefault(run_id, {})
+            if basis.name not in kept:
+                kept[basis.name] = Evidence(self.rows, basis)
+
+    def has(self, run_id: str, name: str) -> bool:
+        return name in self._kept.get(run_id, {})
+
     def forget(self, run_id: str) -> None:
         self._kept.pop(run_id, None)
