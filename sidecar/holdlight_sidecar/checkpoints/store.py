@@ -16,6 +16,7 @@ from holdlight.v1.events_pb2 import CheckpointAnnounced
 from holdlight_sidecar.checkpoints.failure import BadCheckpoint
 from holdlight_sidecar.checkpoints.remote import require_under, without_secrets
 from holdlight_sidecar.checkpoints.tensors import files_in_use, read_json, read_tensors
+from holdlight_sidecar.log.database import make_durable
 
 MAX_DESCRIPTION_BYTES = 64 * 2**20
 COPIED_AT_ONCE_BYTES = 64 * 2**20
@@ -88,8 +89,8 @@ class CheckpointStore:
             in_use = files_in_use(folder)
             for stale in set(folder.glob("*.safetensors")) - set(in_use):
                 stale.unlink()
-            _sync(folder)
-            _sync(self.folder)
+            make_durable(folder)
+            make_durable(self.folder)
             return CheckpointAnnounced(
                 path=awaited.path, folder=awaited.folder, files=map(identify, in_use), winner=awaited.winner
             )
@@ -204,12 +205,4 @@ def _sees(folder: Path, files: Sequence[wire.FileIdentity]) -> bool:
 
 def _copy(source: Path, target: Path) -> None:
     shutil.copy2(source, target)
-    _sync(target)
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+    make_durable(target)

@@ -75,7 +75,7 @@ def drop_archived_text(log: LogWriter, archive: Archive) -> int:
     """
     with _copying:
         _check_archive(log, archive)
-        database.sync_folder(Path(archive.path).parent)
+        database.make_durable(Path(archive.path).parent)
         path = log.path.with_suffix(".smaller.duckdb")
         database.remove(path)
         try:

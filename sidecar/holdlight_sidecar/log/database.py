@@ -74,12 +74,12 @@ def move(source: Path, target: Path) -> None:
         if wal.exists():
             raise OSError(f"{wal} was not compacted")
     source.replace(target)
-    sync_folder(target.parent)
+    make_durable(target.parent)
 
 
-def sync_folder(folder: Path) -> None:
-    """Make the names in a folder durable."""
-    descriptor = os.open(folder, os.O_RDONLY)
+def make_durable(path: Path) -> None:
+    """Make a file's contents, or the names in a folder, durable."""
+    descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
     finally:

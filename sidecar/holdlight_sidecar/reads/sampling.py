@@ -44,7 +44,7 @@ class Task:
 
     set: ReadSet
     next_draws: Callable[[], Sequence[Draw]]
-    """Is asked whenever the earlier draws are all in. None ends the task."""
+    """Is asked whenever the earlier draws are all in. An empty list ends the task."""
     take: Callable[[Sequence[Graded]], object]
     done: Callable[[], object] = lambda: None
     policy_prompt: str = ""

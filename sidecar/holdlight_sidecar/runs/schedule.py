@@ -15,7 +15,7 @@ TIMED_TOGETHER = 8
 
 Protocols = Mapping[str, str]
 """The id of the protocol under which the engine now reads each set, the target first."""
-Task = Literal["baseline", "judge", "regrade", "complete", "time"]
+JobKind = Literal["baseline", "judge", "regrade", "complete", "time"]
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Job:
     read, or timing requests. A job with no run reads the starting model ahead of need.
     """
 
-    task: Task
+    task: JobKind
     reads: Sequence[WantedRead]
     run_id: str = ""
     info: RunInfo = field(default_factory=RunInfo)
@@ -192,7 +192,7 @@ def _reusing(
     return replace(wanted, regrades=next(filter(None, stored), 0))
 
 
-def _job(task: Task, run: RunState, checkpoint: Checkpoint | None, reads: Sequence[WantedRead]) -> Job:
+def _job(task: JobKind, run: RunState, checkpoint: Checkpoint | None, reads: Sequence[WantedRead]) -> Job:
     return Job(task, reads, run.id, run.info, checkpoint and replace(checkpoint))
 
 
