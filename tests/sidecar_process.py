@@ -91,9 +91,9 @@ def sidecar(tmp_path):
         each.stop(signal.SIGKILL)
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def shared_sidecar(tmp_path_factory, private_state):
-    """One with no model, for tests that only add runs of their own."""
+    """One with no model. Each file has its own, so that no test depends on the files that ran before it."""
     running = Sidecar(tmp_path_factory.mktemp("shared-sidecar")).start()
     yield running
     running.stop(signal.SIGKILL)

@@ -46,7 +46,7 @@ receiver = pytest.fixture(receive, name="receiver")
 module_receiver = pytest.fixture(receive, name="module_receiver", scope="module")
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def sweep(shared_sidecar):
     """The shared sidecar, with a sweep of two good seeds, one that hacks its reward and one that fails."""
     play(shared_sidecar, "seed-13", [*RISES[:-1], 0.75], seed=13, sweep="three")
