@@ -38,6 +38,7 @@ class World:
     shared: float = 0.8  # of each latent part, within a cluster
     slices: int = 0  # with slices, only the first falls
     unscorable: float = 0.0
+    never_solved: float = 0.0  # the share of cases that always fail; the true curve is that of the others
     budget: float = 1.0
     sets: int = 1  # each of `cases` cases, and all with the same true curve
 
@@ -65,6 +66,9 @@ WORLDS = {
     "60-slices": World(slices=60, level=0.85),
     "unscorable": World(cases=500, unscorable=0.1),
     "tenth": World(cases=1000, budget=0.1),
+    "never-solved": World(cases=600, never_solved=1 / 3, budget=0.4),
+    "seldom-solved": World(cases=400, level=0.15, difficulty=0.85, drift=0.05, budget=0.4),
+    "seldom-solved-greedy": replace(STICKY, cases=400, level=0.2, budget=0.5),
     "quarter-short": World(cases=200, reads=20, budget=0.25),
     **{f"drop-{cases}": World(cases=cases, drop=0.05) for cases in (200, 300, 400, 500, 750)},
     "drop-climbing": World(cases=500, climb=0.12, drop=0.05),
@@ -114,6 +118,7 @@ def simulate(world: World, rng: np.random.Generator, truth: np.ndarray | None = 
     truth = true_curve(world) if truth is None else truth
     skill = ndtri(np.where(falls, truth[:, None], true_curve(replace(world, drop=0))[:, None]))
     scores = (ndtr(np.sqrt(2) * skill + latent) if world.continuous else skill + latent > 0).mean(axis=0)
+    scores[:, : round(world.never_solved * world.cases)] = 0
     return np.where(rng.random(scores.shape) < world.unscorable, np.nan, scores)
 
 
@@ -147,7 +152,7 @@ def one_run(world: World, rng: np.random.Generator, planned: int | None) -> dict
     reads, verdicts = zip(*backtest(design, range(world.reads), scores), strict=True)
     states = np.array([verdict.state for verdict in verdicts])
     held = states == "hold"
-    figures = {"read": np.mean([read.asked.mean() for read in reads])} if world.budget < 1 else {}
+    figures = {"read": np.mean([read.sampled.mean() for read in reads])} if world.budget < 1 else {}
     if not world.drop:
         if not world.climb:
             figures["false gain"] = any(verdict.gain == "shown" for verdict in verdicts)

@@ -119,7 +119,7 @@ class CheckpointUploader:
 
     def _deliver(self, checkpoint: wire.Checkpoint, skipped: bool) -> None:
         if self._transfer is None:
-            log.info("holdlight: the sidecar cannot see this disk, so checkpoints are sent to it")
+            log.info("holdlight: the sidecar cannot link to this disk, so checkpoints are copied to it")
         self._transfer = Transfer(self._address, self._outbox.hello.run_id, checkpoint, skipped=skipped)
         while not self._transfer.send():
             if self._closed.wait(RETRY_SECONDS):

@@ -109,7 +109,9 @@ class SetOptions(JudgeOptions, FrozenOptions, SamplingSettings):
     tolerance: float = Field(
         default=0.05, gt=0, lt=1, description="the drop that `clear` rules out, as a share of the range"
     )
-    budget: float = Field(default=1.0, gt=0, le=1, description="share of the cases to read, on average")
+    budget: float = Field(
+        default=1.0, gt=0, le=1, description="share of a full read's tokens to spend, on average"
+    )
     patience: int | None = Field(
         default=None,
         ge=1,

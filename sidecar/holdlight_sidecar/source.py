@@ -73,11 +73,9 @@ class Source(ABC):
             protocol = state.protocols.get(read["protocol"])
             fingerprint = protocol.frozen_set or protocol.harness if protocol else ""
             leaked = state.runs[found.id].leaked.get(fingerprint, ())
-            return CaseScores(
-                f"{found.label}@{read['step']}",
-                self.query(_SAMPLES_SQL, [read["read_id"]]),
-                {PROTOCOL_PARTS: read["protocol"]},
-            ).without(leaked)
+            samples = self.query(_SAMPLES_SQL, [read["read_id"]])
+            own = CaseScores(f"{found.label}@{read['step']}", samples, {PROTOCOL_PARTS: read["protocol"]})
+            return state.weighted(state.reads[read["read_id"]], own).without(leaked)
 
         in_order = dict.fromkeys([*state.runs[found.id].tracks, *latest])
         return {name: scores(latest[name]) for name in in_order if name in latest}

@@ -147,3 +147,19 @@ def test_several_processes_print_what_one_does(tmp_path, capsys, monkeypatch):
     alone = replayed(capsys, table)
     monkeypatch.setattr(replay, "READS_PER_WORKER", 12)
     assert replayed(capsys, table) == alone
+
+
+def test_a_budget_counts_the_tables_tokens(tmp_path, holdlight_says):
+    rows = [
+        f"{step},{case},{int(case >= 40 and (case + step) % 4 > 0)},{300 if case < 40 else 100}"
+        for step in range(20)
+        for case in range(120)
+    ]
+    (table := tmp_path / "scores.csv").write_text("\n".join(["step,case_id,score,tokens", *rows]))
+    lines = list(map(json.loads, holdlight_says("replay", table, "--budget", 0.5, "--json").splitlines()))
+    assert lines[0]["tokens"] == 20_000
+    assert sum(line["tokens"] for line in lines) <= 0.5 * 20 * 20_000
+    assert sum(line["samples"] for line in lines) > 0.6 * len(rows)
+    assert "% of the tokens" in holdlight_says("replay", table, "--budget", 0.5)
+    table.write_text("\n".join(["step,case_id,score,tokens", *(f"{row} words" for row in rows)]))
+    assert "of the tokens" not in holdlight_says("replay", table, "--budget", 0.5)

@@ -1,14 +1,20 @@
 """Large checkpoints are copied beside the verdicts, and not named while a save in place could spoil them."""
 
+import os
+import shutil
+import tempfile
 import threading
+from pathlib import Path
 
 import pytest
 
-from arrived import save
-from holdlight.staging import stage, unstage
+import holdlight
+from arrived import contents, outcomes, save
+from holdlight.staging import secure, stage, unstage
 from holdlight.v1 import trainer_pb2 as wire
 from holdlight_sidecar.checkpoints import store
 from holdlight_sidecar.server.assembly import assemble
+from holdlight_sidecar.server.checkpoint_transfers import CheckpointTransfers
 from holdlight_sidecar.server.ingest import Sending, run_started
 from holdlight_sidecar.settings import Settings
 from sidecar_process import eventually
@@ -51,3 +57,53 @@ def test_a_checkpoint_is_named_as_good_only_once_it_is_copied(tmp_path, monkeypa
         held = score(2, 0.1)
     assert held.state == wire.STATE_HOLD
     assert held.HasField("last_good") != saved_in_place
+
+
+@pytest.fixture
+def other_disk(tmp_path):
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+        assert os.stat(folder).st_dev != tmp_path.stat().st_dev
+        yield Path(folder)
+
+
+def test_a_copy_from_another_disk_holds_nothing_up_and_an_overtaken_one_is_not_made(
+    tmp_path, other_disk, monkeypatch
+):
+    copied, copying, copy_staged = [], threading.Event(), store.CheckpointStore.copy_staged
+
+    def slowly(self, awaited):
+        copied.append(Path(awaited.path).name)
+        copying.wait(60)
+        return copy_staged(self, awaited)
+
+    monkeypatch.setattr(store, "COPIED_AT_ONCE_BYTES", 0)
+    monkeypatch.setattr(store.CheckpointStore, "copy_staged", slowly)
+    with assemble(Settings(data=tmp_path / "data")) as parts:
+        journal, saved = parts.journal, {}
+        transfers = CheckpointTransfers(journal, parts.ingest.store, 1e9)
+        journal.append(run_started(wire.Hello(run_id="r", run=wire.RunInfo(name="r"))))
+        for step in (1, 2, 3):
+            saved[step] = save(other_disk / str(step), step)
+            run = journal.snapshot(lambda state: Sending.of(state, "r"))
+            upload = wire.Upload(checkpoint=secure(step, other_disk / str(step)))
+            journal.append(*parts.ingest.entries(run, "", upload))
+            shutil.rmtree(other_disk / str(step))
+            eventually(lambda: copied)
+        copying.set()
+        eventually(lambda: not transfers.awaited("r"))
+        arrived = journal.snapshot(lambda state: [c.announced for c in state.runs["r"].announced.values()])
+        assert copied == ["1", "3"]
+        assert [bool(each.failure) for each in arrived] == [False, True, False]
+        assert contents(parts.ingest.store.path(arrived[2])) == saved[3]
+        eventually(lambda: not list(other_disk.iterdir()))
+
+
+def test_flush_waits_for_a_large_checkpoint_on_another_disk(sidecar, other_disk):
+    running = sidecar()
+    saved = save(other_disk / "out/step-1", megabytes=store.COPIED_AT_ONCE_BYTES / 2**20 + 1)
+    with holdlight.connect(running.address, run="elsewhere") as run:
+        run.checkpoint(1, other_disk / "out/step-1")
+        assert run.flush(60)
+        shutil.rmtree(other_disk / "out")
+        assert running.sql("FROM events WHERE kind = 'checkpoint_arrived'")
+        assert outcomes(running, run.id) == {1: saved}

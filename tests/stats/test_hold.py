@@ -288,6 +288,35 @@ def test_a_budget_is_kept_and_a_collapse_is_still_called_at_once():
     assert verdicts(unseen_changed, budget=0.25) == list(found)
 
 
+def hard_and_long(seed, reads=24):
+    """A third of the cases are seldom solved and take three times the tokens. Gives the true level too."""
+    rng, hard = np.random.default_rng(seed), np.arange(300) < 100
+    scores = (rng.random((reads, 300)) < np.where(hard, 0.01, 0.7)).astype(float)
+    return scores, np.tile(np.where(hard, 300.0, 100.0), (reads, 1))
+
+
+def test_a_budget_counts_tokens_and_spends_few_on_cases_that_are_never_solved():
+    scores, tokens = hard_and_long(0, 40)
+    reads = [read for read, _ in backtest(Design(300, budget=0.3), range(40), scores, tokens=tokens)]
+    sampled = np.array([read.sampled for read in reads])
+    assert (sampled * tokens).sum() <= 0.3 * tokens.sum()
+    times = sampled[10:].sum(axis=0)
+    assert times[:100].mean() < times[100:].mean() / 2
+    assert all(read.weights is None or read.weights[read.asked].sum() == read.asked.sum() for read in reads)
+
+
+def test_the_score_and_the_gain_are_unbiased_when_never_solved_cases_begin_to_be_solved():
+    errors = []
+    for seed in range(40):
+        scores, tokens = hard_and_long(seed, 12)
+        scores[-1, :100] = np.arange(100) % 2
+        *_, (read, verdict) = backtest(Design(300, budget=0.5, seed=seed), range(12), scores, tokens=tokens)
+        assert read.weights.max() > 1
+        level, gain = scores[-1].mean(), scores[-1].mean() - scores[0].mean()
+        errors.append((verdict.score - level, verdict.versus_baseline.delta - gain))
+    assert np.abs(np.mean(errors, axis=0)).max() < 0.015
+
+
 def test_a_monitor_rebuilt_by_record_alone_plans_and_judges_the_same():
     scores, design = coins([0.7] * 45 + [0.4] * 5 + [0.7] * 10), Design(200, budget=0.5)
     log = list(backtest(design, range(60), scores))

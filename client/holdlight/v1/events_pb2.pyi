@@ -276,7 +276,7 @@ class LeakFound(_message.Message):
     def __init__(self, frozen_set: _Optional[str] = ..., case_ids: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class CheckpointAnnounced(_message.Message):
-    __slots__ = ("path", "folder", "files", "prompt", "failure", "winner", "awaited", "called_at_us", "linked")
+    __slots__ = ("path", "folder", "files", "prompt", "failure", "winner", "awaited", "called_at_us", "linked", "staged_path")
     PATH_FIELD_NUMBER: _ClassVar[int]
     FOLDER_FIELD_NUMBER: _ClassVar[int]
     FILES_FIELD_NUMBER: _ClassVar[int]
@@ -286,6 +286,7 @@ class CheckpointAnnounced(_message.Message):
     AWAITED_FIELD_NUMBER: _ClassVar[int]
     CALLED_AT_US_FIELD_NUMBER: _ClassVar[int]
     LINKED_FIELD_NUMBER: _ClassVar[int]
+    STAGED_PATH_FIELD_NUMBER: _ClassVar[int]
     path: str
     folder: str
     files: _containers.RepeatedCompositeFieldContainer[_trainer_pb2.FileIdentity]
@@ -295,7 +296,8 @@ class CheckpointAnnounced(_message.Message):
     awaited: str
     called_at_us: int
     linked: bool
-    def __init__(self, path: _Optional[str] = ..., folder: _Optional[str] = ..., files: _Optional[_Iterable[_Union[_trainer_pb2.FileIdentity, _Mapping]]] = ..., prompt: _Optional[str] = ..., failure: _Optional[str] = ..., winner: bool = ..., awaited: _Optional[str] = ..., called_at_us: _Optional[int] = ..., linked: bool = ...) -> None: ...
+    staged_path: str
+    def __init__(self, path: _Optional[str] = ..., folder: _Optional[str] = ..., files: _Optional[_Iterable[_Union[_trainer_pb2.FileIdentity, _Mapping]]] = ..., prompt: _Optional[str] = ..., failure: _Optional[str] = ..., winner: bool = ..., awaited: _Optional[str] = ..., called_at_us: _Optional[int] = ..., linked: bool = ..., staged_path: _Optional[str] = ...) -> None: ...
 
 class CheckpointSecured(_message.Message):
     __slots__ = ("checkpoint_id", "lost", "weights_digest")
@@ -376,7 +378,7 @@ class SamplesGraded(_message.Message):
     def __init__(self, read_id: _Optional[int] = ..., count: _Optional[int] = ..., tokens: _Optional[int] = ..., planned: _Optional[int] = ...) -> None: ...
 
 class ReadFinished(_message.Message):
-    __slots__ = ("read_id", "protocol", "checkpoint_id", "failure_reason", "failure", "weights_digest", "swap_seconds", "seconds", "files_lost", "aside", "set")
+    __slots__ = ("read_id", "protocol", "checkpoint_id", "failure_reason", "failure", "weights_digest", "swap_seconds", "seconds", "files_lost", "aside", "set", "groups")
     READ_ID_FIELD_NUMBER: _ClassVar[int]
     PROTOCOL_FIELD_NUMBER: _ClassVar[int]
     CHECKPOINT_ID_FIELD_NUMBER: _ClassVar[int]
@@ -388,6 +390,7 @@ class ReadFinished(_message.Message):
     FILES_LOST_FIELD_NUMBER: _ClassVar[int]
     ASIDE_FIELD_NUMBER: _ClassVar[int]
     SET_FIELD_NUMBER: _ClassVar[int]
+    GROUPS_FIELD_NUMBER: _ClassVar[int]
     read_id: int
     protocol: str
     checkpoint_id: int
@@ -399,7 +402,16 @@ class ReadFinished(_message.Message):
     files_lost: bool
     aside: bool
     set: str
-    def __init__(self, read_id: _Optional[int] = ..., protocol: _Optional[str] = ..., checkpoint_id: _Optional[int] = ..., failure_reason: _Optional[str] = ..., failure: _Optional[str] = ..., weights_digest: _Optional[str] = ..., swap_seconds: _Optional[float] = ..., seconds: _Optional[float] = ..., files_lost: bool = ..., aside: bool = ..., set: _Optional[str] = ...) -> None: ...
+    groups: _containers.RepeatedCompositeFieldContainer[CaseGroup]
+    def __init__(self, read_id: _Optional[int] = ..., protocol: _Optional[str] = ..., checkpoint_id: _Optional[int] = ..., failure_reason: _Optional[str] = ..., failure: _Optional[str] = ..., weights_digest: _Optional[str] = ..., swap_seconds: _Optional[float] = ..., seconds: _Optional[float] = ..., files_lost: bool = ..., aside: bool = ..., set: _Optional[str] = ..., groups: _Optional[_Iterable[_Union[CaseGroup, _Mapping]]] = ...) -> None: ...
+
+class CaseGroup(_message.Message):
+    __slots__ = ("sampled", "skipped")
+    SAMPLED_FIELD_NUMBER: _ClassVar[int]
+    SKIPPED_FIELD_NUMBER: _ClassVar[int]
+    sampled: str
+    skipped: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, sampled: _Optional[str] = ..., skipped: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class VerdictIssued(_message.Message):
     __slots__ = ("verdict", "answers", "read_id", "checkpoint_id", "protocol", "since_read_id", "reference_read_ids", "last_good_read_id", "slice", "slices", "tolerance", "budget", "selection", "run_verdict", "interim", "cause_since_step")

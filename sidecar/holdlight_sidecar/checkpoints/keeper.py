@@ -29,6 +29,8 @@ class Keeper:
     def __init__(self, journal: Journal, store: CheckpointStore) -> None:
         self._journal, self._store = journal, store
         self._threads = ThreadPoolExecutor(2, "keeper")
+        self._prefetching = ThreadPoolExecutor(1, "prefetch")
+        self._prefetched = 0
         self._lock = threading.Lock()
         self._under_way: dict[int, Future[str]] = {}
         journal.listeners.append(self._notice)
@@ -44,10 +46,17 @@ class Keeper:
                 )
             return self._under_way[checkpoint.id]
 
+    def prefetch(self, checkpoint: Checkpoint) -> None:
+        """Bring the files of the next checkpoint into memory while the engine is busy with this one."""
+        if checkpoint.id != self._prefetched:
+            self._prefetched = checkpoint.id
+            self._prefetching.submit(self._store.prefetch, checkpoint.announced)
+
     def close(self) -> None:
         """Copies that have not begun are left to the next start."""
         self._journal.listeners.remove(self._notice)
-        self._threads.shutdown(wait=False, cancel_futures=True)
+        for threads in (self._threads, self._prefetching):
+            threads.shutdown(wait=False, cancel_futures=True)
 
     def _notice(self, state: State, records: Sequence[events.Record]) -> None:
         run_ids = {each.event.run_id for each in records if each.event.WhichOneof("kind") in _MAY_LEAVE_LINKS}
@@ -56,7 +65,9 @@ class Keeper:
     def _secure_unread(self, runs: Sequence[RunState]) -> None:
         for run in runs:
             for checkpoint in run.checkpoints.values():
-                if checkpoint.is_linked and checkpoint.id not in run.pending:
+                if checkpoint.is_linked and not (
+                    checkpoint.id in run.pending or checkpoint.announced.awaited
+                ):
                     self.secure(checkpoint)
 
     def _secure(self, checkpoint: Checkpoint, digest: Callable[[], str]) -> str:

@@ -8,9 +8,16 @@ import threading
 import time
 import uuid
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
-from holdlight.staging import CONFIG_FILES, DESCRIPTION_FILES, OVERWRITTEN, identify, is_url
+from holdlight.staging import (
+    CONFIG_FILES,
+    DESCRIPTION_FILES,
+    OVERWRITTEN,
+    identify,
+    is_url,
+)
 from holdlight.v1 import trainer_pb2 as wire
 from holdlight.v1.events_pb2 import CheckpointAnnounced
 from holdlight_sidecar.checkpoints.failure import BadCheckpoint
@@ -45,14 +52,15 @@ class CheckpointStore:
         self._roots = [Path(root).expanduser().resolve() for root in given if not is_url(root)]
         self._url_roots = list(filter(is_url, given))
         self._pinning = threading.Lock()
-        self._pinned, self._remove_when_unpinned = "", False
+        self._pinned: set[str] = set()
+        self._remove_when_unpinned: set[str] = set()
         self.folder.mkdir(mode=0o700, exist_ok=True)
 
     def take(self, upload: wire.Checkpoint, *, will_be_read: bool) -> CheckpointAnnounced:
         """Take hard links, or copies, so that the trainer's rotation cannot take the files.
 
         Links wait for the keeper, and are never copied if the checkpoint is skipped. Files that are
-        elsewhere get an empty folder, and are awaited.
+        elsewhere, or large and on another file system, are awaited.
         """
         if upload.HasField("prompt"):
             return CheckpointAnnounced(prompt=upload.prompt)
@@ -68,6 +76,10 @@ class CheckpointStore:
                 announced.called_at_us = upload.called_at_us or time.time_ns() // 1000
             elif upload.ticket and not _sees(source, upload.files):
                 announced.awaited = upload.ticket
+            elif upload.ticket and self._is_slow_to_take(source, upload.files, self.path(announced)):
+                # The trainer keeps its links while they are awaited. No verdict may name the empty folder.
+                announced.awaited, announced.staged_path, announced.linked = upload.ticket, str(source), True
+                announced.files.extend(upload.files)
             else:
                 self._link_or_copy(source, upload.files, announced)
                 # Scores can follow at once, and their verdict should find a small checkpoint safe to name.
@@ -78,6 +90,25 @@ class CheckpointStore:
             self.remove(announced.folder)
             return failed(announced, error)
         return announced
+
+    def copy_staged(self, awaited: CheckpointAnnounced) -> Exception | None:
+        """Copy an awaited checkpoint from the trainer's file system. Returns the problem, if there is one."""
+        try:
+            self._link_or_copy(
+                Path(awaited.staged_path), awaited.files, CheckpointAnnounced(folder=awaited.folder)
+            )
+        except _UNUSABLE as error:
+            return error
+        return None
+
+    def prefetch(self, announced: CheckpointAnnounced) -> None:
+        """Read a checkpoint's files into the system's cache, unless they would crowd it."""
+        memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        if sum(file.size for file in announced.files) <= memory / 4:
+            with suppress(OSError), open(os.devnull, "wb") as nowhere:
+                for noted in announced.files:
+                    with (self.path(announced) / noted.name).open("rb") as file:
+                        shutil.copyfileobj(file, nowhere, 2**22)
 
     def received(self, awaited: CheckpointAnnounced) -> CheckpointAnnounced:
         """What has come into an awaited checkpoint's folder, held to the same checks."""
@@ -125,21 +156,20 @@ class CheckpointStore:
         self.check(announced)
 
     def pin(self, announced: CheckpointAnnounced) -> None:
-        """Put off the removal of the checkpoint that is being read until `unpin`."""
+        """Put off the removal of a checkpoint that is being read until `unpin`."""
         with self._pinning:
-            self._pinned = announced.folder
+            self._pinned.add(announced.folder)
 
     def unpin(self) -> None:
         with self._pinning:
-            name, is_due = self._pinned, self._remove_when_unpinned
-            self._pinned, self._remove_when_unpinned = "", False
-        if is_due:
+            due, self._pinned, self._remove_when_unpinned = self._remove_when_unpinned, set(), set()
+        for name in due:
             self.remove(name)
 
     def remove(self, name: str) -> None:
         with self._pinning:
-            if name and name == self._pinned:
-                self._remove_when_unpinned = True
+            if name in self._pinned:
+                self._remove_when_unpinned.add(name)
                 return
         if _OURS.fullmatch(name):
             shutil.rmtree(self.folder / name, ignore_errors=True)
@@ -147,6 +177,18 @@ class CheckpointStore:
     def folders(self) -> set[str]:
         """The names of the checkpoints that are on the disk, whatever the log says of them."""
         return {folder.name for folder in self.folder.iterdir() if _OURS.fullmatch(folder.name)}
+
+    def _is_slow_to_take(self, source: Path, files: Sequence[wire.FileIdentity], target: Path) -> bool:
+        """Whether the files are large, and would have to be copied."""
+        if sum(file.size for file in files) <= COPIED_AT_ONCE_BYTES:
+            return False
+        weights, trial = self._allowed(source / Path(files[0].name).name), target / "trial"
+        try:
+            os.link(weights, trial)
+        except OSError:
+            return True
+        trial.unlink()
+        return False
 
     def _link_or_copy(
         self, source: Path, files: Sequence[wire.FileIdentity], announced: CheckpointAnnounced

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ProcessPoolExecutor
 from dataclasses import dataclass
 from functools import partial
+from itertools import count
 from math import isfinite
 from pathlib import Path
 
@@ -57,6 +58,7 @@ class Line:
 
     step: int
     samples: dict[str, int]  # the rows read of each set at this step
+    tokens: float | None  # what they took, if the table says
     latest: dict[str, tuple[int, Judgement]]  # each set's latest verdict with its step, and any pooled hold
     state: State
 
@@ -79,10 +81,13 @@ class Line:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "table", type=Path, help="columns run, step, case_id, score; optionally set, slice, cluster"
+        "table", type=Path, help="columns run, step, case_id, score; optionally set, slice, cluster, tokens"
     )
     parser.add_argument(
-        "--budget", type=float, default=1.0, help="share of the cases to read, on average (default: all)"
+        "--budget",
+        type=float,
+        default=1.0,
+        help="share of the tokens, or else of the rows, to read on average (default: all)",
     )
     parser.add_argument(
         "--tolerance",
@@ -193,15 +198,20 @@ def _report(args: argparse.Namespace, sets: RunSets) -> str:
 
 
 def _lines(args: argparse.Namespace, sets: RunSets) -> Iterator[Line]:
-    rows = {name: iter(scores.samples) for name, scores in sets.items()}
+    places = {name: count() for name in sets}
     latest: dict[str, tuple[int, Judgement]] = {}
     for step, found in backtest_sets({name: _recorded(args, scores) for name, scores in sets.items()}):
         latest |= {name: (step, verdict) for name, (_, verdict) in found.items()}
         if POOLED in latest and latest[POOLED][1].state != "hold":
             del latest[POOLED]
-        samples = {name: int(next(rows[name]) @ found[name][0].asked) for name in sets if name in found}
+        reads = {name: found[name][0] for name in sets if name in found}
+        samples = {
+            name: int(sets[name].samples[next(places[name])] @ each.sampled) for name, each in reads.items()
+        }
+        spent = [float(each.tokens @ each.sampled) for each in reads.values() if each.tokens is not None]
         ordered = {name: latest[name] for name in [*sets, POOLED] if name in latest}
-        yield Line(step, samples, ordered, run_state(verdict.state for _, verdict in latest.values()))
+        state = run_state(verdict.state for _, verdict in latest.values())
+        yield Line(step, samples, sum(spent) if spent else None, ordered, state)
 
 
 def _recorded(args: argparse.Namespace, scores: RunScores) -> Recorded:
@@ -218,7 +228,7 @@ def _recorded(args: argparse.Namespace, scores: RunScores) -> Recorded:
         planned_reads=None if args.unknown_length else len(scores.steps),
         patience=args.patience,
     )
-    return Recorded(design, scores.steps.tolist(), scores.scores, scores.samples > 0)
+    return Recorded(design, scores.steps.tolist(), scores.scores, scores.samples > 0, scores.tokens)
 
 
 def _numbered(clusters: list[str | None]) -> NDArray[np.intp]:
@@ -232,6 +242,8 @@ def _numbered(clusters: list[str | None]) -> NDArray[np.intp]:
 def _as_json(name: str, line: Line, sets: list[str]) -> str:
     record = {"run": name, "step": line.step, "samples": sum(line.samples.values()), **_fields(line.verdict)}
     record |= {"last_good_step": line.last_good_step, "rule": RULE_VERSION}
+    if line.tokens is not None:
+        record["tokens"] = round(line.tokens)
     if sets != [""]:
         first = next(iter(line.latest.values()))[1]
         record |= {"set": line.deciding, "score": first.score, "score_interval": first.score_interval}
@@ -270,7 +282,10 @@ def _as_text(name: str, sets: RunSets, lines: list[Line]) -> Iterator[str]:
     yield from events
     clear = sum(line.state == "clear" for line in lines)
     used = sum(sum(line.samples.values()) for line in lines) / sum(s.samples.sum() for s in sets.values())
-    summary = f"Clear in {clear:,} of {len(lines):,} reads, on {used:.0%} of the scores.\n"
+    summary = f"Clear in {clear:,} of {len(lines):,} reads, on {used:.0%} of the scores"
+    if every_token := sum(each.tokens.sum() for each in sets.values() if each.tokens is not None):
+        summary += f" and {sum(line.tokens or 0 for line in lines) / every_token:.0%} of the tokens"
+    summary += ".\n"
     yield summary if events else f"Never held. {summary}"
 
 

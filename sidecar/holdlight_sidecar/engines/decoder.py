@@ -20,6 +20,7 @@ class TokenRequest:
     max_tokens: int
     """The sampling's own limit, or less where the context ends sooner."""
     stop_token_ids: frozenset[int]
+    adapter: int = 0
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,9 @@ class Decoder(Protocol):
 
         Returns what the operator should be told, once, about how they were loaded.
         """
+
+    def load_beside(self, adapter: Weights) -> int:
+        """As in `ReadingEngine`."""
 
     def add(self, requests: Sequence[TokenRequest]) -> None: ...
 

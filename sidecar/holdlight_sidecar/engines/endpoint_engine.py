@@ -77,6 +77,9 @@ class EndpointEngine:
             raise BadCheckpoint(NO_WEIGHTS_ON_ENDPOINT)
         self.describe()
 
+    def load_beside(self, adapter: Weights) -> int:
+        return 0
+
     def add(self, requests: Sequence[Request]) -> None:
         self.describe()
         self._unfinished |= {request.id: request for request in requests}

@@ -54,6 +54,8 @@ class Request:
     policy_prompt: str = ""
     """A prompt checkpoint's text, which takes the place of the system prompt."""
     tools: Tools = ()
+    adapter: int = 0
+    """A number that `load_beside` gave, or zero for the loaded weights."""
 
 
 @dataclass(frozen=True)
@@ -124,6 +126,12 @@ class ReadingEngine(Protocol):
 
     def load(self, weights: Weights) -> None:
         """Loading other weights aborts every unfinished request, and ends all serving."""
+
+    def load_beside(self, adapter: Weights) -> int:
+        """Takes another adapter beside the loaded one, until the next `load`, while requests go on.
+
+        Returns its number for requests, or zero if the two cannot share a batch.
+        """
 
     def add(self, requests: Sequence[Request]) -> None:
         """Requests start in the order added, on the weights loaded last."""

@@ -38,6 +38,7 @@ class EngineProcess:
         self._description: Description | None = None
         self._loaded: Weights | None = None
         self._wanted = spec.start
+        self._has_others = False
         self._said: set[str] = set()
         self._stopped = False
         self._spawning = threading.Lock()
@@ -53,8 +54,8 @@ class EngineProcess:
     def load(self, weights: Weights) -> None:
         self._running()
         self._wanted = weights
-        if weights != self._loaded:
-            self._loaded = None
+        if weights != self._loaded or self._has_others:
+            self._loaded, self._has_others = None, False
             # vLLM may have to start afresh for them.
             extra = START_SECONDS if self._spec.name == "vllm" else 0
             notes: list[str] | None = self._call("load", weights, extra_seconds=extra)
@@ -62,6 +63,12 @@ class EngineProcess:
             for note in sorted(set(notes or ()) - self._said):
                 self._said.add(note)
                 logger.warning(note)
+
+    def load_beside(self, adapter: Weights) -> int:
+        self._require_weights()
+        number: int = self._call("load_beside", adapter)
+        self._has_others |= bool(number)
+        return number
 
     def add(self, requests: Sequence[Request]) -> None:
         self._require_weights()

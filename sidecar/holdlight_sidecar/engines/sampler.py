@@ -121,6 +121,12 @@ class Sampler:
         self._weights = weights
         return notes
 
+    def load_beside(self, adapter: Weights) -> int:
+        own = self._weights
+        if adapter.adds_tokens or own.adds_tokens or adapter.stop_token_ids != own.stop_token_ids:
+            return 0
+        return self._on_main_thread(partial(self._decoder.load_beside, adapter))
+
     def add(self, requests: Sequence[Request]) -> None:
         now, accepted, too_long = time.monotonic(), [], []
         with_policy: dict[tuple[int, str], list[int]] = {}
@@ -136,8 +142,9 @@ class Sampler:
             if (room := self._own_context(len(bare), sampling) - len(tokens)) > 0:
                 stops = self._stop_token_ids(uses_template(self._tokenizer, request.prompt, sampling))
                 limit = min(room, sampling.max_tokens)
+                key, seed = next(self._keys), request.seed
                 accepted.append(
-                    (request, TokenRequest(next(self._keys), tokens, sampling, request.seed, limit, stops))
+                    (request, TokenRequest(key, tokens, sampling, seed, limit, stops, request.adapter))
                 )
             else:
                 too_long.append(Sample(request.id, None, "prompt_too_long", len(tokens), 0))

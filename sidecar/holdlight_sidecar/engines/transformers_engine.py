@@ -40,6 +40,9 @@ class TransformersDecoder:
         self._model.load(weights)
         return []
 
+    def load_beside(self, adapter: Weights) -> int:
+        return 0
+
     def add(self, requests: Sequence[TokenRequest]) -> None:
         self._waiting |= {request.key: request for request in requests}
 

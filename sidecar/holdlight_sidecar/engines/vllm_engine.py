@@ -46,6 +46,9 @@ class VllmDecoder:
     def load(self, weights: Weights) -> list[str]:
         return self._model.load(weights)
 
+    def load_beside(self, adapter: Weights) -> int:
+        return self._model.load_beside(adapter)
+
     def add(self, requests: Sequence[TokenRequest]) -> None:
         for request in requests:
             settings = request.sampling
@@ -63,9 +66,8 @@ class VllmDecoder:
                 output_kind=RequestOutputKind.FINAL_ONLY,
             )
             prompt = {"type": "token", "prompt_token_ids": list(request.tokens)}
-            self._model.engine.add_request(
-                str(request.key), prompt, sampling, lora_request=self._model.adapter
-            )
+            adapter = self._model.adapters[request.adapter] if request.adapter else self._model.adapter
+            self._model.engine.add_request(str(request.key), prompt, sampling, lora_request=adapter)
 
     def abort(self, keys: Collection[int]) -> None:
         self._model.engine.abort_request([str(key) for key in keys])

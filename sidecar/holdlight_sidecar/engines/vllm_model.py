@@ -39,6 +39,8 @@ from holdlight_sidecar.engines.vllm_worker import LOAD_FORMAT, write_listing
 CPU_CACHE_BYTES = 2 * 2**30
 # Always passed, since vLLM's own default changes between versions.
 GPU_MEMORY_SHARE = 0.9
+# Adapters that can share a batch, unless the option `max_loras` says otherwise.
+ADAPTERS_AT_ONCE = 4
 PROBE_PROMPTS, PROBE_PROMPT_TOKENS, PROBE_STEPS = 8, 16, 3
 # The most by which a probe's log-probabilities may differ, on average. On a GPU each start times its kernels
 # and may choose others, which round differently.
@@ -71,7 +73,8 @@ class VllmModel:
         if self._options.get("distributed_executor_backend") == "mp":
             _start_resource_tracker()
 
-        self.adapter: LoRARequest | None = None
+        self.adapters: dict[int, LoRARequest] = {}
+        """By number: the loaded one, and then those that were loaded beside it."""
         self._adapter_ids = count(1)
         self._llm: Any = None
         self._layout: Hashable = None
@@ -85,16 +88,20 @@ class VllmModel:
     def engine(self) -> Any:
         return self._llm.llm_engine
 
+    @property
+    def adapter(self) -> LoRARequest | None:
+        return next(iter(self.adapters.values()), None)
+
     def load(self, weights: Weights) -> list[str]:
         """Returns a sentence for each slow path that it took."""
-        if self.adapter:
-            self.engine.remove_lora(self.adapter.lora_int_id)
-            self.adapter = None
+        while self.adapters:
+            self.engine.remove_lora(self.adapters.popitem()[0])
         folder, notes = self._scratch.path / "checkpoint", []
-        family = self._config.get_text_config().model_type
         try:
-            if weights.is_adapter and (lora := plain_lora(weights, family)):
-                self._apply(write_lora(self._named_for_vllm(lora), weights.folder, folder), folder)
+            if rank := self._write_lora(weights, folder):
+                if not self._holds_start or rank > self._lora_rank:
+                    self._start(self._starting, lora_rank=rank)
+                self._add_lora(folder)
             elif not weights.is_adapter and weights.tensors == self._spec.start.tensors:
                 notes = self._hold(self._starting)
             elif self._must_convert(weights):
@@ -110,12 +117,30 @@ class VllmModel:
             raise RuntimeError("vLLM kept its prefix cache")
         return notes
 
-    def _apply(self, rank: int, adapter: Path) -> None:
-        if not self._holds_start or rank > self._lora_rank:
-            self._start(self._starting, lora_rank=rank)
+    def load_beside(self, weights: Weights) -> int:
+        """Returns the adapter's number, or zero if it would take a new engine."""
+        if not 0 < len(self.adapters) < self._adapters_at_once:
+            return 0
+        folder = self._scratch.path / "checkpoint"
+        try:
+            return self._add_lora(folder) if 0 < self._write_lora(weights, folder) <= self._lora_rank else 0
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
+    @property
+    def _adapters_at_once(self) -> int:
+        return int(self._options.get("max_loras", ADAPTERS_AT_ONCE))
+
+    def _write_lora(self, weights: Weights, folder: Path) -> int:
+        """Returns its rank, or zero for weights that vLLM cannot apply as an adapter."""
+        lora = plain_lora(weights, self._config.get_text_config().model_type) if weights.is_adapter else {}
+        return write_lora(self._named_for_vllm(lora), weights.folder, folder) if lora else 0
+
+    def _add_lora(self, folder: Path) -> int:
         number = next(self._adapter_ids)
-        self.adapter = LoRARequest(str(number), number, str(adapter))
-        self.engine.add_lora(self.adapter)
+        self.adapters[number] = LoRARequest(str(number), number, str(folder))
+        self.engine.add_lora(self.adapters[number])
+        return number
 
     def _must_convert(self, weights: Weights) -> bool:
         # On most CPUs vLLM has no kernels for these two, and transformers can undo them.
@@ -199,6 +224,7 @@ class VllmModel:
             lora_rank = next(rank for rank in LORA_RANKS if rank >= lora_rank)
             lora_rank = max(lora_rank, options.get("max_lora_rank", 0))
             options |= {"enable_lora": True, "max_lora_rank": lora_rank, "lora_target_modules": LORA_MODULES}
+            options["max_loras"] = self._adapters_at_once
         self._llm = vllm.LLM(**options)
         self._layout, self._lora_rank = _layout(weights), lora_rank
         self._holds_start = self._is_start(weights) and not on_random_weights

@@ -146,7 +146,7 @@ def check_time(trial: Trial, settings: Settings) -> Finding:
     if seconds <= SLOW_READ_SECONDS:
         return Finding("time", "ok", summary, figures=figures, estimate=trial.partial)
     faster = "Raise --endpoint-concurrency" if settings.endpoint else "Give the engine GPUs with --gpu"
-    cure = f"{faster}, or read a share of the cases with --budget."
+    cure = f"{faster}, or read a share of the set with --budget."
     return Finding("time", "warning", summary, cure, figures, estimate=trial.partial)
 
 

@@ -17,9 +17,9 @@ from holdlight_sidecar.runs.cases import mean_scores
 from holdlight_sidecar.runs.evidence import Basis, basis_of
 from holdlight_sidecar.runs.schedule import Job, WantedRead
 from holdlight_sidecar.runs.state import State
-from holdlight_sidecar.scores.case_scores import CaseScores
+from holdlight_sidecar.scores.case_scores import CaseScores, Groups
 from holdlight_sidecar.sets.harness.running import HarnessFailed
-from holdlight_sidecar.stats.hold import Read
+from holdlight_sidecar.stats.hold import Monitor, Read
 
 REGRADED_AT_ONCE = 2048
 _STORED = ["case_id", "sample", "completion", "finish_reason", "prompt_tokens", "tokens", "reasoning"]
@@ -33,6 +33,8 @@ class LoggedRead:
         # A baseline is shared, and so belongs to no run.
         self._run_id = job.run_id if job.checkpoint else ""
         self._step = job.checkpoint.step if job.checkpoint else 0
+        self.groups: Groups = ()
+        """The never-solved cases that the samples so far stand for."""
         self.id = wanted.under_way.id if wanted.under_way else self._start(wanted)
 
     def _start(self, wanted: WantedRead) -> int:
@@ -111,9 +113,11 @@ class GradedRead(LoggedRead):
     def needs_engine(self) -> bool:
         return bool(self.next_draws())
 
-    def task(self, done: Callable[[], object]) -> Task:
+    def task(self, done: Callable[[], object], adapter: int) -> Task:
         salt, prompt = self._salt(self.set.sampling), self._job.policy_prompt
-        return Task(self.set, self.next_draws, self._take, done, prompt, salt, lambda: self._collapsed)
+        return Task(
+            self.set, self.next_draws, self._take, done, prompt, salt, lambda: self._collapsed, adapter
+        )
 
     def next_draws(self) -> list[Draw]:
         """What is still to be sampled: all of the set, or what the hold rule's planner asks for.
@@ -122,18 +126,21 @@ class GradedRead(LoggedRead):
         longest last time go first, so that the read does not end by waiting for one of them.
         """
         if self._job.task == "regrade":
+            self.groups = self._journal.snapshot(lambda state: _regraded_groups(state, self.id))
             return []
         cases: Sequence[int] = range(len(self.set.cases))
-        self._first_block, self._held_back, lengths = set(), [], {}
+        self._first_block, self._held_back, self.groups = set(), [], ()
+        lengths = np.zeros(len(cases))
         if basis := self._journal.snapshot(self._basis_for_planning):
             begun = {draw.case for draw in self._scores}
             with self._journal.evidence.of(self._job.run_id, basis) as evidence:
                 cases = sorted(begun.union(evidence.monitor.plan(self._so_far() if begun else None).tolist()))
                 if begun <= (block := set(evidence.monitor.first_block().tolist())):
                     self._first_block = block
+                self._note_groups(evidence.monitor)
+                lengths = evidence.monitor.tokens
             self._look_early()
-            lengths = self._lengths(basis)
-        cases = sorted(cases, key=lambda case: (case not in self._first_block, -lengths.get(case, 0)))
+        cases = sorted(cases, key=lambda case: (case not in self._first_block, -lengths[case]))
         draws = (Draw(case, sample) for case in cases for sample in range(self.set.sampling.samples))
         missing = [draw for draw in draws if draw not in self._scores]
         self._planned = len(self._scores) + len(missing)
@@ -155,18 +162,17 @@ class GradedRead(LoggedRead):
             if basis := self._journal.snapshot(self._basis_for_planning):
                 with self._journal.evidence.of(self._job.run_id, basis) as evidence:
                     self._collapsed = evidence.monitor.collapsed(self._so_far())
+                    self._note_groups(evidence.monitor)
+
+    def _note_groups(self, monitor: Monitor) -> None:
+        cases = self.set.cases
+        self.groups = tuple(
+            tuple(cases[each].id for each in group) for group in monitor.groups(self._so_far())
+        )
 
     def _so_far(self) -> Read:
         begun = np.array([draw.case for draw in self._scores], np.intp)
         return mean_scores(len(self.set.cases), begun, np.array(list(self._scores.values()), np.float64))
-
-    def _lengths(self, basis: Basis) -> dict[int, int]:
-        """The tokens of each case's longest sample in the latest read."""
-        latest = self._journal.log.samples(
-            basis.looks[-1].reads[0] if basis.looks else (), ["case_id", "tokens"]
-        )
-        longest = latest.group_by("case_id").aggregate([("tokens", "max")]).to_pylist()
-        return {self._places[row["case_id"]]: row["tokens_max"] or 0 for row in longest}
 
     def _basis_for_planning(self, state: State) -> Basis | None:
         """None where the read is to be whole: a baseline, a winner, or the last checkpoint of its run."""
@@ -200,6 +206,11 @@ class GradedRead(LoggedRead):
         tokens = sum(each.sample.tokens for each in graded) if generated else 0
         self._append(pa.Table.from_pylist(rows, SAMPLE_COLUMNS), tokens, self._planned)
         self._scores |= {each.draw: each.grade.score for each in graded}
+
+
+def _regraded_groups(state: State, read_id: int) -> Groups:
+    """They were drawn at random under the old grader's marks, so they are as fair under the new one's."""
+    return state.reads[state.reads[read_id].regrades].groups
 
 
 def _sources(state: State, read_id: int) -> tuple[Sequence[int], Sequence[int]]:

@@ -28,7 +28,7 @@ from holdlight_sidecar.reads.protocol import declare
 from holdlight_sidecar.reads.sampling import HarnessTask, Task, sample_and_grade
 from holdlight_sidecar.reads.setup import Reading, ReadSet
 from holdlight_sidecar.reads.timing import time_requests
-from holdlight_sidecar.runs.schedule import Job, WantedRead, companions, is_wanted, next_job
+from holdlight_sidecar.runs.schedule import Job, WantedRead, companions, is_wanted, next_job, upcoming
 from holdlight_sidecar.runs.state import Checkpoint, State
 from holdlight_sidecar.scores.case_scores import CaseScores
 from holdlight_sidecar.sets.harness.harnesses import cases_in
@@ -57,6 +57,23 @@ class _Progress:
     swap_seconds: float = 0.0
     keeping: Future[str] | None = None
     """Gives the weights' digest once their files are the sidecar's alone."""
+    adapter: int = 0
+    """Its number in the engine, if it was loaded beside another job's."""
+
+    @classmethod
+    def of(cls, job: Job) -> "_Progress":
+        return cls(job, {each.set: each for each in job.reads})
+
+
+@dataclass
+class _Batch:
+    """The jobs that share the engine's batch. A run joins it at most once, so that others get their turn."""
+
+    jobs: list[_Progress]
+    invited: set[str]
+    """The runs that have had their chance to join."""
+    agenda_seq: int = 0
+    """How much of the log has been searched for them."""
 
 
 class Reader:
@@ -126,30 +143,30 @@ class Reader:
             lambda state: [p for p in self._declared.values() if p.id not in state.protocols]
         ):
             self._journal.append(events.Event(protocol_declared=new))
-        jobs, seen = self._journal.snapshot(self._choose)
+        job, seen = self._journal.snapshot(self._choose)
         try:
             self._pause(0)
-            if not jobs:
+            if job is None:
                 self._journal.wait_until(lambda state: state.agenda_seq > seen or self._stopping.is_set())
-            elif jobs[0].task == "time":
-                self._time(jobs[0])
+            elif job.task == "time":
+                self._time(job)
             else:
-                self._read(*jobs)
+                self._read(job)
         finally:
             self._store.unpin()
 
-    def _choose(self, state: State) -> tuple[list[Job], int]:
+    def _choose(self, state: State) -> tuple[Job | None, int]:
         """The chosen checkpoint is pinned within the snapshot, so that no release can take its files."""
         if (job := next_job(state, self.protocols)) and job.checkpoint:
             self._store.pin(job.checkpoint.announced)
-        return [job, *companions(state, self.protocols, job)] if job else [], state.agenda_seq
+        return job, state.agenda_seq
 
-    def _read(self, *jobs: Job) -> None:
-        """Carry out jobs on the same weights. Each read ends as it comes, and waits for no other."""
-        batch = [_Progress(job, {each.set: each for each in job.reads}) for job in jobs]
+    def _read(self, job: Job) -> None:
+        """Carry out a job. Others may join its batch, and after a failure those go on in their own turns."""
+        progress, invited = _Progress.of(job), {job.run_id}
         for pause in (*RETRY_SECONDS, None):
             try:
-                self._attempt(batch)
+                self._attempt(_Batch([progress], invited))
                 return
             except ReadFailed as error:
                 failure = error
@@ -172,22 +189,64 @@ class Reader:
                 self.engine.discard()
                 failure = ReadFailed("internal_error", "the sidecar's own log has the error")
             break
-        for progress in batch:
-            for name in list(progress.left):
-                self._finish(progress, name, failure)
+        for name in list(progress.left):
+            self._finish(progress, name, failure)
 
-    def _attempt(self, batch: Sequence[_Progress]) -> None:
-        for progress in batch:
-            self._do_without_the_engine(progress)
-        if not (batch := [progress for progress in batch if progress.left]):
+    def _attempt(self, batch: _Batch) -> None:
+        [first] = batch.jobs
+        self._do_without_the_engine(first)
+        if not first.left:
             return
-        self._load(batch[0])
+        self._load(first)
 
         def is_any_wanted(state: State) -> bool:
-            return any(progress.left and is_wanted(state, progress.job) for progress in batch)
+            return any(progress.left and is_wanted(state, progress.job) for progress in batch.jobs)
 
-        tasks = [task for progress in batch for task in self._tasks(progress)]
-        sample_and_grade(self.engine, tasks, lambda: self._journal.snapshot(is_any_wanted))
+        still_wanted = partial(self._journal.snapshot, is_any_wanted)
+        sample_and_grade(self.engine, self._tasks(first), still_wanted, partial(self._look_ahead, batch))
+
+    def _look_ahead(self, batch: _Batch) -> list[Task | HarnessTask]:
+        """The tasks of other runs' jobs that join the batch. The next weights are fetched meanwhile."""
+
+        def find(state: State) -> tuple[list[Job], Checkpoint | None]:
+            if batch.agenda_seq == state.agenda_seq:
+                return [], None
+            batch.agenda_seq, first = state.agenda_seq, batch.jobs[0].job
+            jobs = [
+                job for job in companions(state, self.protocols, first) if job.run_id not in batch.invited
+            ]
+            for checkpoint in filter(None, (job.checkpoint for job in jobs)):
+                self._store.pin(checkpoint.announced)
+            return jobs, upcoming(state, first)
+
+        jobs, following = self._journal.snapshot(find)
+        if following:
+            self._keeper.prefetch(following)
+        batch.invited.update(job.run_id for job in jobs)
+        joined = list(filter(self._load_beside, map(_Progress.of, jobs)))
+        batch.jobs += joined
+        for progress in joined:
+            self._do_without_the_engine(progress)
+        return [task for progress in joined for task in self._tasks(progress)]
+
+    def _load_beside(self, progress: _Progress) -> bool:
+        """Whether a job's policy is now in the engine too. If not, it waits for its own turn."""
+        checkpoint, began = progress.job.checkpoint, time.monotonic()
+        if checkpoint is None or checkpoint.is_prompt:
+            return True
+        if not all(isinstance(self._sets[name], ReadSet) for name in progress.left):
+            return False  # a harness is served the loaded weights
+        try:
+            weights = checkpoint_weights(self._start, self._store.path(checkpoint.announced))
+            self._store.check(checkpoint.announced)
+            progress.adapter = self.engine.load_beside(weights)
+            self._store.check(checkpoint.announced)
+        except (ReadFailed, OSError):
+            return False
+        if progress.adapter:
+            progress.swap_seconds = time.monotonic() - began
+            progress.keeping = self._keeper.secure(checkpoint, weights.digest)
+        return bool(progress.adapter)
 
     def _do_without_the_engine(self, progress: _Progress) -> None:
         """Begin a job's reads, and finish those that need no new sample."""
@@ -216,7 +275,7 @@ class Reader:
         reads = [progress.reads[name] for name in progress.left]
         graded = sorted((read for read in reads if isinstance(read, GradedRead)), key=_most_tokens)
         tasks: list[Task | HarnessTask] = [
-            read.task(partial(self._finish, progress, read.set.name)) for read in graded
+            read.task(partial(self._finish, progress, read.set.name), progress.adapter) for read in graded
         ]
         for read in (each for each in reads if isinstance(each, EpisodesRead)):
             if read.needs_engine():
@@ -276,6 +335,7 @@ class Reader:
         finished = events.ReadFinished(set=name, protocol=read.protocol if read else self.protocols[name])
         if read:
             finished.read_id, finished.seconds = read.id, time.monotonic() - progress.began
+            finished.groups.extend(events.CaseGroup(sampled=ids[0], skipped=ids[1:]) for ids in read.groups)
         elif wanted.under_way and not failure:
             finished.read_id = wanted.under_way.id
         if failure:

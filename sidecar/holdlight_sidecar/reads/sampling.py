@@ -52,6 +52,7 @@ class Task:
     """Sets this task's seeds apart from those that reads otherwise share."""
     has_enough: Callable[[], bool] = lambda: False
     """Is asked after each batch. True aborts the draws that are still out."""
+    adapter: int = 0
     _waiting: int = field(default=0, init=False)
     _arrived: list[tuple[Draw, Sample]] = field(default_factory=list, init=False)
 
@@ -75,11 +76,18 @@ def once(draws: Iterable[Draw]) -> Callable[[], Sequence[Draw]]:
 
 
 def sample_and_grade(
-    engine: ReadingEngine, tasks: Sequence[Task | HarnessTask], is_wanted: Callable[[], bool] = lambda: True
+    engine: ReadingEngine,
+    tasks: Sequence[Task | HarnessTask],
+    is_wanted: Callable[[], bool] = lambda: True,
+    more: Callable[[], Sequence[Task | HarnessTask]] = tuple,
 ) -> None:
-    """Carry out the tasks together, in one batch of the engine. It gives up once they are not wanted."""
+    """Carry out the tasks together, in one batch of the engine. It gives up once they are not wanted.
+
+    `more` is asked all the while for tasks to join them.
+    """
     in_flight: dict[int, tuple[Task, Draw]] = {}
-    drawing = [task for task in tasks if isinstance(task, Task)]
+    drawing: list[Task] = []
+    running: dict[HarnessTask, Future[CaseScores]] = {}
 
     def ask(task: Task) -> None:
         draws = task.next_draws()
@@ -91,16 +99,19 @@ def sample_and_grade(
         else:
             task.done()
 
-    for task in drawing:
-        ask(task)
+    def begin(new: Sequence[Task | HarnessTask]) -> None:
+        for task in new:
+            if isinstance(task, Task):
+                drawing.append(task)
+                ask(task)
+            else:
+                running[task] = stack.enter_context(_running(engine, task))
+
     with ExitStack() as stack:
-        running = {
-            each: stack.enter_context(_running(engine, each))
-            for each in tasks
-            if isinstance(each, HarnessTask)
-        }
+        begin(tasks)
         due = time.monotonic() + BATCH_SECONDS
         while in_flight or running:
+            begin(more())
             # Noted before the engine is asked, so that episodes which failed with the engine are not taken.
             ended = [each for each, outcome in running.items() if outcome.done()]
             timeout = 0 if ended else HARNESS_POLL_SECONDS if running else max(due - time.monotonic(), 0)
@@ -179,4 +190,6 @@ def _with_reasoning(sample: Sample) -> str:
 def _request(task: Task, draw: Draw) -> Request:
     case, sampling = task.set.cases[draw.case], task.set.sampling
     seed = zlib.crc32(f"{sampling.sampling_seed}:{task.salt}:{case.id}:{draw.sample}".encode())
-    return Request(next(_request_ids), case.prompt, sampling, seed, task.policy_prompt, case.tools)
+    return Request(
+        next(_request_ids), case.prompt, sampling, seed, task.policy_prompt, case.tools, task.adapter
+    )

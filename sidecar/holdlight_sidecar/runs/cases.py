@@ -1,7 +1,8 @@
 """Rows of samples as the per-case arrays that the hold rule takes."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
@@ -9,6 +10,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from holdlight.v1 import trainer_pb2 as wire
+from holdlight_sidecar.scores.case_scores import Groups, repeated_for_groups
 from holdlight_sidecar.stats.hold import Read
 from holdlight_sidecar.stats.pass_at import pass_at
 
@@ -59,17 +61,27 @@ class Cases:
         own = np.where(column.is_null().to_numpy(), np.arange(len(column)), first_of_cluster)
         return np.unique(own, return_inverse=True)[1]
 
-    def read(self, samples: pa.Table) -> Read:
-        """Each case's mean over its scorable samples."""
-        return mean_scores(len(self), self.indices(samples["case_id"]), samples["score"].to_numpy())
+    def read(self, samples: pa.Table, groups: Groups = ()) -> Read:
+        """Each case's mean over its scorable samples, with the tokens that they took."""
+        indices = self.indices(samples["case_id"])
+        read = mean_scores(len(self), indices, samples["score"].to_numpy())
+        tokens = np.bincount(indices, np.nan_to_num(samples["tokens"].to_numpy()), len(self)).astype(float)
+        if not groups:
+            return replace(read, tokens=tokens)
+        members = self.indices(pa.array(chain.from_iterable(groups), pa.string()))
+        read.asked[members] = True
+        weights = np.ones(len(self), np.intp)
+        weights[members] = [size for group in groups for size in (len(group), *[0] * len(group[1:]))]
+        return replace(read, tokens=tokens, weights=weights)
 
-    def pass_at(self, samples: pa.Table, k: int, best: float) -> NDArray[np.float64]:
-        """Each case's chance that one of `k` samples gets the `best` score."""
+    def pass_at(self, samples: pa.Table, k: int, best: float, groups: Groups = ()) -> NDArray[np.float64]:
+        """Each case's chance that one of `k` samples gets the `best` score, times its weight."""
         indices, scores = self.indices(samples["case_id"]), samples["score"].to_numpy()
         right, scored = (
             np.bincount(indices[m], minlength=len(self)) for m in (scores == best, ~np.isnan(scores))
         )
-        return pass_at(k, right, scored)
+        chances, weights = pass_at(k, right, scored), self.read(samples, groups).weights
+        return chances if weights is None else np.where(weights, weights * chances, 0.0)
 
 
 def mean_scores(cases: int, indices: NDArray[np.intp], scores: NDArray[np.float64]) -> Read:
@@ -80,8 +92,9 @@ def mean_scores(cases: int, indices: NDArray[np.intp], scores: NDArray[np.float6
     return Read(asked=np.bincount(indices, minlength=cases) > 0, scores=means)
 
 
-def output_stats(samples: pa.Table) -> wire.Texture:
+def output_stats(samples: pa.Table, groups: Groups = ()) -> wire.Texture:
     """What can move a score without the policy's skill moving."""
+    samples = repeated_for_groups(samples, groups)
     return wire.Texture(
         truncated_share=pc.mean(pc.equal(samples["finish_reason"], "length")).as_py(),
         mean_tokens=pc.mean(samples["tokens"]).as_py(),

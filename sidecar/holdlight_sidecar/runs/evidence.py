@@ -17,8 +17,9 @@ import pyarrow as pa
 
 from holdlight.verdict import State as StateName
 from holdlight_sidecar.runs.cases import CASE_COLUMNS, Cases
-from holdlight_sidecar.runs.state import RunState, State
+from holdlight_sidecar.runs.state import ReadLog, RunState, State
 from holdlight_sidecar.runs.track import POOLED, JudgedRead, Track
+from holdlight_sidecar.scores.case_scores import Groups
 from holdlight_sidecar.stats.hold import (
     Design,
     Judgement,
@@ -29,7 +30,7 @@ from holdlight_sidecar.stats.hold import (
     pooled_read,
 )
 
-SCORE_COLUMNS = [*CASE_COLUMNS, "score"]
+SCORE_COLUMNS = [*CASE_COLUMNS, "score", "tokens"]
 READS_AT_ONCE = 64
 
 Seqs = tuple[int, ...]
@@ -64,9 +65,14 @@ class Look(NamedTuple):
 
     step: int
     reads: tuple[Seqs, ...]
+    groups: tuple[Groups, ...]
     state: StateName = "unresolved"
     since: int | None = None
     acknowledged: bool = False
+
+    @classmethod
+    def of(cls, step: int, *reads: ReadLog) -> "Look":
+        return cls(step, tuple(each.sample_seqs for each in reads), tuple(each.groups for each in reads))
 
 
 @dataclass(frozen=True)
@@ -92,7 +98,14 @@ def basis_of(state: State, run: RunState, track: Track, sets: Sequence[Track]) -
     """The basis of one track. `sets` are all those of the run, whose guards share its false-hold rate."""
     places = {read.read_id: place for place, read in enumerate(track.reads)}
     looks = tuple(
-        Look(read.step, (read.sample_seqs,), read.state, places.get(read.since_read_id), read.acknowledged)
+        Look(
+            read.step,
+            (read.sample_seqs,),
+            (state.reads[read.read_id].groups,),
+            read.state,
+            places.get(read.since_read_id),
+            read.acknowledged,
+        )
         for read in track.reads
     )
     allowance, _ = allowances(sum(each.guards for each in sets) if track.guards else 1)
@@ -110,7 +123,7 @@ def pooled_basis(state: State, run: RunState, pool: Track, guards: Sequence[Trac
         if step >= run.acknowledged_step
         and (step in held or all(each[step].state != "hold" for each in by_step))
     ]
-    looks = [Look(step, tuple(each[step].sample_seqs for each in by_step)) for step in steps]
+    looks = [Look.of(step, *(state.reads[each[step].read_id] for each in by_step)) for step in steps]
     for place, look in enumerate(looks):
         if look.step in held and look.step > run.acknowledged_step:
             since = int(np.searchsorted(steps, held[look.step].verdict.since_step))
@@ -178,22 +191,22 @@ class Evidence:
     def judge(self, look: Look) -> Judgement:
         """The rule's judgement of a look that would come next. It changes nothing."""
         [(_, samples)] = self._load([look])
-        return self.monitor.judge(len(self.basis.looks), self._read(samples)[0])
+        return self.monitor.judge(len(self.basis.looks), self._read(look, samples)[0])
 
     def _record(self, first: int) -> None:
         for place, (look, samples) in enumerate(self._load(self.basis.looks[first:]), first):
-            read, self._known = self._read(samples)
+            read, self._known = self._read(look, samples)
             self.monitor.record(place, read, look.state, look.since)
             if look.acknowledged:
                 self.monitor.acknowledge()
 
-    def _read(self, samples: Sequence[pa.Table]) -> tuple[Read, list[int]]:
+    def _read(self, look: Look, samples: Sequence[pa.Table]) -> tuple[Read, list[int]]:
         """A look as one read, and how many of each set's cases have been seen by then."""
         reads, known = [], []
-        for terms, cases, table, before in zip(
-            self.basis.sets, self.cases, samples, self._known, strict=True
+        for terms, cases, table, groups, before in zip(
+            self.basis.sets, self.cases, samples, look.groups, self._known, strict=True
         ):
-            read = cases.read(table)
+            read = cases.read(table, groups)
             known.append(max(before, int(np.flatnonzero(read.asked).max(initial=-1)) + 1))
             # No planner chose these cases, so one that was seen before and is left out may hide a drop.
             reads.append(read if terms.stored_seq else Read(np.arange(len(cases)) < known[-1], read.scores))

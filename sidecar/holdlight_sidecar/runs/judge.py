@@ -25,12 +25,13 @@ from holdlight_sidecar.runs.read_fold import ABANDONED, NOMINATED, is_current
 from holdlight_sidecar.runs.schedule import due_sets
 from holdlight_sidecar.runs.state import Checkpoint, ReadLog, RunState, State
 from holdlight_sidecar.runs.track import CARRIED, POOLED, UNNAMED_FROZEN, UNNAMED_SCORES, Track
+from holdlight_sidecar.scores.case_scores import Groups
 from holdlight_sidecar.stats.hold import difference, level
 
 MAX_CASES = 500_000
 # Scores that share less than this with the cases of earlier reads are taken to have other ids.
 LEAST_SHARED_IDS = 0.05
-_SAMPLE_COLUMNS = [*SCORE_COLUMNS, "finish_reason", "tokens", "found_answer"]
+_SAMPLE_COLUMNS = [*SCORE_COLUMNS, "finish_reason", "found_answer"]
 
 
 class Cause(NamedTuple):
@@ -230,12 +231,13 @@ class _Answer:
 
     def _apply_rule(self, track: Track, issued: events.VerdictIssued, samples: pa.Table) -> None:
         run, verdict, declared = self._run, issued.verdict, self._state.declared(track.name)
-        look = Look(verdict.step, (self._state.reads[issued.read_id].sample_seqs,))
+        logged = self._state.reads[issued.read_id]
+        look = Look.of(verdict.step, logged)
         with self._evidence.of(run.id, self._basis(track), look) as evidence:
             judgement = evidence.judge(look)
-            self._add_pass_at(verdict, declared.pass_at, track, evidence, samples)
+            self._add_pass_at(verdict, track, evidence, samples, logged.groups)
             issued.tolerance, issued.budget = declared.tolerance, evidence.monitor.design.budget
-        verdict.texture.CopyFrom(output_stats(samples))
+        verdict.texture.CopyFrom(output_stats(samples, logged.groups))
         verdict.texture.unscorable_share = max(verdict.texture.unscorable_share, judgement.unscorable)
         verdict.leaked_cases = len(self._state.leaked_cases(run, track))
         verdicts.describe(run, issued, judgement, [*(read.step for read in track.reads), verdict.step])
@@ -265,9 +267,9 @@ class _Answer:
         self._issue(track.name, issued)
 
     def _add_pass_at(
-        self, verdict: wire.Verdict, ks: Sequence[int], track: Track, evidence: Evidence, samples: pa.Table
+        self, verdict: wire.Verdict, track: Track, evidence: Evidence, samples: pa.Table, groups: Groups
     ) -> None:
-        if not ks:
+        if not (ks := self._state.declared(track.name).pass_at):
             return
         [cases], design = evidence.cases, evidence.monitor.design
         best = design.high if design.higher_is_better else design.low
@@ -276,7 +278,7 @@ class _Answer:
             self._evidence.rows.samples(track.reads[0].sample_seqs, SCORE_COLUMNS) if track.reads else None
         )
         for k in ks:
-            now = cases.pass_at(samples, k, best)
+            now = cases.pass_at(samples, k, best, groups)
             if estimate := level(shares, now):
                 change = None if first is None else difference(shares, now, cases.pass_at(first, k, best))
                 score = wire.Estimate(value=estimate[0], low=estimate[1], high=estimate[2])
@@ -296,7 +298,7 @@ class _Answer:
         verdict, place = issued.verdict, track.place_for(self._step)
         verdict.reason, verdict.summary = "late", sentences.LATE
         verdict.texture.CopyFrom(output_stats(samples))
-        look = Look(self._step, (self._state.reads[issued.read_id].sample_seqs,))
+        look = Look.of(self._step, self._state.reads[issued.read_id])
         with self._evidence.of(self._run.id, self._basis(track), look) as evidence:
             if estimate := level(evidence.monitor.design, evidence.cases[0].read(samples).scores):
                 verdict.score.CopyFrom(wire.Estimate(value=estimate[0], low=estimate[1], high=estimate[2]))

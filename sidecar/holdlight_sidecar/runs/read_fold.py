@@ -1,6 +1,7 @@
 """The part of the fold that follows a read from its start to its verdict."""
 
 from dataclasses import replace
+from sys import intern
 
 from holdlight.v1 import events_pb2 as events
 from holdlight.v1 import trainer_pb2 as wire
@@ -47,6 +48,8 @@ def finish(state: State, record: events.Record) -> None:
         read.finished, read.failed = True, bool(finished.failure)
         read.weights_digest = finished.weights_digest or read.weights_digest
         read.seconds += finished.seconds
+        if finished.groups:  # the same few ids recur in every read
+            read.groups = tuple(tuple(map(intern, [each.sampled, *each.skipped])) for each in finished.groups)
     run = state.runs.get(record.event.run_id)
     if run is None or (track := run.tracks.get(finished.set or UNNAMED_FROZEN)) is None:
         return

@@ -87,15 +87,33 @@ def next_job(state: State, protocols: Protocols) -> Job | None:
 
 
 def companions(state: State, protocols: Protocols, job: Job) -> list[Job]:
-    """Other runs' jobs that can share this one's batch, since all read prompts on the starting model."""
+    """Other runs' jobs that could share this one's batch: prompts beside a prompt, adapters beside one."""
 
-    def reads_a_prompt(each: Job) -> bool:
-        return each.task == "judge" and each.checkpoint is not None and each.checkpoint.is_prompt
+    def kind(each: Job) -> str | None:
+        if each.task != "judge" or each.checkpoint is None or each.checkpoint.announced.failure:
+            return None
+        return "prompt" if each.checkpoint.is_prompt else "adapter" if each.checkpoint.is_adapter else None
 
-    if not reads_a_prompt(job):
+    if not kind(job):
         return []
-    alike = (run for run in state.runs.values() if run.id != job.run_id and run.info.model == job.info.model)
-    return [each for run in alike if (each := _for_a_verdict(state, run, protocols)) and reads_a_prompt(each)]
+    alike = (
+        run for run in _longest_waiting(state) if run.id != job.run_id and run.info.model == job.info.model
+    )
+    return [
+        each for run in alike if (each := _for_a_verdict(state, run, protocols)) and kind(each) == kind(job)
+    ]
+
+
+def upcoming(state: State, job: Job) -> Checkpoint | None:
+    """The weights that are likely to be read after this job's."""
+    own = job.checkpoint.id if job.checkpoint else 0
+    runs = sorted(_longest_waiting(state), key=lambda run: run.id == job.run_id)
+    waiting = (run.announced[each] for run in runs for each in run.pending if each != own)
+    return next((replace(each) for each in waiting if each.size and not each.announced.awaited), None)
+
+
+def _longest_waiting(state: State) -> list[RunState]:
+    return sorted((run for run in state.runs.values() if run.pending), key=lambda run: run.last_served_seq)
 
 
 def is_wanted(state: State, job: Job) -> bool:

@@ -11,6 +11,7 @@ from holdlight.v1.sweeps_pb2 import Rating, SeedExited, Selection, Shipment
 from holdlight_sidecar.causes.warnings import Detector
 from holdlight_sidecar.runs.lineage import Rounds
 from holdlight_sidecar.runs.track import POOLED, UNNAMED_FROZEN, Track
+from holdlight_sidecar.scores.case_scores import CaseScores, Groups
 
 NO_ENGINE = "none"
 HISTORY_LOST = "history_lost"
@@ -65,6 +66,10 @@ class Checkpoint:
     def is_prompt(self) -> bool:
         return self.announced.HasField("prompt")
 
+    @property
+    def is_adapter(self) -> bool:
+        return any(file.name == "adapter_model.safetensors" for file in self.announced.files)
+
 
 @dataclass(slots=True)
 class ReadLog:
@@ -85,6 +90,7 @@ class ReadLog:
     finished: bool = False
     failed: bool = False
     weights_digest: str = ""
+    groups: Groups = ()
 
     @property
     def succeeded(self) -> bool:
@@ -300,6 +306,13 @@ class State:
 
     def leaked_cases(self, run: RunState, track: Track) -> frozenset[str]:
         return run.leaked.get(self.fingerprint_of(track), frozenset())
+
+    def weighted(self, read: ReadLog, sampled: CaseScores) -> CaseScores:
+        """A read's scores with those of the cases that it skipped on a budget."""
+        if not read.groups:
+            return sampled
+        scale = self.protocols[read.protocol].scale
+        return sampled.weighted(read.groups, scale.high if scale.lower_is_better else scale.low)
 
     def same_samples(self, one: str, other: str) -> bool:
         """Whether two protocols differ only in grading, so that text stored under one serves both."""

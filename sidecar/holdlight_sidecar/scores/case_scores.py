@@ -7,8 +7,10 @@ from functools import cached_property
 from math import fsum, isnan, nan
 from typing import Any, Self
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from holdlight_sidecar.errors import InputError
 
@@ -20,6 +22,10 @@ _COLUMNS = pa.schema(
     | dict.fromkeys(["sample", "prompt_tokens", "tokens"], pa.int32())
     | {"score": pa.float64()}
 )
+
+
+Groups = tuple[tuple[str, ...], ...]
+"""The ids of never-solved cases that a read on a budget took together. It sampled the first of each group."""
 
 
 @dataclass(frozen=True)
@@ -72,6 +78,16 @@ class CaseScores:
         left_out = pc.is_in(self.samples["case_id"], pa.array(list(case_ids), pa.string()))
         return replace(self, samples=self.samples.filter(pc.invert(left_out)))
 
+    def weighted(self, groups: Groups, worst: float) -> Self:
+        """The scores as the hold rule counts them: a group's sampled case has the points of all its cases."""
+        samples = repeated_for_groups(self.samples, groups)
+        points = pc.multiply(pc.subtract(samples["score"], worst), _group_sizes(samples, groups))
+        samples = samples.set_column(samples.schema.get_field_index("score"), "score", pc.add(points, worst))
+        skipped = [{"case_id": case, "sample": 0, "score": worst} for group in groups for case in group[1:]]
+        return replace(
+            self, samples=pa.concat_tables([samples, pa.Table.from_pylist(skipped, samples.schema)])
+        )
+
 
 @dataclass(frozen=True)
 class SeedScores:
@@ -102,6 +118,18 @@ def sample_table(rows: Iterable[Mapping[str, Any]]) -> pa.Table:
         numbered.append({**row, "score": score, "sample": counts[row["case_id"]]})
         counts[row["case_id"]] += 1
     return pa.Table.from_pylist(numbered, _COLUMNS)
+
+
+def repeated_for_groups(samples: pa.Table, groups: Groups) -> pa.Table:
+    """The samples with each row once for every case that it stands for, so that column means are unbiased."""
+    return (
+        samples.take(np.repeat(np.arange(len(samples)), _group_sizes(samples, groups))) if groups else samples
+    )
+
+
+def _group_sizes(samples: pa.Table, groups: Groups) -> NDArray[np.intp]:
+    sizes = {group[0]: len(group) for group in groups}
+    return np.array([sizes.get(case, 1) for case in samples["case_id"].to_pylist()], np.intp)
 
 
 def pooled(reads: Sequence[CaseScores]) -> CaseScores:

@@ -1,4 +1,4 @@
-"""Score tables: `case_id` and `score`, and perhaps `run`, `step`, `set`, `slice`, `cluster` and `reward`."""
+"""Score tables: `case_id` and `score`, and perhaps `run`, `step`, `set`, `slice`, `cluster` and more."""
 
 import re
 from collections import Counter, defaultdict
@@ -27,7 +27,7 @@ _LOOKALIKES = {
     **dict.fromkeys(["run_id", "run_name", "model", "model_name", "seed"], "run"),
     **dict.fromkeys(["steps", "global_step", "checkpoint", "ckpt", "iteration", "epoch"], "step"),
 }
-_COLUMNS = ("run", "step", "set", "case_id", "score", "slice", "cluster", "reward", *_LOOKALIKES)
+_COLUMNS = ("run", "step", "set", "case_id", "score", "slice", "cluster", "reward", "tokens", *_LOOKALIKES)
 _PARSERS: dict[str, Callable[[object], Hashable]] = {"step": cells.step, "case_id": cells.case_id}
 T = TypeVar("T")
 Codes = NDArray[np.int32]
@@ -57,6 +57,8 @@ class RunScores:
     clusters: list[str | None] | None
     rewards: NDArray[np.float64] | None
     """[reads]: the mean training reward; NaN if there is none."""
+    tokens: NDArray[np.float64] | None
+    """[reads, cases]: what the samples took together."""
 
 
 class _ScoreColumns:
@@ -213,6 +215,9 @@ class ScoreTable:
         keys = ["run", "step", "case_id", *(role for role in self._groups if role in columns)]
         arrays: dict[str, NDArray[Any]] = {role: columns.codes(role, self._codebooks[role]) for role in keys}
         arrays |= {role: columns.numbers(role) for role in ("score", "reward") if role in columns}
+        if "tokens" in columns:
+            with suppress(InputError):  # it may hold the tokens themselves, which are of no use here
+                arrays["tokens"] = columns.numbers("tokens")
         self._refuse_blanks(columns, arrays)
         self._refuse_lookalikes(columns)
         for role in keys[3:]:
@@ -295,7 +300,11 @@ class ScoreTable:
                 f"{self.path}: run {name!r} has {shape[0]:,} steps of {shape[1]:,} cases, past the limit of "
                 f"{MAX_CELLS_PER_RUN:,} cells; check that a case keeps its id from step to step"
             )
-        scores, samples = _means(read * shape[1] + case, rows["score"].to_numpy(), shape[0] * shape[1])
+        cell, tokens = read * shape[1] + case, None
+        scores, samples = _means(cell, rows["score"].to_numpy(), shape[0] * shape[1])
+        if "tokens" in rows.column_names:
+            counts = np.nan_to_num(rows["tokens"].to_numpy())
+            tokens = np.bincount(cell, counts, len(scores)).astype(float).reshape(shape)
         rewarded = "reward" in rows.column_names
         return RunScores(
             name=name,
@@ -306,6 +315,7 @@ class ScoreTable:
             slices=self._labels("slice", case_codes),
             clusters=self._labels("cluster", case_codes),
             rewards=_means(read, rows["reward"].to_numpy(), shape[0])[0] if rewarded else None,
+            tokens=tokens,
         )
 
     def _axis(self, role: str, codes: Codes) -> tuple[list[Any], list[int], NDArray[np.int64]]:

@@ -1,4 +1,4 @@
-"""Checkpoints that are announced and whose files are still to come, from a trainer or from a URL."""
+"""Checkpoints that are announced and whose files are still to come, from a trainer, its disk or a URL."""
 
 import shutil
 import threading
@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
-from holdlight.staging import is_url, superseded
+from holdlight.staging import is_url, superseded, unstage
 from holdlight.v1 import events_pb2 as events
 from holdlight_sidecar.checkpoints.failure import BadCheckpoint
 from holdlight_sidecar.checkpoints.incoming import Incoming
@@ -22,6 +22,11 @@ SILENCE_SECONDS = 600
 SPARE_BYTES = 2**30
 RETRY_SECONDS = (1, 5)
 LOOK_SECONDS = 0.2
+
+
+def is_fetched(checkpoint: Checkpoint) -> bool:
+    """Whether the sidecar gets an awaited checkpoint's files itself, rather than from the trainer."""
+    return is_url(checkpoint.announced.path) or bool(checkpoint.announced.staged_path)
 
 
 class CheckpointTransfers:
@@ -96,6 +101,7 @@ class CheckpointTransfers:
                 self._journal.append(
                     events.Event(run_id=run_id, step=checkpoint.step, checkpoint_arrived=arrived), *more
                 )
+                unstage(checkpoint.announced.staged_path)
                 if outcome.failure:
                     self._store.remove(folder)
 
@@ -118,19 +124,29 @@ class CheckpointTransfers:
                     del self._heard_at[run_id]
                     return
             since = {each.id: since.get(each.id, time.monotonic()) for each in waiting}
-            remote = [each for each in waiting if is_url(each.announced.path)]
             with suppress(WriteFailed):
-                if remote:
-                    for place in superseded([each.announced.winner for each in remote]):
-                        self.skip(run_id, remote[place])
-                    if first := next((each for each in remote if self.is_awaited(run_id, each)), None):
-                        self.conclude(run_id, first, self._download(run_id, first))
+                if fetched := self._skip_superseded(run_id):
+                    self._fetch(run_id, fetched[0])
                     continue
                 for each in waiting:
                     if time.monotonic() - max(since[each.id], self._heard_at[run_id]) > SILENCE_SECONDS:
                         silence = f"the trainer sent none of its files for {SILENCE_SECONDS / 60:g} minutes"
                         self.conclude(run_id, each, BadCheckpoint(silence))
             time.sleep(LOOK_SECONDS)
+
+    def _skip_superseded(self, run_id: str) -> list[Checkpoint]:
+        """Returns those that are still to be fetched."""
+        fetched = list(filter(is_fetched, self.awaited(run_id)))
+        for place in reversed(superseded([each.announced.winner for each in fetched])):
+            self.skip(run_id, fetched.pop(place))
+        return fetched
+
+    def _fetch(self, run_id: str, checkpoint: Checkpoint) -> None:
+        if not checkpoint.announced.staged_path:
+            problem = self._download(run_id, checkpoint)
+        elif problem := self._store.copy_staged(checkpoint.announced):
+            self._skip_superseded(run_id)  # the trainer gives up its links to those too
+        self.conclude(run_id, checkpoint, problem)
 
     def _download(self, run_id: str, checkpoint: Checkpoint) -> Exception | None:
         announced = checkpoint.announced

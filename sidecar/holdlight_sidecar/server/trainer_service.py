@@ -24,7 +24,7 @@ from holdlight_sidecar.runs.preemption import continuation, silent_runs
 from holdlight_sidecar.runs.state import Checkpoint, State
 from holdlight_sidecar.server.access import Access
 from holdlight_sidecar.server.changes import Changes, next_change
-from holdlight_sidecar.server.checkpoint_transfers import LOOK_SECONDS, CheckpointTransfers
+from holdlight_sidecar.server.checkpoint_transfers import LOOK_SECONDS, CheckpointTransfers, is_fetched
 from holdlight_sidecar.server.ingest import (
     Ingest,
     Rejected,
@@ -144,6 +144,10 @@ class TrainerService:
             await context.abort(grpc.StatusCode.INVALID_ARGUMENT, "open with a manifest: run_id and ticket")
         sent = [each for each in self.transfers.awaited(manifest.run_id) if not is_url(each.announced.path)]
         checkpoint = next((each for each in sent if each.announced.awaited == manifest.ticket), None)
+        # The trainer must keep the files that the sidecar is copying for itself.
+        while checkpoint and is_fetched(checkpoint) and not manifest.skipped:
+            await asyncio.sleep(LOOK_SECONDS)
+            checkpoint = checkpoint if self.transfers.is_awaited(manifest.run_id, checkpoint) else None
         try:
             if checkpoint:
                 return await self._take_files(manifest.run_id, checkpoint, manifest, pieces)

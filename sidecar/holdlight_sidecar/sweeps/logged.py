@@ -120,7 +120,9 @@ class LoggedSweep:
         starts = self._starts()
         # A case that one run trained on is left out for all, so that they are compared on the same cases.
         leaked = {case for run, _ in self._read.values() for case in run.leaked.get(self._fingerprint, ())}
-        samples = load_samples(self.source, [*starts, *(read for _, read in self._read.values())], leaked)
+        samples = load_samples(
+            self.source, self.state, [*starts, *(read for _, read in self._read.values())], leaked
+        )
         candidates, missing = [], []
         for name, member in self.members.items():
             stands, run_id = self._standings[name], member.run.id if member.run else ""
@@ -181,7 +183,7 @@ class LoggedSweep:
             first for first, result in firsts if sweep.baseline and (first is not result or not first.step)
         ]
         leaked = {case for who in reads for case in self.state.leaked_cases(runs[who], latest)}
-        samples = load_samples(self.source, [*starts, *reads.values()], leaked)
+        samples = load_samples(self.source, self.state, [*starts, *reads.values()], leaked)
         candidates = [
             replace(each, samples=samples[read.id].by_case, step=each.step and read.step)
             for each in sweep.candidates
@@ -339,7 +341,7 @@ def group_scores(source: Source, wanted: str, step: int | None, sweep: str | Non
         for track in run.sets if step is not None or (run.ended and not run.failure) else ():
             at_step = (state.reads[each.read_id] for each in reversed(track.reads) if each.step == step)
             if read := result_read(state, run, track) if step is None else next(at_step, None):
-                own = load_samples(source, [read], state.leaked_cases(run, track))[read.id]
+                own = load_samples(source, state, [read], state.leaked_cases(run, track))[read.id]
                 name = f"{run.label}@{read.step}"
                 found[track.name] = replace(own, name=name, protocol={PROTOCOL_PARTS: read.protocol})
         return SeedScores(run.label, run.seed, found)
@@ -354,7 +356,7 @@ def _on_the_same_requests(candidates: Sequence[Candidate]) -> list[Candidate]:
 
 
 def load_samples(
-    source: Queries, reads: Sequence[ReadLog], left_out: Collection[str]
+    source: Queries, state: State, reads: Sequence[ReadLog], left_out: Collection[str]
 ) -> dict[int, CaseScores]:
     """The scores of these reads, by read id."""
     if not (seqs := sorted({seq for read in reads for seq in read.sample_seqs})):
@@ -364,7 +366,8 @@ def load_samples(
 
     def scores(read: ReadLog) -> CaseScores:
         own = rows.filter(np.isin(stored, read.sample_seqs))
-        return CaseScores(f"read {read.id}", own, seconds=read.seconds or None).without(left_out)
+        sampled = CaseScores(f"read {read.id}", own, seconds=read.seconds or None)
+        return state.weighted(read, sampled).without(left_out)
 
     return {read.id: scores(read) for read in reads}
 

@@ -362,7 +362,7 @@ def _noises(
 ) -> list[float]:
     """Pair by pair, since reads on a budget have few cases in common, or none."""
     reads = [state.reads[each.read_id] for each in (chosen, *others)]
-    first, *rest = load_samples(source, reads, state.leaked_cases(run, run.target)).values()
+    first, *rest = load_samples(source, state, reads, state.leaked_cases(run, run.target)).values()
     groups = [first.clusters.get(case, f"\0{case}") for case in first.by_case]
     clusters = np.unique(groups, return_inverse=True)[1]
     unpaired = (chosen.verdict.score.high - chosen.verdict.score.low) / (2 * 1.96)

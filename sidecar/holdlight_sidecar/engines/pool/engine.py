@@ -59,6 +59,9 @@ class PoolEngine(EngineProcess):
         with self._relaying():
             super().load(weights)
 
+    def load_beside(self, adapter: Weights) -> int:
+        return 0  # a worker that is replaced gets only the loaded weights
+
     def add(self, requests: Sequence[Request]) -> None:
         distinct = {id(each.sampling): each.sampling for each in requests}
         plain = {key: _only(SamplingSettings, sampling) for key, sampling in distinct.items()}

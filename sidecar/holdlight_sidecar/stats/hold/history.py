@@ -61,9 +61,14 @@ class Layout:
         return sums
 
     def shares(self, read: Read) -> Floats:
-        """A read's scores on the rule's scale; NaN where there is no evidence."""
-        usable = read.asked & self.included & np.isfinite(read.scores)
-        return np.where(usable, (read.scores - self.worst) / self.stretch, np.nan)
+        """A read's scores on the rule's scale; NaN where there is no evidence.
+
+        A case that stands for others carries their points too, so each case's expected share is its own.
+        """
+        shares = (read.scores - self.worst) / self.stretch
+        if read.weights is not None:
+            shares = np.where(read.weights, read.weights * shares, 0.0)
+        return np.where(read.asked & self.included & np.isfinite(shares), shares, np.nan)
 
     def score(self, share: float) -> float:
         """The same score in the user's units."""

@@ -21,6 +21,8 @@ EARLY = 1 / 50  # the part of each look's allowance that is for its first block
 class Monitor:
     """One set's evidence. For each checkpoint, in order of step: `plan` until done, `judge`, then `record`.
 
+    The last two take the read as `weighted` returns it.
+
     `looks` counts reads that were judged and are no longer in the evidence: they spent their allowance.
     """
 
@@ -38,16 +40,29 @@ class Monitor:
     def holding(self) -> bool:
         return self._course.hold is not None
 
+    @property
+    def tokens(self) -> Floats:
+        """What each case took when it was last sampled."""
+        return self._planner.tokens.copy()
+
     def plan(self, so_far: Read | None = None) -> Indices:
         """The cases to sample next for the current read; none once it is complete."""
         asked = np.zeros(self.design.cases, bool) if so_far is None else so_far.asked
         if self.design.budget >= 1 or not self._history.reads:
             return self._planner.top_up(asked, 1.0)
         routine = self._planner.top_up(asked, self._planner.routine())
-        if so_far is None or len(routine) or self.holding or asked.all():
+        if so_far is None or len(routine) or self.holding or not len(self._planner.top_up(asked, 1.0)):
             return routine
-        shortfall = self._look(0, so_far).shortfall()
+        shortfall = self._look(0, self.weighted(so_far)).shortfall()
         return self._planner.top_up(asked, self._planner.second_look(asked, shortfall, self.looks))
+
+    def weighted(self, sampled: Read) -> Read:
+        """The cases that were planned and sampled, with the never-solved ones that they stand for."""
+        return self._planner.weighted(sampled)
+
+    def groups(self, sampled: Read) -> list[list[int]]:
+        """Which cases those are: each sampled one that stands for others, followed by them."""
+        return self._planner.groups(sampled.asked)
 
     def first_block(self) -> Indices:
         """A random part of the next read to finish first, for `collapsed`; none if it would save little."""
@@ -57,7 +72,7 @@ class Monitor:
 
     def collapsed(self, first_block: Read) -> bool:
         """Whether the first block alone shows a collapse. If so, the read may end there, and will hold."""
-        look = self._look(0, first_block, EARLY)
+        look = self._look(0, self.weighted(first_block), EARLY)
         return look.fall is not None and look.fall.serious and collapsed(look.history, look.fall.hold)
 
     def judge(self, step: int, read: Read) -> Judgement:
@@ -97,7 +112,7 @@ class Monitor:
             course.steps.append(step)
             self._history = look.history
             self._thin()
-        self._planner.record(read.asked)
+        self._planner.record(read, self._history.noise)
         self.looks += 1
 
     def acknowledge(self) -> None:
@@ -185,7 +200,11 @@ class Monitor:
 
 
 def backtest(
-    design: Design, steps: Iterable[int], scores: Floats, present: Mask | None = None
+    design: Design,
+    steps: Iterable[int],
+    scores: Floats,
+    present: Mask | None = None,
+    tokens: Floats | None = None,
 ) -> Iterator[tuple[Read, Judgement]]:
     """The live loop over recorded scores, a row for each checkpoint. The rule sees only what it asks for.
 
@@ -193,12 +212,14 @@ def backtest(
     """
     monitor, joined = Monitor(design), np.full(design.cases, present is None)
     for number, (step, row) in enumerate(zip(steps, scores, strict=True)):
-        read = Read(np.zeros(design.cases, bool), np.full(design.cases, np.nan))
+        costs = None if tokens is None else tokens[number]
+        read = Read(np.zeros(design.cases, bool), np.full(design.cases, np.nan), costs)
         while len(cases := monitor.plan(read)):
             read.asked[cases], read.scores[cases] = True, row[cases]
+        read = monitor.weighted(read)
         if present is not None:
             joined |= present[number]
-            read = Read(read.asked & joined, read.scores)
+            read = replace(read, asked=read.asked & joined)
         judgement = monitor.judge(step, read)
         monitor.record(step, read, judgement.state, judgement.since_step)
         yield read, judgement

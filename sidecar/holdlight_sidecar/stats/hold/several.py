@@ -21,6 +21,7 @@ class Recorded(NamedTuple):
     steps: Sequence[int]
     scores: Floats
     present: Mask | None = None
+    tokens: Floats | None = None
 
 
 def allowances(guarding_sets: int) -> tuple[float, float]:

@@ -39,7 +39,7 @@ class Design:
     high: float = 1.0
     higher_is_better: bool = True
     tolerance: float = 0.05  # as a share of the range
-    budget: float = 1.0  # the share of the cases that a read may ask for, on average
+    budget: float = 1.0  # the share of a full read's tokens that a read may take, on average
     seed: int = 0
     allowance: float = ERROR  # this monitor's share of the run's false-hold rate
     planned_reads: int | None = None  # with the baseline; a run may make more
@@ -53,6 +53,12 @@ class Read:
 
     asked: Mask
     scores: Floats
+    tokens: Floats | None = None  # what each case's samples took; without it, all cases cost the same
+    weights: Indices | None = None  # the cases that each stands for, which is 0 if another was sampled for it
+
+    @property
+    def sampled(self) -> Mask:
+        return self.asked if self.weights is None else self.asked & (self.weights > 0)
 
 
 @dataclass(frozen=True)
