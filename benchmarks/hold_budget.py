@@ -3,7 +3,7 @@
     python benchmarks/hold_budget.py [--runs 200] [--seed 0] [--only cases tokens]
 
 The drop comes at the 30th read and must be held within ten. A peer's cost is the size of set at which it
-catches four in five, read in full. Each row gives both catch rates, since the sizes are found by simulation.
+catches four in five, read in full. Tokens are counted in cases of the usual length.
 """
 
 import argparse
@@ -89,13 +89,17 @@ def main() -> None:
         # The budget is spent on the very set that Bonferroni needs.
         world = replace(HARD, cases=round(theirs / lengths(HARD).mean()))
         ours = cost_at_power(
-            lambda budget: holdlight(replace(world, budget=budget), args.runs, rng), [0.15, 0.18, 0.21]
+            lambda budget: holdlight(replace(world, budget=budget), args.runs, rng), [0.13, 0.16, 0.19]
         )
         what = (
             f"Tokens a read, on {world.cases} cases of which a third are never solved and three times as long"
         )
         show(what, ours, "full reads of a smaller set", whole, 2)
         show("The same", ours, "Bonferroni", theirs, 6)
+        small = replace(HARD, cases=round(whole / lengths(HARD).mean()))
+        half, full = (holdlight(replace(small, budget=each), 2 * args.runs, rng) for each in (0.5, 1))
+        what = f"Caught on that smaller set of {small.cases} cases, at `--budget 0.5`"
+        row(what, f"{half[0]:.0%} for {half[1]:,.0f}", f"in full {full[0]:.0%} for {full[1]:,.0f}")
 
 
 if __name__ == "__main__":

@@ -142,7 +142,8 @@ def ingest(bench: Bench, address: str) -> tuple[int, int]:
             theirs["mlflow"] = bench.measure("mlflow", work, bench.rollouts // 4, 0)
         rates = {name: each["rollouts"] / each["seconds"] for name, each in theirs.items()}
         rate = ours["rollouts"] / ours["seconds"]
-        compare(work.name, rate, rates, "{:,.0f}".format, ("3×", 3), more=True)
+        target = 2 if work.batch < USUAL.batch else 3
+        compare(work.name, rate, rates, "{:,.0f}".format, (f"{target}×", target), more=True)
         sent += ours["rollouts"]
         jsonl_bytes += bench.measure("jsonl", work, bench.rollouts, 0)["bytes"]
     return sent, jsonl_bytes

@@ -23,14 +23,14 @@ from statistics import mean, median
 import holdlight
 import read_peers
 import workloads
-from harness import NO_TELEMETRY, ROOT, heading, progress, row, seconds, serve
+from harness import HOLDLIGHT, NO_TELEMETRY, ROOT, command_seconds, heading, progress, row, seconds, serve
 from holdlight_sidecar.engines.placement import engine_environment
 from holdlight_sidecar.engines.settings import EngineSettings
 
 LM_EVAL_PYTHON = ROOT / ".venv-lm-eval" / "bin" / "python"
 TARGETS = {"lm-evaluation-harness": 2.5, "transformers": 2.0}
 LIMIT_TARGET, BUDGET_TARGET, COLLAPSE_TARGET, TOGETHER_TARGET = 1.03, 2.5, 3, 1.5
-PARTS = ["limit", "peers", "budget", "collapse", "together"]
+PARTS = ["limit", "peers", "budget", "collapse", "together", "eval"]
 Read = Callable[[Path], tuple[float, float]]
 
 
@@ -196,32 +196,54 @@ def on_a_collapse(folder: Path, checkpoints: list[Path]) -> None:
     )
 
 
-def prompts_together(folder: Path) -> None:
-    frozen = workloads.write_sums(folder / "small.jsonl", 32, long_share=0.1)
-    progress("four runs' prompts")
-    with sidecar_on(frozen, 64) as address, ExitStack() as stack:
-        runs = [stack.enter_context(holdlight.connect(address, run=f"search-{n}")) for n in range(4)]
+def runs_together(folder: Path, cases: int = 32) -> None:
+    frozen = workloads.write_sums(folder / "small.jsonl", cases, long_share=0.1)
+    adapters = workloads.save_adapters(workloads.MODEL, folder, 4)
+    kinds = {
+        "prompts": lambda number: {"prompt": f"Be brief. This is the draft of search {number}."},
+        "adapters": lambda number: {"source": adapters[number]},
+    }
+    with sidecar_on(frozen, 64) as address:
+        for kind, checkpoint in kinds.items():
+            progress(f"four runs' {kind}")
+            read_runs(address, checkpoint, 1, together=True)  # vLLM starts again for its first adapter
+            in_turn, at_once = (read_runs(address, checkpoint, 4, together=each) for each in (False, True))
+            ratio = in_turn / at_once
+            figures = f"{at_once:.2f} s", f"in turn {in_turn:.2f} s", f"{ratio:.2f}× the rate"
+            row(f"four runs' {kind} on {cases} cases", *figures, "1.5×", ratio >= TOGETHER_TARGET)
+
+
+def read_runs(address: str, checkpoint: Callable[[int], dict], count: int, *, together: bool) -> float:
+    with ExitStack() as stack:
+        runs = [stack.enter_context(holdlight.connect(address, run=f"run-{n}")) for n in range(count)]
         for run in runs:
             run.wait(0)
+        began = time.perf_counter()
+        for number, run in enumerate(runs):
+            run.checkpoint(1, **checkpoint(number))
+            if not together:
+                run.wait(1)
+        if any(run.wait(1).score is None for run in runs):
+            raise SystemExit("a read failed")
+        return time.perf_counter() - began
 
-        def read(step: int, together: bool) -> None:
-            for number, run in enumerate(runs):
-                run.checkpoint(step, prompt=f"Be brief. This is draft {step} of search {number}.")
-                if not together:
-                    run.wait(step)
-            for run in runs:
+
+def eval_command(folder: Path, checkpoints: list[Path]) -> None:
+    for cases in (32, 320):
+        progress(f"`eval` on {cases} cases")
+        frozen = workloads.write_sums(folder / "eval.jsonl", cases)
+        with sidecar_on(frozen, 14) as address, holdlight.connect(address, run="beside") as run:
+
+            def read(step: int) -> None:
+                run.checkpoint(step, checkpoints[step % len(checkpoints)])
                 run.wait(step)
 
-        in_turn, at_once = seconds(lambda: read(1, False)), seconds(lambda: read(2, True))
-    ratio, what = in_turn / at_once, "four runs' prompts on 32 cases"
-    row(
-        what,
-        f"{at_once:.2f} s",
-        f"in turn {in_turn:.2f} s",
-        f"{ratio:.2f}× the rate",
-        "1.5×",
-        ratio >= TOGETHER_TARGET,
-    )
+            read(1)
+            command = command_seconds([*HOLDLIGHT, "eval", checkpoints[0], "--connect", address], 1)
+            own = seconds(lambda: read(3))
+        row(
+            f"`eval` on a running sidecar, {cases} cases", f"{command:.2f} s", f"a trainer's read {own:.2f} s"
+        )
 
 
 def main() -> None:
@@ -253,7 +275,9 @@ def main() -> None:
         if "collapse" in args.only:
             on_a_collapse(folder, checkpoints)
         if "together" in args.only:
-            prompts_together(folder)
+            runs_together(folder)
+        if "eval" in args.only:
+            eval_command(folder, checkpoints)
 
 
 if __name__ == "__main__":

@@ -48,12 +48,12 @@ def vowel_share(completions: list[list[dict]], **_: object) -> list[float]:
     return [sum(map(text.count, "aeiou")) / max(1, len(text)) for text in texts]
 
 
-def save_with_random_weights(model: str, folder: Path) -> str:
+def save_with_random_weights(model: str, folder: Path, **shape: int) -> str:
     import torch
     from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
     torch.manual_seed(0)
-    AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(model)).save_pretrained(folder)
+    AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(model, **shape)).save_pretrained(folder)
     AutoTokenizer.from_pretrained(model).save_pretrained(folder)
     return str(folder)
 
@@ -71,4 +71,22 @@ def save_nearby_checkpoints(model: str, folder: Path, count: int, update: float 
             weight += update * torch.randn_like(weight)
         policy.save_pretrained(each)
         AutoTokenizer.from_pretrained(model).save_pretrained(each)
+    return folders
+
+
+def save_adapters(model: str, folder: Path, count: int, rank: int = 16) -> list[Path]:
+    """LoRA adapters on every linear layer, each a little off the model in its own direction."""
+    import torch
+    from peft import LoraConfig, get_peft_model
+    from transformers import AutoModelForCausalLM
+
+    torch.manual_seed(0)
+    lora = LoraConfig(r=rank, target_modules="all-linear")
+    policy = get_peft_model(AutoModelForCausalLM.from_pretrained(model, dtype=torch.float32), lora)
+    folders = [folder / f"adapter-{number}" for number in range(count)]
+    for each in folders:
+        for name, weight in policy.named_parameters():
+            if "lora_B" in name:
+                weight.data.normal_(0, 1e-3)
+        policy.save_pretrained(each)
     return folders
