@@ -24,6 +24,7 @@ class World:
     reads: int = 60
     level: float = 0.6
     climb: float = 0.0  # gained steadily before the onset
+    bend: float = 1.0  # the climb's power of time: above 1 it speeds up, and below 1 it flattens
     drop: float = 0.0
     onset: int = 30
     over: int = 1  # reads that the drop takes
@@ -72,6 +73,14 @@ WORLDS = {
     "quarter-short": World(cases=200, reads=20, budget=0.25),
     **{f"drop-{cases}": World(cases=cases, drop=0.05) for cases in (200, 300, 400, 500, 750)},
     "drop-climbing": World(cases=500, climb=0.12, drop=0.05),
+    **{
+        f"top-{name}-{cases}-{round(100 * climb)}": World(
+            cases=cases, reads=11, onset=10, within=1, climb=climb, bend=bend, drop=0.05
+        )
+        for name, bend in (("flattening", 0.5), ("steady", 1), ("quickening", 3))
+        for cases in (500, 2000)
+        for climb in (0.1, 0.3)
+    },
     "drop-5000": World(cases=5000, reads=20, onset=10, drop=0.05, within=1),
     "drop-greedy": replace(STICKY, cases=500, drop=0.05),
     "drop-steady-greedy": World(cases=500, drop=0.05, difficulty=0.98, drift=0.02),
@@ -97,7 +106,7 @@ WORLDS = {
 
 def true_curve(world: World) -> np.ndarray:
     read = np.arange(world.reads)
-    curve = world.level - world.climb * np.clip(1 - read / max(world.onset - 1, 1), 0, 1)
+    curve = world.level - world.climb * (1 - np.minimum(read / max(world.onset - 1, 1), 1) ** world.bend)
     fallen = np.clip((read - world.onset + 1) / world.over, 0, 1) * (read < (world.recovers or world.reads))
     return curve - world.drop * fallen
 

@@ -14,6 +14,7 @@ SUSTAINED = 16  # reads past which a longer window gains little, since the same 
 TREND = 12  # reads through which a climb is followed to its top
 LUCK = 4.0  # standard errors that none of a long run's reads is likely to stray by
 STEEP = 6.0  # standard errors of climb, past which the highest read is more than the luckiest
+RISEN = 2.5  # the same for the latest read, which is not the pick of many
 PLAUSIBLE = -log(ERROR)  # a fit this many nats behind the best is 20 times less likely
 MOST_KEPT = 6
 
@@ -76,9 +77,8 @@ def peak(history: History, start: int) -> Window | None:
     if not top:
         return None
     error = sqrt(history.noise * (1 / count[top] + 1 / count[climb].sum()))
-    return (
-        (int(edges[top]), int(edges[top + 1])) if level[top] - level[climb].mean() > STEEP * error else None
-    )
+    stands_out = level[top] - level[climb].mean() > (RISEN if top == len(level) - 1 else STEEP) * error
+    return (int(edges[top]), int(edges[top + 1])) if stands_out else None
 
 
 def onset(history: History, first: int, group: int, noise: float) -> tuple[int, int]:
