@@ -53,6 +53,8 @@ def test_never_solved_cases_are_read_rarely_and_every_figure_allows_for_it(sidec
             # The samples alone would give about 0.75.
             assert (usual.score, last.score) == (pytest.approx(0.54, abs=0.07), 1)
             assert lengths == pytest.approx(whole["tokens"] / CASES, rel=0.15)
+            sql = "SELECT weighted_avg(score, weight) AS score FROM samples WHERE step = ?"
+            assert running.sql(sql, READS - 1) == [{"score": pytest.approx(usual.score)}]
             where = ["--data", running.data, "--json"]
             gain = json.loads(holdlight_says("compare", f"thrifty@{READS}", "thrifty@0", *where))
             assert gain["delta"] == pytest.approx(0.46, abs=0.07)

@@ -80,8 +80,16 @@ JOIN (
 CREATE OR REPLACE VIEW samples AS
 SELECT
     run, step, "set", case_id, sample, score, prompt, reasoning, completion, found_answer, finish_reason,
-    prompt_tokens, tokens, fault, slice, cluster, starting_model, attempt, read_id, protocol, run_id
+    prompt_tokens, tokens, fault, slice, cluster, starting_model, attempt, read_id, protocol, run_id,
+    coalesce(weight, 1) AS weight
 FROM read_samples
+LEFT JOIN (
+    SELECT read_id, one ->> 'sampled' AS case_id, 1 + json_array_length(one, 'skipped')::INTEGER AS weight
+    FROM (
+        SELECT (detail ->> 'read_id')::BIGINT AS read_id, unnest(detail -> '$.groups[*]') AS one
+        FROM events WHERE kind = 'read_finished'
+    )
+) USING (read_id, case_id)
 JOIN (
     SELECT run, step, "set", starting_model, attempt, read_id, protocol, run_id
     FROM verdicts WHERE "set" <> '*'
