@@ -17,7 +17,7 @@ Reader = Callable[[str], tuple[float, list[str]]]
 
 
 def vllm_options(cases: list[dict], max_tokens: int) -> dict:
-    """The sidecar's own, which are the fastest known on a CPU."""
+    """The fastest known on a CPU. They are the sidecar's, but for its lower limit on requests at once."""
     longest = max(len(json.dumps(case["prompt"])) for case in cases)
     return {
         "dtype": "float32",

@@ -179,10 +179,10 @@ def test_harder_or_easier_cases_that_join_are_no_fall_and_hide_none(added):
 
 def test_a_first_block_shows_a_collapse_and_nothing_less():
     scores, monitor = coins([0.75] * 5 + [0.68, 0.1], 500), Monitor(Design(500))
-    assert not len(monitor.first_block())
+    assert not monitor.early_blocks()
     feed(monitor, scores[:5])
-    asked = np.isin(np.arange(500), monitor.first_block())
-    assert 0 < asked.sum() < 100
+    asked, larger = (np.isin(np.arange(500), block) for block in monitor.early_blocks())
+    assert (asked.sum(), larger.sum(), larger[asked].all()) == (64, 128, True)
     assert [monitor.collapsed(Read(asked, row)) for row in scores[4:]] == [False, False, True]
     assert monitor.judge(5, Read(asked, scores[6])).stop
 

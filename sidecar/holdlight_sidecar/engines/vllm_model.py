@@ -37,6 +37,8 @@ from holdlight_sidecar.engines.vllm_worker import LOAD_FORMAT, write_listing
 
 # vLLM on a CPU would otherwise claim most of the machine's memory, the trainer's included.
 CPU_CACHE_BYTES = 2 * 2**30
+# A CPU is no faster with more at once, and a read's first cases would wait for the others.
+CPU_SEQUENCES = 128
 # Always passed, since vLLM's own default changes between versions.
 GPU_MEMORY_SHARE = 0.9
 # Adapters that can share a batch, unless the option `max_loras` says otherwise.
@@ -306,6 +308,7 @@ def _options(spec: EngineSpec, config: Any, dtype: str, context: int) -> dict[st
             "enforce_eager": True,
             "enable_chunked_prefill": False,
             "kv_cache_memory_bytes": CPU_CACHE_BYTES,
+            "max_num_seqs": CPU_SEQUENCES,
         }
         text = config.get_text_config().to_dict()
         if any(re.search("mamba|conv_|ssm", key) for key in text):

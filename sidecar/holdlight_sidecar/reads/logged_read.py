@@ -94,8 +94,8 @@ class GradedRead(LoggedRead):
         logged = journal.log.samples(seqs, ["case_id", "sample", "score"]).to_pylist()
         self._scores: dict[Draw, float | None] = {self._draw(row): row["score"] for row in logged}
         self._planned = 0
-        self._first_block: set[int] = set()
-        """The cases of the early look, until it has been taken."""
+        self._blocks: list[set[int]] = []
+        """The cases of each early look that is still to be taken. Each block contains the one before."""
         self._held_back: list[Graded] = []
         self._collapsed = False
 
@@ -122,47 +122,50 @@ class GradedRead(LoggedRead):
     def next_draws(self) -> list[Draw]:
         """What is still to be sampled: all of the set, or what the hold rule's planner asks for.
 
-        A random block of cases goes first, for an early look. Within it and after it, the cases that ran
+        Random blocks of cases go first, for early looks. Within them and after them, the cases that ran
         longest last time go first, so that the read does not end by waiting for one of them.
         """
         if self._job.task == "regrade":
             self.groups = self._journal.snapshot(lambda state: _regraded_groups(state, self.id))
             return []
         cases: Sequence[int] = range(len(self.set.cases))
-        self._first_block, self._held_back, self.groups = set(), [], ()
+        self._blocks, self._held_back, self.groups = [], [], ()
         lengths = np.zeros(len(cases))
         if basis := self._journal.snapshot(self._basis_for_planning):
             begun = {draw.case for draw in self._scores}
             with self._journal.evidence.of(self._job.run_id, basis) as evidence:
                 cases = sorted(begun.union(evidence.monitor.plan(self._so_far() if begun else None).tolist()))
-                if begun <= (block := set(evidence.monitor.first_block().tolist())):
-                    self._first_block = block
+                blocks = (set(each.tolist()) for each in evidence.monitor.early_blocks())
+                self._blocks = [block for block in blocks if begun <= block]
                 self._note_groups(evidence.monitor)
                 lengths = evidence.monitor.tokens
             self._look_early()
-        cases = sorted(cases, key=lambda case: (case not in self._first_block, -lengths[case]))
+        cases = sorted(cases, key=lambda case: (sum(case not in b for b in self._blocks), -lengths[case]))
         draws = (Draw(case, sample) for case in cases for sample in range(self.set.sampling.samples))
         missing = [draw for draw in draws if draw not in self._scores]
         self._planned = len(self._scores) + len(missing)
         return [] if self._collapsed else missing
 
     def _take(self, graded: Sequence[Graded]) -> None:
-        """Samples from outside the first block wait for its look: those that end first are the short ones."""
-        if self._first_block:
-            self._held_back += [each for each in graded if each.draw.case not in self._first_block]
-            self._log([each for each in graded if each.draw.case in self._first_block])
-            self._look_early()
-            graded = [] if self._first_block or self._collapsed else self._held_back
-        self._log(graded)
+        """Samples from outside a block wait for its look, since those that end first are the short ones."""
+        self._held_back += graded
+        while not self._collapsed:
+            block = self._blocks[0] if self._blocks else range(len(self.set.cases))
+            self._log([each for each in self._held_back if each.draw.case in block])
+            self._held_back = [each for each in self._held_back if each.draw.case not in block]
+            if not self._look_early():
+                return
 
-    def _look_early(self) -> None:
-        """Once the first block is whole, ask whether it alone shows a collapse."""
-        if self._first_block and len(self._scores) == len(self._first_block) * self.set.sampling.samples:
-            self._first_block = set()
-            if basis := self._journal.snapshot(self._basis_for_planning):
-                with self._journal.evidence.of(self._job.run_id, basis) as evidence:
-                    self._collapsed = evidence.monitor.collapsed(self._so_far())
-                    self._note_groups(evidence.monitor)
+    def _look_early(self) -> bool:
+        """Once the next block is whole, ask whether it alone shows a collapse. Returns whether it was."""
+        if not self._blocks or len(self._scores) < len(self._blocks[0]) * self.set.sampling.samples:
+            return False
+        del self._blocks[0]
+        if basis := self._journal.snapshot(self._basis_for_planning):
+            with self._journal.evidence.of(self._job.run_id, basis) as evidence:
+                self._collapsed = evidence.monitor.collapsed(self._so_far())
+                self._note_groups(evidence.monitor)
+        return True
 
     def _note_groups(self, monitor: Monitor) -> None:
         cases = self.set.cases

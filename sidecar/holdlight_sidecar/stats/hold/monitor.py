@@ -15,7 +15,7 @@ from holdlight_sidecar.stats.hold.planner import Planner
 from holdlight_sidecar.stats.hold.values import ERROR, Design, Floats, Indices, Judgement, Mask, Read, State
 
 RULE_VERSION = "2"
-EARLY = 1 / 50  # the part of each look's allowance that is for its first block
+EARLY = 1 / 50  # the part of each look's allowance that is for its early blocks
 
 
 class Monitor:
@@ -64,15 +64,15 @@ class Monitor:
         """Which cases those are: each sampled one that stands for others, followed by them."""
         return self._planner.groups(sampled.asked)
 
-    def first_block(self) -> Indices:
-        """A random part of the next read to finish first, for `collapsed`; none if it would save little."""
+    def early_blocks(self) -> list[Indices]:
+        """Growing parts of the next read to finish first, for `collapsed`; none if they would save little."""
         if self.holding or not self._history.reads:
-            return np.array([], np.intp)
-        return self._planner.first_block(self.plan(), self.looks)
+            return []
+        return self._planner.early_blocks(self.plan(), self.looks)
 
-    def collapsed(self, first_block: Read) -> bool:
-        """Whether the first block alone shows a collapse. If so, the read may end there, and will hold."""
-        look = self._look(0, self.weighted(first_block), EARLY)
+    def collapsed(self, block: Read) -> bool:
+        """Whether an early block alone shows a collapse. If so, the read may end there, and will hold."""
+        look = self._look(0, self.weighted(block), EARLY / max(len(self.early_blocks()), 1))
         return look.fall is not None and look.fall.serious and collapsed(look.history, look.fall.hold)
 
     def judge(self, step: int, read: Read) -> Judgement:

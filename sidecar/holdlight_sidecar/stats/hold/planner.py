@@ -74,12 +74,14 @@ class Planner:
             found.setdefault(first, [first]).append(case)
         return list(found.values())
 
-    def first_block(self, planned: Indices, look: int) -> Indices:
-        """A random part of a read. The cases that finish first are the short ones, and would mislead."""
-        if len(planned) < 3 * FIRST_BLOCK:
-            return planned[:0]
-        rng = np.random.default_rng([self._layout.design.seed, look])
-        return np.sort(rng.choice(planned, FIRST_BLOCK, replace=False))
+    def early_blocks(self, planned: Indices, look: int) -> list[Indices]:
+        """Random parts of a read, each twice the last and containing it, up to a third of the whole.
+
+        The cases that finish first are the short ones, and would mislead.
+        """
+        order = np.random.default_rng([self._layout.design.seed, look]).permutation(planned)
+        doublings = (len(planned) // (3 * FIRST_BLOCK)).bit_length()
+        return [order[: FIRST_BLOCK << each] for each in range(doublings)]
 
     def record(self, read: Read, noise: float) -> None:
         """Account for a read and prepare the next. `noise` is the variance of one score."""

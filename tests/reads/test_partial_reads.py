@@ -1,4 +1,4 @@
-"""A budget of tokens, on a set whose never-solved cases run far longer than the others."""
+"""Reads that take only part of a set: on a budget of tokens, or up to a collapse."""
 
 import json
 
@@ -65,3 +65,20 @@ def test_never_solved_cases_are_read_rarely_and_every_figure_allows_for_it(sidec
             sql = "SELECT score FROM verdicts WHERE step = ? ORDER BY seq"
             eventually(lambda: len(running.sql(sql, READS)) == 2, 120)
             assert running.sql(sql, READS - 1)[-1]["score"] == pytest.approx((1 + usual.score) / 2)
+
+
+def test_a_collapse_that_the_first_block_cannot_show_ends_the_read_at_a_later_one(sidecar, tmp_path):
+    def answer(request):
+        is_ruined = request.body["messages"][0]["content"] == "ruined"
+        return "right" if request.text.isdigit() and int(request.text) % 8 == 0 and not is_ruined else "wrong"
+
+    frozen = write_frozen(tmp_path / "frozen.jsonl", list(map(str, range(800))), ["right"] * 800)
+    with scripted_endpoint(answer) as endpoint:
+        running = sidecar(
+            f"--endpoint={endpoint.url}", "--model=served-1", f"--frozen={frozen}", "--grader=exact"
+        )
+        with holdlight.connect(running.address, run="ruined") as run:
+            run.checkpoint(1, prompt="ruined")
+            assert run.wait(1, 120).stop
+            [read] = running.sql("SELECT count(*) AS cases FROM samples WHERE step = 1")
+    assert read["cases"] in (128, 256)
