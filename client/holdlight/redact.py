@@ -21,16 +21,13 @@ _SHAPES = re.compile(
     r"|(?<=://)[^\s/:@\"\\]*:[^\s/@\"\\]+(?=@)",
     re.ASCII,
 )
-# Every shape contains one of these. Each begins with a fixed character, so it is found 100 times faster.
-_SIGNS = [
-    re.compile(sign, re.ASCII)
-    for sign in (
-        r"_\w{22}",
-        r"-(?:(?<=sk-)[\w-]{20}|(?<=xox.-)|(?<=KEY-))",
-        r"I[Az][\w-]{16}",
-        r"://[^\s/@]*@",
-    )
-]
+# Every shape contains one of these, which are found 100 times faster. A lone character is faster still.
+_SIGNS = {
+    "_": re.compile(r"_\w{22}", re.ASCII),
+    "-": re.compile(r"-(?:(?<=sk-)[\w-]{20}|(?<=xox.-)|(?<=KEY-))", re.ASCII),
+    "A": re.compile(r"I[Az][\w-]{16}", re.ASCII),
+    "@": re.compile(r"://[^\s/@]*@", re.ASCII),
+}
 
 
 def words_of(name: str) -> list[str]:
@@ -60,7 +57,7 @@ class Redactor:
     def __call__(self, text: str) -> str:
         for value in self._values:
             text = text.replace(value, REDACTED)
-        for sign in _SIGNS:
-            if sign.search(text):
+        for character, sign in _SIGNS.items():
+            if character in text and sign.search(text):
                 return _SHAPES.sub(REDACTED, text)
         return text
