@@ -83,9 +83,17 @@ def main() -> None:
                 ):
                     time.sleep(0.02)
 
+            def roll_back() -> None:
+                with holdlight.connect(
+                    sidecar.address, run="long", resume=long.id, resume_step=args.reads - 10
+                ) as resumed:
+                    submit(resumed, args.reads - 9)
+                    resumed.wait(args.reads - 9)
+
             why = [*HOLDLIGHT, "why", "long", "--data", sidecar.data]
             measure(f"{args.reads:,} reads are replayed", bystander, rebuild)
             measure(f"{args.checkpoint_gb:g} GiB of weights are copied", bystander, copy)
+            measure("they are replayed after a resume", bystander, roll_back)
             measure("`why` runs", bystander, lambda: subprocess.run(why, capture_output=True, check=True))
 
 

@@ -16,7 +16,7 @@ from holdlight_sidecar.log.reader import LogDamaged
 from holdlight_sidecar.log.schema import ROW_GROUP_ROWS, Entry, kind_of
 from holdlight_sidecar.log.writer import LogWriter, WriteFailed
 from holdlight_sidecar.runs import fold
-from holdlight_sidecar.runs.evidence import Basis, EvidenceCache, basis_of
+from holdlight_sidecar.runs.evidence import EvidenceCache
 from holdlight_sidecar.runs.judge import Explain, Judge
 from holdlight_sidecar.runs.state import State
 
@@ -95,13 +95,7 @@ class Journal:
 
     def prepare_evidence(self, run_id: str) -> None:
         """Replay a run's history on the caller's thread, so that the writer need not when it next judges."""
-
-        def bases(state: State) -> list[Basis]:
-            run = state.runs[run_id]
-            cold = (each for each in run.sets if each.reads and not self.evidence.has(run_id, each.name))
-            return [basis_of(state, run, track, run.sets) for track in cold]
-
-        for basis in self.snapshot(bases):
+        for basis in self.snapshot(lambda state: self.evidence.to_prepare(state, state.runs[run_id])):
             # A fault here will meet the judge too, which fails that read with its reason.
             with suppress(Exception):
                 self.evidence.prepare(run_id, basis)

@@ -3,8 +3,8 @@ from itertools import combinations
 import numpy as np
 import pytest
 
+from holdlight_sidecar.stats import POOLED
 from holdlight_sidecar.stats.hold import (
-    POOLED,
     Design,
     Read,
     Recorded,

@@ -21,8 +21,8 @@ from rich.progress import Progress
 from holdlight_sidecar.cli.output import progress_console
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.scores.table import RunScores, ScoreTable, load_score_sets
+from holdlight_sidecar.stats import POOLED
 from holdlight_sidecar.stats.hold import (
-    POOLED,
     RULE_VERSION,
     Design,
     Difference,

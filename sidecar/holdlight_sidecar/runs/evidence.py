@@ -9,7 +9,7 @@ import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -18,8 +18,9 @@ import pyarrow as pa
 from holdlight.verdict import State as StateName
 from holdlight_sidecar.runs.cases import CASE_COLUMNS, Cases
 from holdlight_sidecar.runs.state import ReadLog, RunState, State
-from holdlight_sidecar.runs.track import POOLED, JudgedRead, Track
+from holdlight_sidecar.runs.track import JudgedRead, Track
 from holdlight_sidecar.scores.case_scores import Groups
+from holdlight_sidecar.stats import POOLED
 from holdlight_sidecar.stats.hold import (
     Design,
     Judgement,
@@ -85,13 +86,12 @@ class Basis:
     spent_looks: int
     looks: tuple[Look, ...]
 
+    def has_terms_of(self, other: "Basis") -> bool:
+        """Whether the two differ in their looks at most. A resume or a leak changes the terms."""
+        return replace(self, looks=()) == replace(other, looks=())
+
     def continues(self, earlier: "Basis") -> bool:
-        same = (self.sets, self.allowance, self.spent_looks) == (
-            earlier.sets,
-            earlier.allowance,
-            earlier.spent_looks,
-        )
-        return same and self.looks[: len(earlier.looks)] == earlier.looks
+        return self.has_terms_of(earlier) and self.looks[: len(earlier.looks)] == earlier.looks
 
 
 def basis_of(state: State, run: RunState, track: Track, sets: Sequence[Track]) -> Basis:
@@ -268,15 +268,28 @@ class EvidenceCache:
             yield evidence
             kept[basis.name] = evidence
 
-    def prepare(self, run_id: str, basis: Basis) -> None:
-        """Build a track's evidence if it has none. What it has may be ahead of this basis, and must stay."""
-        with self._locks[run_id]:
-            kept = self._kept.setdefault(run_id, {})
-            if basis.name not in kept:
-                kept[basis.name] = Evidence(self.rows, basis)
+    def to_prepare(self, state: State, run: RunState) -> list[Basis]:
+        """The bases whose whole history the run's next verdict would have to replay."""
+        sets = run.sets
+        bases = [
+            basis_of(state, run, track, sets)
+            for track in sets
+            if track.reads and not self._has(run.id, basis_of(state, run, replace(track, reads=()), sets))
+        ]
+        guards = [track for track in sets if track.guards]
+        if bases and len(guards) > 1 and all(track.reads for track in guards):
+            bases.append(pooled_basis(state, run, run.tracks.get(POOLED, Track(POOLED)), guards))
+        return bases
 
-    def has(self, run_id: str, name: str) -> bool:
-        return name in self._kept.get(run_id, {})
+    def prepare(self, run_id: str, basis: Basis) -> None:
+        """Build a track's evidence, unless it has one on these terms, which may be ahead of this basis."""
+        with self._locks[run_id]:
+            if not self._has(run_id, basis):
+                self._kept.setdefault(run_id, {})[basis.name] = Evidence(self.rows, basis)
+
+    def _has(self, run_id: str, basis: Basis) -> bool:
+        evidence = self._kept.get(run_id, {}).get(basis.name)
+        return evidence is not None and evidence.basis.has_terms_of(basis)
 
     def forget(self, run_id: str) -> None:
         self._kept.pop(run_id, None)

@@ -20,7 +20,8 @@ from holdlight_sidecar.runs.state import (
     RunState,
     State,
 )
-from holdlight_sidecar.runs.track import POOLED, UNNAMED_FROZEN, Track
+from holdlight_sidecar.runs.track import UNNAMED_FROZEN, Track
+from holdlight_sidecar.stats import POOLED
 
 # Events that can call for a verdict. Each is the last of its commit.
 JUDGED_KINDS = frozenset(

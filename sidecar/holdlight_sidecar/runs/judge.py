@@ -24,8 +24,9 @@ from holdlight_sidecar.runs.evidence import (
 from holdlight_sidecar.runs.read_fold import ABANDONED, NOMINATED, is_current
 from holdlight_sidecar.runs.schedule import due_sets
 from holdlight_sidecar.runs.state import Checkpoint, ReadLog, RunState, State
-from holdlight_sidecar.runs.track import CARRIED, POOLED, UNNAMED_FROZEN, UNNAMED_SCORES, Track
+from holdlight_sidecar.runs.track import CARRIED, UNNAMED_FROZEN, UNNAMED_SCORES, Track
 from holdlight_sidecar.scores.case_scores import Groups
+from holdlight_sidecar.stats import POOLED
 from holdlight_sidecar.stats.hold import difference, level
 
 MAX_CASES = 500_000
@@ -93,6 +94,9 @@ class Judge:
             self._evidence.forget(run.id)
             if run.failure:  # it may be launched again, and go on from any of them
                 worth_keeping[""] = retention.usable(run)
+        elif run.has_just_resumed:
+            # To choose among them would replay the run's history while every other run waits.
+            worth_keeping[""] = retention.usable(run)
         else:
             for track in run.sets:
                 if track.guards and (on_disk := retention.stand_ins(run, track)):

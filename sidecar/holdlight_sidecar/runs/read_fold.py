@@ -8,7 +8,8 @@ from holdlight.v1 import trainer_pb2 as wire
 from holdlight_sidecar.runs import sweep_fold, winners
 from holdlight_sidecar.runs.schedule import due_sets
 from holdlight_sidecar.runs.state import Checkpoint, Failure, ReadLog, RunState, State
-from holdlight_sidecar.runs.track import POOLED, SUBMITTED, UNNAMED_FROZEN, UNNAMED_SCORES, Track
+from holdlight_sidecar.runs.track import SUBMITTED, UNNAMED_FROZEN, UNNAMED_SCORES, Track
+from holdlight_sidecar.stats import POOLED
 
 NOMINATED, ABANDONED = "nominated", "abandoned"
 

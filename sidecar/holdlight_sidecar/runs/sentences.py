@@ -4,7 +4,8 @@ from collections.abc import Mapping
 
 from holdlight.v1 import trainer_pb2 as wire
 from holdlight.verdict import STATE_NAMES
-from holdlight_sidecar.runs.track import CARRIED, POOLED
+from holdlight_sidecar.runs.track import CARRIED
+from holdlight_sidecar.stats import POOLED
 
 NOTABLE_SHARE = 0.05
 NOTABLE_LENGTH_RATIO = 0.25

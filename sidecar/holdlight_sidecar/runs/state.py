@@ -10,8 +10,9 @@ from holdlight.v1 import trainer_pb2 as wire
 from holdlight.v1.sweeps_pb2 import Rating, SeedExited, Selection, Shipment
 from holdlight_sidecar.causes.warnings import Detector
 from holdlight_sidecar.runs.lineage import Rounds
-from holdlight_sidecar.runs.track import POOLED, UNNAMED_FROZEN, Track
+from holdlight_sidecar.runs.track import UNNAMED_FROZEN, Track
 from holdlight_sidecar.scores.case_scores import CaseScores, Groups
+from holdlight_sidecar.stats import POOLED
 
 NO_ENGINE = "none"
 HISTORY_LOST = "history_lost"
@@ -208,6 +209,12 @@ class RunState:
     @property
     def hold(self) -> wire.Verdict | None:
         return self.verdict if self.verdict and self.verdict.state == wire.STATE_HOLD else None
+
+    @property
+    def has_just_resumed(self) -> bool:
+        """Whether the present attempt has had no checkpoint, and no verdict but the one on its resume."""
+        has_checkpoint = next(reversed(self.announced), 0) > self.begun_seq
+        return not has_checkpoint and self.verdict is not None and self.verdict.reason == "resumed"
 
     def prompt_of(self, checkpoint: Checkpoint | None) -> str:
         return checkpoint.announced.prompt if checkpoint and checkpoint.is_prompt else self.info.prompt

@@ -12,9 +12,10 @@ from typing import Self
 from holdlight.v1 import trainer_pb2 as wire
 from holdlight.v1.events_pb2 import VerdictIssued
 from holdlight.verdict import STATE_NAMES, State
+from holdlight_sidecar.stats import POOLED
 
-# The names of a sampled set in a log that names none, of scores sent without one, and of all sets together.
-UNNAMED_FROZEN, UNNAMED_SCORES, POOLED = "frozen", "scores", "*"
+# The names of a sampled set in a log that names none, and of scores sent without one.
+UNNAMED_FROZEN, UNNAMED_SCORES = "frozen", "scores"
 SUBMITTED = "submitted:"
 CARRIED = "protocol_changed"
 

@@ -9,7 +9,8 @@ from holdlight.verdict import STATE_NAMES, Verdict
 from holdlight_sidecar.runs import sentences
 from holdlight_sidecar.runs.reward_trend import reward_trend
 from holdlight_sidecar.runs.state import HISTORY_LOST, RunState
-from holdlight_sidecar.runs.track import POOLED, JudgedRead, Track
+from holdlight_sidecar.runs.track import JudgedRead, Track
+from holdlight_sidecar.stats import POOLED
 from holdlight_sidecar.stats.hold import RULE_VERSION, Difference, Judgement, run_state
 
 MAX_REFERENCE_READS = 32

@@ -17,11 +17,12 @@ from holdlight_sidecar.causes.warnings import MAX_ROWS, count_signs
 from holdlight_sidecar.checkpoints.store import CheckpointStore
 from holdlight_sidecar.log.schema import ROLLOUT_COLUMNS, Entry
 from holdlight_sidecar.runs.state import State
-from holdlight_sidecar.runs.track import POOLED, UNNAMED_SCORES
+from holdlight_sidecar.runs.track import UNNAMED_SCORES
 from holdlight_sidecar.sets.case import Case
 from holdlight_sidecar.sets.leaks import LeakIndex
 from holdlight_sidecar.sets.load import FrozenSet
 from holdlight_sidecar.settings import MAX_SETS, Settings
+from holdlight_sidecar.stats import POOLED
 
 MAX_BATCH_ROLLOUTS = 1_000_000
 MAX_REWARD_PARTS = 1_000

@@ -280,7 +280,9 @@ class TrainerService:
         if upload.HasField("scores") or upload.HasField("checkpoint"):
             self.journal.prepare_evidence(run_id)
         stored = self.journal.submit(entries, epoch)
-        if upload.HasField("checkpoint") and stored.exception() is None:
+        if upload.HasField("resume"):
+            stored.exception()  # waits, so that the next upload prepares the new attempt's evidence
+        elif upload.HasField("checkpoint") and stored.exception() is None:
             announced = entries[0].event.checkpoint_announced
             if not stored.result():
                 self.ingest.store.remove(announced.folder)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from holdlight_sidecar.runs.track import POOLED
+from holdlight_sidecar.stats import POOLED
 from holdlight_sidecar.stats.seeds import unseen_share
 from holdlight_sidecar.sweeps.analysis import Analysis
 from holdlight_sidecar.sweeps.groups import ENOUGH_SEEDS, GroupComparison, Reproduction

@@ -7,7 +7,6 @@ windows of reads, against the `boundary`, with `curve` to find the reference and
 from holdlight_sidecar.stats.hold.monitor import RULE_VERSION, Monitor, backtest
 from holdlight_sidecar.stats.hold.paired import difference, level
 from holdlight_sidecar.stats.hold.several import (
-    POOLED,
     Recorded,
     allowances,
     backtest_sets,
@@ -27,7 +26,6 @@ from holdlight_sidecar.stats.hold.values import (
 )
 
 __all__ = [
-    "POOLED",
     "RULE_VERSION",
     "Design",
     "Difference",

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from holdlight_sidecar.stats import POOLED
 from holdlight_sidecar.stats.hold.history import Layout
 from holdlight_sidecar.stats.hold.monitor import Monitor, backtest
 from holdlight_sidecar.stats.hold.values import ERROR, Design, Floats, Judgement, Mask, Read, State
 
 POOL_SHARE = 1 / 5
-POOLED = "*"  # the name of all sets together
 
 
 class Recorded(NamedTuple):

@@ -7,7 +7,7 @@ from itertools import pairwise
 from rich.text import Text
 
 from holdlight.v1 import trainer_pb2 as wire
-from holdlight_sidecar.runs.track import POOLED
+from holdlight_sidecar.stats import POOLED
 from holdlight_sidecar.tui import look
 from holdlight_sidecar.views.figures import state_with_advice
 from holdlight_sidecar.views.timeline import Moment, RunVerdict, Slice, Timeline, WarningChange, slices
