@@ -80,6 +80,19 @@ def test_a_small_fall_from_the_top_of_a_steep_climb_holds_at_once():
     assert sum(states(run, planned_reads=8)[-1] == "hold" for run in runs) >= 32
 
 
+def test_a_fall_of_the_tolerance_holds_on_a_large_set_although_the_reference_lags_the_climb():
+    rng, held = np.random.default_rng(5), 0
+    levels = 0.5 + 0.01 * np.arange(10)
+    for _ in range(100):
+        luck = rng.random(3000) + rng.normal(0, 0.2, (11, 3000))
+        *past, last = (luck < np.append(levels, levels[-1] - 0.05)[:, None]).astype(float)
+        monitor = Monitor(Design(3000, planned_reads=11))
+        for step, row in enumerate(past):
+            monitor.record(step, full(row), "clear")
+        held += monitor.judge(10, full(last)).state == "hold"
+    assert held >= 88
+
+
 def test_few_reads_that_fell_from_the_top_of_a_slow_climb_are_clear():
     rng, cleared = np.random.default_rng(4), 0
     levels = 0.5 + 0.005 * np.arange(12)

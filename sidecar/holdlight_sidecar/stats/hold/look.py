@@ -209,7 +209,11 @@ class Look:
     def _is_serious(self, hold: Hold, needed: float) -> bool:
         """Whether neither this read nor all the fallen ones rule out the tolerance."""
         now = compare(self.history, hold.reference, self.latest, hold.group)
-        if now is None or now.worst_drop(self.tolerance) < self.tolerance:
+        if now is None:
+            return False
+        # The same bound as for `clear`, since the reference lags behind the top of a climb.
+        worst = self._worst_drop(now) if hold.group == WHOLE else now.worst_drop(self.tolerance)
+        if worst < self.tolerance:
             return False
         fallen = compare(self.history, hold.reference, (hold.since, self.history.reads), hold.group) or now
         return max(now.drop, fallen.drop + needed * fallen.precision.error) >= self.tolerance
