@@ -149,6 +149,15 @@ def test_several_processes_print_what_one_does(tmp_path, capsys, monkeypatch):
     assert replayed(capsys, table) == alone
 
 
+@pytest.mark.parametrize(
+    ("separator", "tokens"), [(",", '"1,250"'), (",", "1250.0"), (";", "1.250"), (";", "1\u00a0250")]
+)
+def test_tokens_may_have_their_thousands_set_apart(tmp_path, holdlight_says, separator, tokens):
+    rows = [("case_id", "score", "tokens"), ("a", "1", tokens), ("b", "0", "50")]
+    (table := tmp_path / "scores.csv").write_text("\n".join(map(separator.join, rows)), encoding="utf-8")
+    assert json.loads(holdlight_says("replay", table, "--json"))["tokens"] == 1300
+
+
 def test_a_budget_counts_the_tables_tokens(tmp_path, holdlight_says):
     rows = [
         f"{step},{case},{int(case >= 40 and (case + step) % 4 > 0)},{300 if case < 40 else 100}"

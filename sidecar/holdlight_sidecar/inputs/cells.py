@@ -38,6 +38,14 @@ def step(cell: object) -> int | None:
     raise ValueError(f"{text[:40]!r} is not a whole number from 0 up; write it in digits alone")
 
 
+def count(cell: object, decimal_comma: bool = False) -> float:
+    """A number of things. A spreadsheet sets its thousands apart with whatever is not its decimal mark."""
+    text, mark = label(cell) or "", "." if decimal_comma else ","
+    if re.fullmatch(rf"[1-9]\d{{0,2}}(?:[{mark}'\s]\d{{3}})+", text):
+        return float(re.sub(r"\D", "", text))
+    return number(cell, decimal_comma)
+
+
 def number(cell: object, decimal_comma: bool = False) -> float:
     """NaN for a blank, or for the usual words for one."""
     text = (label(cell) or "nan").replace("−", "-")

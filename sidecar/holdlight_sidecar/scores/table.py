@@ -121,6 +121,10 @@ class _ScoreColumns:
         values, indices = self._distinct(role, partial(cells.number, decimal_comma=self._chunk.decimal_comma))
         return np.array(values, np.float64).take(indices)
 
+    def counts(self, role: str) -> NDArray[np.float64]:
+        values, indices = self._distinct(role, partial(cells.count, decimal_comma=self._chunk.decimal_comma))
+        return np.array(values, np.float64).take(indices)
+
     def _distinct(self, role: str, parse: Callable[[object], T]) -> tuple[list[T], Codes]:
         column = self._columns[role]
         if pa.types.is_nested(column.type):
@@ -217,7 +221,7 @@ class ScoreTable:
         arrays |= {role: columns.numbers(role) for role in ("score", "reward") if role in columns}
         if "tokens" in columns:
             with suppress(InputError):  # it may hold the tokens themselves, which are of no use here
-                arrays["tokens"] = columns.numbers("tokens")
+                arrays["tokens"] = columns.counts("tokens")
         self._refuse_blanks(columns, arrays)
         self._refuse_lookalikes(columns)
         for role in keys[3:]:
