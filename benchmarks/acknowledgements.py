@@ -83,7 +83,7 @@ def main() -> None:
                 ):
                     time.sleep(0.02)
 
-            def roll_back() -> None:
+            def resume() -> None:
                 with holdlight.connect(
                     sidecar.address, run="long", resume=long.id, resume_step=args.reads - 10
                 ) as resumed:
@@ -93,7 +93,7 @@ def main() -> None:
             why = [*HOLDLIGHT, "why", "long", "--data", sidecar.data]
             measure(f"{args.reads:,} reads are replayed", bystander, rebuild)
             measure(f"{args.checkpoint_gb:g} GiB of weights are copied", bystander, copy)
-            measure("they are replayed after a resume", bystander, roll_back)
+            measure(f"{args.reads:,} reads are replayed after a resume", bystander, resume)
             measure("`why` runs", bystander, lambda: subprocess.run(why, capture_output=True, check=True))
 
 

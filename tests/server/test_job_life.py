@@ -200,3 +200,18 @@ def test_a_copied_data_folder_names_its_own_checkpoints(sidecar, announce, tmp_p
         assert saved_seed(path) == 0
         running.stop()
         running.start()
+
+
+def test_a_resume_keeps_the_spares_however_many_checkpoints_await_scores(shared_sidecar, run, announce):
+    for step in range(6):
+        announce(run, step)
+        submit(run, step, 0.7)
+    for step in range(6, 16):
+        announce(run, step)
+    run.flush()
+    before = kept_steps(shared_sidecar, run)
+    assert len(before & set(range(6))) > 2
+    with holdlight.connect(shared_sidecar.address, run="resumed", resume=run.id, resume_step=15) as resumed:
+        resumed.rollouts(16, prompts=["p"], completions=["c"])
+        resumed.flush()
+        assert kept_steps(shared_sidecar, run) == before

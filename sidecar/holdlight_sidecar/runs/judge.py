@@ -89,15 +89,16 @@ class Judge:
 
     def tidy(self, run: RunState) -> list[events.Event]:
         """The skips and releases that are due for a run."""
-        worth_keeping: dict[str, list[Checkpoint]] = {}
+        worth_keeping: dict[str, list[Checkpoint]] | None
         if run.ended and not run.pending:
             self._evidence.forget(run.id)
-            if run.failure:  # it may be launched again, and go on from any of them
-                worth_keeping[""] = retention.usable(run)
+            # One that was cut short may be launched again, and go on from any of them.
+            worth_keeping = None if run.failure else {}
         elif run.has_just_resumed:
             # To choose among them would replay the run's history while every other run waits.
-            worth_keeping[""] = retention.usable(run)
+            worth_keeping = None
         else:
+            worth_keeping = {}
             for track in run.sets:
                 if track.guards and (on_disk := retention.stand_ins(run, track)):
                     with self._evidence.of(run.id, basis_of(self._state, run, track, run.sets)) as evidence:

@@ -122,16 +122,20 @@ def _falls(run: RunState) -> list[tuple[int, float]]:
 
 
 def tidy(
-    state: State, run: RunState, worth_keeping: Mapping[str, Sequence[Checkpoint]], budget_bytes: float
+    state: State, run: RunState, worth_keeping: Mapping[str, Sequence[Checkpoint]] | None, budget_bytes: float
 ) -> list[events.Event]:
     """The skips and releases that are due.
 
     `worth_keeping` has, for each guarding set, the checkpoints that a later hold may name, most needed first.
+    None keeps every checkpoint that the run could still go back to.
     """
     skipped = _overtaken(run)
     needed = _needed(state, run) - set(skipped)
-    in_turns = filter(None, chain.from_iterable(zip_longest(*worth_keeping.values())))
-    spares = [each for each in dict.fromkeys(c.id for c in in_turns) if each not in needed][:MOST_SPARES]
+    if worth_keeping is None:
+        spares = [each.id for each in usable(run)]
+    else:
+        in_turns = filter(None, chain.from_iterable(zip_longest(*worth_keeping.values())))
+        spares = [each for each in dict.fromkeys(c.id for c in in_turns) if each not in needed][:MOST_SPARES]
     # If a warning turns out to be the start of a fall, this is where to go back to.
     warned = [each for warning in run.warnings.values() for each in _last_before(run, warning.since_step)]
     best = best_checkpoint(run, usable(run))
