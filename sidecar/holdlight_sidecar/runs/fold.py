@@ -210,9 +210,9 @@ def _align_tracks(state: State, run: RunState) -> None:
     for track in gone:
         # A set that was only renamed keeps its evidence, and so does a run's one set under a new file.
         same = [each for each in new if each.frozen_set == state.fingerprint_of(track)]
-        if heirs := same or (new if len(wanted) == len(gone) == 1 else []):
-            new.remove(heirs[0])
-            run.tracks[heirs[0].name] = replace(run.tracks.pop(track.name), name=heirs[0].name)
+        if heir := next(iter(same or (new if len(wanted) == len(gone) == 1 else [])), None):
+            new.remove(heir)
+            run.tracks[heir.name] = replace(run.tracks.pop(track.name), name=heir.name)
         elif not (track.hold or run.ended):  # taking a set out of the settings lifts no hold
             del run.tracks[track.name]
     if not run.ended:
