@@ -33,7 +33,11 @@ class Folding:
             read = seq if "scores_submitted" in kind else 0 if finished.failure else finished.read_id
             self.judged.append(step)
             ids = {"read_id": read, "checkpoint_id": finished.checkpoint_id}
-            verdict = {"step": step, "state": "STATE_CLEAR"}
+            verdict = {
+                "step": step,
+                "state": "STATE_CLEAR",
+                "set": "scores" if "scores_submitted" in kind else "",
+            }
             issued = events.Event(run_id=run, step=step, verdict_issued={"verdict": verdict, **ids})
             apply(self.state, events.Record(seq=seq + 1, event=issued))
         return seq

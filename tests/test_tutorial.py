@@ -16,12 +16,15 @@ from sidecar_process import eventually
 PAGE = Path(__file__).parents[1] / "docs" / "tutorial.md"
 
 
-@pytest.fixture
-def typed(tmp_path, monkeypatch):
-    """Saves the page's files in an empty folder, and returns a function that runs its next command."""
+@pytest.fixture(params=["float32", "bfloat16"])
+def typed(tmp_path, monkeypatch, request):
+    """Saves the page's files in an empty folder, and returns a function that runs its next command.
+
+    The default dtype depends on the processor, so the page must hold for both.
+    """
     page = PAGE.read_text()
     for text, name in re.findall(r"```(?:python|toml)\n(# (\S+)\n.*?)```", page, re.DOTALL):
-        (tmp_path / name).write_text(text)
+        (tmp_path / name).write_text(f'dtype = "{request.param}"\n{text}' if name.endswith(".toml") else text)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
     for name, value in {"LISTEN": "127.0.0.1:0", "METRICS": "off", "ENGINE": "transformers"}.items():
@@ -59,7 +62,8 @@ def verdict():
 def test_the_tutorial_ends_in_a_hold_a_rollback_and_a_better_model(typed, tmp_path, monkeypatch):
     typed("python make_data.py")
     assert "numeric" in typed("holdlight frozen")
-    typed("holdlight check")
+    cut_off = re.findall(r"(\d+)% of completions are cut off", typed("holdlight check"))
+    assert max(map(int, cut_off)) <= 42, "too near the 50% at which `check` fails"
 
     with subprocess.Popen(shlex.split(typed.commands.pop(0))) as sidecar:
         try:

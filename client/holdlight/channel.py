@@ -9,6 +9,13 @@ import grpc
 
 DEFAULT_ADDRESS = "127.0.0.1:7411"
 MAX_MESSAGE_BYTES = 128 * 2**20
+# A peer whose host has vanished closes nothing, so each side asks now and then, and gives up after a silence.
+KEEPALIVE = [
+    ("grpc.keepalive_time_ms", 10_000),
+    ("grpc.keepalive_timeout_ms", 20_000),
+    ("grpc.http2.ping_timeout_ms", 20_000),
+    ("grpc.http2.max_pings_without_data", 0),
+]
 
 Role = Literal["trainer", "operator"]
 TOKEN_VARIABLES: dict[Role, str] = {"trainer": "HOLDLIGHT_TOKEN", "operator": "HOLDLIGHT_OPERATOR_TOKEN"}
@@ -67,6 +74,7 @@ def open_channel(address: str, *, local: bool = False) -> grpc.Channel:
         ("grpc.enable_http_proxy", 0),
         # A shared pool would hand a new channel the reconnection back-off of an old one.
         ("grpc.use_local_subchannel_pool", 1),
+        *KEEPALIVE,
     ]
     authority = os.environ.get("HOLDLIGHT_CA_FILE")
     if is_loopback(address) and (local or not authority):

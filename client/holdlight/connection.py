@@ -35,8 +35,9 @@ def _stream(channel: grpc.Channel, hello: wire.Hello, payloads: Iterable[bytes])
     stream: grpc.StreamStreamMultiCallable[bytes, wire.Download] = channel.stream_stream(
         "/holdlight.v1.TrainerService/Stream", response_deserializer=wire.Download.FromString
     )
-    greeting = wire.Upload(hello=hello).SerializeToString()
-    call = stream(chain([greeting], payloads), metadata=authorization("trainer"))
+    greeting = wire.Upload(hello=hello)
+    greeting.hello.sent_at_us = time.time_ns() // 1000
+    call = stream(chain([greeting.SerializeToString()], payloads), metadata=authorization("trainer"))
     heard_at, over = time.monotonic(), threading.Event()
 
     def cancel_when_silent() -> None:

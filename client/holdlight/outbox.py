@@ -107,8 +107,10 @@ class Outbox:
         """Whether all up to `number` is durable, checkpoints' files included."""
         return self.durable_through >= number and min(self._files, default=number + 1) > number
 
-    def add(self, upload: wire.Upload) -> int:
+    def add(self, upload: wire.Upload, attempt: wire.Attempt | None = None) -> int:
         """Returns its size in bytes."""
+        if attempt:
+            upload.attempt.CopyFrom(attempt)
         with self.changed:
             kind = upload.WhichOneof("body")
             number = upload.number = self._take_number(kind)
@@ -128,7 +130,7 @@ class Outbox:
             self.changed.notify_all()
             return entry.size
 
-    def add_batch(self, batches: RolloutBatches) -> int:
+    def add_batch(self, batches: RolloutBatches, attempt: wire.Attempt | None = None) -> int:
         """Encodes and adds the next batch, and returns its size in bytes."""
         rows = batches.rows_left
         try:
@@ -137,7 +139,7 @@ class Outbox:
             log.exception("holdlight: could not encode the rollouts of step %d", batches.step)
             batches.drop_text("not_encodable")
             upload = batches.next_batch()
-        size = self.add(upload) if _has_rows(upload.rollouts) else 0
+        size = self.add(upload, attempt) if _has_rows(upload.rollouts) else 0
         if not batches.has_text:
             self._report_dropped(rows - batches.rows_left, batches.dropped_because)
         return size

@@ -51,6 +51,15 @@ class Ranks:
                 return str(self._store.compare_set(f"{self._generation}/{key}", "", proposal).decode())
         return proposal
 
+    def tell_of_rollback(self, attempt: str) -> None:
+        if self._store:
+            with suppress(RuntimeError):
+                self._store.set(f"{self._generation}/rollback", attempt)
+
+    def latest_rollback(self) -> str | None:
+        """What the last rank to roll back told the others, if any has."""
+        return told if self._store and (told := self.agree("rollback", "none")) != "none" else None
+
     def publish(self, stop: bool) -> bool:
         """Rank 0's latest word on stopping. Only it knows that a resume has made a verdict obsolete."""
         if self._store and not self.leads:

@@ -11,6 +11,13 @@ MIN_SECRET_CHARACTERS = 8
 
 _SECRET_WORDS = {"token", "key", "apikey", "secret", "password", "passwd", "credential", "credentials"}
 _SECRET_WORDS |= {"auth", "authorization", "cookie", "webhook", "dsn"}
+# Any other key is as likely to name a column as to open a door.
+_KINDS_OF_KEY = {"api", "access", "secret", "private", "auth", "license", "account", "signing", "encryption"}
+# One ordinary word, or a tokenizer's special token.
+_PLAIN = re.compile(r"[A-Z]?[a-z]{,10}|[<\[]\D*[>\]]")
+# What generated values have and names do not.
+_LETTER_AND_DIGIT = re.compile(r"(?=[A-Za-z]\d|\d[A-Za-z])")
+_LONG_RUN = re.compile(r"[A-Za-z\d]{20}")
 
 # Hugging Face, GitHub, OpenAI and Anthropic, Slack, AWS, Google, private keys, and passwords in URLs.
 _SHAPES = re.compile(
@@ -41,6 +48,15 @@ def names_a_secret(name: str) -> bool:
     return not _SECRET_WORDS.isdisjoint(words) and words[-1] not in ("file", "path", "dir", "sock")
 
 
+def is_a_credential(name: str, value: str) -> bool:
+    """Whether a variable holds a secret. `PROMPT_KEY=question` and `EOS_TOKEN=<|im_end|>` do not."""
+    if len(value) < MIN_SECRET_CHARACTERS or _PLAIN.fullmatch(value):
+        return False
+    *others, last = words_of(name)
+    is_plainly_named = not _KINDS_OF_KEY.isdisjoint(others) if last == "key" else last in _SECRET_WORDS
+    return is_plainly_named or len(_LETTER_AND_DIGIT.findall(value)) > 3 or bool(_LONG_RUN.search(value))
+
+
 class Redactor:
     """Replaces the values of this process's secret variables, and anything shaped like a known token."""
 
@@ -48,7 +64,7 @@ class Redactor:
         values = {
             value
             for name in filter(names_a_secret, os.environ)
-            if len(value := os.environ.get(name, "").strip()) >= MIN_SECRET_CHARACTERS
+            if is_a_credential(name, value := os.environ.get(name, "").strip())
         }
         values |= {json.dumps(value, ensure_ascii=False)[1:-1] for value in values}
         # Longest first, since one may contain another.

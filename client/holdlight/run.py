@@ -4,14 +4,16 @@ import atexit
 import os
 import sys
 import threading
+import time
 import uuid
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from copy import deepcopy
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
 from holdlight import columns
+from holdlight.attempts import HelperAttempt, TrainerAttempt, after_rollback
 from holdlight.channel import split_address
 from holdlight.config import flat_config
 from holdlight.encode import RolloutBatches, encodable, scores_upload
@@ -92,26 +94,6 @@ def model_name(model: str | os.PathLike[str]) -> str:
     return os.path.abspath(model) if os.path.isdir(model) else os.fspath(model)
 
 
-@dataclass
-class _Handover:
-    """Where the trainer was when a copy of its `Run` went to another process, such as an evaluator."""
-
-    attempt: int
-    step: int
-    scored: dict[str, int] = field(default_factory=dict)
-    """For each set, the latest step that the copy has scored."""
-
-    def attempt_of(self, set_name: str, step: int) -> int:
-        """The attempt that made the policy of `step`, or 0 if that is unknown.
-
-        A copy that scores a later step, or goes back, outlives its first job and may serve any attempt.
-        """
-        if not self.scored.get(set_name, -1) < step <= self.step:
-            self.attempt = 0
-        self.scored[set_name] = step
-        return self.attempt
-
-
 class Run:
     """A trainer's handle on one run. It can be shared between threads, forked, and pickled into a worker."""
 
@@ -126,7 +108,7 @@ class Run:
         owner: bool = True,
         resume_step: int | None = None,
         start: Any = None,
-        handover: _Handover | None = None,
+        helper: HelperAttempt | None = None,
     ) -> None:
         self._address, self._proposed_id, self._resume_step = address, run_id, resume_step
         self._info = wire.RunInfo.FromString(info)
@@ -134,8 +116,9 @@ class Run:
         self._pid = os.getpid()
         self._closed = False
         self._announced = False
-        self._start, self._handover = start, handover
-        self._latest_step = -1
+        self._start, self._helper = start, helper
+        self._attempt: TrainerAttempt | None = None
+        self._connected_at_us = time.time_ns() // 1000
         self._earlier_errors = _errors_in_flight()
         self._joining = threading.Lock()
         self._joined: tuple[Ranks, BackgroundSender] | None = None
@@ -169,9 +152,9 @@ class Run:
         if rewards is not None:
             given["rewards"] = rewards = columns.copy_numbers("rewards", rewards)
         columns.require_equal_lengths(given | {f"part {name!r}": part for name, part in parts.items()})
-        batches = RolloutBatches(self._reach(step), prompts, completions, rewards or (), parts)
+        batches = RolloutBatches(columns.whole_step(step), prompts, completions, rewards or (), parts)
         if prompts:
-            self._post(batches)
+            self._post(batches, self._attempt_at(batches.step))
 
     def checkpoint(
         self, step: int, source: Any = None, *, prompt: str | None = None, winner: bool = False
@@ -180,10 +163,12 @@ class Run:
 
         `winner` nominates it as the run's entry in its sweep, in place of the last checkpoint.
         """
-        step = self._reach(step)
+        step = columns.whole_step(step)
         if (source is None) == (prompt is None):
             raise ValueError("give either a checkpoint (a folder or a model) or prompt=")
         self._announced = True
+        # A nominee may be an earlier policy, which is no sign that this rank has gone back.
+        attempt = self._attempt.name if winner and self._attempt else self._attempt_at(step, "checkpoints")
         if not self._ranks.leads:
             return
         if prompt is None:
@@ -191,7 +176,7 @@ class Run:
         else:
             checkpoint = wire.Checkpoint(step=step, prompt=encodable(prompt))
         checkpoint.winner = winner
-        self._post(wire.Upload(checkpoint=checkpoint))
+        self._post(wire.Upload(checkpoint=checkpoint), attempt)
 
     def round(self, step: int, *, sampled: Any = (), proposed: Any = (), cost: float = 0.0) -> None:
         """Fingerprint the cases that a round of a search sampled and the texts it proposed. Calls add up."""
@@ -203,7 +188,7 @@ class Run:
             proposed=fingerprint(columns.copy_labels("proposed", proposed)),
             cost=cost,
         )
-        self._post(wire.Upload(round=searched))
+        self._post(wire.Upload(round=searched), self._attempt_at(searched.step))
 
     def scores(
         self,
@@ -218,7 +203,7 @@ class Run:
         completions: Any = None,
     ) -> None:
         """Submit one whole read of `set` that was evaluated elsewhere. None is unscorable, not zero."""
-        step = self._reach(step)
+        step = columns.whole_step(step)
         if set is not None:
             _check_name("set", set)
         labelled = {"case_ids": case_ids, "slices": slices, "clusters": clusters}
@@ -241,12 +226,9 @@ class Run:
         read = wire.Scores(step=step, set=set, **given)
         if read.ByteSize() > MAX_SCORES_BYTES:
             raise ValueError("case_ids, slices and clusters take over 56 MiB; give short ids, not texts")
-        if self._forked and not self._handover:
-            self._handover = self._hand_over()
-        if self._handover:
-            read.attempt = self._handover.attempt_of(read.set, step)
         self._announced = True
-        self._post(partial(scores_upload, read, texts.get("prompts", ()), texts.get("completions", ())))
+        upload = partial(scores_upload, read, texts.get("prompts", ()), texts.get("completions", ()))
+        self._post(upload, self._attempt_at(step, f"scores of {read.set}", upload))
 
     @property
     def verdict(self) -> Verdict:
@@ -269,6 +251,9 @@ class Run:
             all_read = all(unread > step for unread in self._sender.unread_steps)
             return self._sender.reads_are_durable and (all_read or sent.state == wire.STATE_HOLD)
 
+        self._join()
+        if self._attempt and not (self._forked or self._closed):
+            self._attempt.claim(step)
         came = answered() if self._forked or self._closed else self._sender.wait_for(answered, timeout)
         return self._sender.verdict if came else None
 
@@ -287,8 +272,7 @@ class Run:
         if not sent.last_good.starting_model:
             request = wire.FetchRequest(run_id=self.id, checkpoint_id=sent.last_good.checkpoint_id)
             fetch_checkpoint(self._address, request, Path(folder), timeout)
-        self._sender.resume(sent.last_good.step)
-        self._latest_step = sent.last_good.step
+        self._go_back(sent.last_good.step)
         self._ranks.publish(stop=False)
         return sent.last_good.step
 
@@ -309,22 +293,48 @@ class Run:
         self.close()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        copy = partial(Run, owner=False, handover=self._hand_over())
+        copy = partial(Run, owner=False, helper=self._hand_over())
         return copy, (self._address, self.id, self._info.SerializeToString())
 
-    def _hand_over(self) -> _Handover:
-        if self._handover:
-            return self._handover
-        # Before its first read, a launch may yet turn out to continue an earlier one's attempts.
-        sent = self._sender.latest
-        return _Handover(sent.attempt if sent and not sent.starting_model else 0, self._latest_step)
+    def _go_back(self, step: int) -> None:
+        if self._attempt:
+            self._attempt.begin(after_rollback(self._attempt.name, step))
+            self._ranks.tell_of_rollback(self._attempt.name.SerializeToString().hex())
+        elif self._helper:
+            self._helper = HelperAttempt(after_rollback(self._helper.name, step), step)
+            self._sender.resume(step, self._helper.name)
+        else:
+            self._sender.resume(step)
 
-    def _reach(self, step: Any) -> int:
-        """Checks a step, and notes how far the trainer has come."""
-        whole = columns.whole_step(step)
-        if not self._forked:
-            self._latest_step = max(self._latest_step, whole)
-        return whole
+    def _first_attempt(self, ranks: Ranks, sender: BackgroundSender) -> TrainerAttempt:
+        attempt = TrainerAttempt(wire.Attempt(id=sender.outbox.hello.run_id), sender)
+        if self._resume_step is not None:
+            name = ranks.agree("attempt", uuid.uuid4().hex)
+            attempt.begin(
+                wire.Attempt(id=name, step=self._resume_step, connected_at_us=self._connected_at_us)
+            )
+        elif self._start is not None and ranks.leads:
+            sender.post(wire.Upload(checkpoint=secure(0, self._start)), attempt.name)
+        return attempt
+
+    def _hand_over(self) -> HelperAttempt | None:
+        self._join()
+        if self._helper or not self._attempt:
+            return deepcopy(self._helper)
+        return HelperAttempt(self._attempt.name, self._attempt.reach)
+
+    def _attempt_at(
+        self, step: int, series: str | None = None, scores: Message | None = None
+    ) -> wire.Attempt | None:
+        """The attempt that a call at this step is made in. `series` is as for `HelperAttempt.of`."""
+        ranks = self._ranks
+        if self._forked and not self._helper:
+            self._helper = self._hand_over()
+        if self._helper or not self._attempt:
+            return self._helper.of(step, series) if self._helper else None
+        if told := ranks.latest_rollback():
+            self._attempt.follow(wire.Attempt.FromString(bytes.fromhex(told)), step)
+        return self._attempt.of_scores(series or "", step, scores) if scores else self._attempt.at(step)
 
     def _failure(self) -> str:
         """The signal or the type of the exception that is ending the trainer, if one is."""
@@ -344,10 +354,8 @@ class Run:
                     sender = BackgroundSender(
                         self._address, ranks.agree("id", self._proposed_id), self._info, self._first_place
                     )
-                    if self._resume_step is not None and ranks.leads:
-                        sender.resume(self._resume_step)
-                    elif self._start is not None and ranks.leads:
-                        sender.post(wire.Upload(checkpoint=secure(0, self._start)))
+                    if self._owner:
+                        self._attempt = self._first_attempt(ranks, sender)
                     self._joined = ranks, sender
         return self._joined
 
@@ -363,22 +371,22 @@ class Run:
     def _forked(self) -> bool:
         return os.getpid() != self._pid
 
-    def _post(self, posted: RolloutBatches | Message) -> None:
+    def _post(self, posted: RolloutBatches | Message, attempt: wire.Attempt | None = None) -> None:
         if self._closed:
             self._wait_if_dying()
             raise ValueError("this run is closed")
         if self._forked:
-            spool_only(self._address, self.id, self._info, posted)
+            spool_only(self._address, self.id, self._info, posted, attempt)
         else:
-            self._sender.post(posted)
+            self._sender.post(posted, attempt)
 
     def _end(self, timeout: float | None) -> None:
         if self._closed or self._joined is None:
             return
         self._closed = True
         atexit.unregister(self.close)
-        if self._owner and self._ranks.leads:
-            self._sender.post(wire.Upload(end=wire.End(failure=self._failure())))
+        if self._attempt and self._ranks.leads:
+            self._sender.post(wire.Upload(end=wire.End(failure=self._failure())), self._attempt.name)
         try:
             self._sender.close(timeout)
         finally:

@@ -37,6 +37,7 @@ class _Call:
 
     order: int
     message: Message
+    attempt: wire.Attempt | None
 
     @property
     def kind(self) -> str | None:
@@ -52,12 +53,14 @@ class BackgroundSender:
 
     def __init__(self, address: str, run_id: str, info: wire.RunInfo, place: Place | None = None) -> None:
         self.latest: wire.Verdict | None = None
+        self._last_sent: wire.Verdict | None = None
+        """The last verdict on the stream. It becomes the `latest` once the sidecar has every resume."""
         self.verdict = Verdict()
         self.heard: deque[Verdict] = deque(maxlen=MAX_HEARD)
         """The recent verdicts, for a dashboard to take."""
         self.outbox = Outbox(address, run_id, info, place)
         # A call leaves its queue only once all of it is in the outbox.
-        self._rollouts: deque[tuple[int, RolloutBatches]] = deque()
+        self._rollouts: deque[tuple[int, RolloutBatches, wire.Attempt | None]] = deque()
         self._messages: deque[_Call] = deque()
         # This lock and this queue are re-entrant, since a trainer's signal handler may announce a checkpoint.
         self._posting = threading.RLock()
@@ -72,24 +75,24 @@ class BackgroundSender:
         self._encoder = threading.Thread(target=self._encode, name="holdlight-encode", daemon=True)
         self._encoder.start()
 
-    def post(self, posted: RolloutBatches | Message) -> None:
+    def post(self, posted: RolloutBatches | Message, attempt: wire.Attempt | None = None) -> None:
         with self._posting:
             self._last_order = order = next(self._orders)
             if isinstance(posted, RolloutBatches):
                 if self._waiting_rows > MAX_WAITING_ROLLOUTS:
                     posted.drop_text("client_overrun")
                 self._waiting_rows += posted.rows_left
-                self._rollouts.append((order, posted))
+                self._rollouts.append((order, posted, attempt))
             else:
-                self._messages.append(_Call(order, posted))
+                self._messages.append(_Call(order, posted, attempt))
         self._wake.put(None)
 
-    def resume(self, step: int) -> None:
+    def resume(self, step: int, attempt: wire.Attempt | None = None) -> None:
         with self._posting:
             self._resumes_waiting += 1
             self.latest = None
             self.verdict = Verdict(reason="resumed", summary=f"Resumed from step {step}.")
-            self.post(wire.Upload(resume=wire.Resume(step=step)))
+            self.post(wire.Upload(resume=wire.Resume(step=step)), attempt)
 
     @property
     def reads_are_durable(self) -> bool:
@@ -151,7 +154,7 @@ class BackgroundSender:
             if self._message_is_next():
                 self._encode_message()
             elif self._rollouts and self._make_room(self._rollouts[0][1]):
-                self._encode_rollouts(self._rollouts[0][1])
+                self._encode_rollouts(*self._rollouts[0][1:])
             else:
                 with suppress(queue.Empty):
                     self._wake.get(timeout=SPILL_EVERY_SECONDS)
@@ -168,7 +171,7 @@ class BackgroundSender:
         call = self._messages[0]
         try:
             upload = call.message if isinstance(call.message, wire.Upload) else call.message()
-            self.outbox.add(upload)
+            self.outbox.add(upload, call.attempt)
         except Exception:
             log.exception("holdlight: could not encode a call, and training goes on without it")
         with self.outbox.changed, self._posting:
@@ -197,9 +200,9 @@ class BackgroundSender:
             batches.drop_text("spool_full")
         return True
 
-    def _encode_rollouts(self, batches: RolloutBatches) -> None:
+    def _encode_rollouts(self, batches: RolloutBatches, attempt: wire.Attempt | None) -> None:
         rows = batches.rows_left
-        size = self.outbox.add_batch(batches)
+        size = self.outbox.add_batch(batches, attempt)
         rows -= batches.rows_left
         if batches.has_text:
             self._bytes_per_row = size // rows
@@ -215,12 +218,14 @@ class BackgroundSender:
         self._wake.put(None)
         with self._posting:
             self.unread_steps = list(download.unread_steps)
+            if download.HasField("verdict"):
+                self._last_sent = download.verdict
             # Until the sidecar has the resume, it speaks of the attempt that was abandoned.
             if self._resumes_waiting or self.outbox.durable_through < self._resume_number:
                 return
             verdict, known = self.verdict, {warning.kind for warning in self.verdict.warnings}
-            if download.HasField("verdict"):
-                self.latest, verdict = download.verdict, Verdict.from_wire(download.verdict)
+            if self._last_sent is not None and self._last_sent is not self.latest:
+                self.latest, verdict = self._last_sent, Verdict.from_wire(self._last_sent)
                 self.heard.append(verdict)
             self.verdict = verdict.with_warnings(download.warnings)
         for warning in download.warnings:
@@ -228,7 +233,13 @@ class BackgroundSender:
                 log.warning("holdlight: %s", warning.text)
 
 
-def spool_only(address: str, run_id: str, info: wire.RunInfo, posted: RolloutBatches | Message) -> None:
+def spool_only(
+    address: str,
+    run_id: str,
+    info: wire.RunInfo,
+    posted: RolloutBatches | Message,
+    attempt: wire.Attempt | None,
+) -> None:
     """Leave one call in the spool for another process to deliver, since gRPC does not survive a fork."""
     outbox = Outbox(address, run_id, info)
     if isinstance(posted, RolloutBatches):
@@ -236,7 +247,7 @@ def spool_only(address: str, run_id: str, info: wire.RunInfo, posted: RolloutBat
             outbox.spill()
             if outbox.full:
                 posted.drop_text("spool_full")
-            outbox.add_batch(posted)
+            outbox.add_batch(posted, attempt)
     else:
-        outbox.add(posted if isinstance(posted, wire.Upload) else posted())
+        outbox.add(posted if isinstance(posted, wire.Upload) else posted(), attempt)
     outbox.close()

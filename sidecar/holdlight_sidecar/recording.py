@@ -3,18 +3,20 @@
 import getpass
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from holdlight.v1.events_pb2 import Event
+from holdlight.v1.operator_pb2 import AcknowledgeRequest, RunStatus
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.log.folder import DataFolder
-from holdlight_sidecar.log.schema import Entry
 from holdlight_sidecar.log.writer import LogWriter, WriteFailed
-from holdlight_sidecar.runs.fold import fold
-from holdlight_sidecar.runs.operating import check_events
-from holdlight_sidecar.runs.state import State
+from holdlight_sidecar.runs.status import acknowledgement, run_status
 from holdlight_sidecar.source import LiveSource, open_source
+
+if TYPE_CHECKING:
+    from holdlight_sidecar.journal import Journal
 
 MAX_NOTE_CHARACTERS = 4000
 
@@ -24,29 +26,43 @@ def record(data: Path, address: str | None, *events: Event) -> bool:
     with open_source(data, address) as source:
         if isinstance(source, LiveSource):
             return source.append(events)
-    with as_the_writer(data) as (log, state):
-        check_events(state, events)
-        if events[0].sender and events[0].number <= state.durable.get(events[0].sender, 0):
-            return False
-        log.append(list(map(Entry, events)))
-    return True
+    with as_the_writer(data) as journal:
+        return bool(journal.operate(events))
+
+
+def acknowledge(data: Path, address: str | None, run: str, note: str) -> RunStatus:
+    """Lift the run's hold and reset its reference. Returns the run as it then stands."""
+    request = AcknowledgeRequest(run=typed("the run", run), note=typed("the note", note), by=user())
+    with open_source(data, address) as source:
+        if isinstance(source, LiveSource):
+            return source.acknowledge(request)
+    with as_the_writer(data) as journal:
+        return acknowledge_in(journal, request)
+
+
+def acknowledge_in(journal: "Journal", request: AcknowledgeRequest) -> RunStatus:
+    event = journal.snapshot(lambda state: acknowledgement(state, request))
+    journal.append(event)
+    return journal.snapshot(lambda state: run_status(state, state.runs[event.run_id]))
 
 
 @contextmanager
-def as_the_writer(data: Path) -> Iterator[tuple[LogWriter, State]]:
-    """A journal would also judge reads and release checkpoints, by settings that only the sidecar has."""
+def as_the_writer(data: Path) -> Iterator["Journal"]:
+    """The journal of a log that no sidecar is writing. It releases no checkpoint of its own accord."""
+    # Imported here, since the statistics take longer to load than a call to a live sidecar takes.
+    from holdlight_sidecar.journal import Journal
+
     folder = DataFolder(data)
     with open_source(data) as source:
         # Refuses a folder with no log, which becoming its writer would create.
         source.query("SELECT 1")
     try:
-        with folder.claim(), LogWriter(folder.database) as log:
-            state = fold(log.records(), str(folder.checkpoints.resolve()))
-            if state.due:
-                raise InputError(
-                    f"{data}: its sidecar stopped before judging the last event; start it again, then retry"
-                )
-            yield log, state
+        with (
+            folder.claim(),
+            LogWriter(folder.database) as log,
+            closing(Journal(log, str(folder.checkpoints.resolve()), None)) as journal,
+        ):
+            yield journal
     except WriteFailed as error:
         raise InputError(f"{data}: cannot write to the log ({error}); free some disk and retry") from None
 

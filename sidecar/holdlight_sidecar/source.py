@@ -6,7 +6,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import grpc
 import pyarrow as pa
@@ -20,20 +19,10 @@ from holdlight_sidecar.log.database import LogBusy, LogDamaged
 from holdlight_sidecar.log.folder import DataFolder
 from holdlight_sidecar.log.reader import LogReader
 from holdlight_sidecar.runs.fold import fold
-from holdlight_sidecar.runs.status import find_run, status
-from holdlight_sidecar.scores.case_scores import CaseScores
+from holdlight_sidecar.runs.status import status
 
 STARTUP_SECONDS = 60
 CALL_SECONDS = 30
-PROTOCOL_PARTS = "frozen set, prompts, sampling, grader, engine or score range"
-_READS_SQL = """
-    SELECT "set", step, read_id, protocol FROM verdicts
-    WHERE run_id = ? AND read_id > 0 AND "set" <> '*' ORDER BY attempt, step, seq
-"""
-_SAMPLES_SQL = """
-    SELECT * EXCLUDE (prompt, reasoning, completion) FROM read_samples
-    WHERE read_id = ? ORDER BY seq, position
-"""
 
 
 class Unreachable(InputError):
@@ -58,27 +47,6 @@ class Source(ABC):
 
     def query(self, sql: str, parameters: Sequence[object] = ()) -> pa.Table:
         return pa.Table.from_batches(list(self.batches(sql, parameters)))
-
-    def read_scores(self, run: str, step: int | None) -> dict[str, CaseScores]:
-        """A run's latest read of each set, or its latest at `step`, without the cases that leaked."""
-        state = fold(self.records())
-        found = find_run(status(state).runs, run)
-        reads = self.query(_READS_SQL, [found.id]).to_pylist()
-        latest = {read["set"]: read for read in reads if step in (None, read["step"])}
-        if not latest:
-            steps = ", ".join(list(dict.fromkeys(str(read["step"]) for read in reads))[-20:]) or "none"
-            raise InputError(f"{found.label} has no read at that step; its latest are at steps: {steps}")
-
-        def scores(read: dict[str, Any]) -> CaseScores:
-            protocol = state.protocols.get(read["protocol"])
-            fingerprint = protocol.frozen_set or protocol.harness if protocol else ""
-            leaked = state.runs[found.id].leaked.get(fingerprint, ())
-            samples = self.query(_SAMPLES_SQL, [read["read_id"]])
-            own = CaseScores(f"{found.label}@{read['step']}", samples, {PROTOCOL_PARTS: read["protocol"]})
-            return state.weighted(state.reads[read["read_id"]], own).without(leaked)
-
-        in_order = dict.fromkeys([*state.runs[found.id].tracks, *latest])
-        return {name: scores(latest[name]) for name in in_order if name in latest}
 
 
 class FileSource(Source):

@@ -14,7 +14,7 @@ from holdlight.channel import authorization, open_channel
 from holdlight.v1.operator_pb2 import AppendRequest
 from holdlight.v1.operator_pb2_grpc import OperatorServiceStub
 from holdlight_sidecar.source import open_source
-from holdlight_sidecar.sweeps.logged import load_sweep
+from holdlight_sidecar.sweeps.logged import open_sweep
 from holdlight_sidecar.sweeps.shipping import record_proposal
 from scripted_endpoint import completion, scripted_endpoint
 from sidecar_process import Sidecar, eventually
@@ -63,7 +63,7 @@ def search(served, sweep, winners):
 def settled(served, sweep):
     with open_source(served.data) as source:
         eventually(lambda: next(each.settled for each in source.status().sweeps if each.name == sweep))
-        return load_sweep(source, sweep)
+        return open_sweep(source, sweep).sweep
 
 
 def selections(served, sweep):

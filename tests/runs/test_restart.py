@@ -7,7 +7,6 @@ import pytest
 
 from holdlight.v1 import trainer_pb2 as wire
 from holdlight_sidecar.runs.evidence import Evidence
-from holdlight_sidecar.runs.preemption import continuation
 from holdlight_sidecar.server.assembly import assemble
 from holdlight_sidecar.server.ingest import Sending, run_started
 from holdlight_sidecar.settings import Settings
@@ -67,9 +66,7 @@ def test_the_writer_never_replays_a_history_while_other_runs_wait(tmp_path, monk
             upload(parts, "r", resume={"step": 5})
         elif upset == "relaunch":
             parts.journal.append(run_started(wire.Hello(run_id=run_id, run={"name": "run"})))
-            parts.journal.append(
-                parts.journal.snapshot(lambda state: continuation(state, run_id, 8, has_trained=True))
-            )
+            upload(parts, run_id, rollouts={"step": 8, "rewards": [1]})
         else:
             stack.close()
             parts = stack.enter_context(assemble(Settings(data=tmp_path)))

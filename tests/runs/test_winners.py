@@ -3,15 +3,21 @@ import pytest
 from folding import Folding
 from holdlight.v1.events_pb2 import Event
 from holdlight_sidecar.errors import InputError
+from holdlight_sidecar.runs.checkpoints import tidy
+from holdlight_sidecar.runs.choice import fallen_on
 from holdlight_sidecar.runs.members import members
 from holdlight_sidecar.runs.operating import check_events
-from holdlight_sidecar.runs.retention import tidy
-from holdlight_sidecar.runs.winners import held_on, standing
+from holdlight_sidecar.runs.state import ReadUse
+from holdlight_sidecar.runs.winners import first_step, standing
 
 
 @pytest.fixture
 def log():
     return Folding()
+
+
+def held_on(run):
+    return fallen_on(run.tracks.values(), first_step(run, run.winner))
 
 
 def winning_read(log):
@@ -33,7 +39,7 @@ def test_an_earlier_nominee_is_no_evidence_and_overtakes_nothing(log):
     log.start("a")
     log.weights("a", 5)
     log.weights("a", 2, winner=True)
-    assert tidy(log.state, log.state.runs["a"], {}, 0) == []
+    assert tidy(log.state, log.state.runs["a"], [], 0) == []
     log.work()
     assert log.judged == [0, 5]
     assert log.state.runs["a"].winner.step == 2
@@ -52,8 +58,8 @@ def test_a_nominee_is_known_for_an_earlier_policy_by_its_text_or_its_weights(log
     log.start("b")
     ids_of_b = [log.weights("b", 1, winner=True)]
     log.work(digest="same")
-    assert [log.state.runs["a"].announced[each].is_earlier_policy for each in ids[1:]] == [True] * 3
-    assert not log.state.runs["b"].announced[ids_of_b[0]].is_earlier_policy
+    assert [log.state.runs["a"].checkpoints[each].is_earlier_policy for each in ids[1:]] == [True] * 3
+    assert not log.state.runs["b"].checkpoints[ids_of_b[0]].is_earlier_policy
 
 
 @pytest.mark.parametrize("shipped_before", [[], ["a"]])
@@ -63,13 +69,13 @@ def test_a_nominee_is_never_skipped_and_is_kept_unless_only_others_ship(log, shi
     passed_over = log.weights("a", 2)
     log.weights("a", 3)
     run = log.state.runs["a"]
-    assert [each.checkpoint_skipped.checkpoint_id for each in tidy(log.state, run, {}, 0)] == [passed_over, 0]
+    assert [each.checkpoint_skipped.checkpoint_id for each in tidy(log.state, run, [], 0)] == [passed_over]
     log.work()
     log.end("a")
     log.start("b")
 
     def released():
-        found = tidy(log.state, log.state.runs["b"], {}, 0)
+        found = tidy(log.state, log.state.runs["b"], [], 0)
         return {each.checkpoint_released.checkpoint_id for each in found}
 
     assert nominee not in released()
@@ -271,7 +277,7 @@ def test_weights_that_a_resume_abandoned_are_judged_when_the_run_reaches_them_ag
     log.log("a", 1, attempt_started={})
     again = log.weights("a", 2, winner=True)
     log.work(digest="collapsed")
-    assert not log.state.runs["a"].announced[again].is_earlier_policy
+    assert not log.state.runs["a"].checkpoints[again].is_earlier_policy
 
 
 def test_scores_that_come_after_their_checkpoint_was_nominated_are_judged():
@@ -282,7 +288,7 @@ def test_scores_that_come_after_their_checkpoint_was_nominated_are_judged():
     log.weights("a", 1, winner=True)
     late = log.scores("a", 1)
     log.end("a")
-    assert not log.state.reads[late].for_sweep_only
+    assert log.state.reads[late].use is ReadUse.EVIDENCE
     assert (winning_read(log), log.state.runs["a"].submitted[1]) == (late, late)
 
 
@@ -295,5 +301,5 @@ def test_shipping_releases_no_winner_that_was_not_yet_a_candidate(log):
     log.work(cases=3)
     log.end("running", "later")
     for run, winner in [("running", unfinished), ("later", later)]:
-        found = tidy(log.state, log.state.runs[run], {}, 0)
+        found = tidy(log.state, log.state.runs[run], [], 0)
         assert winner not in {each.checkpoint_released.checkpoint_id for each in found}

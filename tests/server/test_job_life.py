@@ -9,7 +9,7 @@ import pytest
 
 import holdlight
 from arrived import save, saved_seed
-from holdlight_sidecar.acknowledge import acknowledge
+from holdlight_sidecar.recording import acknowledge
 from sidecar_process import eventually
 from submitted import CASES, scores_at, submit, submit_all
 
@@ -131,7 +131,9 @@ def test_a_good_checkpoint_is_kept_however_far_the_scores_lag(shared_sidecar, ru
             announce(run, step)
     assert (run.verdict.state, saved_seed(run.verdict.last_good_path)) == ("hold", 11)
     run.close()
-    assert eventually(lambda: len(kept_steps(shared_sidecar, run)) <= 3)
+    unscored = set(range(len(levels), len(levels) + lag))
+    assert eventually(lambda: len(kept_steps(shared_sidecar, run) - unscored) <= 3)
+    assert unscored <= kept_steps(shared_sidecar, run)
 
 
 def test_saves_and_scores_may_have_different_cadences(run, announce):

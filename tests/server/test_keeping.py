@@ -13,6 +13,7 @@ from arrived import contents, outcomes, save
 from holdlight.staging import secure, stage, unstage
 from holdlight.v1 import trainer_pb2 as wire
 from holdlight_sidecar.checkpoints import store
+from holdlight_sidecar.runs.state import FileState
 from holdlight_sidecar.server.assembly import assemble
 from holdlight_sidecar.server.checkpoint_transfers import CheckpointTransfers
 from holdlight_sidecar.server.ingest import Sending, run_started
@@ -50,7 +51,9 @@ def test_a_checkpoint_is_named_as_good_only_once_it_is_copied(tmp_path, monkeypa
         eventually(
             lambda: (
                 not journal.snapshot(
-                    lambda state: any(c.is_linked for c in state.runs["r"].announced.values())
+                    lambda state: any(
+                        c.files.state is FileState.LINKED for c in state.runs["r"].checkpoints.values()
+                    )
                 )
             )
         )
@@ -91,7 +94,7 @@ def test_a_copy_from_another_disk_holds_nothing_up_and_an_overtaken_one_is_not_m
             eventually(lambda: copied)
         copying.set()
         eventually(lambda: not transfers.awaited("r"))
-        arrived = journal.snapshot(lambda state: [c.announced for c in state.runs["r"].announced.values()])
+        arrived = journal.snapshot(lambda state: [c.announced for c in state.runs["r"].checkpoints.values()])
         assert copied == ["1", "3"]
         assert [bool(each.failure) for each in arrived] == [False, True, False]
         assert contents(parts.ingest.store.path(arrived[2])) == saved[3]

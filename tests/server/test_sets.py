@@ -7,18 +7,20 @@ import pytest
 
 import holdlight
 from arrived import save, saved_seed
-from holdlight_sidecar.acknowledge import acknowledge
+from holdlight_sidecar.recording import acknowledge
 from sidecar_process import Sidecar, eventually
 from submitted import CASES, scores_at
 
 CONFIG = """
 [sets.math]
-[sets.loss]
-score_high = 10
-lower_is_better = true
 [sets.hard]
 role = "watch"
 pass_at = [4]
+"""
+OWN_SETTINGS = """
+[sets.loss]
+score_high = 10
+lower_is_better = true
 [sets.touchy]
 patience = 1
 """
@@ -84,12 +86,16 @@ def test_a_watched_set_is_shown_and_never_holds_the_run(run):
     assert not run.should_stop()
 
 
-def test_each_set_has_its_own_scale_and_patience(run):
+def test_each_set_has_its_own_scale_and_patience(sidecar, tmp_path):
+    (tmp_path / "sidecar-0").mkdir()
+    (tmp_path / "sidecar-0/holdlight.toml").write_text(OWN_SETTINGS)
+    run = holdlight.connect(sidecar().address, run="own settings")
     for step, (loss, touchy) in enumerate([(0.5, 0.7), (0.3, 0.7), (0.3, 0.58)]):
         run.scores(step, case_ids=range(CASES), scores=10 * scores_at(loss, step), set="loss")
         verdict = submit(run, step, touchy=touchy)
     assert (verdict.sets["loss"].state, verdict.sets["loss"].gain) == ("clear", "shown")
     assert (verdict.set, verdict.stop) == ("touchy", True)
+    run.close()
 
 
 def test_a_gain_in_the_mean_with_a_loss_in_pass_at_k_is_seen(run):

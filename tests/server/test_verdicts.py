@@ -7,7 +7,7 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 import holdlight
-from holdlight_sidecar.acknowledge import acknowledge
+from holdlight_sidecar.recording import acknowledge
 from sidecar_process import eventually
 from submitted import CASES, scores_at, submit, submit_all
 

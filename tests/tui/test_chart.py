@@ -2,7 +2,7 @@ import numpy as np
 
 from holdlight_sidecar.tui.canvas import Canvas
 from holdlight_sidecar.tui.series import STEP, Series
-from holdlight_sidecar.views.timeline import timeline
+from holdlight_sidecar.views.read_model import timeline
 from views.scripted_log import Script, answers
 
 

@@ -12,7 +12,7 @@ import pytest
 from holdlight_sidecar.log.folder import DataFolder
 from holdlight_sidecar.log.writer import LogWriter
 from holdlight_sidecar.source import FileSource
-from holdlight_sidecar.views.timeline import timeline
+from holdlight_sidecar.views.read_model import timeline
 from tui.driving import driven, watching
 from views.scripted_log import HOSTILE, Script, answers, write_sweep
 

@@ -16,7 +16,7 @@ from holdlight_sidecar.server.metrics.runs import run_metrics
 from holdlight_sidecar.server.metrics.tally import Tally
 from holdlight_sidecar.source import FileSource
 from holdlight_sidecar.views import overview as overviews
-from holdlight_sidecar.views.timeline import timeline
+from holdlight_sidecar.views.read_model import timeline
 from holdlight_sidecar.views.wear import wear
 from random_history import CASES, SCALE, History
 

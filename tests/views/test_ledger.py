@@ -1,6 +1,6 @@
 from holdlight.v1.events_pb2 import Event
 from holdlight_sidecar.recording import record
-from holdlight_sidecar.sweeps.logged import load_sweep
+from holdlight_sidecar.sweeps.logged import open_sweep
 from holdlight_sidecar.views.wear import wear
 from views.scripted_log import SUMS, Script, answers
 
@@ -50,7 +50,7 @@ def test_a_sweep_leaves_out_leaked_cases_and_shows_what_it_cannot_compare(tmp_pa
         log.add("r0", leak_found={"frozen_set": "f1", "case_ids": ["sum-0"]})
     once = Event(sender="once", number=1, candidate_rated={"sweep": "s", "run_id": "r0", "editability": 4})
     assert [record(tmp_path, None, once) for _ in range(2)] == [True, False]
-    sweep = load_sweep(log.source, "s")
+    sweep = open_sweep(log.source, "s").sweep
     [winner] = sweep.candidates
     assert (winner.name, winner.rating, len(winner.samples), len(sweep.baseline.samples)) == ("r0", 4, 39, 39)
     assert [(each.name, each.state) for each in sweep.missing] == [

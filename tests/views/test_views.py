@@ -5,9 +5,11 @@ import pytest
 from holdlight_sidecar.views.cases import EVERY_CHANGE, compare_cases
 from holdlight_sidecar.views.overview import RECENT_READS, overview
 from holdlight_sidecar.views.prompts import question, turns
+from holdlight_sidecar.runs.names import matching_runs
+from holdlight_sidecar.views.read_model import ReadModel, timeline
 from holdlight_sidecar.views.recent import recent_events, recent_rollouts
 from holdlight_sidecar.views.rewards import reward_parts
-from holdlight_sidecar.views.timeline import slices, timeline
+from holdlight_sidecar.views.timeline import slices
 from holdlight_sidecar.views.wear import wear
 from views.scripted_log import Script, answers, write_sweep
 
@@ -42,8 +44,8 @@ def test_a_long_run_a_relaunch_and_an_unfinished_read(tmp_path):
     assert [point.step for point in summary.runs["first"].recent] == list(range(5, RECENT_READS + 5))
     reading = summary.progress
     assert (reading.run_id, reading.step, reading.samples, reading.planned) == ("second", 7, 10, 40)
-    assert [summary.find(name).id for name in ("job", "job#1", "job#2")] == ["second", "first", "second"]
-    assert summary.find("other") is None
+    found = [matching_runs(summary.runs.values(), name) for name in ("job", "job#1", "job#2", "other")]
+    assert [[run.id for run in runs] for runs in found] == [["first", "second"], ["first"], ["second"], []]
 
 
 def test_a_resume_abandons_later_steps_from_then_on(source):
@@ -58,11 +60,11 @@ def test_a_resume_abandons_later_steps_from_then_on(source):
 
 
 def test_records_seen_twice_count_once(source):
-    twice = timeline(source, "grpo-1")
+    twice = ReadModel(source, ["grpo-1"], timelines=True)
     for batch in source.records():
         for record in batch:
             twice.apply(record)
-    assert twice.moments == timeline(source, "grpo-1").moments
+    assert twice.timelines["grpo-1"].moments == timeline(source, "grpo-1").moments
 
 
 def test_flipped_cases_have_both_completions_and_steady_cases_come_first(source):

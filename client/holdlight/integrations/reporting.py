@@ -33,7 +33,7 @@ def announce(run: Run, saved: Saved, scratch: Path) -> None:
 def announce_failure(run: Run, step: int, folder: Path, problem: str) -> None:
     log.warning("holdlight: %s: %s", folder, problem)
     failed = wire.Checkpoint(step=step, path=encodable(str(folder)), failure=encodable(problem))
-    run._post(wire.Upload(checkpoint=failed))
+    run._post(wire.Upload(checkpoint=failed), run._attempt_at(step, "checkpoints"))
 
 
 def method_config(settings: Mapping[str, Any], *, without: re.Pattern[str], given: Any) -> dict[str, str]:

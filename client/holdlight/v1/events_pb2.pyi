@@ -18,11 +18,12 @@ class Record(_message.Message):
     def __init__(self, seq: _Optional[int] = ..., logged_at_us: _Optional[int] = ..., event: _Optional[_Union[Event, _Mapping]] = ...) -> None: ...
 
 class Event(_message.Message):
-    __slots__ = ("run_id", "step", "sender", "number", "sidecar_started", "frozen_set_stored", "protocol_declared", "run_started", "attempt_started", "run_ended", "rollouts_logged", "rollouts_dropped", "upload_rejected", "leak_found", "checkpoint_announced", "checkpoint_skipped", "checkpoint_released", "scores_submitted", "read_started", "samples_graded", "read_finished", "verdict_issued", "hold_acknowledged", "round_logged", "sweep_started", "seed_launched", "seed_exited", "requests_timed", "selection_made", "candidate_rated", "candidate_shipped", "checkpoint_arrived", "run_continued", "history_lost", "run_hidden", "warning_changed", "checkpoint_secured")
+    __slots__ = ("run_id", "step", "sender", "number", "attempt", "sidecar_started", "frozen_set_stored", "protocol_declared", "run_started", "attempt_started", "run_ended", "rollouts_logged", "rollouts_dropped", "upload_rejected", "leak_found", "checkpoint_announced", "checkpoint_skipped", "checkpoint_released", "scores_submitted", "read_started", "samples_graded", "read_finished", "verdict_issued", "hold_acknowledged", "round_logged", "sweep_started", "seed_launched", "seed_exited", "requests_timed", "selection_made", "candidate_rated", "candidate_shipped", "checkpoint_arrived", "run_continued", "history_lost", "run_hidden", "warning_changed", "checkpoint_secured", "attempt_joined", "verdict_revised")
     RUN_ID_FIELD_NUMBER: _ClassVar[int]
     STEP_FIELD_NUMBER: _ClassVar[int]
     SENDER_FIELD_NUMBER: _ClassVar[int]
     NUMBER_FIELD_NUMBER: _ClassVar[int]
+    ATTEMPT_FIELD_NUMBER: _ClassVar[int]
     SIDECAR_STARTED_FIELD_NUMBER: _ClassVar[int]
     FROZEN_SET_STORED_FIELD_NUMBER: _ClassVar[int]
     PROTOCOL_DECLARED_FIELD_NUMBER: _ClassVar[int]
@@ -56,10 +57,13 @@ class Event(_message.Message):
     RUN_HIDDEN_FIELD_NUMBER: _ClassVar[int]
     WARNING_CHANGED_FIELD_NUMBER: _ClassVar[int]
     CHECKPOINT_SECURED_FIELD_NUMBER: _ClassVar[int]
+    ATTEMPT_JOINED_FIELD_NUMBER: _ClassVar[int]
+    VERDICT_REVISED_FIELD_NUMBER: _ClassVar[int]
     run_id: str
     step: int
     sender: str
     number: int
+    attempt: int
     sidecar_started: SidecarStarted
     frozen_set_stored: FrozenSetStored
     protocol_declared: ProtocolDeclared
@@ -93,7 +97,9 @@ class Event(_message.Message):
     run_hidden: RunHidden
     warning_changed: WarningChanged
     checkpoint_secured: CheckpointSecured
-    def __init__(self, run_id: _Optional[str] = ..., step: _Optional[int] = ..., sender: _Optional[str] = ..., number: _Optional[int] = ..., sidecar_started: _Optional[_Union[SidecarStarted, _Mapping]] = ..., frozen_set_stored: _Optional[_Union[FrozenSetStored, _Mapping]] = ..., protocol_declared: _Optional[_Union[ProtocolDeclared, _Mapping]] = ..., run_started: _Optional[_Union[_trainer_pb2.RunInfo, _Mapping]] = ..., attempt_started: _Optional[_Union[AttemptStarted, _Mapping]] = ..., run_ended: _Optional[_Union[RunEnded, _Mapping]] = ..., rollouts_logged: _Optional[_Union[RolloutsLogged, _Mapping]] = ..., rollouts_dropped: _Optional[_Union[_trainer_pb2.Dropped, _Mapping]] = ..., upload_rejected: _Optional[_Union[UploadRejected, _Mapping]] = ..., leak_found: _Optional[_Union[LeakFound, _Mapping]] = ..., checkpoint_announced: _Optional[_Union[CheckpointAnnounced, _Mapping]] = ..., checkpoint_skipped: _Optional[_Union[CheckpointSkipped, _Mapping]] = ..., checkpoint_released: _Optional[_Union[CheckpointReleased, _Mapping]] = ..., scores_submitted: _Optional[_Union[ScoresSubmitted, _Mapping]] = ..., read_started: _Optional[_Union[ReadStarted, _Mapping]] = ..., samples_graded: _Optional[_Union[SamplesGraded, _Mapping]] = ..., read_finished: _Optional[_Union[ReadFinished, _Mapping]] = ..., verdict_issued: _Optional[_Union[VerdictIssued, _Mapping]] = ..., hold_acknowledged: _Optional[_Union[HoldAcknowledged, _Mapping]] = ..., round_logged: _Optional[_Union[_sweeps_pb2.Round, _Mapping]] = ..., sweep_started: _Optional[_Union[_sweeps_pb2.SweepStarted, _Mapping]] = ..., seed_launched: _Optional[_Union[_sweeps_pb2.SeedLaunched, _Mapping]] = ..., seed_exited: _Optional[_Union[_sweeps_pb2.SeedExited, _Mapping]] = ..., requests_timed: _Optional[_Union[_sweeps_pb2.RequestsTimed, _Mapping]] = ..., selection_made: _Optional[_Union[_sweeps_pb2.Selection, _Mapping]] = ..., candidate_rated: _Optional[_Union[_sweeps_pb2.Rating, _Mapping]] = ..., candidate_shipped: _Optional[_Union[_sweeps_pb2.Shipment, _Mapping]] = ..., checkpoint_arrived: _Optional[_Union[CheckpointArrived, _Mapping]] = ..., run_continued: _Optional[_Union[RunContinued, _Mapping]] = ..., history_lost: _Optional[_Union[HistoryLost, _Mapping]] = ..., run_hidden: _Optional[_Union[RunHidden, _Mapping]] = ..., warning_changed: _Optional[_Union[WarningChanged, _Mapping]] = ..., checkpoint_secured: _Optional[_Union[CheckpointSecured, _Mapping]] = ...) -> None: ...
+    attempt_joined: AttemptJoined
+    verdict_revised: VerdictRevised
+    def __init__(self, run_id: _Optional[str] = ..., step: _Optional[int] = ..., sender: _Optional[str] = ..., number: _Optional[int] = ..., attempt: _Optional[int] = ..., sidecar_started: _Optional[_Union[SidecarStarted, _Mapping]] = ..., frozen_set_stored: _Optional[_Union[FrozenSetStored, _Mapping]] = ..., protocol_declared: _Optional[_Union[ProtocolDeclared, _Mapping]] = ..., run_started: _Optional[_Union[_trainer_pb2.RunInfo, _Mapping]] = ..., attempt_started: _Optional[_Union[AttemptStarted, _Mapping]] = ..., run_ended: _Optional[_Union[RunEnded, _Mapping]] = ..., rollouts_logged: _Optional[_Union[RolloutsLogged, _Mapping]] = ..., rollouts_dropped: _Optional[_Union[_trainer_pb2.Dropped, _Mapping]] = ..., upload_rejected: _Optional[_Union[UploadRejected, _Mapping]] = ..., leak_found: _Optional[_Union[LeakFound, _Mapping]] = ..., checkpoint_announced: _Optional[_Union[CheckpointAnnounced, _Mapping]] = ..., checkpoint_skipped: _Optional[_Union[CheckpointSkipped, _Mapping]] = ..., checkpoint_released: _Optional[_Union[CheckpointReleased, _Mapping]] = ..., scores_submitted: _Optional[_Union[ScoresSubmitted, _Mapping]] = ..., read_started: _Optional[_Union[ReadStarted, _Mapping]] = ..., samples_graded: _Optional[_Union[SamplesGraded, _Mapping]] = ..., read_finished: _Optional[_Union[ReadFinished, _Mapping]] = ..., verdict_issued: _Optional[_Union[VerdictIssued, _Mapping]] = ..., hold_acknowledged: _Optional[_Union[HoldAcknowledged, _Mapping]] = ..., round_logged: _Optional[_Union[_sweeps_pb2.Round, _Mapping]] = ..., sweep_started: _Optional[_Union[_sweeps_pb2.SweepStarted, _Mapping]] = ..., seed_launched: _Optional[_Union[_sweeps_pb2.SeedLaunched, _Mapping]] = ..., seed_exited: _Optional[_Union[_sweeps_pb2.SeedExited, _Mapping]] = ..., requests_timed: _Optional[_Union[_sweeps_pb2.RequestsTimed, _Mapping]] = ..., selection_made: _Optional[_Union[_sweeps_pb2.Selection, _Mapping]] = ..., candidate_rated: _Optional[_Union[_sweeps_pb2.Rating, _Mapping]] = ..., candidate_shipped: _Optional[_Union[_sweeps_pb2.Shipment, _Mapping]] = ..., checkpoint_arrived: _Optional[_Union[CheckpointArrived, _Mapping]] = ..., run_continued: _Optional[_Union[RunContinued, _Mapping]] = ..., history_lost: _Optional[_Union[HistoryLost, _Mapping]] = ..., run_hidden: _Optional[_Union[RunHidden, _Mapping]] = ..., warning_changed: _Optional[_Union[WarningChanged, _Mapping]] = ..., checkpoint_secured: _Optional[_Union[CheckpointSecured, _Mapping]] = ..., attempt_joined: _Optional[_Union[AttemptJoined, _Mapping]] = ..., verdict_revised: _Optional[_Union[VerdictRevised, _Mapping]] = ...) -> None: ...
 
 class SidecarStarted(_message.Message):
     __slots__ = ("version", "engine", "model", "sets", "other_sets")
@@ -184,16 +190,28 @@ class Sampling(_message.Message):
     def __init__(self, max_tokens: _Optional[int] = ..., temperature: _Optional[float] = ..., top_p: _Optional[float] = ..., samples: _Optional[int] = ..., seed: _Optional[int] = ..., fresh_seeds: bool = ..., stop: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class AttemptStarted(_message.Message):
+    __slots__ = ("attempt", "run", "superseded")
+    ATTEMPT_FIELD_NUMBER: _ClassVar[int]
+    RUN_FIELD_NUMBER: _ClassVar[int]
+    SUPERSEDED_FIELD_NUMBER: _ClassVar[int]
+    attempt: _trainer_pb2.Attempt
+    run: _trainer_pb2.RunInfo
+    superseded: bool
+    def __init__(self, attempt: _Optional[_Union[_trainer_pb2.Attempt, _Mapping]] = ..., run: _Optional[_Union[_trainer_pb2.RunInfo, _Mapping]] = ..., superseded: bool = ...) -> None: ...
+
+class AttemptJoined(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
 
 class RunEnded(_message.Message):
-    __slots__ = ("failure", "by")
+    __slots__ = ("failure", "by", "silent")
     FAILURE_FIELD_NUMBER: _ClassVar[int]
     BY_FIELD_NUMBER: _ClassVar[int]
+    SILENT_FIELD_NUMBER: _ClassVar[int]
     failure: str
     by: str
-    def __init__(self, failure: _Optional[str] = ..., by: _Optional[str] = ...) -> None: ...
+    silent: bool
+    def __init__(self, failure: _Optional[str] = ..., by: _Optional[str] = ..., silent: bool = ...) -> None: ...
 
 class RunContinued(_message.Message):
     __slots__ = ("earlier_run_id",)
@@ -220,7 +238,7 @@ class WarningChanged(_message.Message):
     def __init__(self, warning: _Optional[_Union[_trainer_pb2.RolloutWarning, _Mapping]] = ..., active: bool = ...) -> None: ...
 
 class RolloutsLogged(_message.Message):
-    __slots__ = ("count", "rewarded", "reward_sum", "reward_square_sum", "sampled", "proposed", "signs")
+    __slots__ = ("count", "rewarded", "reward_sum", "reward_square_sum", "sampled", "proposed", "signs", "attempt")
     COUNT_FIELD_NUMBER: _ClassVar[int]
     REWARDED_FIELD_NUMBER: _ClassVar[int]
     REWARD_SUM_FIELD_NUMBER: _ClassVar[int]
@@ -228,6 +246,7 @@ class RolloutsLogged(_message.Message):
     SAMPLED_FIELD_NUMBER: _ClassVar[int]
     PROPOSED_FIELD_NUMBER: _ClassVar[int]
     SIGNS_FIELD_NUMBER: _ClassVar[int]
+    ATTEMPT_FIELD_NUMBER: _ClassVar[int]
     count: int
     rewarded: int
     reward_sum: float
@@ -235,7 +254,8 @@ class RolloutsLogged(_message.Message):
     sampled: int
     proposed: int
     signs: RolloutSigns
-    def __init__(self, count: _Optional[int] = ..., rewarded: _Optional[int] = ..., reward_sum: _Optional[float] = ..., reward_square_sum: _Optional[float] = ..., sampled: _Optional[int] = ..., proposed: _Optional[int] = ..., signs: _Optional[_Union[RolloutSigns, _Mapping]] = ...) -> None: ...
+    attempt: int
+    def __init__(self, count: _Optional[int] = ..., rewarded: _Optional[int] = ..., reward_sum: _Optional[float] = ..., reward_square_sum: _Optional[float] = ..., sampled: _Optional[int] = ..., proposed: _Optional[int] = ..., signs: _Optional[_Union[RolloutSigns, _Mapping]] = ..., attempt: _Optional[int] = ...) -> None: ...
 
 class RolloutSigns(_message.Message):
     __slots__ = ("groups", "texts", "looping", "cut_off", "rewarded_groups", "flat_groups", "mixed_groups", "overturned_groups", "overturning_part", "lowest_reward")
@@ -324,28 +344,34 @@ class CheckpointSkipped(_message.Message):
     def __init__(self, checkpoint_id: _Optional[int] = ...) -> None: ...
 
 class CheckpointReleased(_message.Message):
-    __slots__ = ("checkpoint_id", "folder", "by", "despite")
+    __slots__ = ("checkpoint_id", "folder", "by", "despite", "for_budget")
     CHECKPOINT_ID_FIELD_NUMBER: _ClassVar[int]
     FOLDER_FIELD_NUMBER: _ClassVar[int]
     BY_FIELD_NUMBER: _ClassVar[int]
     DESPITE_FIELD_NUMBER: _ClassVar[int]
+    FOR_BUDGET_FIELD_NUMBER: _ClassVar[int]
     checkpoint_id: int
     folder: str
     by: str
     despite: str
-    def __init__(self, checkpoint_id: _Optional[int] = ..., folder: _Optional[str] = ..., by: _Optional[str] = ..., despite: _Optional[str] = ...) -> None: ...
+    for_budget: bool
+    def __init__(self, checkpoint_id: _Optional[int] = ..., folder: _Optional[str] = ..., by: _Optional[str] = ..., despite: _Optional[str] = ..., for_budget: bool = ...) -> None: ...
 
 class ScoresSubmitted(_message.Message):
-    __slots__ = ("count", "scale", "set", "attempt")
+    __slots__ = ("count", "scale", "set", "attempt", "digest", "turns_engine_off")
     COUNT_FIELD_NUMBER: _ClassVar[int]
     SCALE_FIELD_NUMBER: _ClassVar[int]
     SET_FIELD_NUMBER: _ClassVar[int]
     ATTEMPT_FIELD_NUMBER: _ClassVar[int]
+    DIGEST_FIELD_NUMBER: _ClassVar[int]
+    TURNS_ENGINE_OFF_FIELD_NUMBER: _ClassVar[int]
     count: int
     scale: _trainer_pb2.Scale
     set: str
     attempt: int
-    def __init__(self, count: _Optional[int] = ..., scale: _Optional[_Union[_trainer_pb2.Scale, _Mapping]] = ..., set: _Optional[str] = ..., attempt: _Optional[int] = ...) -> None: ...
+    digest: int
+    turns_engine_off: bool
+    def __init__(self, count: _Optional[int] = ..., scale: _Optional[_Union[_trainer_pb2.Scale, _Mapping]] = ..., set: _Optional[str] = ..., attempt: _Optional[int] = ..., digest: _Optional[int] = ..., turns_engine_off: bool = ...) -> None: ...
 
 class ReadStarted(_message.Message):
     __slots__ = ("protocol", "checkpoint_id", "prompt", "aside", "extends", "set", "regrades")
@@ -414,7 +440,14 @@ class CaseGroup(_message.Message):
     def __init__(self, sampled: _Optional[str] = ..., skipped: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class VerdictIssued(_message.Message):
-    __slots__ = ("verdict", "answers", "read_id", "checkpoint_id", "protocol", "since_read_id", "reference_read_ids", "last_good_read_id", "slice", "slices", "tolerance", "budget", "selection", "run_verdict", "interim", "cause_since_step")
+    __slots__ = ("verdict", "answers", "read_id", "checkpoint_id", "protocol", "since_read_id", "reference_read_ids", "last_good_read_id", "slice", "slices", "tolerance", "budget", "selection", "run_verdict", "interim", "cause_since_step", "replaces", "rescored")
+    class RescoredEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: int
+        value: float
+        def __init__(self, key: _Optional[int] = ..., value: _Optional[float] = ...) -> None: ...
     VERDICT_FIELD_NUMBER: _ClassVar[int]
     ANSWERS_FIELD_NUMBER: _ClassVar[int]
     READ_ID_FIELD_NUMBER: _ClassVar[int]
@@ -431,6 +464,8 @@ class VerdictIssued(_message.Message):
     RUN_VERDICT_FIELD_NUMBER: _ClassVar[int]
     INTERIM_FIELD_NUMBER: _ClassVar[int]
     CAUSE_SINCE_STEP_FIELD_NUMBER: _ClassVar[int]
+    REPLACES_FIELD_NUMBER: _ClassVar[int]
+    RESCORED_FIELD_NUMBER: _ClassVar[int]
     verdict: _trainer_pb2.Verdict
     answers: int
     read_id: int
@@ -447,7 +482,15 @@ class VerdictIssued(_message.Message):
     run_verdict: _trainer_pb2.Verdict
     interim: bool
     cause_since_step: int
-    def __init__(self, verdict: _Optional[_Union[_trainer_pb2.Verdict, _Mapping]] = ..., answers: _Optional[int] = ..., read_id: _Optional[int] = ..., checkpoint_id: _Optional[int] = ..., protocol: _Optional[str] = ..., since_read_id: _Optional[int] = ..., reference_read_ids: _Optional[_Iterable[int]] = ..., last_good_read_id: _Optional[int] = ..., slice: _Optional[str] = ..., slices: _Optional[_Iterable[_Union[SliceDifference, _Mapping]]] = ..., tolerance: _Optional[float] = ..., budget: _Optional[float] = ..., selection: _Optional[_Union[_sweeps_pb2.Selection, _Mapping]] = ..., run_verdict: _Optional[_Union[_trainer_pb2.Verdict, _Mapping]] = ..., interim: bool = ..., cause_since_step: _Optional[int] = ...) -> None: ...
+    replaces: int
+    rescored: _containers.ScalarMap[int, float]
+    def __init__(self, verdict: _Optional[_Union[_trainer_pb2.Verdict, _Mapping]] = ..., answers: _Optional[int] = ..., read_id: _Optional[int] = ..., checkpoint_id: _Optional[int] = ..., protocol: _Optional[str] = ..., since_read_id: _Optional[int] = ..., reference_read_ids: _Optional[_Iterable[int]] = ..., last_good_read_id: _Optional[int] = ..., slice: _Optional[str] = ..., slices: _Optional[_Iterable[_Union[SliceDifference, _Mapping]]] = ..., tolerance: _Optional[float] = ..., budget: _Optional[float] = ..., selection: _Optional[_Union[_sweeps_pb2.Selection, _Mapping]] = ..., run_verdict: _Optional[_Union[_trainer_pb2.Verdict, _Mapping]] = ..., interim: bool = ..., cause_since_step: _Optional[int] = ..., replaces: _Optional[int] = ..., rescored: _Optional[_Mapping[int, float]] = ...) -> None: ...
+
+class VerdictRevised(_message.Message):
+    __slots__ = ("verdict",)
+    VERDICT_FIELD_NUMBER: _ClassVar[int]
+    verdict: _trainer_pb2.Verdict
+    def __init__(self, verdict: _Optional[_Union[_trainer_pb2.Verdict, _Mapping]] = ...) -> None: ...
 
 class SliceDifference(_message.Message):
     __slots__ = ("name", "difference", "level")

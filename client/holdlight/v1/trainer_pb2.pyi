@@ -17,7 +17,7 @@ STATE_CLEAR: State
 STATE_HOLD: State
 
 class Upload(_message.Message):
-    __slots__ = ("number", "hello", "rollouts", "checkpoint", "scores", "resume", "end", "dropped", "round")
+    __slots__ = ("number", "hello", "rollouts", "checkpoint", "scores", "resume", "end", "dropped", "round", "attempt")
     NUMBER_FIELD_NUMBER: _ClassVar[int]
     HELLO_FIELD_NUMBER: _ClassVar[int]
     ROLLOUTS_FIELD_NUMBER: _ClassVar[int]
@@ -27,6 +27,7 @@ class Upload(_message.Message):
     END_FIELD_NUMBER: _ClassVar[int]
     DROPPED_FIELD_NUMBER: _ClassVar[int]
     ROUND_FIELD_NUMBER: _ClassVar[int]
+    ATTEMPT_FIELD_NUMBER: _ClassVar[int]
     number: int
     hello: Hello
     rollouts: Rollouts
@@ -36,22 +37,39 @@ class Upload(_message.Message):
     end: End
     dropped: Dropped
     round: _sweeps_pb2.Round
-    def __init__(self, number: _Optional[int] = ..., hello: _Optional[_Union[Hello, _Mapping]] = ..., rollouts: _Optional[_Union[Rollouts, _Mapping]] = ..., checkpoint: _Optional[_Union[Checkpoint, _Mapping]] = ..., scores: _Optional[_Union[Scores, _Mapping]] = ..., resume: _Optional[_Union[Resume, _Mapping]] = ..., end: _Optional[_Union[End, _Mapping]] = ..., dropped: _Optional[_Union[Dropped, _Mapping]] = ..., round: _Optional[_Union[_sweeps_pb2.Round, _Mapping]] = ...) -> None: ...
+    attempt: Attempt
+    def __init__(self, number: _Optional[int] = ..., hello: _Optional[_Union[Hello, _Mapping]] = ..., rollouts: _Optional[_Union[Rollouts, _Mapping]] = ..., checkpoint: _Optional[_Union[Checkpoint, _Mapping]] = ..., scores: _Optional[_Union[Scores, _Mapping]] = ..., resume: _Optional[_Union[Resume, _Mapping]] = ..., end: _Optional[_Union[End, _Mapping]] = ..., dropped: _Optional[_Union[Dropped, _Mapping]] = ..., round: _Optional[_Union[_sweeps_pb2.Round, _Mapping]] = ..., attempt: _Optional[_Union[Attempt, _Mapping]] = ...) -> None: ...
+
+class Attempt(_message.Message):
+    __slots__ = ("id", "rollbacks", "step", "connected_at_us", "or_later")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    ROLLBACKS_FIELD_NUMBER: _ClassVar[int]
+    STEP_FIELD_NUMBER: _ClassVar[int]
+    CONNECTED_AT_US_FIELD_NUMBER: _ClassVar[int]
+    OR_LATER_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    rollbacks: int
+    step: int
+    connected_at_us: int
+    or_later: bool
+    def __init__(self, id: _Optional[str] = ..., rollbacks: _Optional[int] = ..., step: _Optional[int] = ..., connected_at_us: _Optional[int] = ..., or_later: bool = ...) -> None: ...
 
 class Hello(_message.Message):
-    __slots__ = ("sender", "run_id", "run", "acknowledged")
+    __slots__ = ("sender", "run_id", "run", "acknowledged", "sent_at_us")
     SENDER_FIELD_NUMBER: _ClassVar[int]
     RUN_ID_FIELD_NUMBER: _ClassVar[int]
     RUN_FIELD_NUMBER: _ClassVar[int]
     ACKNOWLEDGED_FIELD_NUMBER: _ClassVar[int]
+    SENT_AT_US_FIELD_NUMBER: _ClassVar[int]
     sender: str
     run_id: str
     run: RunInfo
     acknowledged: int
-    def __init__(self, sender: _Optional[str] = ..., run_id: _Optional[str] = ..., run: _Optional[_Union[RunInfo, _Mapping]] = ..., acknowledged: _Optional[int] = ...) -> None: ...
+    sent_at_us: int
+    def __init__(self, sender: _Optional[str] = ..., run_id: _Optional[str] = ..., run: _Optional[_Union[RunInfo, _Mapping]] = ..., acknowledged: _Optional[int] = ..., sent_at_us: _Optional[int] = ...) -> None: ...
 
 class RunInfo(_message.Message):
-    __slots__ = ("name", "seed", "sweep", "model", "prompt", "scale", "entry", "group", "config", "planned_reads", "announces_start")
+    __slots__ = ("name", "seed", "sweep", "model", "prompt", "scale", "entry", "group", "config", "planned_reads", "announces_start", "stands_alone")
     class ConfigEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -70,6 +88,7 @@ class RunInfo(_message.Message):
     CONFIG_FIELD_NUMBER: _ClassVar[int]
     PLANNED_READS_FIELD_NUMBER: _ClassVar[int]
     ANNOUNCES_START_FIELD_NUMBER: _ClassVar[int]
+    STANDS_ALONE_FIELD_NUMBER: _ClassVar[int]
     name: str
     seed: int
     sweep: str
@@ -81,7 +100,8 @@ class RunInfo(_message.Message):
     config: _containers.ScalarMap[str, str]
     planned_reads: int
     announces_start: bool
-    def __init__(self, name: _Optional[str] = ..., seed: _Optional[int] = ..., sweep: _Optional[str] = ..., model: _Optional[str] = ..., prompt: _Optional[str] = ..., scale: _Optional[_Union[Scale, _Mapping]] = ..., entry: _Optional[_Union[_sweeps_pb2.Entry, _Mapping]] = ..., group: _Optional[str] = ..., config: _Optional[_Mapping[str, str]] = ..., planned_reads: _Optional[int] = ..., announces_start: bool = ...) -> None: ...
+    stands_alone: bool
+    def __init__(self, name: _Optional[str] = ..., seed: _Optional[int] = ..., sweep: _Optional[str] = ..., model: _Optional[str] = ..., prompt: _Optional[str] = ..., scale: _Optional[_Union[Scale, _Mapping]] = ..., entry: _Optional[_Union[_sweeps_pb2.Entry, _Mapping]] = ..., group: _Optional[str] = ..., config: _Optional[_Mapping[str, str]] = ..., planned_reads: _Optional[int] = ..., announces_start: bool = ..., stands_alone: bool = ...) -> None: ...
 
 class Scale(_message.Message):
     __slots__ = ("low", "high", "lower_is_better")

@@ -7,7 +7,6 @@ import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import replace
 
 import structlog
 
@@ -16,7 +15,8 @@ from holdlight_sidecar.checkpoints.failure import BadCheckpoint
 from holdlight_sidecar.checkpoints.store import CheckpointStore
 from holdlight_sidecar.journal import Journal
 from holdlight_sidecar.log.writer import WriteFailed
-from holdlight_sidecar.runs.state import Checkpoint, RunState, State
+from holdlight_sidecar.runs.checkpoints import holders
+from holdlight_sidecar.runs.state import Checkpoint, FileState, RunState, State
 
 _MAY_LEAVE_LINKS = ("checkpoint_announced", "verdict_issued")
 
@@ -42,7 +42,7 @@ class Keeper:
             self._under_way = {each: work for each, work in self._under_way.items() if not work.done()}
             if checkpoint.id not in self._under_way:
                 self._under_way[checkpoint.id] = self._threads.submit(
-                    self._secure, replace(checkpoint), digest
+                    self._secure, checkpoint.snapshot(), digest
                 )
             return self._under_way[checkpoint.id]
 
@@ -64,15 +64,18 @@ class Keeper:
 
     def _secure_unread(self, runs: Sequence[RunState]) -> None:
         for run in runs:
-            for checkpoint in run.checkpoints.values():
-                if checkpoint.is_linked and not (
-                    checkpoint.id in run.pending or checkpoint.announced.awaited
+            for checkpoint in run.kept.values():
+                is_wanted = checkpoint.id in run.checkpoints or checkpoint is run.start
+                if (
+                    checkpoint.files.state is FileState.LINKED
+                    and is_wanted
+                    and checkpoint.id not in run.pending
                 ):
                     self.secure(checkpoint)
 
     def _secure(self, checkpoint: Checkpoint, digest: Callable[[], str]) -> str:
         def keeping(state: State) -> str | None:
-            return next((run.id for run in state.runs.values() if checkpoint.id in run.checkpoints), None)
+            return next((run.id for run in holders(state, checkpoint.id)), None)
 
         if self._journal.snapshot(keeping) is None:
             return ""
@@ -83,7 +86,7 @@ class Keeper:
         except (BadCheckpoint, OSError) as error:
             secured.lost, cause = True, str(error)
         # It may have been released meanwhile, and then its loss is none.
-        if (run_id := self._journal.snapshot(keeping)) and (checkpoint.is_linked or secured.lost):
+        if (run_id := self._journal.snapshot(keeping)) and (not checkpoint.is_owned or secured.lost):
             if secured.lost:
                 logger.warning("cannot keep a checkpoint", step=checkpoint.step, cause=cause)
             with suppress(WriteFailed):

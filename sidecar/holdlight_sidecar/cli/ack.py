@@ -3,9 +3,9 @@
 import argparse
 
 from holdlight.verdict import Verdict
-from holdlight_sidecar.acknowledge import acknowledge
 from holdlight_sidecar.cli.output import console, print_json
 from holdlight_sidecar.cli.source import add_source_arguments, locate
+from holdlight_sidecar.recording import acknowledge
 from holdlight_sidecar.text import printable
 
 

@@ -13,15 +13,17 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from holdlight_sidecar.cli.output import console, print_json, print_table
 from holdlight_sidecar.cli.source import add_source_arguments, open_source
 from holdlight_sidecar.errors import InputError
+from holdlight_sidecar.runs.names import BEST, LAST_GOOD, split_checkpoint
 from holdlight_sidecar.runs.track import UNNAMED_FROZEN, UNNAMED_SCORES
 from holdlight_sidecar.scores.case_scores import CaseScores, Pairs, SeedScores, pair
-from holdlight_sidecar.scores.files import ScoreFile, locate, split_step
+from holdlight_sidecar.scores.files import ScoreFile, locate
 from holdlight_sidecar.scores.harness_logs import HarnessOptions
 from holdlight_sidecar.scores.run_names import methods, picked_runs, split_seed
 from holdlight_sidecar.source import Source
 from holdlight_sidecar.stats.compare import RESAMPLES, Comparison, compare
 from holdlight_sidecar.stats.interval import ADJUSTED
 from holdlight_sidecar.text import counted, listed, printable
+from holdlight_sidecar.views.read_model import read_scores
 
 if TYPE_CHECKING:
     from holdlight_sidecar.sweeps.groups import GroupComparison
@@ -138,19 +140,21 @@ class Sides:
     def read(self, text: str) -> _Side:
         if found := locate(text):
             return self._from_file(self._file(found[0]), *found[1:])
-        name, step = split_step(text)
+        name, which = split_checkpoint(text)
         if Path(name.partition(":")[0]).suffix.lower() in _FILE_ENDINGS:
             raise InputError(f"{text}: no such file; check the path")
         refusal = InputError(f"{name!r} is no group of the sweep {self._sweep!r}; its report lists them")
         if self._sweep is None:
             try:
-                return _Side(text, [SeedScores(text, None, self._log().read_scores(name, step))])
+                return _Side(text, [SeedScores(text, None, read_scores(self._log(), name, which))])
             except InputError as error:
                 refusal = error
         # Two single reads need none of the sweeps' code, which is slow to import.
         from holdlight_sidecar.sweeps.logged import group_scores
 
-        if not (seeds := group_scores(self._log(), name, step, self._sweep)):
+        if which in (BEST, LAST_GOOD):
+            raise refusal
+        if not (seeds := group_scores(self._log(), name, None if which is None else int(which), self._sweep)):
             raise refusal
         return _Side(text, seeds, is_group=True)
 

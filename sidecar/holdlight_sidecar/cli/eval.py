@@ -25,6 +25,7 @@ from holdlight_sidecar.runs.state import NO_ENGINE
 from holdlight_sidecar.source import LiveSource
 from holdlight_sidecar.text import listed, printable
 from holdlight_sidecar.views.overview import overview
+from holdlight_sidecar.views.read_model import read_scores
 
 POLL_SECONDS = 0.5
 STEP = 1
@@ -68,7 +69,10 @@ def run(args: argparse.Namespace) -> int:
         failed = {each.name: each.verdict.summary for each in status.sets if each.read.step != STEP}
         if len(failed) == len(status.sets):
             raise InputError(f"{path}: {next(iter(failed.values()))}")
-        reads, other = source.read_scores(client.id, STEP), against or source.read_scores(client.id, 0)
+        reads, other = (
+            read_scores(source, client.id, str(STEP)),
+            against or read_scores(source, client.id, "0"),
+        )
     if against is None:
         other = {set_name: replace(read, name="the starting model") for set_name, read in other.items()}
     facts = show_reads(reads, other, comparing)

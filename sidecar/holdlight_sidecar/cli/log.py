@@ -14,7 +14,7 @@ from pathlib import Path
 
 from rich.progress import Progress, ProgressColumn, SpinnerColumn, TextColumn, TimeElapsedColumn
 
-from holdlight.v1.events_pb2 import Record
+from holdlight.v1.events_pb2 import Event, Record
 from holdlight.v1.operator_pb2 import DropArchivedTextRequest
 from holdlight_sidecar.cli.destination import add_destination_arguments, chosen_format, open_destination
 from holdlight_sidecar.cli.output import console, print_json, print_table, progress_console
@@ -27,11 +27,12 @@ from holdlight_sidecar.log.recover import recover
 from holdlight_sidecar.log.schema import Archive
 from holdlight_sidecar.log.verify import has_hash, verify
 from holdlight_sidecar.log.writer import LogWriter, WriteFailed
+from holdlight_sidecar.recording import as_the_writer
 from holdlight_sidecar.reports.export import WRITERS, Batches, json_rows, plain_values
 from holdlight_sidecar.reports.whole_file import whole_file
 from holdlight_sidecar.runs import fold
+from holdlight_sidecar.runs.names import find_run
 from holdlight_sidecar.runs.state import State
-from holdlight_sidecar.runs.status import find_run
 from holdlight_sidecar.source import FileSource, LiveSource, Source
 from holdlight_sidecar.text import printable
 
@@ -241,6 +242,12 @@ def _recover(args: argparse.Namespace, source: Source) -> None:
     with _writing_to(new), _progress() as bar:
         task = bar.add_task("Recovering")
         kept = recover(old, new, follows, lambda done, total: bar.update(task, completed=done, total=total))
+    with as_the_writer(new.path) as journal:
+        # The log may have lost the event that released a checkpoint, whose files are gone all the same.
+        for checkpoint_id, files in state.files.items():
+            if (folder := files.announced.folder) and not (new.checkpoints / folder).is_dir():
+                lost = {"checkpoint_id": checkpoint_id, "lost": True}
+                journal.append(Event(run_id=files.run_ids[0], checkpoint_secured=lost))
     runs = [each.label for each in state.runs.values() if each.id in kept.runs_with_gaps]
     counts = {
         "events": kept.lost_events,

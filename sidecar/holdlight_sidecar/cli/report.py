@@ -4,7 +4,6 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
-from holdlight.v1.operator_pb2 import RunStatus
 from holdlight_sidecar.cli.destination import add_destination_arguments, chosen_format, open_destination
 from holdlight_sidecar.cli.output import console, progress_console
 from holdlight_sidecar.cli.preferences import add_preference_arguments, preference_flags, preferences
@@ -17,10 +16,10 @@ from holdlight_sidecar.reports.next_step import Origin
 from holdlight_sidecar.reports.run import run_report
 from holdlight_sidecar.reports.sweep import sweep_report
 from holdlight_sidecar.reports.sweep_runs import logged_runs
-from holdlight_sidecar.runs.status import find_run
+from holdlight_sidecar.runs.names import find_run
 from holdlight_sidecar.source import Source
 from holdlight_sidecar.sweeps.analysis import analyse
-from holdlight_sidecar.sweeps.logged import load_sweep
+from holdlight_sidecar.sweeps.logged import open_sweep
 from holdlight_sidecar.sweeps.outcome import inventory_of
 from holdlight_sidecar.sweeps.preferences import DEFAULTS, Preferences
 from holdlight_sidecar.sweeps.table import load_table_sweep
@@ -95,9 +94,12 @@ def print_sweep(source: Source, name: str, where: Sequence[str] = (), chosen: Pr
 def sweep_document(
     source: Source, name: str, where: Sequence[str] = (), chosen: Preferences = DEFAULTS
 ) -> Document:
-    analysis = analyse(load_sweep(source, name), chosen)
+    logged = open_sweep(source, name, timelines=True)
+    analysis = analyse(logged.sweep, chosen)
     winners = {each.run_id for each in analysis.sweep.candidates}
-    runs = logged_runs(source, overview(source).sweeps().get(name, []), winners, analysis.aligned.missing)
+    in_order = sorted(logged.logged.runs, key=lambda run: (run.seed is None, run.seed))
+    histories = [logged.model.timelines[run.id] for run in in_order]
+    runs = logged_runs(source, histories, winners, analysis.aligned.missing)
     labels = {each.run.id: each.run.label for each in runs.members}
     origin = Origin(where, preference_flags(chosen), labels=labels)
     return sweep_report(analysis, inventory_of(analysis), origin, runs)
@@ -152,9 +154,8 @@ def _refuse(args: argparse.Namespace, names: Sequence[str], why: str) -> None:
 
 
 def _run_id(seen: Overview, wanted: str) -> str:
-    runs = [RunStatus(id=each.id, label=each.label, info=each.info) for each in seen.runs.values()]
     try:
-        return find_run(runs, wanted).id
+        return find_run(seen.runs.values(), wanted).id
     except InputError as error:
         if wanted in seen.sweeps():
             raise InputError(f"{error}; for the sweep, pass --sweep {wanted}") from None

@@ -14,7 +14,7 @@ from holdlight_sidecar.cli.output import aligned, console, print_json
 from holdlight_sidecar.cli.source import add_source_arguments, locate, open_source
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.recording import record, user
-from holdlight_sidecar.runs.status import find_run
+from holdlight_sidecar.runs.names import find_run
 from holdlight_sidecar.source import LiveSource
 from holdlight_sidecar.text import printable
 from holdlight_sidecar.views.figures import life

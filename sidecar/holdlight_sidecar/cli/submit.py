@@ -12,7 +12,7 @@ from holdlight_sidecar.cli.source import add_source_arguments, open_source
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.log import queries
 from holdlight_sidecar.recording import typed
-from holdlight_sidecar.runs.status import find_run
+from holdlight_sidecar.runs.names import find_run
 from holdlight_sidecar.scores.case_scores import CaseScores
 from holdlight_sidecar.scores.files import read_output, split_step
 from holdlight_sidecar.scores.harness_logs import HarnessOptions
@@ -51,7 +51,9 @@ def run(args: argparse.Namespace) -> None:
             raise InputError(
                 "no sidecar is running on that folder to judge the read; start `holdlight serve`"
             )
-        run_id, info = (uuid.uuid4().hex, RunInfo(name=name)) if args.new else _existing(source, name)
+        run_id, info = (
+            (uuid.uuid4().hex, RunInfo(name=name, stands_alone=True)) if args.new else _existing(source, name)
+        )
         before = queries.head(source)
         _send(Run(source.address, run_id, info.SerializeToString(), owner=False), step, args.set, read)
         since = [

@@ -14,8 +14,9 @@ from holdlight_sidecar.cli.output import console, print_json, progress_console
 from holdlight_sidecar.cli.source import add_source_arguments, open_source
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.follow.rollout_tables import sample_files
-from holdlight_sidecar.runs.status import find_run
+from holdlight_sidecar.runs.names import find_run
 from holdlight_sidecar.text import printable
+from holdlight_sidecar.views.read_model import ReadModel
 from holdlight_sidecar.views.why import why
 
 SHOWN_FINDINGS = 5
@@ -48,10 +49,8 @@ def run(args: argparse.Namespace) -> None:
             )
         else:
             with open_source(args) as source:
-                status = source.status()
-                found = why(
-                    source, find_run(status.runs, args.what[0]).id, status.checkpoints or source.checkpoints()
-                )
+                run = find_run(ReadModel(source).state.runs.values(), args.what[0])
+                found = why(source, run.id, source.checkpoints())
     if args.json:
         print_json(asdict(found))
     else:

@@ -27,7 +27,7 @@ class Link(Run):
         return Place(outbox.hello.sender, outbox.last_number)
 
     def resume(self, step: int) -> None:
-        self._sender.resume(step)
+        self._go_back(step)
 
     def end(self, failure: str) -> None:
         self._post(wire.Upload(end=wire.End(failure=failure)))

@@ -4,7 +4,7 @@ import os
 import re
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import duckdb
@@ -111,11 +111,18 @@ def open_for_writing(path: Path) -> duckdb.DuckDBPyConnection:
             if time.monotonic() > deadline:
                 raise
             time.sleep(0.1)
-    migrate.upgrade_file(database, version)
-    if version == FORMAT_VERSION:
-        return database
-    # Until it is opened again, DuckDB appends to an altered table's last blocks, which may be damaged.
-    database.close()
+    try:
+        migrate.upgrade_file(database, version)
+        if version == FORMAT_VERSION:
+            return database
+        # Until it is opened again, DuckDB appends to an altered table's last blocks, which may be damaged.
+        database.close()
+    except duckdb.Error as error:
+        with suppress(duckdb.Error):
+            database.close()
+        raise InputError(
+            f"{path}: cannot bring the log up to date ({error}); nothing is lost, so free some disk and retry"
+        ) from None
     return open_for_writing(path)
 
 

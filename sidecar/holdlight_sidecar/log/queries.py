@@ -1,24 +1,27 @@
 """What the rest of the sidecar asks of the log's tables, where no view in views.sql has the answer."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, Protocol
 
 import pyarrow as pa
 
 from holdlight.v1.events_pb2 import Record
+from holdlight_sidecar.log.reader import cases_query as cases_query
 from holdlight_sidecar.log.reader import record_of, samples_query
 
-# A run that goes on from another has that one's evidence.
+# The events of any run that bear on others: its label, and what became of files that launches may share.
+SHARED_KINDS = ("run_started", "checkpoint_arrived", "checkpoint_secured", "checkpoint_released")
 _CONTINUED = "SELECT unnest([run_id, detail ->> 'earlier_run_id']) FROM events WHERE kind = 'run_continued'"
-# Every run's start is there for the labels.
-_OF_RUNS = f"""kind != 'rollouts_logged' AND (
-    run_id = '' OR kind = 'run_started' OR run_id IN (SELECT unnest($1::VARCHAR[]))
-    OR run_id IN ({_CONTINUED})
-) OR seq IN (
-    SELECT seq FROM events WHERE kind = 'rollouts_logged' AND run_id IN (SELECT unnest($1::VARCHAR[]))
-    QUALIFY dense_rank() OVER (PARTITION BY run_id ORDER BY step) <= $2
-        OR seq = max(seq) OVER (PARTITION BY run_id)
-)"""
+_OF_RUNS = f"""seq <= $2 AND (run_id = '' OR kind IN {SHARED_KINDS} OR run_id IN (SELECT unnest($1::VARCHAR[])))
+    AND (kind != 'rollouts_logged' OR $3::BIGINT IS NULL OR seq IN (
+        SELECT seq FROM uploads WHERE run_id IN (SELECT unnest($1::VARCHAR[]))
+        QUALIFY dense_rank() OVER (PARTITION BY run_id, attempt ORDER BY step) <= $3
+            OR row_number() OVER (PARTITION BY run_id, attempt ORDER BY step DESC) = 1
+    ))"""
+# $1, $2 and $3 list a run's attempts: the launch, the number and the last step that was not abandoned.
+STANDING_UPLOADS = """SELECT seq, step, rollouts FROM uploads JOIN (
+    SELECT unnest($1::VARCHAR[]) AS run_id, unnest($2::BIGINT[]) AS attempt, unnest($3::BIGINT[]) AS last_step
+) USING (run_id, attempt) WHERE step <= last_step"""
 # What a long run repeats at each read. `old` has the steps that are no set's latest, and `opens` marks a
 # set's first, whose events give the sets their order and protocol.
 _ABRIDGED = f"""seq IN (
@@ -77,9 +80,23 @@ def records_of_kinds(source: Queries, *kinds: str, run_id: str | None = None) ->
     return select(source, "list_contains($1, kind) AND run_id = coalesce($2, run_id)", [list(kinds), run_id])
 
 
-def records_of_runs(source: Queries, run_ids: Sequence[str], first_steps: int) -> list[Record]:
-    """What the fold needs for these runs. Of their rollouts it has the first steps and the last upload."""
-    return select(source, _OF_RUNS, [list(run_ids), first_steps])
+def with_earlier_launches(source: Queries, run_ids: Sequence[str]) -> set[str]:
+    """These runs' ids, and those of all the launches that they go on from."""
+    found = set(run_ids)
+    for record in reversed(records_of_kinds(source, "run_continued") if found else []):
+        if record.event.run_id in found:
+            found.add(record.event.run_continued.earlier_run_id)
+    return found
+
+
+def records_of_runs(
+    source: Queries, run_ids: Collection[str], seq: int, first_steps: int | None
+) -> list[Record]:
+    """What the fold needs for these runs, up to `seq`.
+
+    With `first_steps`, each attempt's rollouts are cut to so many steps and its last upload.
+    """
+    return select(source, _OF_RUNS, [list(run_ids), seq, first_steps])
 
 
 def abridged_records(source: Queries, seq: int, recent_reads: int) -> list[Record]:
@@ -88,14 +105,6 @@ def abridged_records(source: Queries, seq: int, recent_reads: int) -> list[Recor
     A resume can go back to any read, so a run that has resumed keeps them all.
     """
     return select(source, _ABRIDGED, [seq, recent_reads])
-
-
-def records_of_launches(source: Queries, run_ids: Sequence[str], seq: int) -> list[Record]:
-    """All the events of these runs up to `seq`, and the others that the fold needs for them."""
-    condition = """seq <= $2 AND (
-        run_id = '' OR kind IN ('run_started', 'run_continued') OR run_id IN (SELECT unnest($1::VARCHAR[]))
-    )"""
-    return select(source, condition, [list(run_ids), seq])
 
 
 def runs_that_may_have_gone_back(source: Queries) -> list[str]:

@@ -110,8 +110,7 @@ class LogReader:
         return self._rows(*samples_query(sample_seqs, columns))
 
     def cases(self, stored_seq: int, columns: Sequence[str]) -> pa.Table:
-        sql = f"SELECT {', '.join(columns)} FROM case_rows WHERE seq = ? ORDER BY position"
-        return self._rows(sql, [stored_seq])
+        return self._rows(*cases_query(stored_seq, columns))
 
     def _rows(self, sql: str, parameters: Sequence[object]) -> pa.Table:
         with self._cursor() as cursor:
@@ -159,6 +158,10 @@ def samples_query(seqs: Sequence[int], columns: Sequence[str]) -> tuple[str, lis
     sql = f"""SELECT seq, {", ".join(columns)} FROM sample_rows
         WHERE seq BETWEEN ? AND ? AND seq IN (SELECT unnest(?::BIGINT[])) ORDER BY seq, position"""
     return sql, [min(seqs, default=0), max(seqs, default=0), list(seqs)]
+
+
+def cases_query(stored_seq: int, columns: Sequence[str]) -> tuple[str, list[object]]:
+    return f"SELECT {', '.join(columns)} FROM case_rows WHERE seq = ? ORDER BY position", [stored_seq]
 
 
 def fetch_table(select: Select, sql: str, *parameters: object) -> pa.Table:

@@ -4,34 +4,15 @@ from collections.abc import Mapping, Sequence
 
 import pyarrow as pa
 
-from holdlight_sidecar.log.queries import Queries
+from holdlight_sidecar.log.queries import STANDING_UPLOADS, Queries
 
 MAX_GRADED_SAMPLES = 4_000
 
 
-def uploads(source: Queries, run_id: str, last_step: int) -> pa.Table:
-    """The `seq`, `step` and `rows` of each upload of rollouts that led to the run's present policy, by step.
-
-    A resume leaves the later steps of earlier attempts behind, and a launch that goes on from another has
-    that one's earlier steps.
-    """
-    sql = """
-        WITH RECURSIVE launches (run_id) AS (
-            SELECT ?::VARCHAR
-            UNION
-            SELECT detail ->> 'earlier_run_id' FROM events JOIN launches USING (run_id)
-            WHERE kind = 'run_continued'
-        )
-        SELECT seq, step, rows FROM (
-            SELECT *, min(if(kind = 'rollouts_logged', NULL, step)) OVER (ORDER BY seq DESC) AS resumed_from
-            FROM (
-                SELECT seq, step, kind, (detail ->> 'count')::BIGINT AS rows
-                FROM events JOIN launches USING (run_id)
-                WHERE kind IN ('rollouts_logged', 'attempt_started', 'run_continued')
-            )
-        )
-        WHERE rows > 0 AND step <= least(?, resumed_from) ORDER BY step, seq"""
-    return source.query(sql, [run_id, last_step])
+def uploads(source: Queries, attempts: Sequence[object], last_step: int) -> pa.Table:
+    """The `seq`, `step` and `rollouts` of each upload that led to a run's policy at a step, by step."""
+    sql = f"{STANDING_UPLOADS} AND rollouts > 0 AND step <= $4 ORDER BY step, seq"
+    return source.query(sql, [*attempts, last_step])
 
 
 def rollout_size(source: Queries, seq: int) -> float | None:

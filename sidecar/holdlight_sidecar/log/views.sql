@@ -25,25 +25,30 @@ FROM rollout_rows
 JOIN (SELECT seq, run_id, step, logged_at FROM events WHERE kind = 'rollouts_logged') USING (seq)
 JOIN runs USING (run_id);
 
-CREATE OR REPLACE VIEW rewards AS
+-- Each upload of rollouts. One that was logged with no attempt is of the latest that had begun.
+CREATE OR REPLACE VIEW uploads AS
 SELECT
-    run, step,
-    sum((detail ->> 'count')::BIGINT)::BIGINT AS rollouts,
-    sum((detail ->> 'reward_sum')::DOUBLE) / nullif(sum((detail ->> 'rewarded')::BIGINT), 0) AS reward,
-    attempt, run_id
+    run_id, step, coalesce(nullif((detail ->> 'attempt')::BIGINT, 0), latest) AS attempt,
+    (detail ->> 'count')::BIGINT AS rollouts, (detail ->> 'rewarded')::BIGINT AS rewarded,
+    (detail ->> 'reward_sum')::DOUBLE AS reward_sum, seq
 FROM (
-    SELECT *, count(*) FILTER (kind = 'attempt_started') OVER (PARTITION BY run_id ORDER BY seq) + 1 AS attempt
+    SELECT *, count(*) FILTER (kind = 'attempt_started') OVER (PARTITION BY run_id ORDER BY seq) + 1 AS latest
     FROM events WHERE kind IN ('rollouts_logged', 'attempt_started')
 )
-JOIN runs USING (run_id)
-WHERE kind = 'rollouts_logged'
+WHERE kind = 'rollouts_logged';
+
+CREATE OR REPLACE VIEW rewards AS
+SELECT run, step, sum(rollouts)::BIGINT AS rollouts, sum(reward_sum) / nullif(sum(rewarded), 0) AS reward, attempt, run_id
+FROM uploads JOIN runs USING (run_id)
 GROUP BY run, run_id, attempt, step;
 
 CREATE OR REPLACE VIEW verdicts AS
 SELECT
     run, step,
-    -- Releases with one set to a run did not name it.
-    coalesce(nullif(verdict ->> 'set', ''), if((detail ->> 'protocol') LIKE 'submitted:%', 'scores', 'frozen')) AS "set",
+    -- Releases with one set to a run did not name it. A revision is of the run's verdict, and of no set's.
+    if(kind = 'verdict_issued', coalesce(
+        nullif(verdict ->> 'set', ''), if((detail ->> 'protocol') LIKE 'submitted:%', 'scores', 'frozen')
+    ), NULL) AS "set",
     lower((verdict ->> 'state')[7:]) AS state,
     coalesce((verdict ->> 'stop')::BOOLEAN, false) AS stop,
     coalesce(nullif(verdict ->> 'role', ''), 'guard') AS role,
@@ -64,7 +69,7 @@ SELECT
     nullif((detail ->> 'read_id')::BIGINT, 0) AS read_id,
     detail ->> 'protocol' AS protocol,
     logged_at, run_id, seq
-FROM (SELECT *, detail -> 'verdict' AS verdict FROM events WHERE kind = 'verdict_issued')
+FROM (SELECT *, detail -> 'verdict' AS verdict FROM events WHERE kind IN ('verdict_issued', 'verdict_revised'))
 JOIN runs USING (run_id);
 
 -- Every sample, of unfinished reads too. A baseline that runs share appears once.

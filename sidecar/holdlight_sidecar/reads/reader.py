@@ -343,7 +343,7 @@ class Reader:
         elif progress.keeping and job.checkpoint:
             # Only its digest shows whether a nominee is an earlier policy, or the same as another winner.
             must_wait = job.checkpoint.nominated or job.task != "judge"
-            if must_wait or job.checkpoint.size <= WAITED_FOR_BYTES or progress.keeping.done():
+            if must_wait or job.checkpoint.files.size <= WAITED_FOR_BYTES or progress.keeping.done():
                 finished.weights_digest = progress.keeping.result()
             finished.swap_seconds, progress.swap_seconds = progress.swap_seconds, 0.0
         elif job.checkpoint is None:

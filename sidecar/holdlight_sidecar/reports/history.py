@@ -116,7 +116,7 @@ def _sentences(history: Timeline, facts: Row) -> list[str]:
     if history.resumes:
         times = counted(len(history.resumes), "time")
         sentences.append(f"The run was resumed {times}, last from step {history.resumes[-1].step}.")
-    if len(history.launches) > 1:
+    if any(resume.launch for resume in history.resumes):
         sentences.append("It goes on from an earlier launch, whose verdicts are shown too and not counted.")
     protocols = {track.name: track.protocol for track in history.run.sets}
     reads = (each for each in history.moments if each.issued.read_id and each.set in protocols)

@@ -8,7 +8,6 @@ from google.protobuf.json_format import MessageToDict
 from holdlight_sidecar.log.queries import Queries, hash_at, head, records_of_kinds
 from holdlight_sidecar.reports.document import Block, Column, Paragraph, Row, Section, Table
 from holdlight_sidecar.reports.evidence import counted, text
-from holdlight_sidecar.runs.track import SUBMITTED
 from holdlight_sidecar.views.timeline import Moment
 from holdlight_sidecar.views.wear import Wear
 
@@ -24,7 +23,7 @@ def method(source: Queries, reads: Sequence[Moment], sets: Sequence[Wear]) -> Se
         if each.id in names
     ]
     blocks: list[Block] = [Table("protocols", protocols, _PROTOCOL_COLUMNS, stacked=True)]
-    if submitted := sorted({read.set for read in reads if read.protocol.startswith(SUBMITTED)}):
+    if submitted := sorted({read.set for read in reads if read.submitted}):
         which = f" on {', '.join(submitted)}" if len({read.set for read in reads}) > 1 else ""
         blocks.append(Paragraph(f"The scores{which} were evaluated elsewhere and submitted to Holdlight."))
     for rule, tolerance in sorted({(read.verdict.rule_version, read.issued.tolerance) for read in reads}):

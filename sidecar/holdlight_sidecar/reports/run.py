@@ -28,7 +28,8 @@ from holdlight_sidecar.reports.why import why_section
 from holdlight_sidecar.source import Source
 from holdlight_sidecar.text import with_interval
 from holdlight_sidecar.views.figures import set_values, warning_values
-from holdlight_sidecar.views.timeline import Moment, Timeline, slices, timeline
+from holdlight_sidecar.views.read_model import timeline
+from holdlight_sidecar.views.timeline import Moment, Timeline, slices
 from holdlight_sidecar.views.wear import wear
 
 SHOWN_SLICES = 12
@@ -64,7 +65,7 @@ def _verdict(history: Timeline) -> Section:
     run, read = history.summary, history.latest_read()
     verdict = run.verdict
     # A verdict's path outlives the files, where the disk ran short or they were freed.
-    is_kept = verdict.last_good.checkpoint_id in history.run.checkpoints
+    is_kept = verdict.last_good.checkpoint_id in history.run.kept
     facts = {
         "kind": "run",
         **evidence.identity(run),

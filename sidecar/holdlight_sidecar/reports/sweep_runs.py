@@ -20,7 +20,7 @@ from holdlight_sidecar.reports.provenance import method
 from holdlight_sidecar.runs.read_fold import NOMINATED
 from holdlight_sidecar.sweeps.model import Missing
 from holdlight_sidecar.views.overview import RunSummary
-from holdlight_sidecar.views.timeline import Moment, Timeline, timeline
+from holdlight_sidecar.views.timeline import Moment, Timeline
 from holdlight_sidecar.views.wear import Wear, wear
 
 
@@ -86,11 +86,12 @@ class Runs:
 
 
 def logged_runs(
-    source: Queries, runs: Sequence[RunSummary], winners: Collection[str], missing: Sequence[Missing]
+    source: Queries, histories: Sequence[Timeline], winners: Collection[str], missing: Sequence[Missing]
 ) -> Runs:
     """`winners` are the ids of the runs that gave one."""
-    runs = [run for run in runs if not run.info.HasField("entry")]
-    sets = [each for each in wear(source) if each.reads and any(run.id in each.run_ids for run in runs)]
+    histories = [history for history in histories if not history.run.entered]
+    runs = [history.summary for history in histories]
+    sets = [each for each in wear(source) if each.reads and {run.id for run in runs} & set(each.run_ids)]
     absent = {each.run_id: each for each in missing}
     replaced = {run.id for run in runs if run.seed is not None} - {*winners, *absent}
     seeds = [run.seed for run in runs if run.id not in replaced]
@@ -103,8 +104,7 @@ def logged_runs(
             absent.get(run.id),
             run.id in replaced,
         )
-        for history in (timeline(source, each.id) for each in runs)
-        for run in [history.summary]
+        for history, run in zip(histories, runs, strict=True)
     ]
     sections = [
         _seeds(members),

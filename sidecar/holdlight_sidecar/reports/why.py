@@ -27,7 +27,7 @@ def why_section(source: Source, history: Timeline, *, quote: bool) -> Section:
     """Whole rollouts are shown only with `quote`, since a frozen case may have leaked into one."""
     if not history.run.rollouts:
         return Section("Why", [], {"findings": []})
-    found = why(source, history.run_id, source.checkpoints())
+    found = why(source, history.run.id, source.checkpoints())
     blocks: list[Block] = [Paragraph(found.summary)]
     shown = found.findings[:SHOWN_FINDINGS]
     for number, finding in enumerate(shown, 1):

@@ -6,10 +6,13 @@ anew after anything else, so a restart arrives at the same one.
 
 import threading
 import zlib
+from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from math import isnan, nan
+from statistics import fmean
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -17,9 +20,10 @@ import pyarrow as pa
 
 from holdlight.verdict import State as StateName
 from holdlight_sidecar.runs.cases import CASE_COLUMNS, Cases
+from holdlight_sidecar.runs.choice import Ranks
 from holdlight_sidecar.runs.state import ReadLog, RunState, State
 from holdlight_sidecar.runs.track import JudgedRead, Track
-from holdlight_sidecar.scores.case_scores import Groups
+from holdlight_sidecar.scores.case_scores import CaseScores, Groups
 from holdlight_sidecar.stats import POOLED
 from holdlight_sidecar.stats.hold import (
     Design,
@@ -115,8 +119,15 @@ def basis_of(state: State, run: RunState, track: Track, sets: Sequence[Track]) -
 def pooled_basis(state: State, run: RunState, pool: Track, guards: Sequence[Track]) -> Basis:
     """The basis of all guarding sets together: the steps at which each was read and none held by itself."""
     by_step: list[dict[int, JudgedRead]] = [{read.step: read for read in track.reads} for track in guards]
-    held = {read.step: read for read in pool.reads if read.state == "hold"}
     shared = sorted(set.intersection(*map(set, by_step)))
+    # A resume from inside a fall leaves its hold at the step resumed from, which need not have been read.
+    held = {
+        shared[place - 1]: read
+        for read in pool.reads
+        if read.state == "hold"
+        and (place := bisect_right(shared, read.step))
+        and shared[place - 1] >= read.verdict.since_step
+    }
     steps = [
         step
         for step in shared
@@ -249,12 +260,38 @@ class Evidence:
         )
 
 
+def scores_without_leaks(
+    state: State, rows: Rows, run: RunState, track: Track, places: Iterable[int]
+) -> dict[int, float]:
+    """By read id, the score of each of these reads that has cases in it which have leaked since."""
+    leaked, scores = state.leaked_cases(run, track), {}
+    for read in (track.reads[place] for place in places):
+        if read.leaked_cases != len(leaked):
+            sampled = CaseScores("", rows.samples(read.sample_seqs, ["case_id", "sample", "score"]))
+            means = state.weighted(state.reads[read.read_id], sampled).without(leaked).means.values()
+            scored = [mean for mean in means if not isnan(mean)]
+            scores[read.read_id] = fmean(scored) if scored else nan
+    return scores
+
+
+@dataclass
+class _Findings:
+    """What a monitor has said of a track's reads, which holds until they or their terms change."""
+
+    reads: tuple[JudgedRead, ...]
+    terms: tuple[object, ...]
+    good: Ranks | None = None
+    worth_keeping: tuple[tuple[int, ...], tuple[int, ...]] = field(default=((), ()))
+    """The positions that were on disk, and those of them that it chose."""
+
+
 class EvidenceCache:
     """The latest evidence of each track. Any thread may use it, and no run waits for another."""
 
     def __init__(self, rows: Rows) -> None:
         self.rows = rows
         self._kept: dict[str, dict[str, Evidence]] = {}
+        self._findings: dict[str, dict[str, _Findings]] = defaultdict(dict)
         self._locks: dict[str, threading.RLock] = defaultdict(threading.RLock)
 
     @contextmanager
@@ -268,15 +305,51 @@ class EvidenceCache:
             yield evidence
             kept[basis.name] = evidence
 
+    def good_reads(self, state: State, run: RunState, track: Track, sets: Sequence[Track]) -> Ranks:
+        """A track's reads from before any fall. Only the thread that folds may ask, here and below."""
+        found = self._findings_on(state, run, track)
+        if found.good is None:
+            places: Sequence[int] = (0,)
+            if not _has_only_a_baseline(track):
+                with self.of(run.id, basis_of(state, run, track, sets)) as evidence:
+                    places = evidence.monitor.good_steps()
+            found.good = {place: rank for rank, place in enumerate(places)}
+        return found.good
+
+    def worth_keeping(
+        self, state: State, run: RunState, track: Track, sets: Sequence[Track], on_disk: tuple[int, ...]
+    ) -> tuple[int, ...]:
+        """Of these positions, those that a later hold may name as good, the most needed first."""
+        if len(on_disk) < 2:
+            return on_disk
+        found = self._findings_on(state, run, track)
+        if found.worth_keeping[0] != on_disk:
+            with self.of(run.id, basis_of(state, run, track, sets)) as evidence:
+                found.worth_keeping = on_disk, evidence.monitor.worth_keeping(on_disk)
+        return found.worth_keeping[1]
+
+    def _findings_on(self, state: State, run: RunState, track: Track) -> _Findings:
+        """Every verdict asks about all of a run's sets, and all but one of them are as they were."""
+        terms = state.sidecar_seq, len(run.tracks), track.spent_looks, len(state.leaked_cases(run, track))
+        found = self._findings[run.id].get(track.name)
+        if found is None or found.terms != terms or not _are_alike(found.reads, track.reads):
+            found = self._findings[run.id][track.name] = _Findings(track.reads, terms)
+        found.reads = track.reads
+        return found
+
     def to_prepare(self, state: State, run: RunState) -> list[Basis]:
         """The bases whose whole history the run's next verdict would have to replay."""
-        sets = run.sets
-        bases = [
-            basis_of(state, run, track, sets)
-            for track in sets
-            if track.reads and not self._has(run.id, basis_of(state, run, replace(track, reads=()), sets))
-        ]
-        guards = [track for track in sets if track.guards]
+        sets, kept = run.sets, dict(self._kept.get(run.id, {}))
+        guards = [track for track in sets if track.guards and not track.awaits_first_scores]
+        allowance = allowances(sum(track.guards for track in sets))[0]
+
+        def is_ready(track: Track) -> bool:
+            basis = kept[track.name].basis if track.name in kept else None
+            terms = (_terms(state, run, track),), track.spent_looks
+            is_same = basis is not None and (basis.sets, basis.spent_looks) == terms
+            return is_same and (not track.guards or kept[track.name].basis.allowance == allowance)
+
+        bases = [basis_of(state, run, t, sets) for t in sets if len(t.reads) > 1 and not is_ready(t)]
         if bases and len(guards) > 1 and all(track.reads for track in guards):
             bases.append(pooled_basis(state, run, run.tracks.get(POOLED, Track(POOLED)), guards))
         return bases
@@ -293,3 +366,17 @@ class EvidenceCache:
 
     def forget(self, run_id: str) -> None:
         self._kept.pop(run_id, None)
+        self._findings.pop(run_id, None)
+
+
+def _has_only_a_baseline(track: Track) -> bool:
+    return len(track.reads) == 1 and track.reads[0].is_sound and track.reads[0].state != "hold"
+
+
+def _are_alike(one: Sequence[JudgedRead], other: Sequence[JudgedRead]) -> bool:
+    """Whether a monitor would record the same. The judge's copy of a read is not the fold's very object."""
+
+    def recorded(read: JudgedRead) -> tuple[object, ...]:
+        return read.read_id, read.state, read.since_read_id, read.acknowledged
+
+    return one is other or list(map(recorded, one)) == list(map(recorded, other))

@@ -1,32 +1,19 @@
 """The fold takes one event at a time into the state. A restart runs the same code over the whole log."""
 
 from collections.abc import Iterable
-from copy import deepcopy
 from dataclasses import replace
-from itertools import takewhile
 
 from holdlight.v1 import events_pb2 as events
+from holdlight.v1 import trainer_pb2 as wire
 from holdlight.v1.sweeps_pb2 import Round
-from holdlight_sidecar.runs import read_fold, sweep_fold, winners
+from holdlight_sidecar.runs import checkpoints, read_fold, sweep_fold, winners
 from holdlight_sidecar.runs.lineage import OPENING_ROUNDS, Rounds
 from holdlight_sidecar.runs.members import note_duplicates
-from holdlight_sidecar.runs.preemption import SILENT
-from holdlight_sidecar.runs.schedule import due_sets
-from holdlight_sidecar.runs.state import (
-    DEFAULT_SET,
-    NO_ENGINE,
-    AbandonedSteps,
-    Checkpoint,
-    RunState,
-    State,
-)
-from holdlight_sidecar.runs.track import UNNAMED_FROZEN, Track
+from holdlight_sidecar.runs.state import Attempt, Life, RunState, State
+from holdlight_sidecar.runs.track import Track
+from holdlight_sidecar.runs.upgrade import upgrade
 from holdlight_sidecar.stats import POOLED
 
-# Events that can call for a verdict. Each is the last of its commit.
-JUDGED_KINDS = frozenset(
-    {"read_finished", "scores_submitted", "attempt_started", "hold_acknowledged", "run_continued"}
-)
 # Events that can close a round, or take one back.
 _TURNING_KINDS = frozenset({"checkpoint_announced", "scores_submitted", "attempt_started", "run_ended"})
 NO_MODEL = (
@@ -51,15 +38,16 @@ def apply(state: State, record: events.Record) -> None:
         return
     if event.sender:
         state.durable[event.sender] = event.number
-        if run := state.runs.get(event.run_id):
+        if (run := state.runs.get(event.run_id)) and kind != "attempt_started":
             _hear_from(run, record)
     if kind == "rollouts_logged":
         _log_rollouts(state, state.runs[event.run_id], event)
         return
+    upgrade(record)
     state.agenda_seq = seq
     match kind:
         case "sidecar_started":
-            _start_sidecar(state, record)
+            _start_sidecar(state, event.sidecar_started)
         case "frozen_set_stored":
             stored = event.frozen_set_stored.fingerprint
             state.frozen_sets[stored], state.frozen_sizes[stored] = seq, event.frozen_set_stored.cases
@@ -92,9 +80,9 @@ def _apply_to_run(state: State, run: RunState, record: events.Record, kind: str 
     event = record.event
     match kind:
         case "round_logged":
-            _reach(run, event.step)
             run.cost += event.round_logged.cost
-            _add_to_round(state, run, run.rounds, event.step, event.round_logged)
+            if _reach(run, event):
+                _add_to_round(state, run, run.rounds, event.step, event.round_logged)
         case "rollouts_dropped":
             run.dropped_rollouts += event.rollouts_dropped.rollouts
         case "upload_rejected":
@@ -108,34 +96,22 @@ def _apply_to_run(state: State, run: RunState, record: events.Record, kind: str 
             if event.warning_changed.active:
                 run.warnings[warning.kind] = warning
         case "checkpoint_announced":
-            _announce(state, run, Checkpoint(record.seq, event.step, event.checkpoint_announced))
+            _announce(state, run, record)
         case "checkpoint_arrived":
-            if awaited := run.checkpoints.get(event.checkpoint_arrived.checkpoint_id):
-                awaited.announced = event.checkpoint_arrived.checkpoint
+            checkpoints.arrive(state, event.checkpoint_arrived)
         case "checkpoint_secured":
-            read_fold.secure(run, event.checkpoint_secured)
+            checkpoints.secure(state, event.checkpoint_secured)
         case "checkpoint_skipped":
-            run.skipped_reads += 1
-            read_fold.unqueue(run, event.checkpoint_skipped.checkpoint_id)
+            checkpoints.skip(state, run, event.checkpoint_skipped.checkpoint_id)
         case "checkpoint_released":
-            run.checkpoints.pop(event.checkpoint_released.checkpoint_id, None)
-            read_fold.unqueue(run, event.checkpoint_released.checkpoint_id)
+            checkpoints.release(state, event.checkpoint_released.checkpoint_id)
         case "scores_submitted":
-            names = list(run.tracks)
             if read_fold.submit_scores(state, run, record):
-                run.first_step = event.step if run.first_step is None else run.first_step
-                run.step = max(run.step, event.step)
-                _close_rounds(run, event.step)
-            if list(run.tracks) != names:
                 _align_tracks(state, run)
+        case "verdict_revised":
+            read_fold.tell(state, run, event.verdict_revised.verdict)
         case "attempt_started":
-            if selection := sweep_fold.rollback(state, run, event.step):
-                state.selections[record.seq] = selection
-                state.unlogged_rollbacks.append(selection)
-            # A run cannot resume from a step that this log has never heard of, unless that log is lost.
-            run.history_lost |= run.first_step is None and event.step > 0
-            _start_attempt(state, run, event.step)
-            run.attempt, run.begun_seq, state.due = run.attempt + 1, record.seq, record
+            _start_attempt(state, run, record)
         case "run_continued":
             _continue(state, run, record)
         case "history_lost":
@@ -143,35 +119,53 @@ def _apply_to_run(state: State, run: RunState, record: events.Record, kind: str 
         case "hold_acknowledged":
             _acknowledge(run, event.step)
             state.due = record
-        case "run_ended":
-            run.ended, run.failure, run.ended_us = True, event.run_ended.failure, record.logged_at_us
-            if not run.failure:
-                _queue_newest(state, run)
+        case "run_ended" if run.attempt_of(event) is run.current:
+            ended = event.run_ended
+            life = Life.SILENT if ended.silent else Life.CUT_SHORT if ended.failure else Life.FINISHED
+            _set_life(run, life, ended.failure)
+            run.ended_us = record.logged_at_us
+            if life is Life.FINISHED:
+                checkpoints.queue_newest(state, run)
         case "run_hidden":
             run.hidden = event.run_hidden.hidden
 
 
+def _set_life(run: RunState, life: Life, failure: str = "") -> None:
+    """The one place where a run ends, or comes back to life."""
+    run.life, run.failure = life, failure
+
+
 def _hear_from(run: RunState, record: events.Record) -> None:
-    run.heard_at_us, run.hidden = record.logged_at_us, False
-    if run.failure == SILENT:
-        run.ended, run.failure = False, ""
+    """Only the current attempt's uploads show that the trainer is at work."""
+    event = record.event
+    attempt = run.attempt_of(event)
+    if event.attempt and (not run.bound_senders or event.HasField("checkpoint_announced")):
+        run.bound_senders[event.sender] = attempt.number
+    if attempt is run.current:
+        run.heard_at_us, run.hidden = record.logged_at_us, False
+        if run.life is Life.SILENT:
+            _set_life(run, Life.LIVE)
 
 
-def _reach(run: RunState, step: int) -> None:
-    """Note that the trainer itself has got to `step`."""
-    run.first_step = step if run.first_step is None else run.first_step
-    run.step, run.trained_step = max(run.step, step), max(run.trained_step or 0, step)
+def _reach(run: RunState, event: events.Event) -> bool:
+    """Note that an attempt has got to an upload's step. Returns whether that is the current attempt."""
+    attempt = run.attempt_of(event)
+    attempt.reach = max(attempt.reach, event.step)
+    if not run.has_abandoned(event):
+        run.note_step(event.step, attempt)
+    return attempt is run.current
 
 
 def _log_rollouts(state: State, run: RunState, event: events.Event) -> None:
     batch, step = event.rollouts_logged, event.step
     run.rollouts += batch.count
-    _reach(run, step)
-    sums = run.rewards.setdefault(step, [0.0, 0.0, 0.0])
-    sums[:] = sums[0] + batch.rewarded, sums[1] + batch.reward_sum, sums[2] + batch.reward_square_sum
-    run.detector.add(step, batch)
-    if batch.sampled:
-        _add_to_round(state, run, run.rollout_rounds, step, batch)
+    if not run.has_abandoned(event):
+        sums = run.rewards.setdefault(step, [0.0, 0.0, 0.0])
+        sums[:] = sums[0] + batch.rewarded, sums[1] + batch.reward_sum, sums[2] + batch.reward_square_sum
+    if _reach(run, event):
+        run.detector.add(step, batch)
+        if batch.sampled:
+            _add_to_round(state, run, run.rollout_rounds, step, batch)
 
 
 def _add_to_round(
@@ -183,138 +177,154 @@ def _add_to_round(
         note_duplicates(state.sweeps[run.info.sweep], state.seq)
 
 
-def _close_rounds(run: RunState, step: int) -> None:
-    run.rounds.close(step)
-    run.rollout_rounds.close(step)
-
-
-def _start_sidecar(state: State, record: events.Record) -> None:
-    state.sidecar, state.sidecar_seq = record.event.sidecar_started, record.seq
-    state.model = state.sidecar.model or state.model
-    state.sets = {each.name: each for each in state.sidecar.sets}
-    if state.sidecar.engine != NO_ENGINE and not state.sets:  # format 1 names no sets
-        state.sets[UNNAMED_FROZEN] = only = events.SetDeclared()
-        only.CopyFrom(DEFAULT_SET)
-        only.name, only.source = UNNAMED_FROZEN, "frozen"
+def _start_sidecar(state: State, started: events.SidecarStarted) -> None:
+    state.sidecar, state.sidecar_seq = started, state.seq
+    state.model = started.model or state.model
+    state.sets = {declared.name: declared for declared in started.sets}
     for run in state.runs.values():
         _align_tracks(state, run)
         if not (run.ended or any(track.served_id for track in run.sampled)):
-            _queue_newest(state, run)
+            checkpoints.queue_newest(state, run)
 
 
 def _align_tracks(state: State, run: RunState) -> None:
-    """Give a run a track for each set that the engine reads, and put its tracks in the settings' order."""
-    wanted = [each for each in state.sets.values() if each.source != "submitted" and not run.scores_only]
-    new = [each for each in wanted if each.name not in run.tracks]
-    gone = [track for track in run.sampled if wanted and track.name not in {each.name for each in wanted}]
+    """Give a run a track for each set that the settings call for, in their order. It lifts no hold."""
+    sampled = {name: declared for name, declared in state.sets.items() if declared.source != "submitted"}
+    new = [declared for name, declared in sampled.items() if name not in run.tracks]
+    tracks = [track for track in run.tracks.values() if track.name != POOLED]
+    # A sidecar with no model names no sampled set, and that takes none away.
+    gone = [track for track in tracks if sampled and not track.submitted and track.name not in sampled]
+    gone += [track for track in tracks if track.awaits_first_scores and track.name not in state.sets]
     for track in gone:
         # A set that was only renamed keeps its evidence, and so does a run's one set under a new file.
-        same = [each for each in new if each.frozen_set == state.fingerprint_of(track)]
-        if heir := next(iter(same or (new if len(wanted) == len(gone) == 1 else [])), None):
-            new.remove(heir)
-            run.tracks[heir.name] = replace(run.tracks.pop(track.name), name=heir.name)
-        elif not (track.hold or run.ended):  # taking a set out of the settings lifts no hold
-            del run.tracks[track.name]
-    if not run.ended:
-        run.tracks |= {each.name: Track(each.name) for each in new}
+        heirs = [declared for declared in new if declared.frozen_set == state.fingerprint_of(track)]
+        heirs = [] if track.submitted else heirs or (new[:1] if len(sampled) == len(gone) == 1 else [])
+        del run.tracks[track.name]
+        if heirs:
+            new.remove(heirs[0])
+            run.tracks[heirs[0].name] = replace(track, name=heirs[0].name)
+        elif track.hold or run.ended:
+            run.tracks[track.name] = replace(track, removed=True)
+    for name, declared in state.sets.items():
+        is_submitted, own = declared.source == "submitted", run.tracks.get(name)
+        if own is None:
+            if not run.ended and (declared.role != "watch" or not is_submitted):
+                run.tracks[name] = Track(name, declared.role, is_submitted)
+        elif own.submitted and not (is_submitted or run.ended):  # The engine takes the set over.
+            run.tracks[name] = replace(own.restarted("", own.scale), role=declared.role)
+        elif own.role != declared.role or (own.removed and not is_submitted):
+            run.tracks[name] = replace(own, role=declared.role, removed=own.removed and is_submitted)
     order = {name: place for place, name in enumerate(state.sets)}
-    run.tracks = {
-        name: replace(track, role=role) if (role := state.sets.get(name, track).role) != track.role else track
-        for name, track in sorted(run.tracks.items(), key=lambda item: order.get(item[0], len(order)))
-    }
+    run.tracks = dict(
+        sorted(
+            run.tracks.items(), key=lambda item: (item[1].awaits_first_scores, order.get(item[0], len(order)))
+        )
+    )
 
 
 def _start_run(state: State, record: events.Record) -> None:
-    event = record.event
-    name = event.run_started.name
-    state.launches[name] += 1
+    run_id, info = record.event.run_id, record.event.run_started
+    state.launches[info.name] += 1
     # A name that has a "#" of its own is always numbered, so that it cannot pass for a later launch.
-    label = name if state.launches[name] == 1 and "#" not in name else f"{name}#{state.launches[name]}"
-    run = state.runs[event.run_id] = RunState(event.run_id, label, event.run_started, begun_seq=record.seq)
+    is_plain = state.launches[info.name] == 1 and "#" not in info.name
+    label = info.name if is_plain else f"{info.name}#{state.launches[info.name]}"
+    first = Attempt(run_id, 1, wire.Attempt(id=run_id), info, record.seq)
+    run = state.runs[run_id] = RunState(id=run_id, label=label, info=info, current=first, attempts=[first])
     run.started_us = run.heard_at_us = record.logged_at_us
     _align_tracks(state, run)
-    if run.info.sweep:
-        sweep = sweep_fold.sweep_named(state, run.info.sweep, record)
+    if info.sweep:
+        sweep = sweep_fold.sweep_named(state, info.sweep, record)
         sweep.runs.append(run)
         sweep.entered_last |= run.entered
         if sweep.duplicates:
             note_duplicates(sweep, record.seq)
 
 
-def _announce(state: State, run: RunState, checkpoint: Checkpoint) -> None:
-    run.checkpoints[checkpoint.id] = checkpoint
-    if run.info.announces_start and run.start is None:
-        run.start = checkpoint
+def _announce(state: State, run: RunState, record: events.Record) -> None:
+    event = record.event
+    if (checkpoint := checkpoints.announce(state, run, record)) is None:
         return
-    earlier = run.announced.values()
-    checkpoint.number = len(earlier) + 1
-    recent = takewhile(lambda each: each.step >= checkpoint.step or each.nominated, reversed(earlier))
-    checkpoint.earlier_saves = sum(e.step == checkpoint.step and not e.announced.failure for e in recent)
-    winners.announce(run, checkpoint)
-    sweep_fold.note_going_back(state, run, checkpoint, checkpoint.id)
-    _close_rounds(run, checkpoint.step)
-    _reach(run, checkpoint.step)
-    run.ended, run.failure, run.has_announced = False, "", True
+    if _reach(run, event):
+        run.close_rounds(event.step)
+        _set_life(run, Life.LIVE)
+    run.has_announced = True
+    run.engine_is_off &= not event.attempt
     _align_tracks(state, run)
-    _queue_newest(state, run)
-    if state.sidecar.engine == NO_ENGINE and checkpoint.number == 2 and not run.tracks:
+    checkpoints.queue_newest(state, run)
+    if not state.has_engine and checkpoint.number == 2 and not run.tracks:
         run.notice = NO_MODEL
 
 
-def _queue_newest(state: State, run: RunState) -> None:
-    newest = next(reversed(run.announced), 0)
-    if (
-        newest in run.checkpoints
-        and newest not in run.pending
-        and due_sets(state, run, run.announced[newest])
-    ):
-        run.pending.append(newest)
+def _start_attempt(state: State, run: RunState, record: events.Record) -> None:
+    started, step = record.event.attempt_started, record.event.step
+    name = wire.Attempt(step=step)
+    name.MergeFrom(started.attempt)
+    attempt = Attempt(run.id, len(run.own_attempts) + 1, name, started.run, record.seq)
+    run.bound_senders[record.event.sender] = attempt.number
+    if started.superseded:
+        attempt.last_step = -1
+        run.attempts.append(attempt)
+        return
+    if selection := sweep_fold.rollback(state, run, step):
+        state.selections[record.seq] = selection
+        state.unlogged_rollbacks.append(selection)
+    attempt.follows_a_gap = step > run.step
+    run.lacks_its_start |= run.first_step is None and step > 0
+    run.info = _declared_again(run.info, started.run)
+    _go_back(state, run, step, attempt)
+    run.attempts.append(attempt)
+    run.heard_at_us, run.hidden, state.due = record.logged_at_us, False, record
 
 
-def _start_attempt(state: State, run: RunState, step: int) -> None:
-    """Leave everything after `step` behind."""
-    good = run.hold.last_good if run.hold and run.hold.HasField("last_good") else None
-    to_last_good = good is not None and good.step == step
-    last_id = good.checkpoint_id if good and to_last_good else state.seq
-    left = [each for each in run.announced.values() if (each.step, each.id) > (step, last_id)]
-    scored = {t.name: frozenset(read.step for read in t.reads) for t in run.tracks.values() if t.submitted}
-    run.abandoned = AbandonedSteps(step, frozenset(each.step for each in left), scored)
-    run.step, run.ended, run.failure = step, False, ""
-    run.trained_step = None if run.trained_step is None else step
-    run.acknowledged_step = min(run.acknowledged_step, step)
-    run.rewards = {earlier: sums for earlier, sums in run.rewards.items() if earlier <= step}
-    for checkpoint in left:
-        del run.announced[checkpoint.id]
-        read_fold.unqueue(run, checkpoint.id)
-    for name, track in run.tracks.items():
-        track = track.rewound(step, {each.id for each in left}, to_last_good=to_last_good)
-        run.tracks[name] = replace(track, served_number=min(track.served_number, len(run.announced)))
-    winners.rewind(run, step)
-    run.detector.rewind(step)
-    run.rounds.rewind(step)
-    run.rollout_rounds.rewind(step)
-    _align_tracks(state, run)
+def _declared_again(info: wire.RunInfo, resumed: wire.RunInfo) -> wire.RunInfo:
+    """A resume's model and scale replace the run's. Its name, seed, group and plan are for good."""
+    updated = wire.RunInfo()
+    updated.CopyFrom(info)
+    updated.model = resumed.model or info.model
+    if resumed.HasField("scale"):
+        updated.scale.CopyFrom(resumed.scale)
+    return updated
 
 
 def _continue(state: State, run: RunState, record: events.Record) -> None:
-    """Hand an earlier launch's evidence and checkpoints to the launch that goes on from it."""
-    earlier, step = state.runs[record.event.run_continued.earlier_run_id], record.event.step
-    run.tracks, run.announced = dict(earlier.tracks), dict(earlier.announced)
-    run.leaked, run.submitted, run.digests = dict(earlier.leaked), earlier.submitted, earlier.digests
-    run.rewards = {at: list(sums) for at, sums in earlier.rewards.items()}
-    run.detector = deepcopy(earlier.detector)
-    run.first_step, run.trained_step = earlier.first_step, earlier.trained_step
-    run.info.planned_reads = earlier.info.planned_reads  # a second plan would spend the false-hold rate again
-    run.scores_only, run.has_announced = earlier.scores_only, earlier.has_announced
-    run.history_lost, run.acknowledged_step = earlier.history_lost, earlier.acknowledged_step
-    run.start, run.pending, earlier.pending = earlier.start or run.start, earlier.pending, []
-    run.checkpoints, earlier.checkpoints = earlier.checkpoints | run.checkpoints, {}
-    if earlier.verdict:
-        run.verdicts.append(earlier.verdict)
-    _start_attempt(state, run, step)
-    run.abandoned = None  # the earlier launch's late scores come under its own id
-    earlier.ended, earlier.failure = True, f"it was launched again as {run.label}"
+    """Let a new launch go on from an earlier one, which keeps all that it has."""
+    earlier, first = state.runs[record.event.run_continued.earlier_run_id], run.current
+    own_start = run.start
+    run.copy_history(earlier)
+    if own_start:  # It is a copy of the earlier launch's, or else the only one.
+        run.start, run.kept = run.start or own_start, {own_start.id: own_start} | run.kept
+    run.verdicts.extend(list(earlier.verdicts)[-1:])
+    first.name.step = record.event.step
+    _go_back(state, run, record.event.step, first)
+    run.attempts.append(first)
+    checkpoints.share(run)
+    earlier.continued_as = run.id
+    if earlier.life is Life.LIVE:
+        _set_life(earlier, Life.SILENT, f"it was launched again as {run.label}")
     state.due = record
+
+
+def _go_back(state: State, run: RunState, step: int, attempt: Attempt) -> None:
+    """Make an attempt from `step` the current one. This is the one place that says what a resume abandons."""
+    good = run.hold.last_good if run.hold and run.hold.HasField("last_good") else None
+    to_last_good = good is not None and good.step == step
+    last_id = good.checkpoint_id if good and to_last_good else state.seq
+    left = [one for one in run.checkpoints.values() if (one.step, one.id) > (step, last_id)]
+    for earlier in run.attempts:
+        earlier.last_step = min(earlier.last_step, step)
+    for checkpoint in left:
+        checkpoints.abandon(run, checkpoint)
+    for name, track in run.tracks.items():
+        track = track.rewound(step, {checkpoint.id for checkpoint in left}, to_last_good=to_last_good)
+        run.tracks[name] = replace(track, served_number=min(track.served_number, len(run.checkpoints)))
+    run.current, run.step = attempt, step
+    run.acknowledged_step = min(run.acknowledged_step, step)
+    run.rewards = {earlier_step: sums for earlier_step, sums in run.rewards.items() if earlier_step <= step}
+    winners.rewind(run, step)
+    for by_step in (run.detector, run.rounds, run.rollout_rounds):
+        by_step.rewind(step)
+    _set_life(run, Life.LIVE)
+    _align_tracks(state, run)
 
 
 def _acknowledge(run: RunState, step: int) -> None:
@@ -324,4 +334,4 @@ def _acknowledge(run: RunState, step: int) -> None:
     for name, track in run.tracks.items():
         if track.hold or together:
             run.tracks[name] = track.acknowledged()
-    run.acknowledged_step, run.history_lost = step, False
+    run.acknowledged_step, run.history_lost, run.lacks_its_start = step, False, False

@@ -41,14 +41,14 @@ def members(sweep: SweepState) -> list[Member]:
     found: dict[object, Member] = {
         seed: Member("", seed, None, launches) for seed, launches in sweep.launches.items()
     }
-    for run in sorted(sweep.runs, key=lambda run: run.begun_seq):
+    for run in sorted(sweep.runs, key=lambda run: run.current.begun_seq):
         if run.entered:
             found[run.info.name] = Member("", None, run)
         elif run.seed is None:
             found[run.id, None] = Member("", None, run)
         elif run.seed not in sweep.launches:
             _add_launch(found, (run.info.name, run.seed), run)
-        elif run.begun_seq > sweep.launches[run.seed].seq:
+        elif run.current.begun_seq > sweep.launches[run.seed].seq:
             member = found[run.seed]
             # A trainer may open a second run, for rollouts alone or for another method.
             if member.run and _has_policy(member.run) and not _replaces(run, member.run):
@@ -76,7 +76,7 @@ def _replaces(run: RunState, earlier: RunState) -> bool:
 
 
 def _has_policy(run: RunState) -> bool:
-    return bool(run.announced or run.submitted)
+    return bool(run.checkpoints or run.submitted)
 
 
 def _name(ordered: list[Member]) -> None:

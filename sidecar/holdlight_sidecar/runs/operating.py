@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from holdlight.run import MAX_NAME_CHARACTERS
 from holdlight.v1.events_pb2 import Event
 from holdlight_sidecar.errors import InputError
-from holdlight_sidecar.runs.retention import needs
-from holdlight_sidecar.runs.state import RunState, State
+from holdlight_sidecar.runs.checkpoints import needs
+from holdlight_sidecar.runs.state import Life, RunState, State
 
 MAX_SEEDS = 1000
 MAX_EVENT_BYTES = 2**20
@@ -27,6 +27,8 @@ def check_events(state: State, events: Sequence[Event]) -> None:
     """An entry is a whole new run of one prompt. An existing run can only be ended, hidden or freed."""
     if not events:
         raise InputError("give at least one event")
+    if any(event.attempt for event in events):
+        raise InputError("an operator's event belongs to no attempt")
     if any(event.ByteSize() > MAX_EVENT_BYTES for event in events):
         raise InputError(f"an event is over {MAX_EVENT_BYTES >> 20} MiB; shorten its text")
     of_a_run = [event for event in events if event.run_id]
@@ -41,12 +43,12 @@ def check_events(state: State, events: Sequence[Event]) -> None:
 
 
 def _check_of_a_run(state: State, run: RunState, event: Event) -> None:
-    if event.HasField("run_ended") and run.ended and not run.failure:
+    if event.HasField("run_ended") and run.life is Life.FINISHED:
         raise InputError(f"{run.label} has already finished")
     if event.HasField("checkpoint_released"):
         released = event.checkpoint_released
-        kept = run.checkpoints.get(released.checkpoint_id)
-        if kept is None or kept.announced.awaited or kept.announced.folder != released.folder:
+        kept = run.kept.get(released.checkpoint_id)
+        if kept is None or kept.is_awaited or kept.announced.folder != released.folder:
             raise InputError(f"{run.label} no longer keeps that checkpoint; nothing was freed, so try again")
         # A live run may have come to need it since the operator looked.
         if (need := needs(state, run).get(kept.id)) and need != released.despite:

@@ -5,38 +5,36 @@ from sys import intern
 
 from holdlight.v1 import events_pb2 as events
 from holdlight.v1 import trainer_pb2 as wire
-from holdlight_sidecar.runs import sweep_fold, winners
+from holdlight_sidecar.runs import checkpoints, sweep_fold, winners
 from holdlight_sidecar.runs.schedule import due_sets
-from holdlight_sidecar.runs.state import Checkpoint, Failure, ReadLog, RunState, State
-from holdlight_sidecar.runs.track import SUBMITTED, UNNAMED_FROZEN, UNNAMED_SCORES, Track
+from holdlight_sidecar.runs.state import (
+    Checkpoint,
+    Failure,
+    FileState,
+    ReadLog,
+    ReadUse,
+    RunState,
+    State,
+    Told,
+)
+from holdlight_sidecar.runs.track import SUBMITTED, Track
 from holdlight_sidecar.stats import POOLED
 
-NOMINATED, ABANDONED = "nominated", "abandoned"
-
-
-def unqueue(run: RunState, checkpoint_id: int) -> None:
-    """Stop waiting to read a checkpoint, on every set."""
-    run.pending = [other for other in run.pending if other != checkpoint_id]
-    for name, track in run.tracks.items():
-        if checkpoint_id in track.rereads:
-            run.tracks[name] = replace(track, rereads=tuple(c for c in track.rereads if c != checkpoint_id))
+# The reasons of the verdicts that answer a read which is stored and not judged.
+NOMINATED, ABANDONED, REPEATED = "nominated", "abandoned", "repeated"
 
 
 def start(state: State, record: events.Record) -> None:
     started = record.event.read_started
-    read = state.reads[record.seq] = ReadLog(
-        record.seq,
-        started.protocol,
-        record.event.step,
-        for_sweep_only=started.aside,
-        regrades=started.regrades,
-    )
+    use = ReadUse.FOR_SWEEP if started.aside else ReadUse.EVIDENCE
+    read = ReadLog(record.seq, started.protocol, record.event.step, use=use, regrades=started.regrades)
     if started.extends:
         earlier = state.reads[started.extends]
         read.sample_seqs, read.samples, read.seconds = earlier.sample_seqs, earlier.samples, earlier.seconds
     if started.regrades:
         earlier = state.reads[started.regrades]
         read.seconds, read.weights_digest = earlier.seconds, earlier.weights_digest
+    state.reads[record.seq] = read
     if not started.checkpoint_id:
         state.baselines[started.protocol, started.prompt] = read
     elif checkpoint := _checkpoint(state.runs[record.event.run_id], started.checkpoint_id):
@@ -50,9 +48,11 @@ def finish(state: State, record: events.Record) -> None:
         read.weights_digest = finished.weights_digest or read.weights_digest
         read.seconds += finished.seconds
         if finished.groups:  # the same few ids recur in every read
-            read.groups = tuple(tuple(map(intern, [each.sampled, *each.skipped])) for each in finished.groups)
+            read.groups = tuple(
+                tuple(map(intern, [group.sampled, *group.skipped])) for group in finished.groups
+            )
     run = state.runs.get(record.event.run_id)
-    if run is None or (track := run.tracks.get(finished.set or UNNAMED_FROZEN)) is None:
+    if run is None or (track := run.tracks.get(finished.set)) is None:
         return
     run.last_served_seq = record.seq
     checkpoint = _checkpoint(run, finished.checkpoint_id)
@@ -76,21 +76,8 @@ def finish(state: State, record: events.Record) -> None:
             state.due = record
 
 
-def secure(run: RunState, secured: events.CheckpointSecured) -> None:
-    """Large weights are hashed only after their verdict, so their reads learn the digest now."""
-    if (checkpoint := run.checkpoints.get(secured.checkpoint_id)) is None:
-        return
-    checkpoint.secured, checkpoint.lost = True, secured.lost
-    if digest := secured.weights_digest:
-        if digest in run.digests and checkpoint.id not in run.pending:
-            run.notice = f"the weights of step {checkpoint.step} are identical to some that were read before"
-        winners.note_weights(run, checkpoint, digest)
-        for read in checkpoint.reads.values():
-            read.weights_digest = digest
-
-
 def _checkpoint(run: RunState, checkpoint_id: int) -> Checkpoint | None:
-    return run.start if run.start and run.start.id == checkpoint_id else run.announced.get(checkpoint_id)
+    return run.start if run.start and run.start.id == checkpoint_id else run.checkpoints.get(checkpoint_id)
 
 
 def _begin_track(state: State, run: RunState, track: Track, finished: events.ReadFinished) -> bool:
@@ -105,8 +92,8 @@ def _begin_track(state: State, run: RunState, track: Track, finished: events.Rea
     else:
         # A new set catches up on the kept checkpoints that the others have read.
         tracks = [track] if track.protocol else run.sampled
-        read = {each.checkpoint_id for t in tracks for each in t.reads + t.regrades}.union(track.rereads)
-        rereads = sorted((read & run.checkpoints.keys() & run.announced.keys()) - set(run.pending))
+        read = {done.checkpoint_id for t in tracks for done in t.reads + t.regrades}.union(track.rereads)
+        rereads = sorted((read & run.kept.keys() & run.checkpoints.keys()) - set(run.pending))
         run.tracks[track.name] = track.restarted(finished.protocol, scale, rereads)
     run.digests.setdefault(finished.weights_digest, 0)
     return True
@@ -116,7 +103,8 @@ def _note_outcome(
     state: State, run: RunState, track: Track, checkpoint: Checkpoint, record: events.Record
 ) -> None:
     finished = record.event.read_finished
-    checkpoint.lost |= finished.files_lost
+    if finished.files_lost:
+        checkpoints.move(state, checkpoint.id, FileState.LOST)
     is_target = track.name == run.target.name
     if finished.failure:
         if is_target:
@@ -139,113 +127,113 @@ def _note_protocol(state: State, run: RunState, protocol: str, record: events.Re
 
 def _is_awaited(run: RunState, nominee: Checkpoint) -> bool:
     """Whether a trainer that waits for this step has yet to hear of it."""
-    return run.verdict is None or run.verdict.starting_model or run.verdict.step < nominee.step
+    return not run.verdicts or run.own_verdict.starting_model or run.own_verdict.step < nominee.step
 
 
 def _note_served(state: State, run: RunState, name: str, checkpoint_id: int) -> None:
     """A set is done with a checkpoint, which leaves the queue with the last of its sets."""
-    if checkpoint := run.announced.get(checkpoint_id):
+    if checkpoint := run.checkpoints.get(checkpoint_id):
         if (track := run.tracks[name]).served_id < checkpoint_id:
             run.tracks[name] = replace(track, served_id=checkpoint_id, served_number=checkpoint.number)
-        run.pending = [each for each in run.pending if due_sets(state, run, run.announced[each])]
+        run.pending = [waiting for waiting in run.pending if due_sets(state, run, run.checkpoints[waiting])]
 
 
 def submit_scores(state: State, run: RunState, record: events.Record) -> bool:
-    """Returns whether the scores are of the run as it now stands."""
-    step, submitted = record.event.step, record.event.scores_submitted
-    scale, name = submitted.scale, submitted.set or UNNAMED_SCORES
+    """Decide what becomes of submitted scores. Returns whether they are their set's first."""
+    event, submitted = record.event, record.event.scores_submitted
+    step, scale, name, attempt = event.step, submitted.scale, submitted.set, run.attempt_of(event)
     protocol = f"{SUBMITTED}{scale.low:g}:{scale.high:g}:{'lower' if scale.lower_is_better else 'higher'}"
     read = state.reads[record.seq] = ReadLog(record.seq, protocol, step, (record.seq,), submitted.count)
-    if not (submitted.set or run.scores_only or (run.sampled and run.has_announced)):
-        # The engine's read of the starting model has no bearing on scores from elsewhere.
-        run.scores_only, run.reads, run.failed_reads = True, 0, 0
-        run.tracks = {name: track for name, track in run.tracks.items() if track.submitted}
+    read.sender, read.scores_digest, state.due = event.sender, submitted.digest, record
+    attempt.scored.add((name, step))
+    attempt.reach = max(attempt.reach, step)
     track = run.tracks.get(name) or Track(name, state.declared(name).role)
-    if protocol != track.protocol:
-        run.tracks[name] = track = track.restarted(protocol, scale, ())
-    state.due, read.abandoned = record, _is_abandoned(run, name, step, submitted.attempt)
-    if read.abandoned:
+    # Only the current attempt may change a set's scale.
+    if run.has_abandoned(event) or (attempt is not run.current and track.protocol not in ("", protocol)):
+        read.use = ReadUse.ABANDONED
         return False
-    latest = next(reversed(run.announced.values()), None)
-    is_target = name == run.target.name
-    if is_target:
-        _note_protocol(state, run, protocol, record)
+    if submitted.turns_engine_off and not (run.engine_is_off or (run.sampled and run.has_announced)):
+        run.engine_is_off, run.reads, run.failed_reads = True, 0, 0
+    if is_first := protocol != track.protocol:
+        run.tracks[name] = track = replace(track.restarted(protocol, scale), removed=False)
+    latest = next(reversed(run.checkpoints.values()), None)
     nominee = latest if track.reads and latest and latest.is_earlier_policy and latest.step == step else None
     if nominee and not winners.is_next_to_be_scored(track, run, nominee):
-        if is_target:
-            nominee.reads[protocol] = read
-        read.for_sweep_only, state.due = True, record if _is_awaited(run, nominee) else None
-    elif is_target:
-        is_late = step < next(reversed(run.submitted), step)
-        run.submitted[step] = read.id
-        if is_late:
-            run.submitted = dict(sorted(run.submitted.items()))
-    return True
+        nominee.reads[track.key] = read
+        read.use, state.due = ReadUse.FOR_SWEEP, record if _is_awaited(run, nominee) else None
+        if name == run.target.name:
+            _note_protocol(state, run, protocol, record)
+    elif submitted.digest:
+        _note_repeat(state, run, track, read)
+    return is_first
 
 
-def _is_abandoned(run: RunState, name: str, step: int, attempt: int) -> bool:
-    """Whether scores are of a policy that the latest resume left behind.
-
-    Most senders cannot say, so it is told from the step: the old attempt had yet to score it, and the new
-    one cannot have reached it.
-    """
-    if (old := run.abandoned) is None or step <= old.resumed_from:
-        return False
-    if attempt:
-        return attempt < run.attempt
-    scored = old.scored.get(name, frozenset())
-    if step in scored or run.trained_step is None or run.trained_step >= step:
-        return False
-    return step in old.checkpoints or run.step < max(scored, default=0) < step
+def _note_repeat(state: State, run: RunState, track: Track, read: ReadLog) -> None:
+    """One policy gets one look, however many ranks submit it. Another sender's differing scores replace it."""
+    earlier = track.reads_at(read.step)
+    saves = (save for save in reversed(run.checkpoints.values()) if save.step == read.step)
+    if not earlier or sum(not save.announced.failure for save in saves) > len(earlier):
+        return
+    before = state.reads[earlier[-1].read_id]
+    is_the_same, is_anothers = before.scores_digest == read.scores_digest, before.sender != read.sender
+    if (is_the_same and is_anothers) or ((is_the_same or is_anothers) and earlier[-1].acknowledged):
+        read.use = ReadUse.REPEATED
+    elif is_the_same or is_anothers:
+        read.replaces = before.id
 
 
 def is_current(track: Track, issued: events.VerdictIssued) -> bool:
     """Whether a verdict gives its set's present state, rather than filling in its past."""
+    is_late = track.is_late(issued.verdict.step)
     if issued.read_id:
-        return len(track.regrades) <= 1 and not track.is_late(issued.verdict.step)
-    return issued.verdict.reason != ABANDONED and not (issued.interim and track.is_late(issued.verdict.step))
+        return len(track.regrades) <= 1 and not is_late
+    return issued.verdict.reason not in (ABANDONED, REPEATED) and not (issued.interim and is_late)
 
 
-def set_judged(run: RunState, issued: events.VerdictIssued) -> str:
-    """The name of the set that a verdict is on. Logs of format 1 leave it out."""
-    return issued.verdict.set or (UNNAMED_SCORES if run.scores_only else UNNAMED_FROZEN)
+def advanced(state: State, track: Track, issued: events.VerdictIssued) -> Track:
+    """A track after one of its verdicts. The fold and the judge both go by this."""
+    seqs = state.reads[issued.read_id].sample_seqs if issued.read_id else ()
+    return track.with_verdict(issued, seqs, current=is_current(track, issued))
 
 
 def issue_verdict(state: State, record: events.Record, answered: events.Record | None) -> None:
     run, issued = state.runs[record.event.run_id], record.event.verdict_issued
-    name = set_judged(run, issued)
+    name, is_judged = issued.verdict.set, issued.verdict.reason not in (NOMINATED, ABANDONED, REPEATED)
     # A resume of a run that has no set yet is answered too.
     if track := run.tracks.get(name) or (Track(name) if issued.read_id or name == POOLED else None):
-        is_new = issued.read_id and not track.regrades and answered is not None
-        seqs = state.reads[issued.read_id].sample_seqs if issued.read_id else ()
-        run.tracks[name] = track.with_verdict(issued, seqs, current=is_current(track, issued))
-        run.reads += bool(is_new)
+        run.tracks[name] = advanced(state, track, issued)
+        run.reads += bool(issued.read_id and not track.regrades and answered)
         _note_served(state, run, name, issued.checkpoint_id)
-    if answered and answered.event.WhichOneof("kind") in ("read_finished", "scores_submitted"):
-        run.failed_reads += not issued.read_id and issued.verdict.reason not in (NOMINATED, ABANDONED)
+    if answered and is_judged and answered.event.WhichOneof("kind") in ("read_finished", "scores_submitted"):
+        run.failed_reads += not issued.read_id
+        if answered.event.HasField("scores_submitted"):
+            _note_scored(state, run, answered, is_refused=not issued.read_id)
     if issued.HasField("selection"):
         sweep_fold.note_logged(state, issued.selection)
     if issued.HasField("cause_since_step"):
         run.cause_since_step = issued.cause_since_step
     if not issued.interim:
-        run.verdicts.append(_as_told(state, run, issued))
-        run.verdict_count += 1
+        tell(state, run, issued.run_verdict if issued.HasField("run_verdict") else issued.verdict)
 
 
-def _as_told(state: State, run: RunState, issued: events.VerdictIssued) -> wire.Verdict:
-    """The run's verdict with those of its sets, naming the checkpoint folder as it is now."""
+def _note_scored(state: State, run: RunState, scores: events.Record, *, is_refused: bool) -> None:
+    event, read = scores.event, state.reads[scores.seq]
+    run.note_step(event.step, run.attempt_of(event))
+    run.close_rounds(event.step)
+    if event.scores_submitted.set == run.target.name:
+        _note_protocol(state, run, read.protocol, scores)
+        if not (is_refused and read.replaces):
+            is_late = event.step < next(reversed(run.submitted), event.step)
+            run.submitted[event.step] = read.id
+            run.submitted = dict(sorted(run.submitted.items())) if is_late else run.submitted
+
+
+def tell(state: State, run: RunState, verdict: wire.Verdict) -> None:
+    """Make a verdict the run's latest, naming the checkpoint folder as it is now."""
     told = wire.Verdict()
-    told.CopyFrom(issued.run_verdict if issued.HasField("run_verdict") else issued.verdict)
+    told.CopyFrom(verdict)
+    told.ClearField("role")
     if told.last_good.path and state.checkpoint_folder:
         told.last_good.path = f"{state.checkpoint_folder}/{told.last_good.path.rpartition('/')[2]}"
-    told.ClearField("role")
-    for track in run.sets:
-        if track.verdict:
-            own = told.sets.add()
-            own.CopyFrom(track.verdict)
-            own.set, own.role = track.name, track.role
-            # Only the run's last good checkpoint is sure to be kept.
-            own.ClearField("last_good")
-            if told.HasField("last_good"):
-                own.last_good.CopyFrom(told.last_good)
-    return told
+    run.verdicts.append(Told(state.seq, told, run.sets))
+    run.verdict_count += 1

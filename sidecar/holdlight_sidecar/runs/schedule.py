@@ -6,7 +6,7 @@ from typing import Literal
 
 from holdlight.v1.trainer_pb2 import RunInfo
 from holdlight_sidecar.runs.members import Member, members
-from holdlight_sidecar.runs.state import NO_ENGINE, Checkpoint, ReadLog, RunState, State, SweepState
+from holdlight_sidecar.runs.state import Checkpoint, Life, ReadLog, ReadUse, RunState, State, SweepState
 from holdlight_sidecar.runs.track import Track
 from holdlight_sidecar.runs.winners import can_be_read, samples_to_reuse, standing
 
@@ -56,15 +56,19 @@ class Job:
 
 def due_sets(state: State, run: RunState, checkpoint: Checkpoint) -> list[Track]:
     """The sampled sets that have yet to read a checkpoint. A run's result is read on all of them."""
-    is_last = run.ended and not run.failure and checkpoint.id == next(reversed(run.announced), 0)
+    is_last = run.life is Life.FINISHED and checkpoint.id == next(reversed(run.checkpoints), 0)
 
     def is_due(track: Track) -> bool:
         every = max(state.sets[track.name].every, 1)
         has_turn = checkpoint.number // every > track.served_number // every
         return track.served_id < checkpoint.id and (has_turn or is_last or checkpoint.nominated)
 
-    readable = state.sidecar.engine != NO_ENGINE
-    return [track for track in run.sampled if readable and track.name in state.sets and is_due(track)]
+    readable = state.has_engine
+    return [
+        track
+        for track in run.sampled
+        if readable and track.name in state.sets and not track.removed and is_due(track)
+    ]
 
 
 def next_job(state: State, protocols: Protocols) -> Job | None:
@@ -108,8 +112,8 @@ def upcoming(state: State, job: Job) -> Checkpoint | None:
     """The weights that are likely to be read after this job's."""
     own = job.checkpoint.id if job.checkpoint else 0
     runs = sorted(_longest_waiting(state), key=lambda run: run.id == job.run_id)
-    waiting = (run.announced[each] for run in runs for each in run.pending if each != own)
-    return next((replace(each) for each in waiting if each.size and not each.announced.awaited), None)
+    waiting = (run.checkpoints[each] for run in runs for each in run.pending if each != own)
+    return next((each.snapshot() for each in waiting if each.files.size and not each.is_awaited), None)
 
 
 def _longest_waiting(state: State) -> list[RunState]:
@@ -135,10 +139,10 @@ def is_stranded(state: State, sweep: SweepState, protocols: Protocols) -> bool:
 
 def _for_a_verdict(state: State, run: RunState, protocols: Protocols) -> Job | None:
     tracks = [track for track in run.sampled if track.name in protocols]
-    if not tracks or (run.info.announces_start and (run.start is None or run.start.announced.awaited)):
+    if not tracks or (run.info.announces_start and (run.start is None or run.start.is_awaited)):
         return None
     ready = next(
-        (run.announced[each] for each in run.pending if not run.announced[each].announced.awaited), None
+        (run.checkpoints[each] for each in run.pending if not run.checkpoints[each].is_awaited), None
     )
     due = due_sets(state, run, ready) if ready else []
     # Stored text is graded again, and a new run gets its baseline, unasked but only once.
@@ -155,13 +159,13 @@ def _for_a_verdict(state: State, run: RunState, protocols: Protocols) -> Job | N
         return _baseline(state, run, behind, protocols, ready)
     tracks = [track for track in tracks if track.protocol == protocols[track.name]]
     if track := next((each for each in tracks if each.regrades), None):
-        checkpoint = run.announced[track.regrades[0].checkpoint_id]
+        checkpoint = run.checkpoints[track.regrades[0].checkpoint_id]
         wanted = _wanted(track.name, track.protocol, checkpoint, regrades=track.regrades[0].read_id)
         return _job("regrade", run, checkpoint, [wanted])
     if ready is None:
         return None
     if rereads := [each for track in tracks for each in track.rereads]:
-        ready = run.announced[min(rereads)]
+        ready = run.checkpoints[min(rereads)]
         due = [track for track in tracks if ready.id in track.rereads]
     reads = [_wanted(track.name, track.protocol, ready) for track in due]
     if ready.is_earlier_policy:
@@ -179,7 +183,7 @@ def _baseline(
         ]
     else:
         reads = [_shared_baseline(state, t.name, protocols[t.name], run.info.prompt) for t in tracks]
-    return replace(_job("baseline", run, run.start, reads), waiting=waiting and replace(waiting))
+    return replace(_job("baseline", run, run.start, reads), waiting=waiting and waiting.snapshot())
 
 
 def _shared_baseline(state: State, name: str, protocol: str, prompt: str) -> WantedRead:
@@ -192,10 +196,10 @@ def _shared_baseline(state: State, name: str, protocol: str, prompt: str) -> Wan
 
 
 def _wanted(
-    name: str, protocol: str, checkpoint: Checkpoint, *, regrades: int = 0, for_sweep_only: bool = False
+    name: str, protocol: str, checkpoint: Checkpoint, *, regrades: int = 0, use: ReadUse = ReadUse.EVIDENCE
 ) -> WantedRead:
     read = checkpoint.reads.get(protocol)
-    resumable = read and not read.finished and read.for_sweep_only == for_sweep_only
+    resumable = read and not read.finished and read.use is use
     return WantedRead(name, replace(read) if read and resumable else None, regrades=regrades)
 
 
@@ -211,7 +215,7 @@ def _reusing(
 
 
 def _job(task: JobKind, run: RunState, checkpoint: Checkpoint | None, reads: Sequence[WantedRead]) -> Job:
-    return Job(task, reads, run.id, run.info, checkpoint and replace(checkpoint))
+    return Job(task, reads, run.id, run.info, checkpoint and checkpoint.snapshot())
 
 
 def _for_a_sweep(state: State, sweep: SweepState, target: str, protocols: Protocols) -> list[Job]:
@@ -237,7 +241,7 @@ def _for_a_sweep(state: State, sweep: SweepState, target: str, protocols: Protoc
 def _completions(state: State, unread: list[Member], target: str, protocol: str) -> Iterator[Job]:
     for run in (each.run for each in unread):
         if run and run.winner and run.winner.id not in run.pending and can_be_read(state, run, run.winner):
-            wanted = _wanted(target, protocol, run.winner, for_sweep_only=True)
+            wanted = _wanted(target, protocol, run.winner, use=ReadUse.FOR_SWEEP)
             yield _job("complete", run, run.winner, [_reusing(state, run, run.winner, wanted, protocol)])
 
 

@@ -21,6 +21,7 @@ _SHARES = {
 ACKNOWLEDGED = "The hold was acknowledged, and the reference starts again from the present level."
 LOSS_ACKNOWLEDGED = "The missing history was acknowledged, and the run is judged on what the log has."
 ABANDONED = "These scores are of an attempt that a resume left behind, so they are stored and not judged."
+REPEATED = "These scores repeat the read that this step already has, so they are stored and not judged again."
 LATE = "These scores came after those of a later step. They join the evidence at their own step."
 NO_GUARD = 'Every set is only watched, so none can clear or hold the run; give one the role "guard".'
 HISTORY_LOST = (
@@ -78,7 +79,9 @@ def of_a_run(name: str, deciding: wire.Verdict, sets: Mapping[str, wire.Verdict]
 
 
 def what_next(hold: wire.Verdict) -> str:
-    """The end of a run's hold: whether to stop, and what to go back to."""
+    """What to add to the summary of a run's hold: whether to stop, and what to go back to."""
+    if hold.state != wire.STATE_HOLD:
+        return ""
     if hold.stop:
         advice = "Stop: the run is not coming back."
     elif hold.HasField("reads_until_stop"):
@@ -87,9 +90,9 @@ def what_next(hold: wire.Verdict) -> str:
     else:
         advice = "It becomes a stop if the fall lasts or deepens to a collapse."
     if not hold.HasField("last_good"):
-        return f"{advice} No checkpoint from before the fall is kept."
+        return f" {advice} No checkpoint from before the fall is kept."
     good = "the starting model" if hold.last_good.starting_model else f"step {hold.last_good.step}"
-    return f"{advice} Last good checkpoint: {good}."
+    return f" {advice} Last good checkpoint: {good}."
 
 
 def nominated(*, entered: bool) -> str:

@@ -1,20 +1,15 @@
 """The status is a snapshot of the state, in the form that the operator's commands and views take."""
 
-from collections.abc import Sequence
-
 from holdlight.v1 import events_pb2 as events
 from holdlight.v1 import operator_pb2 as operator
-from holdlight.v1 import trainer_pb2 as wire
-from holdlight.verdict import Verdict
 from holdlight_sidecar.errors import InputError
+from holdlight_sidecar.runs.checkpoints import needs
 from holdlight_sidecar.runs.members import members
-from holdlight_sidecar.runs.retention import needs
+from holdlight_sidecar.runs.names import find_run
 from holdlight_sidecar.runs.schedule import Protocols, is_stranded, untimed
-from holdlight_sidecar.runs.state import HISTORY_LOST, RunState, State, SweepState
+from holdlight_sidecar.runs.state import RunState, State, SweepState
+from holdlight_sidecar.runs.track import NO_VERDICT
 from holdlight_sidecar.runs.winners import standing
-
-MIN_ID_PREFIX = 6
-NO_VERDICT = wire.Verdict(reason=Verdict.reason, summary=Verdict.summary)
 
 
 def set_statuses(state: State, run: RunState) -> list[operator.SetStatus]:
@@ -23,7 +18,7 @@ def set_statuses(state: State, run: RunState) -> list[operator.SetStatus]:
         operator.SetStatus(
             name=track.name,
             role=track.role,
-            verdict=track.verdict or NO_VERDICT,
+            verdict=track.standing,
             read=track.reads[-1].verdict if track.reads else None,
             leaked_cases=len(state.leaked_cases(run, track)),
             scale=track.scale,
@@ -33,23 +28,23 @@ def set_statuses(state: State, run: RunState) -> list[operator.SetStatus]:
 
 
 def run_status(state: State, run: RunState) -> operator.RunStatus:
-    needed = needs(state, run) if run.checkpoints else {}
+    needed = needs(state, run)
     kept = [
         operator.KeptCheckpoint(
             id=each.id,
             step=each.step,
             folder=each.announced.folder,
-            bytes=each.size,
+            bytes=each.files.size,
             needed_as=needed.get(each.id),
         )
-        for each in run.checkpoints.values()
-        if each.announced.folder and not each.announced.awaited
+        for each in run.kept.values()
+        if each.announced.folder and not each.is_awaited
     ]
     return operator.RunStatus(
         id=run.id,
         label=run.label,
         info=run.info,
-        attempt=run.attempt,
+        attempt=run.current.number,
         ended=run.ended,
         step=run.step,
         rollouts=run.rollouts,
@@ -60,7 +55,7 @@ def run_status(state: State, run: RunState) -> operator.RunStatus:
         hidden=run.hidden,
         failure=run.failure,
         heard_at_us=run.heard_at_us,
-        kept_bytes=sum(each.size for each in run.checkpoints.values()),
+        kept_bytes=sum(each.files.size for each in run.kept.values()),
         warnings=run.warnings.values(),
         verdict=run.verdict or NO_VERDICT,
         sets=set_statuses(state, run),
@@ -112,28 +107,9 @@ def status(state: State, protocols: Protocols | None = None) -> operator.StatusR
     )
 
 
-def find_run(runs: Sequence[operator.RunStatus], wanted: str) -> operator.RunStatus:
-    """By name, by `name#N` for the Nth launch of a name, or by id."""
-
-    def numbered(run: operator.RunStatus) -> str:
-        return f"{run.label}#1" if run.label == run.info.name else run.label
-
-    found = [run for run in runs if wanted in (run.info.name, numbered(run), run.id)]
-    if not found and len(wanted) >= MIN_ID_PREFIX:
-        found = [run for run in runs if run.id.startswith(wanted)]
-    if len(found) == 1:
-        return found[0]
-    if found:
-        raise InputError(
-            f"{wanted!r} names {len(found)} runs; choose one of {', '.join(map(numbered, found))}"
-        )
-    latest = ", ".join(run.label for run in runs[-10:]) or "none"
-    raise InputError(f"no run is called {wanted!r}; the latest runs are: {latest}")
-
-
-def acknowledgement(runs: Sequence[operator.RunStatus], request: operator.AcknowledgeRequest) -> events.Event:
-    run = find_run(runs, request.run)
-    if run.verdict.state != wire.STATE_HOLD and run.verdict.reason != HISTORY_LOST:
+def acknowledgement(state: State, request: operator.AcknowledgeRequest) -> events.Event:
+    run = find_run(state.runs.values(), request.run)
+    if not (run.hold or run.lacks_history):
         raise InputError(f"{run.label} is not on hold, so there is nothing to acknowledge")
     note = events.HoldAcknowledged(note=request.note, by=request.by)
-    return events.Event(run_id=run.id, step=run.verdict.step, hold_acknowledged=note)
+    return events.Event(run_id=run.id, step=run.own_verdict.step, hold_acknowledged=note)

@@ -88,8 +88,8 @@ def note_logged(state: State, logged: Selection) -> bool:
 
 def rollback(state: State, run: RunState, step: int) -> Selection | None:
     """A resume from the last good checkpoint, unless that is simply where a healthy run had got to."""
-    verdict = run.verdict
-    if not (verdict and verdict.HasField("last_good") and verdict.last_good.step == step):
+    verdict = run.own_verdict
+    if not (verdict.HasField("last_good") and verdict.last_good.step == step):
         return None
     if step >= verdict.step and not run.hold:
         return None
@@ -101,7 +101,7 @@ def rollback(state: State, run: RunState, step: int) -> Selection | None:
         kind="rollback",
         sweep=run.info.sweep,
         chosen=f"{run.label}@{step}",
-        options=[f"{run.id}@{step}", f"{run.id} attempt {run.attempt}"],
+        options=[f"{run.id}@{step}", f"{run.id} attempt {run.current.number}"],
         noise=(spread.high - spread.low) / _ERRORS_IN_AN_INTERVAL,
         frozen_set=key if isinstance(key, str) else "",
         read_id=key if isinstance(key, int) else 0,

@@ -4,20 +4,49 @@ Tracks are immutable. The fold and the judge advance them with the same methods,
 keep one as a snapshot.
 """
 
-from bisect import bisect_right
-from collections.abc import Collection, Sequence
+from bisect import bisect_left, bisect_right
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from enum import Enum, auto
+from itertools import groupby
+from math import inf, isnan
 from typing import Self
 
 from holdlight.v1 import trainer_pb2 as wire
 from holdlight.v1.events_pb2 import VerdictIssued
-from holdlight.verdict import STATE_NAMES, State
+from holdlight.verdict import STATE_NAMES, State, Verdict
 from holdlight_sidecar.stats import POOLED
 
 # The names of a sampled set in a log that names none, and of scores sent without one.
 UNNAMED_FROZEN, UNNAMED_SCORES = "frozen", "scores"
 SUBMITTED = "submitted:"
 CARRIED = "protocol_changed"
+NO_VERDICT = wire.Verdict(reason=Verdict.reason, summary=Verdict.summary)
+NO_SCORES = wire.Verdict(
+    reason="no_scores",
+    summary='No scores have come for this guarding set; submit them, or give it the role "watch".',
+)
+
+
+class Shared:
+    """A value that copies of a run's history have in common."""
+
+    __slots__ = ()
+
+    def __deepcopy__(self, _: object) -> Self:
+        return self
+
+
+class Phase(Enum):
+    """What a set is doing in one run."""
+
+    READING = auto()
+    READING_AGAIN = auto()
+    """Its protocol changed, and the kept checkpoints are being sampled under the new one."""
+    GRADING_AGAIN = auto()
+    """Its grader changed, and the stored text is being marked by the new one."""
+    REMOVED = auto()
+    """The settings no longer name it. It stays for its hold, or as the record of an ended run."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +65,11 @@ class JudgedRead:
     """The verdict as bytes, which take a tenth of the memory of a parsed message."""
     acknowledged: bool = False
     """An acknowledgement made this read the reference."""
+    leaked_cases: int = 0
+    """How many leaked cases `score` leaves out."""
+    unscorable_share: float = 0.0
+    is_sound: bool = True
+    """Enough of it was scored for it to speak for its checkpoint."""
 
     @classmethod
     def of(cls, issued: VerdictIssued, sample_seqs: Sequence[int]) -> Self:
@@ -50,6 +84,9 @@ class JudgedRead:
             verdict.score.value if verdict.HasField("score") else None,
             tuple(sample_seqs),
             verdict.SerializeToString(),
+            leaked_cases=verdict.leaked_cases,
+            unscorable_share=verdict.texture.unscorable_share,
+            is_sound=verdict.HasField("score") and verdict.reason != "unscorable",
         )
 
     @property
@@ -58,11 +95,14 @@ class JudgedRead:
 
 
 @dataclass(frozen=True)
-class Track:
+class Track(Shared):
     """One run's evidence on one set, under one protocol."""
 
     name: str
     role: str = "guard"
+    submitted: bool = False
+    """Its scores come from elsewhere, and not from the sidecar's engine."""
+    removed: bool = False
     protocol: str = ""
     scale: wire.Scale = field(default_factory=wire.Scale)
     reads: tuple[JudgedRead, ...] = ()
@@ -82,8 +122,26 @@ class Track:
     """That checkpoint's place among the run's, from which the set's cadence is counted."""
 
     @property
-    def submitted(self) -> bool:
-        return self.protocol.startswith(SUBMITTED)
+    def phase(self) -> Phase:
+        if self.removed:
+            return Phase.REMOVED
+        if self.regrades:
+            return Phase.GRADING_AGAIN
+        return Phase.READING_AGAIN if self.rereads else Phase.READING
+
+    @property
+    def key(self) -> str:
+        """What tells its reads from any other set's. Submitted sets on one scale share a protocol."""
+        return f"{self.protocol} {self.name}" if self.submitted else self.protocol
+
+    @property
+    def awaits_first_scores(self) -> bool:
+        return self.submitted and not self.protocol
+
+    @property
+    def standing(self) -> wire.Verdict:
+        """Its latest verdict, or the words for having none."""
+        return self.verdict or (NO_SCORES if self.awaits_first_scores else NO_VERDICT)
 
     @property
     def guards(self) -> bool:
@@ -97,6 +155,10 @@ class Track:
         """Whether scores for `step` come after those of a later step."""
         return self.submitted and bool(self.reads) and step < self.reads[-1].step
 
+    def reads_at(self, step: int) -> tuple[JudgedRead, ...]:
+        """The submitted reads of one step."""
+        return self.reads[bisect_left(self.reads, step, key=lambda read: read.step) : self.place_for(step)]
+
     def place_for(self, step: int) -> int:
         """The position that a new read of `step` takes."""
         if self.is_late(step):
@@ -107,7 +169,9 @@ class Track:
         """The track after a verdict. One that is not `current` adds its read and leaves the state alone."""
         # The pooled look has no read of its own, and only its holds and their ends are logged.
         enters = issued.read_id or (self.name == POOLED and issued.verdict.HasField("score"))
-        track = self._with_read(JudgedRead.of(issued, sample_seqs)) if enters else self
+        track = self.without(issued.replaces).with_scores(issued.rescored, issued.verdict.leaked_cases)
+        if enters:
+            track = track._with_read(JudgedRead.of(issued, sample_seqs))
         if issued.checkpoint_id in track.rereads:
             track = replace(track, rereads=tuple(c for c in track.rereads if c != issued.checkpoint_id))
         if not issued.read_id and self.regrades and self.regrades[0].checkpoint_id == issued.checkpoint_id:
@@ -119,6 +183,33 @@ class Track:
         verdict.set, verdict.role = self.name, self.role
         still_held = verdict.state == wire.STATE_HOLD
         return replace(track, verdict=verdict, carried_hold=self.carried_hold if still_held else None)
+
+    def without(self, read_id: int) -> Self:
+        """The track without a read that another is to replace."""
+        if not read_id:
+            return self
+        reads = tuple(read for read in self.reads if read.read_id != read_id)
+        return replace(self, reads=reads, spent_looks=self.spent_looks + 1)
+
+    def with_scores(self, scores: Mapping[int, float], leaked_cases: int) -> Self:
+        """The track with new scores, by read id, which leave out so many leaked cases."""
+        if not scores:
+            return self
+
+        def rescored(read: JudgedRead) -> JudgedRead:
+            score = scores[read.read_id]
+            return replace(read, score=None if isnan(score) else score, leaked_cases=leaked_cases)
+
+        return replace(self, reads=tuple(rescored(r) if r.read_id in scores else r for r in self.reads))
+
+    def falls(self) -> list[tuple[int, float]]:
+        """The first and last step of each fall that was held. An acknowledged read ends one."""
+        falls: list[tuple[int, float]] = []
+        for held, reads in groupby(self.reads, lambda read: read.state == "hold" and not read.acknowledged):
+            if held:
+                first, *later = reads
+                falls.append((first.verdict.since_step or first.step, (later or [first])[-1].step))
+        return [*falls, (self.hold.since_step, inf)] if self.hold else falls
 
     def _with_read(self, read: JudgedRead) -> Self:
         latest = self.reads[-1] if self.reads else None
@@ -156,7 +247,12 @@ class Track:
         if reads and dropped and reads[-1].state == "hold":
             if any(read.acknowledged for read in dropped):
                 reads = _acknowledge_last(reads)
-        elif kept > 1 and dropped and self.name != POOLED and stands(self.hold) and not self.carried_hold:
+        elif self.name == POOLED:
+            # Only the pooled look's holds are listed, so the fall's first one moves back to the resume.
+            if dropped and dropped[0].state == "hold" and stands(dropped[0].verdict):
+                accepted = any(read.acknowledged for read in dropped)
+                reads = (*reads, replace(dropped[0], step=step, acknowledged=accepted))
+        elif kept > 1 and dropped and stands(self.hold) and not self.carried_hold:
             reads = (*reads[:-1], replace(reads[-1], state="hold", since_read_id=dropped[-1].since_read_id))
         return replace(
             self,
@@ -166,10 +262,11 @@ class Track:
             carried_hold=self.carried_hold if stands(self.carried_hold) else None,
         )
 
-    def restarted(self, protocol: str, scale: wire.Scale, rereads: Sequence[int]) -> Self:
+    def restarted(self, protocol: str, scale: wire.Scale, rereads: Sequence[int] = ()) -> Self:
         """An empty track under a protocol that needs new samples. Any hold is left standing."""
         return replace(
             self,
+            submitted=protocol.startswith(SUBMITTED),
             protocol=protocol,
             scale=scale,
             reads=(),

@@ -5,10 +5,10 @@ from statistics import fmean
 
 from holdlight.v1 import events_pb2 as events
 from holdlight.v1 import trainer_pb2 as wire
-from holdlight.verdict import STATE_NAMES, Verdict
+from holdlight.verdict import STATE_NAMES
 from holdlight_sidecar.runs import sentences
 from holdlight_sidecar.runs.reward_trend import reward_trend
-from holdlight_sidecar.runs.state import HISTORY_LOST, RunState
+from holdlight_sidecar.runs.state import RunState
 from holdlight_sidecar.runs.track import JudgedRead, Track
 from holdlight_sidecar.stats import POOLED
 from holdlight_sidecar.stats.hold import RULE_VERSION, Difference, Judgement, run_state
@@ -88,12 +88,17 @@ def keep_holding(verdict: wire.Verdict, hold: wire.Verdict) -> None:
     verdict.cause = hold.cause
 
 
+def name_last_good(verdict: wire.Verdict, good: wire.LastGood | None) -> None:
+    verdict.ClearField("last_good")
+    if good:
+        verdict.last_good.CopyFrom(good)
+
+
 def run_verdict(
     run: RunState, sets: Sequence[Track], pool: Track | None, latest: wire.Verdict
 ) -> wire.Verdict:
     """The run's one state: its first set's scores, with the reason of the set that decides."""
-    unread = wire.Verdict(reason=Verdict.reason, summary=Verdict.summary)
-    own = {track.name: track.verdict or unread for track in sets}
+    own = {track.name: track.standing for track in sets}
     guards = {track.name: own[track.name] for track in sets if track.guards}
     if pool and pool.hold:
         guards[POOLED] = pool.hold
@@ -101,11 +106,11 @@ def run_verdict(
     verdict.CopyFrom(next(iter(own.values()), latest))
     if len(own) > 1 or (own and not guards):
         verdict.step = max(each.step for each in own.values())
-        verdict.starting_model = all(each.starting_model for each in own.values() if each is not unread)
+        verdict.starting_model = all(track.verdict.starting_model for track in sets if track.verdict)
         _decide(verdict, own, guards)
-    if run.history_lost:
+    if run.lacks_history:
         if verdict.state == wire.STATE_CLEAR:
-            verdict.state, verdict.reason = wire.STATE_UNRESOLVED, HISTORY_LOST
+            verdict.state, verdict.reason = wire.STATE_UNRESOLVED, "history_lost"
         verdict.summary = f"{sentences.HISTORY_LOST} {verdict.summary}"
     return verdict
 

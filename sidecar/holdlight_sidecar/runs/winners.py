@@ -1,10 +1,9 @@
 """A run's winner is its entry in its sweep: the checkpoint that its trainer nominates, else its last."""
 
-from math import inf
 from typing import Literal, NamedTuple
 
 from holdlight_sidecar.runs.members import Member
-from holdlight_sidecar.runs.state import NO_ENGINE, Checkpoint, ReadLog, RunState, State, SweepState
+from holdlight_sidecar.runs.state import Checkpoint, ReadLog, RunState, State, SweepState
 from holdlight_sidecar.runs.track import Track
 
 
@@ -20,7 +19,7 @@ def announce(run: RunState, checkpoint: Checkpoint) -> None:
     """Notes a new checkpoint, whether it is an earlier policy, and whether it is now the winner."""
     checkpoint.nominated, checkpoint.during_hold = checkpoint.announced.winner, run.hold is not None
     if checkpoint.nominated:
-        earlier = run.announced.values()
+        earlier = run.checkpoints.values()
         checkpoint.copy_of = next((each for each in reversed(earlier) if _same(each, checkpoint)), None)
         checkpoint.is_earlier_policy = (
             run.entered
@@ -29,8 +28,21 @@ def announce(run: RunState, checkpoint: Checkpoint) -> None:
             or any(each.step >= checkpoint.step for each in earlier)
             or any(step > checkpoint.step for step in run.submitted)
         )
-    run.announced[checkpoint.id] = checkpoint
-    if checkpoint.nominated or not (run.winner and run.winner.nominated):
+    run.checkpoints[checkpoint.id] = checkpoint
+    _consider(run, checkpoint)
+
+
+def choose(run: RunState) -> None:
+    """Finds the winner again, after checkpoints have left the run or joined its past."""
+    run.winner = None
+    for checkpoint in run.checkpoints.values():
+        _consider(run, checkpoint)
+
+
+def _consider(run: RunState, checkpoint: Checkpoint) -> None:
+    """A nomination stands for its own attempt. One that resumes and trains on has yet to make its choice."""
+    winner = run.winner
+    if checkpoint.nominated or not (winner and winner.nominated and winner.attempt == checkpoint.attempt):
         run.winner = checkpoint
 
 
@@ -40,16 +52,16 @@ def note_weights(run: RunState, checkpoint: Checkpoint, digest: str) -> None:
     if checkpoint.nominated and first != checkpoint.id:
         checkpoint.is_earlier_policy = True
         if first < checkpoint.id:
-            checkpoint.copy_of = checkpoint.copy_of or run.announced.get(first)
+            checkpoint.copy_of = checkpoint.copy_of or run.checkpoints.get(first)
 
 
 def rewind(run: RunState, step: int) -> None:
     """Forgets what came after `step`, for a resume."""
     run.submitted = {earlier: read_id for earlier, read_id in run.submitted.items() if earlier <= step}
     run.digests = {
-        digest: first for digest, first in run.digests.items() if not first or first in run.announced
+        digest: first for digest, first in run.digests.items() if not first or first in run.checkpoints
     }
-    run.winner = max(run.announced.values(), key=lambda each: (each.nominated, each.id), default=None)
+    choose(run)
 
 
 def first_step(run: RunState, checkpoint: Checkpoint) -> int:
@@ -59,22 +71,13 @@ def first_step(run: RunState, checkpoint: Checkpoint) -> int:
     return 0 if is_the_start(run, checkpoint) else checkpoint.step
 
 
-def held_on(run: RunState) -> list[str]:
-    """The sets on which the run's winner is held. A hold says nothing against a nominee from before it."""
-    step = first_step(run, run.winner) if run.winner and run.winner.nominated else inf
-    holds = {name: track.hold for name, track in run.tracks.items() if track.guards and track.hold}
-    if run.hold and not holds:
-        holds = {run.hold.set or run.target.name: run.hold}
-    return [name for name, hold in holds.items() if step >= hold.since_step]
-
-
 def result_read(state: State, run: RunState, track: Track) -> ReadLog | None:
     """The read of the run's winner on one set. A submitted set that lacks its step gives the one before."""
     winner = run.winner
     if not track.submitted:
         return state.reads.get(samples_to_reuse(state, run, winner, track.protocol)) if winner else None
-    if winner and winner.nominated and track.protocol in winner.reads and track is run.target:
-        return winner.reads[track.protocol]
+    if winner and winner.nominated and track.key in winner.reads:
+        return winner.reads[track.key]
     if winner and (winner.nominated or not run.target.submitted):
         step = first_step(run, winner)
     else:
@@ -121,7 +124,7 @@ def can_be_read(state: State, run: RunState, checkpoint: Checkpoint) -> bool:
     """Whether the engine can still read a checkpoint. Its own failure is tried again after a restart."""
     failure = checkpoint.failure
     retry = failure is None or (failure.reason == "engine_failed" and failure.seq < state.sidecar_seq)
-    return retry and run.keeps(checkpoint) and state.sidecar.engine != NO_ENGINE
+    return retry and checkpoint.is_available and state.has_engine
 
 
 def standing(state: State, sweep: SweepState, member: Member) -> Standing:
@@ -160,7 +163,7 @@ def _of_the_engine(state: State, sweep: SweepState, run: RunState) -> Standing:
         return Standing("reading", f"{its_winner} is yet to be read {again}, which a running sidecar does")
     if problem := winner.announced.failure or (winner.failure and winner.failure.problem):
         return Standing("failed", f"{its_winner} could not be read: {problem}")
-    if state.sidecar.engine == NO_ENGINE:
+    if not state.has_engine:
         return Standing("failed", f"{its_winner} has no scores, and the sidecar has no --model to read it")
     lack = "in full" if sweep.protocol in winner.reads else "under the sweep's protocol"
     return Standing("failed", f"{its_winner} was not read {lack}, and its files are gone")
@@ -170,7 +173,7 @@ def _of_scores(state: State, sweep: SweepState, run: RunState) -> Standing:
     if run.target.protocol != sweep.protocol:
         return Standing("failed", "its submitted scores are under another protocol than the other runs'")
     if (winner := run.winner) and winner.nominated:
-        if own := winner.reads.get(sweep.protocol):
+        if own := winner.reads.get(run.target.key):
             return Standing("read", read=own)
         step = _step_scored(run, winner)
         if step not in run.submitted:
@@ -194,7 +197,7 @@ def _step_scored(run: RunState, nominee: Checkpoint) -> int:
         return _step_scored(run, nominee.copy_of)
     if is_the_start(run, nominee) and 0 in run.submitted:
         return 0
-    rivals = (each for each in run.announced.values() if each.step == nominee.step and each.id < nominee.id)
+    rivals = (each for each in run.checkpoints.values() if each.step == nominee.step and each.id < nominee.id)
     return -1 if nominee.is_prompt and nominee.is_earlier_policy and any(rivals) else nominee.step
 
 
@@ -202,4 +205,4 @@ def winning_checkpoint(run: RunState, read: ReadLog) -> Checkpoint | None:
     """The policy behind a winner's read. Submitted scores may have none."""
     if not run.target.submitted or (run.winner and run.winner.nominated):
         return run.winner
-    return next((each for each in reversed(run.announced.values()) if each.step == read.step), None)
+    return next((each for each in reversed(run.checkpoints.values()) if each.step == read.step), None)

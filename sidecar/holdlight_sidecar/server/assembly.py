@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
+from functools import cache
 from importlib.metadata import version
 
 import structlog
@@ -21,6 +22,7 @@ from holdlight_sidecar.runs.state import NO_ENGINE, State
 from holdlight_sidecar.server.ingest import Ingest
 from holdlight_sidecar.server.narration import narrate
 from holdlight_sidecar.sets.harness.harnesses import cases_in
+from holdlight_sidecar.sets.leaks import LeakIndex
 from holdlight_sidecar.sets.load import FrozenSet
 from holdlight_sidecar.settings import Settings
 from holdlight_sidecar.views.why import HoldExplainer
@@ -56,12 +58,37 @@ def assemble(settings: Settings, observers: Sequence[Observer] = ()) -> Iterator
         def keep_cases(frozen: FrozenSet) -> None:
             if journal.snapshot(lambda state: frozen.fingerprint not in state.frozen_sets):
                 journal.append(frozen_set_entry(frozen))
-            ingest.look_for_leaks(frozen)
+            if carried := list(_carried_leaks(journal, frozen, ingest.look_for_leaks(frozen))):
+                journal.append(*carried)
 
         for frozen in _known_cases(journal, reading.sets if reading else []):
             keep_cases(frozen)
         reader = Reader(journal, store, keeper, reading, keep_cases) if reading else None
         yield Sidecar(folder, journal, ingest, reader)
+
+
+def _carried_leaks(journal: Journal, frozen: FrozenSet, index: LeakIndex) -> Iterator[events.Event]:
+    """A case that a run has trained on has leaked in every set that has it, under whatever id."""
+    stored, leaks = journal.snapshot(
+        lambda state: (
+            dict(state.frozen_sets),
+            [(run.id, run.step, dict(run.leaked)) for run in state.runs.values()],
+        )
+    )
+
+    @cache
+    def prompts_of(fingerprint: str) -> dict[str, str]:
+        cases = journal.log.cases(stored[fingerprint], ["case_id", "prompt"]).to_pydict()
+        return {case_id: prompt or "" for case_id, prompt in zip(*cases.values(), strict=True)}
+
+    for run_id, step, leaked in leaks:
+        others = leaked.keys() & stored.keys() - {frozen.fingerprint}
+        places = index.find(prompts_of(other).get(case, "") for other in others for case in leaked[other])
+        if fresh := {frozen.cases[place].id for place in places}.difference(
+            leaked.get(frozen.fingerprint, ())
+        ):
+            leak = events.LeakFound(frozen_set=frozen.fingerprint, case_ids=sorted(fresh))
+            yield events.Event(run_id=run_id, step=step, leak_found=leak)
 
 
 def _known_cases(journal: Journal, sets: Sequence[ReadSet | HarnessSet]) -> Iterator[FrozenSet]:

@@ -5,7 +5,6 @@ import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 
 from holdlight.staging import is_url, superseded, unstage
 from holdlight.v1 import events_pb2 as events
@@ -46,8 +45,8 @@ class CheckpointTransfers:
         """Copies of a run's checkpoints whose files are still to come, oldest first."""
 
         def take(state: State) -> list[Checkpoint]:
-            kept = state.runs[run_id].checkpoints.values() if run_id in state.runs else []
-            return [replace(each) for each in kept if each.announced.awaited]
+            kept = state.runs[run_id].kept.values() if run_id in state.runs else []
+            return [one.snapshot() for one in kept if one.is_awaited and one.files.run_ids[0] == run_id]
 
         return self._journal.snapshot(take)
 
@@ -107,7 +106,7 @@ class CheckpointTransfers:
 
     def _notice(self, _: State, records: Sequence[events.Record]) -> None:
         for record in records:
-            if record.event.checkpoint_announced.awaited or record.event.HasField("run_continued"):
+            if record.event.checkpoint_announced.awaited:
                 self._watch(record.event.run_id)
 
     def _watch(self, run_id: str) -> None:

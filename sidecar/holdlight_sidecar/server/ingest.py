@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Self
 
@@ -10,12 +11,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from holdlight.run import MAX_NAME_CHARACTERS, MAX_SCORES
+from holdlight.staging import unstage
 from holdlight.sweep import fingerprint
 from holdlight.v1 import events_pb2 as events
 from holdlight.v1 import trainer_pb2 as wire
 from holdlight_sidecar.causes.warnings import MAX_ROWS, count_signs
 from holdlight_sidecar.checkpoints.store import CheckpointStore
+from holdlight_sidecar.journal import Journal
 from holdlight_sidecar.log.schema import ROLLOUT_COLUMNS, Entry
+from holdlight_sidecar.runs.admission import Origin
 from holdlight_sidecar.runs.state import State
 from holdlight_sidecar.runs.track import UNNAMED_SCORES
 from holdlight_sidecar.sets.case import Case
@@ -61,19 +65,29 @@ class Sending:
     """What ingest must know of the run that an upload belongs to."""
 
     run_id: str
-    info: wire.RunInfo
+    sweep: str
+    scale: wire.Scale | None
     leaked: Mapping[str, frozenset[str]]
     submitted_sets: frozenset[str]
     is_always_read: bool
     """The engine will read its next checkpoint, unless a newer one overtakes it."""
 
     @classmethod
-    def of(cls, state: State, run_id: str) -> Self:
+    def of(cls, state: State, run_id: str, declared: wire.RunInfo | None = None) -> Self:
+        """A scale in the stream's `declared` is the one meant, though its resume may not be folded yet."""
         run = state.runs[run_id]
+        scaled = declared if declared and declared.HasField("scale") else run.info
         submitted = frozenset(track.name for track in run.tracks.values() if track.submitted)
         sampled = [state.sets[track.name] for track in run.sampled if track.name in state.sets]
         is_read = any(each.every == 1 and each.source != "submitted" for each in sampled)
-        return cls(run_id, run.info, dict(run.leaked), submitted, is_read)
+        return cls(
+            run_id,
+            run.info.sweep,
+            scaled.scale if scaled.HasField("scale") else None,
+            dict(run.leaked),
+            submitted,
+            is_read,
+        )
 
 
 class Ingest:
@@ -83,24 +97,51 @@ class Ingest:
         self.store, self._settings, self._sets = store, settings, settings.for_sets()
         self._leaks: dict[str, tuple[Sequence[Case], LeakIndex]] = {}
 
-    def look_for_leaks(self, frozen: FrozenSet) -> None:
+    def look_for_leaks(self, frozen: FrozenSet) -> LeakIndex:
         """From now on, search training prompts for these cases too. Any thread may call it."""
         if frozen.fingerprint not in self._leaks:
             self._leaks = self._leaks | {frozen.fingerprint: (frozen.cases, LeakIndex(frozen.cases))}
+        return self._leaks[frozen.fingerprint][1]
+
+    def submit(
+        self,
+        journal: Journal,
+        hello: wire.Hello,
+        upload: wire.Upload,
+        origin: Origin,
+        epoch: int | None = None,
+    ) -> tuple[Future[list[events.Record]], int]:
+        """Hand an upload to the journal. Returns the future of its records, and their size."""
+        run = journal.snapshot(lambda state: Sending.of(state, hello.run_id, hello.run))
+        entries = self.entries(run, hello.sender, upload)
+        if upload.HasField("scores") or upload.HasField("checkpoint"):
+            journal.prepare_evidence(hello.run_id)
+        folder = entries[0].event.checkpoint_announced.folder
+        stored = journal.submit(entries, epoch, origin)
+        if upload.HasField("resume"):
+            stored.exception()  # waits, so that the next upload prepares the new attempt's evidence
+        elif upload.HasField("checkpoint") and stored.exception() is None:
+            if not (stored.result() and entries[0].event.HasField("checkpoint_announced")):
+                self.store.remove(folder)
+            elif not entries[0].event.checkpoint_announced.awaited:
+                unstage(upload.checkpoint.staged_path)
+        return stored, sum(entry.size for entry in entries)
 
     def entries(self, run: Sending, sender: str, upload: wire.Upload) -> list[Entry]:
         """The first entry carries the sender and number. May copy a checkpoint, so it can be slow."""
         event = events.Event(run_id=run.run_id, sender=sender, number=upload.number)
         try:
-            event.step = step_of(upload) or 0
-            if event.step < 0:
+            event.step = getattr(getattr(upload, upload.WhichOneof("body") or "hello"), "step", 0)
+            if min(event.step, upload.attempt.step) < 0:
                 raise Rejected("a step cannot be negative")
+            if upload.HasField("attempt") and not 0 < len(upload.attempt.id) <= MAX_NAME_CHARACTERS:
+                raise Rejected(f"an attempt's id has 1 to {MAX_NAME_CHARACTERS} characters")
             match upload.WhichOneof("body"):
                 case "rollouts":
                     # Once: each use of a message's field decodes its text again.
                     texts = upload.rollouts.prompts[:], upload.rollouts.completions[:]
                     entry = _rollouts(event, upload.rollouts, texts, self._settings.rollout_text_share)
-                    if run.info.sweep:
+                    if run.sweep:
                         logged = event.rollouts_logged
                         logged.sampled, logged.proposed = map(fingerprint, texts)
                     return [entry, *self._leaked(run, event.step, texts[0])]
@@ -149,7 +190,7 @@ class Ingest:
             "lower_is_better",
         }:
             return own.scale
-        return run.info.scale if run.info.HasField("scale") else self._settings.scale
+        return run.scale or self._settings.scale
 
     def _leaked(self, run: Sending, step: int, prompts: Sequence[str]) -> Iterator[Entry]:
         for frozen_set, (cases, index) in self._leaks.items():
@@ -157,11 +198,6 @@ class Ingest:
             if fresh := sorted(seen.difference(run.leaked.get(frozen_set, ()))):
                 leak = events.LeakFound(frozen_set=frozen_set, case_ids=fresh)
                 yield Entry(events.Event(run_id=run.run_id, step=step, leak_found=leak))
-
-
-def step_of(upload: wire.Upload) -> int | None:
-    step: int | None = getattr(getattr(upload, upload.WhichOneof("body") or "hello"), "step", None)
-    return step
 
 
 def _numbers(values: Sequence[float] | np.ndarray) -> pa.Array:
@@ -236,6 +272,9 @@ def _scores(event: events.Event, scores: wire.Scores, scale: wire.Scale) -> Entr
     event.scores_submitted.CopyFrom(submitted)
     # A table that has been through floats spells the id 1 as 1.0.
     case_ids = pc.replace_substring_regex(pa.array(scores.case_ids[:], pa.string()), r"^(-?\d+)\.0$", r"\1")
+    content = hashlib.blake2b("\0".join(case_ids.to_pylist()).encode(), digest_size=8)
+    content.update(np.asarray(scores.scores[:]).tobytes())
+    event.scores_submitted.digest = int.from_bytes(content.digest())
     rows = {
         "case_id": case_ids,
         "sample": _occurrences(pc.index_in(case_ids, case_ids).to_numpy()),

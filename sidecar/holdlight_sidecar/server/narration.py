@@ -72,9 +72,14 @@ def narrate(state: State, records: Sequence[Record]) -> None:
                     log = log.bind(set=verdict.set)
                 say = log.warning if STATE_NAMES[verdict.state] == "hold" else log.info
                 say(STATE_NAMES[verdict.state], summary=verdict.summary)
-            case "run_ended":
+            case "verdict_revised":
+                verdict = event.verdict_revised.verdict
+                log.info(STATE_NAMES[verdict.state], summary=verdict.summary)
+            case "checkpoint_released" if event.checkpoint_released.for_budget:
+                log.warning("a checkpoint that was still wanted was deleted, to stay within --keep-gb")
+            case "run_ended" if run and run.attempt_of(event) is run.current:
                 failure = {"failure": event.run_ended.failure} if event.run_ended.failure else {}
-                log.info("run ended", step=state.runs[event.run_id].step, **failure)
+                log.info("run ended", step=run.step, **failure)
             case "history_lost":
                 log.warning("this run was acknowledged uploads that are not in this log")
             case "run_started" | "checkpoint_skipped" | "hold_acknowledged" | "run_continued":

@@ -19,8 +19,8 @@ from holdlight_sidecar.log.reader import LogDamaged
 from holdlight_sidecar.log.schema import Archive
 from holdlight_sidecar.log.writer import WriteFailed
 from holdlight_sidecar.reads.reader import Reader
-from holdlight_sidecar.runs.operating import check_events
-from holdlight_sidecar.runs.status import acknowledgement, find_run, status
+from holdlight_sidecar.recording import acknowledge_in
+from holdlight_sidecar.runs.status import status
 from holdlight_sidecar.server.access import Access
 from holdlight_sidecar.server.changes import EVERYTHING, Changes
 from holdlight_sidecar.server.trainer_service import Context
@@ -84,7 +84,9 @@ class OperatorService:
     ) -> operator.AcknowledgeReply:
         await self.access.require("operator", context)
         try:
-            return operator.AcknowledgeReply(run=await asyncio.to_thread(self._acknowledge, request))
+            return operator.AcknowledgeReply(
+                run=await asyncio.to_thread(acknowledge_in, self.journal, request)
+            )
         except InputError as error:
             await context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
         except WriteFailed:
@@ -93,8 +95,7 @@ class OperatorService:
     async def Append(self, request: operator.AppendRequest, context: Context) -> operator.AppendReply:
         await self.access.require("operator", context)
         try:
-            self.journal.snapshot(lambda state: check_events(state, request.events))
-            stored = await asyncio.to_thread(self.journal.append, *request.events)
+            stored = await asyncio.to_thread(self.journal.operate, request.events)
             return operator.AppendReply(stored=bool(stored))
         except InputError as error:
             await context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
@@ -127,11 +128,6 @@ class OperatorService:
         return self.journal.snapshot(
             lambda state: status(state, self.reader.protocols if self.reader else None)
         )
-
-    def _acknowledge(self, request: operator.AcknowledgeRequest) -> operator.RunStatus:
-        event = acknowledgement(self._status().runs, request)
-        self.journal.append(event)
-        return find_run(self._status().runs, event.run_id)
 
 
 def _chunks(batch: pa.RecordBatch) -> Iterator[operator.QueryChunk]:

@@ -13,7 +13,7 @@ import structlog
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
-from holdlight.channel import MAX_MESSAGE_BYTES, open_channel
+from holdlight.channel import KEEPALIVE, MAX_MESSAGE_BYTES, open_channel
 from holdlight.connection import deliver_abandoned
 from holdlight.spool import note_sidecar
 from holdlight.v1 import operator_pb2_grpc, trainer_pb2_grpc
@@ -35,6 +35,9 @@ _OPTIONS = [
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
     # Otherwise a second sidecar could bind the same port and take half the connections.
     ("grpc.so_reuseport", 0),
+    # A trainer whose host has vanished must not pass for connected, and clients ask the same of the sidecar.
+    *KEEPALIVE,
+    ("grpc.http2.min_ping_interval_without_data_ms", 1000),
 ]
 
 logger = structlog.get_logger()

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import grpc
 
-from holdlight.staging import is_url, unstage
+from holdlight.staging import is_url
 from holdlight.v1 import trainer_pb2 as wire
 from holdlight.v1.events_pb2 import CheckpointAnnounced, Record
 from holdlight_sidecar.checkpoints.failure import BadCheckpoint
@@ -20,7 +20,7 @@ from holdlight_sidecar.checkpoints.incoming import Damaged
 from holdlight_sidecar.journal import Journal
 from holdlight_sidecar.log.schema import Entry
 from holdlight_sidecar.log.writer import WriteFailed
-from holdlight_sidecar.runs.preemption import continuation, silent_runs
+from holdlight_sidecar.runs.admission import Origin, may_yet_go_on, silent_runs
 from holdlight_sidecar.runs.state import Checkpoint, State
 from holdlight_sidecar.server.access import Access
 from holdlight_sidecar.server.changes import Changes, next_change
@@ -28,11 +28,9 @@ from holdlight_sidecar.server.checkpoint_transfers import LOOK_SECONDS, Checkpoi
 from holdlight_sidecar.server.ingest import (
     Ingest,
     Rejected,
-    Sending,
     check_hello,
     history_lost,
     run_started,
-    step_of,
 )
 
 HEARTBEAT_SECONDS = 1.5
@@ -46,8 +44,25 @@ SHARED_BYTES_IN_FLIGHT = 28 * 2**20
 SMALL_ROLLOUTS, SMALL_BYTES = 128, 2**17
 CHUNK_BYTES = 2**20
 COPYING_THREADS = 8
+# A trainer's client tries again several times a second.
+RECONNECT_SECONDS = 3.0
+# A hello can be this late, so a smaller difference between two clocks is not taken for an error in one.
+CLOCK_SLACK_SECONDS = 30
+SUPERSEDED = "the run has been resumed by another process, so what this one sends is stored and not judged"
 
 Context = grpc.aio.ServicerContext[Any, Any]
+
+
+@dataclass
+class _Stream:
+    """One sender's connection."""
+
+    hello: wire.Hello
+    epoch: int
+    clock_error_us: int
+    """What to add to the sender's times to have the sidecar's."""
+    attempt: wire.Attempt | None = None
+    """The one that its latest upload named."""
 
 
 class _News(NamedTuple):
@@ -72,6 +87,7 @@ class TrainerService:
     def __post_init__(self) -> None:
         self._streams: Counter[str] = Counter()
         self._left_at: dict[str, float] = {}
+        self._started_at = time.monotonic()
         # Copying checkpoints can take minutes, and must leave threads for every other run's uploads.
         self._copying = ThreadPoolExecutor(COPYING_THREADS, "copying")
 
@@ -95,6 +111,8 @@ class TrainerService:
     ) -> AsyncIterator[wire.Download]:
         await self.access.require("trainer", context)
         hello = (await anext(uploads, wire.Upload())).hello
+        behind_us = time.time_ns() // 1000 - hello.sent_at_us
+        is_wrong = hello.sent_at_us > 0 and abs(behind_us) > CLOCK_SLACK_SECONDS * 1e6
         self._streams[hello.run_id] += 1
         try:
             check_hello(hello)
@@ -106,7 +124,9 @@ class TrainerService:
             await asyncio.wrap_future(self.journal.submit([run_started(hello)], epoch))
             if hello.acknowledged > self.journal.acknowledged.get(hello.sender, 0):
                 await asyncio.wrap_future(self.journal.submit([history_lost(hello)], epoch))
-            async for download in self._converse(hello.run_id, hello.sender, uploads, epoch):
+            async for download in self._converse(
+                _Stream(hello, epoch, behind_us if is_wrong else 0), uploads
+            ):
                 yield download
         except Rejected as error:
             await context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
@@ -121,12 +141,11 @@ class TrainerService:
 
         def kept(state: State) -> CheckpointAnnounced | None:
             run = state.runs.get(request.run_id)
-            checkpoint = run.checkpoints.get(request.checkpoint_id) if run else None
-            return checkpoint.announced if checkpoint else None
+            checkpoint = run.kept.get(request.checkpoint_id) if run else None
+            return checkpoint.announced if checkpoint and checkpoint.is_available else None
 
-        while (announced := self.journal.snapshot(kept)) and announced.awaited:
-            await asyncio.sleep(LOOK_SECONDS)
-        if announced is None or not announced.folder:
+        announced = self.journal.snapshot(kept)
+        if announced is None or announced.awaited or not announced.folder:
             await context.abort(grpc.StatusCode.NOT_FOUND, "it keeps no weights of this run under that id")
         try:
             for path in sorted(self.ingest.store.path(announced).iterdir()):
@@ -185,19 +204,19 @@ class TrainerService:
         return wire.Receipt(done=True)
 
     async def _converse(
-        self, run_id: str, sender: str, uploads: AsyncIterator[wire.Upload], epoch: int
+        self, stream: _Stream, uploads: AsyncIterator[wire.Upload]
     ) -> AsyncIterator[wire.Download]:
-        with self.changes.watch(run_id) as changed:
-            receiving = asyncio.create_task(self._receive(run_id, sender, uploads, epoch))
+        with self.changes.watch(stream.hello.run_id) as changed:
+            receiving = asyncio.create_task(self._receive(stream, uploads))
             receiving.add_done_callback(lambda _: changed.set())
             told: int | None = None
             notice, durable = "", 0
             try:
                 while True:
                     finished = receiving.done()
-                    if self.journal.epoch != epoch:
+                    if self.journal.epoch != stream.epoch:
                         raise WriteFailed
-                    news = self.journal.snapshot(partial(self._news, run_id, sender, told))
+                    news = self.journal.snapshot(partial(self._news, stream, told))
                     downloads = [wire.Download(verdict=each) for each in news.verdicts] or [wire.Download()]
                     if news.notice != notice:
                         notice = downloads[0].notice = news.notice
@@ -215,31 +234,31 @@ class TrainerService:
             finally:
                 receiving.cancel()
 
-    def _news(self, run_id: str, sender: str, told: int | None, state: State) -> _News:
-        run = state.runs[run_id]
+    def _news(self, stream: _Stream, told: int | None, state: State) -> _News:
+        run = state.runs[stream.hello.run_id]
         count = min(run.verdict_count, 1) if told is None else run.verdict_count - told
-        fresh = [each for each in list(run.verdicts)[-count:] if each.attempt == run.attempt] if count else []
+        recent = list(run.verdicts)[-count:] if count else []
+        fresh = [verdict.whole for verdict in recent if verdict.own.attempt == run.current.number]
         rest = wire.Download(
-            durable_through=self.journal.acknowledged.get(sender, 0),
-            awaited=filter(None, (each.announced.awaited for each in run.checkpoints.values())),
-            unread_steps=[run.announced[each].step for each in run.pending],
+            durable_through=self.journal.acknowledged.get(stream.hello.sender, 0),
+            awaited=[kept.announced.awaited for kept in run.kept.values() if kept.is_awaited],
+            unread_steps=[run.checkpoints[waiting].step for waiting in run.pending],
             # The end of a warning is logged just after the resume that ends it is acknowledged.
-            warnings=[each for kind, each in run.warnings.items() if kind in run.detector.warnings],
+            warnings=[warning for kind, warning in run.warnings.items() if kind in run.detector.warnings],
         )
-        return _News(fresh, run.verdict_count, run.notice, rest)
+        others = {attempt.name.id for attempt in run.own_attempts} - {run.current.name.id}
+        is_superseded = stream.attempt is not None and stream.attempt.id in others
+        return _News(fresh, run.verdict_count, SUPERSEDED if is_superseded else run.notice, rest)
 
-    async def _receive(
-        self, run_id: str, sender: str, uploads: AsyncIterator[wire.Upload], epoch: int
-    ) -> None:
+    async def _receive(self, stream: _Stream, uploads: AsyncIterator[wire.Upload]) -> None:
         in_flight: deque[tuple[Future[list[Record]], int]] = deque()
-        own_bytes, has_begun = 0, False
+        own_bytes = 0
+        await self._let_earlier_launches_reconnect(stream.hello.run_id)
         async for upload in uploads:
             if not upload.number:
                 raise Rejected("each upload after the hello needs a number, from 1")
-            if upload.number > self.journal.acknowledged.get(sender, 0):
-                if not has_begun:
-                    has_begun = await self._continue_earlier_launch(run_id, upload, epoch)
-                submit = partial(self._submit, run_id, sender, upload, epoch)
+            if upload.number > self.journal.acknowledged.get(stream.hello.sender, 0):
+                submit = partial(self._submit, stream, upload)
                 if 0 < len(upload.rollouts.prompts) <= SMALL_ROLLOUTS and upload.ByteSize() <= SMALL_BYTES:
                     in_flight.append(submit())
                 else:
@@ -258,34 +277,26 @@ class TrainerService:
         for stored, _ in in_flight:
             await asyncio.wrap_future(stored)
 
-    async def _continue_earlier_launch(self, run_id: str, upload: wire.Upload, epoch: int) -> bool:
-        """Returns whether the upload shows where the run begins, which only the first such upload can."""
-        step = step_of(upload)
-        if step is None or (upload.HasField("checkpoint") and not step):  # that may be a starting policy
-            return False
-        has_trained = upload.HasField("rollouts") or upload.HasField("resume")
-        if event := self.journal.snapshot(
-            lambda state: continuation(state, run_id, step, has_trained=has_trained)
-        ):
-            await asyncio.wrap_future(self.journal.submit([Entry(event)], epoch))
-        return True
+    async def _let_earlier_launches_reconnect(self, run_id: str) -> None:
+        """Just after a restart, a live launch has no stream yet, and a namesake would take it for dead."""
+        left = self._started_at + RECONNECT_SECONDS - time.monotonic()
 
-    def _submit(
-        self, run_id: str, sender: str, upload: wire.Upload, epoch: int
-    ) -> tuple[Future[list[Record]], int]:
+        def is_in_doubt(state: State) -> bool:
+            name, heard_of = state.runs[run_id].info.name, {*self._streams, *self._left_at}
+            return may_yet_go_on(state, state.runs[run_id]) and any(
+                run.info.name == name and not run.ended and run.id not in heard_of
+                for run in state.runs.values()
+            )
+
+        if left > 0 and self.journal.snapshot(is_in_doubt):
+            await asyncio.sleep(left)
+
+    def _submit(self, stream: _Stream, upload: wire.Upload) -> tuple[Future[list[Record]], int]:
         """Runs to its end even if the stream breaks, so a checkpoint that is being copied is not lost."""
-        entries = self.ingest.entries(
-            self.journal.snapshot(lambda state: Sending.of(state, run_id)), sender, upload
+        if upload.HasField("attempt"):
+            stream.attempt = upload.attempt
+            upload.attempt.connected_at_us += stream.clock_error_us
+        origin = Origin(
+            upload.attempt if upload.HasField("attempt") else None, stream.hello.run, self._streams
         )
-        if upload.HasField("scores") or upload.HasField("checkpoint"):
-            self.journal.prepare_evidence(run_id)
-        stored = self.journal.submit(entries, epoch)
-        if upload.HasField("resume"):
-            stored.exception()  # waits, so that the next upload prepares the new attempt's evidence
-        elif upload.HasField("checkpoint") and stored.exception() is None:
-            announced = entries[0].event.checkpoint_announced
-            if not stored.result():
-                self.ingest.store.remove(announced.folder)
-            elif not announced.awaited:
-                unstage(upload.checkpoint.staged_path)
-        return stored, sum(entry.size for entry in entries)
+        return self.ingest.submit(self.journal, stream.hello, upload, origin, stream.epoch)

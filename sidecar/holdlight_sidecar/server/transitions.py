@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from holdlight.v1.events_pb2 import Record
 from holdlight.verdict import Verdict
-from holdlight_sidecar.runs.state import RunState, State
-from holdlight_sidecar.runs.status import NO_VERDICT
+from holdlight_sidecar.runs.state import RunState, State, Told
+from holdlight_sidecar.runs.track import NO_VERDICT
 
 
 @dataclass(frozen=True)
@@ -19,10 +19,10 @@ class Transition:
 
 def transition(state: State, record: Record) -> Transition | None:
     """`record` is the last that was folded into `state`."""
-    if not record.event.HasField("verdict_issued") or record.event.verdict_issued.interim:
+    run = state.runs.get(record.event.run_id)
+    if not (run and run.verdicts and run.verdicts[-1].seq == record.seq):
         return None
-    run = state.runs[record.event.run_id]
-    before, after = [NO_VERDICT, *run.verdicts][-2:]
-    if (before.state, before.stop) == (after.state, after.stop):
+    before, after = run.verdicts[-2] if len(run.verdicts) > 1 else Told(0, NO_VERDICT, ()), run.verdicts[-1]
+    if (before.own.state, before.own.stop) == (after.own.state, after.own.stop):
         return None
-    return Transition(run, Verdict.from_wire(before), Verdict.from_wire(after))
+    return Transition(run, Verdict.from_wire(before.whole), Verdict.from_wire(after.whole))

@@ -136,7 +136,7 @@ def _message(state: State, change: Transition, record: Record) -> dict[str, Any]
         "sweep": run.info.sweep or None,
         "previous_state": change.before.state,
         "previous_stop": change.before.stop,
-        **verdict_values(run.verdicts[-1], without=("last_good_path", "sets")),
+        **verdict_values(run.verdicts[-1].whole, without=("last_good_path", "sets")),
         "sets": list(map(set_values, set_statuses(state, run))),
         "cause_since_step": run.cause_since_step if after.cause else None,
         "warnings": list(map(warning_values, run.warnings.values())),

@@ -14,6 +14,7 @@ MOST_NAMED_GROUPS = 3
 EXCLUSIONS: dict[Exclusion, str] = {
     "flagged": "flagged for gaming the grader",
     "held": "ended on a hold",
+    "unread": "not read on every guarding set",
     "not_reproduced": "not every seed gains",
     "no_gain": "no gain over the baseline",
     "unproven": "no measured gain, and too few seeds to vouch for one",
@@ -185,7 +186,7 @@ def _proposal(analysis: Analysis) -> tuple[str, str]:
     for bar in EXCLUSIONS:
         passed = [each for each, why in choice.barred.items() if why == bar]
         if names := [
-            each.name for each in passed if bar in ("flagged", "held") or each.name in analysis.tied
+            each.name for each in passed if bar in ("flagged", "held", "unread") or each.name in analysis.tied
         ]:
             words.append(f"Passed over: {listed(names)} ({_reason(analysis, bar)}).")
     if choice.proposal and choice.proposal.flags:

@@ -1,19 +1,19 @@
 """A sweep is loaded from the log here, with its winners' scores on each set and its lineage."""
 
 import shlex
-from collections.abc import Collection, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import combinations
 from typing import Literal
 
-import numpy as np
 import pyarrow.compute as pc
 
 from holdlight.v1 import trainer_pb2 as wire
 from holdlight_sidecar.errors import InputError
-from holdlight_sidecar.log.queries import Queries, sample_rows, sweep_names
+from holdlight_sidecar.log.queries import sweep_names
 from holdlight_sidecar.runs.groups import group_names, settings_of
+from holdlight_sidecar.runs.guarding import check_winner
 from holdlight_sidecar.runs.lineage import MAX_ROUNDS, Fingerprint, differ_in, duplicates_sentence, parted_at
 from holdlight_sidecar.runs.members import (
     BASELINE,
@@ -23,25 +23,20 @@ from holdlight_sidecar.runs.members import (
     fingerprints_of,
     members,
 )
-from holdlight_sidecar.runs.state import Checkpoint, ReadLog, RunState, State, SweepState
+from holdlight_sidecar.runs.state import Checkpoint, Life, ReadLog, RunState, SweepState
 from holdlight_sidecar.runs.status import sweep_status
-from holdlight_sidecar.runs.winners import held_on, result_read, standing, winning_checkpoint
+from holdlight_sidecar.runs.track import Track
+from holdlight_sidecar.runs.winners import result_read, standing, winning_checkpoint
 from holdlight_sidecar.scores.case_scores import CaseScores, SeedScores, pooled
 from holdlight_sidecar.scores.run_names import picked_runs
-from holdlight_sidecar.source import PROTOCOL_PARTS, Source
+from holdlight_sidecar.source import Source
 from holdlight_sidecar.sweeps.model import Candidate, Lineage, Missing, Shipment, Sweep
 from holdlight_sidecar.text import listed
-from holdlight_sidecar.views.folded import fold_runs
 from holdlight_sidecar.views.ledger import Ledger, SetKey
-
-_COLUMNS = ["case_id", "sample", "score", "prompt_tokens", "tokens", "cluster"]
-
-
-def load_sweep(source: Source, name: str) -> Sweep:
-    return open_sweep(source, name).sweep
+from holdlight_sidecar.views.read_model import ReadModel
 
 
-def open_sweep(source: Source, name: str | None) -> "LoggedSweep":
+def open_sweep(source: Source, name: str | None, *, timelines: bool = False) -> "LoggedSweep":
     """Opens the sweep of this name, or the latest."""
     names = sweep_names(source)
     if name is None and not names:
@@ -50,8 +45,8 @@ def open_sweep(source: Source, name: str | None) -> "LoggedSweep":
         known = ", ".join(names[-10:]) or "none"
         raise InputError(f"no sweep is called {name!r}; the latest sweeps are: {known}")
     run_ids = source.query("SELECT run_id FROM runs WHERE sweep = ?", [name])["run_id"].to_pylist()
-    state = fold_runs(source, run_ids)
-    return LoggedSweep(source, state, state.sweeps[name])
+    model = ReadModel(source, run_ids, timelines=timelines)
+    return LoggedSweep(source, model, model.state.sweeps[name])
 
 
 @dataclass
@@ -59,10 +54,12 @@ class LoggedSweep:
     """A logged sweep is the folded state of a sweep's runs. `sweep` loads their scores on first use."""
 
     source: Source
-    state: State
+    model: ReadModel
     logged: SweepState
 
     def __post_init__(self) -> None:
+        self.state = self.model.state
+        self._guarded = cache(lambda name: check_winner(self.state, self.model, self._read[name][0]))
         self.members = {each.name: each for each in members(self.logged)}
         self._standings = {name: standing(self.state, self.logged, m) for name, m in self.members.items()}
         self._read = {
@@ -117,57 +114,69 @@ class LoggedSweep:
 
     @cached_property
     def sweep(self) -> Sweep:
-        starts = self._starts()
-        # A case that one run trained on is left out for all, so that they are compared on the same cases.
-        leaked = {case for run, _ in self._read.values() for case in run.leaked.get(self._fingerprint, ())}
-        samples = load_samples(
-            self.source, self.state, [*starts, *(read for _, read in self._read.values())], leaked
-        )
-        candidates, missing = [], []
-        for name, member in self.members.items():
-            stands, run_id = self._standings[name], member.run.id if member.run else ""
-            if stands.read is None:
-                failed = stands.state == "failed"
-                missing.append(
-                    Missing(name, member.seed, "failed" if failed else "running", stands.reason, run_id)
+        """The candidates on the first set, which ranks them, and on each of the others."""
+        target = self.first_run.target if self.first_run else Track("")
+        target = replace(target, protocol=self.logged.protocol, scale=self.scale)
+        reads = {name: read for name, (_, read) in self._read.items()}
+        sweep = self._on_set(target, reads, self._starts(), self.set_key)
+        everyone = _on_the_same_requests([*filter(None, [sweep.baseline]), *sweep.candidates])
+        problems = {missing.name: missing for missing in sweep.missing}
+        for name, (state, reason, read) in self._standings.items():
+            if read is None:
+                seed, run = self.members[name].seed, self.members[name].run
+                problems[name] = Missing(
+                    name, seed, "failed" if state == "failed" else "running", reason, run.id if run else ""
                 )
-            elif problem := problem_with(samples[stands.read.id], self.scale):
-                missing.append(Missing(name, member.seed, "failed", f"its winner's read {problem}", run_id))
-            else:
-                candidates.append(self._winner(name, samples[stands.read.id]))
-        usable = [samples[read.id] for read in starts if not problem_with(samples[read.id], self.scale)]
-        baselines = [self._baseline(pooled(usable))] if usable else []
-        everyone = _on_the_same_requests([*baselines, *candidates])
-        seeds = [each for each in self.members.values() if not each.entered]
-        status, target = (
-            sweep_status(self.state, self.logged),
-            self.first_run.target.name if self.first_run else "",
-        )
-        sweep = Sweep(
-            name=self.logged.name,
-            candidates=everyone[len(baselines) :],
-            baseline=everyone[0] if baselines else None,
+        missing = [problems[name] for name in self.members if name in problems]
+        seeds = [member for member in self.members.values() if not member.entered]
+        status = sweep_status(self.state, self.logged)
+        sweep = replace(
+            sweep,
+            candidates=everyone[1:] if sweep.baseline else everyone,
+            baseline=everyone[0] if sweep.baseline else None,
             missing=missing,
-            clusters={case: group for each in samples.values() for case, group in each.clusters.items()},
-            low=self.scale.low,
-            high=self.scale.high,
-            lower_is_better=self.scale.lower_is_better,
-            lineage=lineage(seeds, {each.name for each in missing if each.state == "failed"}),
-            wear=self._ledger.of(self.set_key) if self.set_key else None,
+            lineage=lineage(seeds, {absent.name for absent in missing if absent.state == "failed"}),
             shipped=self._shipped(),
             seconds=max(self.logged.latest_us - self.logged.started_us, 0) / 1e6 or None,
             run_seconds=status.run_seconds or None,
             cost=status.cost if status.HasField("cost") else None,
-            notes=self._notes(leaked),
-            set_name=target,
         )
-        names = dict.fromkeys(each.name for run, _ in self._read.values() for each in run.sets)
-        others = (self._on_set(sweep, name) for name in names if name != target)
+        names = dict.fromkeys(track.name for run, _ in self._read.values() for track in run.sets)
+        others = (self._on_other_set(sweep, name) for name in names if name != target.name)
         return replace(sweep, other_sets=list(filter(None, others)))
 
-    def _on_set(self, sweep: Sweep, name: str) -> Sweep | None:
+    def _on_set(
+        self, track: Track, reads: Mapping[str, ReadLog], starts: Sequence[ReadLog], key: SetKey
+    ) -> Sweep:
+        """The sweep of these members' reads on one set. `starts` are the reads of the starting policy."""
+        # A case that one run trained on is left out for all, so that they are compared on the same cases.
+        leaked = {case for name in reads for case in self.state.leaked_cases(self._read[name][0], track)}
+        samples = self.model.scores([*starts, *reads.values()], leaked)
+        candidates, missing = [], []
+        for name, read in reads.items():
+            run = self._read[name][0]
+            if problem := problem_with(samples[read.id], track.scale):
+                missing.append(Missing(name, run.seed, "failed", f"its winner's read {problem}", run.id))
+            else:
+                candidates.append(self._winner(name, read, samples[read.id]))
+        usable = [samples[read.id] for read in starts if not problem_with(samples[read.id], track.scale)]
+        return Sweep(
+            self.logged.name,
+            candidates,
+            self._baseline(pooled(usable)) if usable else None,
+            missing,
+            {case: group for scores in samples.values() for case, group in scores.clusters.items()},
+            track.scale.low,
+            track.scale.high,
+            track.scale.lower_is_better,
+            wear=self._ledger.of(key) if key else None,
+            notes=self._notes(leaked),
+            set_name=track.name,
+        )
+
+    def _on_other_set(self, sweep: Sweep, name: str) -> Sweep | None:
         """The same candidates on another set, under the protocol of its latest read."""
-        runs = {each.name: self.state.runs[each.run_id] for each in sweep.candidates}
+        runs = {candidate.name: self.state.runs[candidate.run_id] for candidate in sweep.candidates}
         tracks = {who: run.tracks[name] for who, run in runs.items() if name in run.tracks}
         found = {
             who: read for who, track in tracks.items() if (read := result_read(self.state, runs[who], track))
@@ -176,38 +185,16 @@ class LoggedSweep:
             return None
         latest = tracks[max(found, key=lambda who: found[who].id)]
         reads = {who: read for who, read in found.items() if read.protocol == latest.protocol}
-        firsts = [
-            (self.state.reads[first.read_id], reads[who]) for who in reads for first in tracks[who].reads[:1]
-        ]
-        starts = [
-            first for first, result in firsts if sweep.baseline and (first is not result or not first.step)
-        ]
-        leaked = {case for who in reads for case in self.state.leaked_cases(runs[who], latest)}
-        samples = load_samples(self.source, self.state, [*starts, *reads.values()], leaked)
-        candidates = [
-            replace(each, samples=samples[read.id].by_case, step=each.step and read.step)
-            for each in sweep.candidates
-            if (read := reads.get(each.name))
-        ]
-        start = pooled([samples[read.id] for read in starts]).by_case if starts else None
-        key = self.state.set_key(latest)
-        return Sweep(
-            sweep.name,
-            candidates,
-            replace(sweep.baseline, samples=start) if sweep.baseline and start else None,
-            [
-                Missing(who, run.seed, "failed", "it was not read")
-                for who, run in runs.items()
-                if who not in reads
-            ],
-            {case: group for each in samples.values() for case, group in each.clusters.items()},
-            latest.scale.low,
-            latest.scale.high,
-            latest.scale.lower_is_better,
-            sweep.lineage,
-            self._ledger.of(key) if key else None,
-            set_name=name,
+        starts = (
+            self._first_reads((tracks[who], read) for who, read in reads.items()) if sweep.baseline else []
         )
+        other = self._on_set(latest, reads, starts, self.state.set_key(latest))
+        unread = [
+            Missing(who, run.seed, "failed", "it was not read")
+            for who, run in runs.items()
+            if who not in reads
+        ]
+        return replace(other, missing=[*other.missing, *unread], lineage=sweep.lineage, notes=())
 
     @cached_property
     def _ledger(self) -> Ledger:
@@ -231,11 +218,14 @@ class LoggedSweep:
             shared = self.state.baselines.get((self.protocol.id, run.info.prompt))
             read = run.start.reads.get(self.protocol.id) if run.start else shared
             return [read] if read and read.succeeded else []
+        return self._first_reads((run.target, read) for run, read in self._read.values())
+
+    def _first_reads(self, results: Iterable[tuple[Track, ReadLog]]) -> list[ReadLog]:
+        """Each track's first read, unless that is the result itself and no baseline."""
         firsts = (
-            (self.state.reads[run.target.reads[0].read_id] if run.target.reads else won, won)
-            for run, won in self._read.values()
+            (self.state.reads[first.read_id], read) for track, read in results for first in track.reads[:1]
         )
-        return [first for first, won in firsts if first is not won or not first.step]
+        return [first for first, result in firsts if first is not result or not first.step]
 
     def _baseline(self, samples: CaseScores) -> Candidate:
         prompt = self.first_run.info.prompt if self.first_run else ""
@@ -254,31 +244,33 @@ class LoggedSweep:
             )
         )
 
-    def _winner(self, name: str, samples: CaseScores) -> Candidate:
-        (run, read), checkpoint = self._read[name], self.checkpoint_of(name)
+    def _winner(self, name: str, read: ReadLog, samples: CaseScores) -> Candidate:
+        (run, _), checkpoint = self._read[name], self.checkpoint_of(name)
+        is_target = read is self._read[name][1]
         original = run.info.entry.ablation_of
         return self._rated(
             replace(
                 as_candidate(samples, name, "entered" if run.entered else "seed"),
                 seed=run.seed,
                 run_id=run.id,
-                step=None if run.entered else checkpoint.step if checkpoint else read.step,
+                step=None if run.entered else checkpoint.step if checkpoint and is_target else read.step,
                 prompt=checkpoint.announced.prompt if checkpoint and checkpoint.is_prompt else None,
                 weights_digest=read.weights_digest,
-                path=self.path_of(run, checkpoint),
+                path=self._path_of(checkpoint),
                 latencies=self.logged.timings.get((self.logged.protocol, checkpoint.id), ())
                 if checkpoint
                 else (),
                 author=run.info.entry.author,
-                held_on=held_on(run),
+                held_on=self._guarded(name).held_on,
+                unread_on=self._guarded(name).unread_on,
                 group=self.members[name].group,
                 ablation_of=self._name_of(original),
                 removed=tuple(run.info.entry.removed),
             )
         )
 
-    def path_of(self, run: RunState, checkpoint: Checkpoint | None) -> str:
-        kept = checkpoint is not None and checkpoint.announced.folder and run.keeps(checkpoint)
+    def _path_of(self, checkpoint: Checkpoint | None) -> str:
+        kept = checkpoint is not None and checkpoint.announced.folder and checkpoint.is_available
         return f"{self._checkpoints}/{checkpoint.announced.folder}" if checkpoint and kept else ""
 
     @cached_property
@@ -320,9 +312,11 @@ def group_scores(source: Source, wanted: str, step: int | None, sweep: str | Non
 
     `wanted` is a group's name, a name that several seeds share, or a glob. The list is empty if it is none.
     """
-    shown = [each for each in source.status().runs if not (each.hidden or each.info.HasField("entry"))]
-    state = fold_runs(source, run_ids := [each.id for each in shown if sweep in (None, each.info.sweep)])
-    everyone = members(SweepState("", 0, runs=[state.runs[each] for each in run_ids]))
+    named = [run for run in ReadModel(source).state.runs.values() if sweep in (None, run.info.sweep)]
+    model = ReadModel(source, [run.id for run in named])
+    state = model.state
+    shown = [run for run in (state.runs[run.id] for run in named) if not (run.hidden or run.entered)]
+    everyone = members(SweepState("", 0, runs=shown))
     runs = [(each.group, each.run) for each in everyone if each.run]
     chosen = [each for each in runs if each[0] == wanted] or [e for e in runs if e[1].info.group == wanted]
     if not chosen:
@@ -338,12 +332,10 @@ def group_scores(source: Source, wanted: str, step: int | None, sweep: str | Non
 
     def scores(run: RunState) -> SeedScores:
         found = {}
-        for track in run.sets if step is not None or (run.ended and not run.failure) else ():
+        for track in run.sets if step is not None or run.life is Life.FINISHED else ():
             at_step = (state.reads[each.read_id] for each in reversed(track.reads) if each.step == step)
             if read := result_read(state, run, track) if step is None else next(at_step, None):
-                own = load_samples(source, state, [read], state.leaked_cases(run, track))[read.id]
-                name = f"{run.label}@{read.step}"
-                found[track.name] = replace(own, name=name, protocol={PROTOCOL_PARTS: read.protocol})
+                found[track.name] = model.run_scores(run, read)
         return SeedScores(run.label, run.seed, found)
 
     return [scores(run) for _, run in chosen]
@@ -353,23 +345,6 @@ def _on_the_same_requests(candidates: Sequence[Candidate]) -> list[Candidate]:
     """A slow candidate gets through fewer of the timed cases."""
     shared = min((len(each.latencies) for each in candidates if each.latencies), default=0)
     return [replace(each, latencies=tuple(each.latencies[:shared])) for each in candidates]
-
-
-def load_samples(
-    source: Queries, state: State, reads: Sequence[ReadLog], left_out: Collection[str]
-) -> dict[int, CaseScores]:
-    """The scores of these reads, by read id."""
-    if not (seqs := sorted({seq for read in reads for seq in read.sample_seqs})):
-        return {}
-    rows = sample_rows(source, seqs, _COLUMNS).sort_by([("case_id", "ascending"), ("sample", "ascending")])
-    stored = rows["seq"].to_numpy()
-
-    def scores(read: ReadLog) -> CaseScores:
-        own = rows.filter(np.isin(stored, read.sample_seqs))
-        sampled = CaseScores(f"read {read.id}", own, seconds=read.seconds or None)
-        return state.weighted(read, sampled).without(left_out)
-
-    return {read.id: scores(read) for read in reads}
 
 
 def problem_with(read: CaseScores, scale: wire.Scale) -> str:

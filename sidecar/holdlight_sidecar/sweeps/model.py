@@ -35,7 +35,9 @@ class Candidate:
     rating: int | None = None
     """How easy it is to edit, from 1 (hard) to 5, as the user recorded."""
     held_on: Sequence[str] = ()
-    """The sets on which its run ended on a hold."""
+    """The guarding sets on which it lies within a fall."""
+    unread_on: Sequence[str] = ()
+    """The guarding sets that have no usable read of it."""
     ablation_of: str = ""
     """The candidate that it copies, less `removed`."""
     removed: Sequence[str] = ()

@@ -18,7 +18,7 @@ BYTES_PER_TOKEN = 4
 UNRATED = 3
 LENGTH_NOISE = 0.05
 """The share by which the mean length of completions is taken to vary between reads of one candidate."""
-Exclusion = Literal["flagged", "held", "not_reproduced", "no_gain", "unproven"]
+Exclusion = Literal["flagged", "held", "unread", "not_reproduced", "no_gain", "unproven"]
 
 
 @dataclass(frozen=True)
@@ -179,6 +179,8 @@ def _exclusion(
         return "flagged"
     if each.held_on:
         return "held"
+    if all(member.unread_on for member in each.members):
+        return "unread"
     if aligned.baseline is None:
         return None
     # An entry was drawn from the winners, so it stands or falls with them.

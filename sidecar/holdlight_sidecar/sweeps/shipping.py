@@ -10,29 +10,30 @@ from typing import Any
 import numpy as np
 
 from holdlight.staging import identify, is_url
-from holdlight.v1.events_pb2 import CheckpointAnnounced, Event, ProtocolDeclared
+from holdlight.v1.events_pb2 import Event, ProtocolDeclared
 from holdlight.v1.sweeps_pb2 import Selection, Shipment
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.log.queries import sweep_names
 from holdlight_sidecar.recording import record
-from holdlight_sidecar.runs.retention import best_checkpoint, usable, vouching_reads
+from holdlight_sidecar.runs.choice import best_checkpoint, fallen_on, is_vouched_for, usable, vouching_reads
+from holdlight_sidecar.runs.guarding import check_winner
+from holdlight_sidecar.runs.names import BEST, find_checkpoint, find_run, policies, split_checkpoint
 from holdlight_sidecar.runs.state import Checkpoint, RunState, State
-from holdlight_sidecar.runs.status import find_run
-from holdlight_sidecar.runs.track import JudgedRead
+from holdlight_sidecar.runs.track import JudgedRead, Track
 from holdlight_sidecar.runs.winners import is_the_start
 from holdlight_sidecar.source import Source, open_source
 from holdlight_sidecar.stats.optimism import RESOLVED_ERRORS, in_contention, noise_among
 from holdlight_sidecar.sweeps.analysis import Analysis, analyse
 from holdlight_sidecar.sweeps.conclusion import set_names
 from holdlight_sidecar.sweeps.inventory.gaming import find_flags
-from holdlight_sidecar.sweeps.logged import LoggedSweep, load_samples, open_sweep
+from holdlight_sidecar.sweeps.logged import LoggedSweep, open_sweep
 from holdlight_sidecar.sweeps.model import Candidate
 from holdlight_sidecar.sweeps.policies import Aligned, Policy, policy_key
 from holdlight_sidecar.sweeps.preferences import DEFAULTS, Preferences
 from holdlight_sidecar.text import listed
 from holdlight_sidecar.views.figures import read_values
-from holdlight_sidecar.views.folded import fold_runs
 from holdlight_sidecar.views.ledger import Ledger
+from holdlight_sidecar.views.read_model import ReadModel
 
 BY_HAND = "owner"
 NOISE_READS = 8
@@ -76,20 +77,18 @@ def choose(
     logged = open_sweep(source, sweep) if sweep or wanted is None or sweep_names(source) else None
     if logged and (wanted is None or logged.has(wanted)):
         return _located(source, _of_a_sweep(logged, wanted, preferences, override=override))
-    name, _, which = (wanted or "").rpartition("@")
-    if not (name and (which in ("best", "last-good") or which.isdecimal())):
-        name, which = wanted or "", "winner"
+    name, which = split_checkpoint(wanted or "")
     member = logged.members.get(name) if logged else None
     try:
-        found = member.run if member and member.run else find_run(source.status().runs, name)
+        found = member.run if member and member.run else find_run(ReadModel(source).state.runs.values(), name)
     except InputError:
-        if logged and which == "winner":
+        if logged and which is None:
             logged.name_for(name)  # its refusal lists the candidates
         raise
     if not (logged and logged.logged.name == found.info.sweep):
         logged = open_sweep(source, found.info.sweep) if found.info.sweep else None
-    state = logged.state if logged else fold_runs(source, [found.id])
-    picked = _of_a_run(source, state, state.runs[found.id], which, preferences)
+    model = logged.model if logged else ReadModel(source, [found.id])
+    picked = _of_a_run(source, model, model.state.runs[found.id], which, preferences)
     # A seed's winner is a candidate under any name, and is held to its sweep's ties.
     winners = (each for each in (logged.sweep.candidates if logged else ()) if each.run_id == found.id)
     if logged and (winner := next(winners, None)) and winner.step == picked.step and not picked.is_the_start:
@@ -115,13 +114,13 @@ def is_intact(folder: Path, checkpoint: Checkpoint) -> bool:
     return [(each.size, each.modified_ns) for each in found] == [(e.size, e.modified_ns) for e in noted] != []
 
 
-def _folder_of(checkpoints: str, run: RunState, checkpoint: Checkpoint) -> str:
+def _folder_of(checkpoints: str, checkpoint: Checkpoint) -> str:
     """The sidecar's copy, else the trainer's if it is unchanged, else the empty string."""
     announced = checkpoint.announced
     kept = f"{checkpoints}/{announced.folder}"
     # The folders of a sidecar on another machine cannot be looked at, so its log is believed.
     is_there = not os.path.isdir(checkpoints) or is_intact(Path(kept), checkpoint)
-    if run.keeps(checkpoint) and is_there and not announced.awaited:
+    if checkpoint.is_available and is_there and not checkpoint.is_awaited:
         return kept
     return announced.path if announced.path and is_intact(Path(announced.path), checkpoint) else ""
 
@@ -131,8 +130,8 @@ def _located(source: Source, decision: Decision) -> Decision:
     if run is None or checkpoint is None or checkpoint.is_prompt:
         return decision
     saved_at = checkpoint.announced.path
-    if not (path := _folder_of(checkpoints, run, checkpoint) or (saved_at if is_url(saved_at) else "")):
-        steps = sorted({each.step for each in usable(run) if _folder_of(checkpoints, run, each)})
+    if not (path := _folder_of(checkpoints, checkpoint) or (saved_at if is_url(saved_at) else "")):
+        steps = sorted({each.step for each in usable(run) if _folder_of(checkpoints, each)})
         raise InputError(
             f"the weights of {decision.shipment.candidate} are gone: the sidecar has no copy"
             + (f", and {saved_at} no longer has them" if saved_at else "")
@@ -149,7 +148,7 @@ def score_record(source: Source, decision: Decision) -> dict[str, Any]:
     """What goes with an export: the policy's scores on each set, and that set's wear. It quotes no case."""
     run, state, ledger, sets = decision.run, decision.state, Ledger(source), {}
     for track in run.sets if run else ():
-        checkpoint = decision.checkpoint or Checkpoint(0, decision.step, CheckpointAnnounced())
+        checkpoint = decision.checkpoint or Checkpoint.unannounced(decision.step)
         while checkpoint.copy_of:
             checkpoint = checkpoint.copy_of
         is_start = decision.is_the_start or (run is not None and is_the_start(run, checkpoint))
@@ -223,6 +222,8 @@ def _of_a_sweep(
     warnings = (
         [f"Its run ended on a hold; see `holdlight report {candidate.run_id}`."] if candidate.held_on else []
     )
+    if candidate.unread_on:
+        warnings.append(f"It has no usable read on {set_names(candidate.unread_on)}.")
     if axis == BY_HAND and analysis.proposal:
         warnings.append(f"The report proposes {analysis.proposal}.")
     run, is_start = logged.state.runs.get(candidate.run_id, logged.first_run), candidate.kind == "baseline"
@@ -279,11 +280,14 @@ def _selection(logged: LoggedSweep, analysis: Analysis, chosen: Policy, kind: st
     return selection_event(selection, logged.set_key, [option_key(chosen.first), *sorted(options)])
 
 
-def _of_a_run(source: Source, state: State, run: RunState, which: str, preferences: Preferences) -> Decision:
+def _of_a_run(
+    source: Source, model: ReadModel, run: RunState, which: str | None, preferences: Preferences
+) -> Decision:
     """Decides on one of a run's checkpoints. To pick one for its frozen score is a selection."""
-    reads = {read.step: read for read in run.target.reads if read.score is not None}
+    state, target = model.state, model.comparable_target(run)
+    reads = {read.step: read for read in target.reads if read.score is not None and read.is_sound}
     usual = run.winner.step if run.winner and run.winner.step in reads else max(reads, default=0)
-    checkpoint, warnings = _pick(source, run, which, usual)
+    checkpoint, warnings = _pick(source, run, target, which, usual)
     at, name = checkpoint.step, f"{run.label}@{checkpoint.step}"
     is_start = checkpoint is run.start or (not checkpoint.id and not at and not run.target.submitted)
     prompt = checkpoint.announced.prompt if checkpoint.is_prompt else (is_start and run.info.prompt) or None
@@ -295,17 +299,24 @@ def _of_a_run(source: Source, state: State, run: RunState, which: str, preferenc
         axis=BY_HAND,
         flags=accepted_flags(name, prompt, preferences),
     )
-    if held := [
-        each.name for each in run.tracks.values() if each.guards and each.hold and at >= each.hold.since_step
-    ]:
+    held: list[str] = []
+    unread: list[str] = []
+    if checkpoint.is_earlier_policy:
+        held, unread = check_winner(state, model, run)
+    elif not is_start:
+        held = fallen_on(run.tracks.values(), at)
+        unread = [track.name for track in run.sets if track.guards and not is_vouched_for(track, checkpoint)]
+    if held:
         warnings.append(f"It is from within a fall, and is held on {set_names(held)}.")
+    if unread:
+        warnings.append(f"It has no usable read on {set_names(unread)}.")
     sign = -1 if run.target.scale.lower_is_better else 1
     merits = {step: sign * (read.score or 0) for step, read in reads.items()}
     selection = None
-    if at in reads and len(reads) > 1 and (which == "best" or merits[at] > merits[usual]):
+    if at in reads and len(reads) > 1 and (which == BEST or merits[at] > merits[usual]):
         best_first = sorted(reads, key=lambda each: -merits[each])
         others = [each for each in dict.fromkeys([usual, *best_first[:NOISE_READS]]) if each != at]
-        noises = _noises(source, state, run, reads[at], [reads[each] for each in others])
+        noises = _noises(model, run, reads[at], [reads[each] for each in others])
         shipment.axis = "score"
         # Where the run's own result is held, going back from it needs no measured lead.
         shipment.override = (
@@ -322,47 +333,28 @@ def _of_a_run(source: Source, state: State, run: RunState, which: str, preferenc
     return Decision(shipment, selection, state, run, own, at, prompt, is_start, warnings)
 
 
-def _pick(source: Source, run: RunState, which: str, usual: int) -> tuple[Checkpoint, list[str]]:
-    """The checkpoint that a word or a step means, with any caveat. Its id is zero if none was announced."""
-    scored = [Checkpoint(0, read.step, CheckpointAnnounced()) for read in run.target.reads]
-    announced = [each for each in run.announced.values() if not each.is_earlier_policy]
-    if which == "best":
-        everything, checkpoints = announced if run.has_announced else scored, source.checkpoints()
-        if (best := best_checkpoint(run, everything)) is None:
-            raise InputError(
-                f"{run.label} has no checkpoint that was read outside a fall; see `holdlight report`"
-            )
-        left = (
-            each for each in everything if not each.id or each.is_prompt or _folder_of(checkpoints, run, each)
-        )
-        kept = best_checkpoint(run, left) or best
-        return kept, [] if kept is best else [f"Step {best.step} was better, but its weights are gone."]
-    if which == "winner" and run.winner and (run.winner.nominated or not run.target.submitted):
+def _pick(
+    source: Source, run: RunState, target: Track, which: str | None, usual: int
+) -> tuple[Checkpoint, list[str]]:
+    """The checkpoint that is meant, with any caveat. With nothing after the run's name, it is the winner."""
+    if which is None and run.winner and (run.winner.nominated or not target.submitted):
         return run.winner, [] if run.ended else [
             f"{run.label} has not ended, so this is its latest checkpoint."
         ]
-    step = int(which) if which.isdecimal() else usual
-    if which == "last-good":
-        if not (run.verdict and run.verdict.HasField("last_good")):
-            raise InputError(f"{run.label} has no last good checkpoint yet; see `holdlight status`")
-        if good := run.announced.get(run.verdict.last_good.checkpoint_id):
-            return good, []
-        step = run.verdict.last_good.step
-    # A step that was saved twice means the save that was read.
-    read = {each.checkpoint_id for each in run.target.reads}
-    known = [*scored, *filter(None, [run.start]), *sorted(announced, key=lambda each: each.id in read)]
-    if found := next((each for each in reversed(known) if each.step == step), None):
+    found = find_checkpoint(run, which or str(usual), target)
+    if which != BEST:
         return found, []
-    steps = ", ".join(map(str, sorted({each.step for each in known})[-20:])) or "none"
-    raise InputError(f"{run.label} has no such read or checkpoint; its latest are at steps: {steps}")
+    # The trainer may still have a better one than the sidecar has.
+    checkpoints, best = source.checkpoints(), best_checkpoint(run, policies(run), target) or found
+    left = (one for one in policies(run) if not one.id or one.is_prompt or _folder_of(checkpoints, one))
+    kept = best_checkpoint(run, left, target) or found
+    return kept, [] if kept.step == best.step else [f"Step {best.step} was better, but its weights are gone."]
 
 
-def _noises(
-    source: Source, state: State, run: RunState, chosen: JudgedRead, others: list[JudgedRead]
-) -> list[float]:
+def _noises(model: ReadModel, run: RunState, chosen: JudgedRead, others: list[JudgedRead]) -> list[float]:
     """Pair by pair, since reads on a budget have few cases in common, or none."""
-    reads = [state.reads[each.read_id] for each in (chosen, *others)]
-    first, *rest = load_samples(source, state, reads, state.leaked_cases(run, run.target)).values()
+    reads = [model.state.reads[each.read_id] for each in (chosen, *others)]
+    first, *rest = model.scores(reads, model.state.leaked_cases(run, run.target)).values()
     groups = [first.clusters.get(case, f"\0{case}") for case in first.by_case]
     clusters = np.unique(groups, return_inverse=True)[1]
     unpaired = (chosen.verdict.score.high - chosen.verdict.score.low) / (2 * 1.96)

@@ -63,8 +63,6 @@ def load_table_sweep(
     further = [
         (each, found) for each in others if (found := _on_set(sweep, each, named_start=start is not None))
     ]
-    if not further:
-        return sweep
     held = [
         replace(e, held_on=_held_on(e, [(table, sweep), *further], start is not None))
         for e in sweep.candidates
@@ -114,7 +112,7 @@ def _on_set(sweep: Sweep, table: ScoreTable, *, named_start: bool) -> Sweep | No
 
 
 def _held_on(winner: Candidate, sets: Sequence[tuple[ScoreTable, Sweep]], named_start: bool) -> list[str]:
-    """The sets beyond the first on which the hold rule, replayed over the run's reads, ends on a hold."""
+    """The sets on which the hold rule, replayed over the run's reads, ends on a hold."""
     recorded = {}
     for table, sweep in sets:
         if winner.name not in table.names:
@@ -139,9 +137,7 @@ def _held_on(winner: Candidate, sets: Sequence[tuple[ScoreTable, Sweep]], named_
         if steps:
             recorded[table.set_name] = Recorded(design, steps, scores, present)
     latest = {name: verdict for _, found in backtest_sets(recorded) for name, (_, verdict) in found.items()}
-    return [
-        name for name, verdict in latest.items() if verdict.state == "hold" and name != sets[0][0].set_name
-    ]
+    return [name for name, verdict in latest.items() if verdict.state == "hold"]
 
 
 def _picked(table: ScoreTable, patterns: Sequence[str]) -> list[str]:

@@ -8,6 +8,7 @@ from textual.binding import Binding, BindingType
 from textual.message import Message
 from textual.widgets import Footer
 
+from holdlight_sidecar.runs.names import matching_runs
 from holdlight_sidecar.text import printable
 from holdlight_sidecar.tui import bars, dialogs, look
 from holdlight_sidecar.tui.link import Link, News, Presence
@@ -111,7 +112,8 @@ class Watch(App[None]):
             self._pace.after(news)
         self._announce_alarms()
         # A name follows its newest launch, until the user picks another run.
-        found = session.overview.find(self._wanted) if self._wanted else None
+        named = matching_runs(session.overview.runs.values(), self._wanted) if self._wanted else []
+        found = named[-1] if named else None
         if found and found.id != self._opened and self._opened in (None, session.run_id):
             self._opened = found.id
             session.choose(found.id)

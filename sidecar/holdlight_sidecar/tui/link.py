@@ -67,7 +67,7 @@ class Link:
 
     def acknowledge(self, run_id: str, note: str) -> None:
         # Imported here, to keep the log's writer out of the first paint.
-        from holdlight_sidecar.acknowledge import acknowledge
+        from holdlight_sidecar.recording import acknowledge
 
         with self._file:
             acknowledge(self._folder.path, self._address, run_id, note)

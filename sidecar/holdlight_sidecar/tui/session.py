@@ -12,7 +12,8 @@ from holdlight_sidecar.log.queries import head
 from holdlight_sidecar.source import Source
 from holdlight_sidecar.tui.link import Link, Presence
 from holdlight_sidecar.views.overview import Overview, RunSummary
-from holdlight_sidecar.views.timeline import Moment, RunVerdict, Timeline, timeline
+from holdlight_sidecar.views.read_model import ReadModel
+from holdlight_sidecar.views.timeline import Moment, RunVerdict, Timeline
 
 KEPT_TIMELINES = 24
 PULSE_SECONDS = 5
@@ -38,7 +39,7 @@ class Session:
         """Why the last query failed, until one succeeds."""
         self.silent = False
         self._awaiting_pulse = False
-        self._timelines: dict[str, Timeline] = {}
+        self._models: dict[str, ReadModel] = {}
         self._outdated: set[str] = set()
         self._missed: dict[str, list[Record]] = {}
 
@@ -48,16 +49,16 @@ class Session:
         if presence.overview is not None:
             self.overview, self.problem = presence.overview, ""
             self.attachments += 1
-            self._outdated, self._missed = set(self._timelines), {}
+            self._outdated, self._missed = set(self._models), {}
             if self.run is None:
                 self.choose(None)
 
     def apply(self, records: Sequence[Record]) -> None:
-        current = [history for run_id, history in self._timelines.items() if run_id not in self._outdated]
+        current = [model for run_id, model in self._models.items() if run_id not in self._outdated]
         for record in records:
             self.overview.apply(record)
-            for history in current:
-                history.apply(record)
+            for model in current:
+                model.apply(record)
         for missed in self._missed.values():
             missed.extend(records)
 
@@ -135,13 +136,13 @@ class Session:
 
     def timeline(self, run_id: str) -> Timeline | None:
         """None until it has loaded."""
-        wanted = run_id not in self._timelines or run_id in self._outdated
+        wanted = run_id not in self._models or run_id in self._outdated
         if wanted and run_id not in self._missed and self.presence.mode != "waiting":
             self._missed[run_id] = []
             self.spawn(self._load(run_id, self._missed[run_id]))
-        if run_id in self._timelines:
-            self._timelines[run_id] = self._timelines.pop(run_id)
-        return self._timelines.get(run_id)
+        if run_id in self._models:
+            self._models[run_id] = self._models.pop(run_id)
+        return self._models[run_id].timelines[run_id] if run_id in self._models else None
 
     def take_pulse(self) -> None:
         """A stopped process or a cut cable leaves a stream open, and that must not pass for live."""
@@ -171,20 +172,20 @@ class Session:
         return value
 
     async def _load(self, run_id: str, missed: list[Record]) -> None:
-        history = await self.ask(lambda source: timeline(source, run_id))
-        if history is None:
+        model = await self.ask(lambda source: ReadModel(source, [run_id], timelines=True))
+        if model is None:
             await asyncio.sleep(2)
             self.changed()
         if self._missed.get(run_id) is not missed:
             return
         del self._missed[run_id]
-        if history:
+        if model:
             for record in missed:
-                history.apply(record)
-            self._timelines[run_id] = history
+                model.apply(record)
+            self._models[run_id] = model
             self._outdated.discard(run_id)
-            if len(self._timelines) > KEPT_TIMELINES:
-                del self._timelines[next(iter(self._timelines))]
+            if len(self._models) > KEPT_TIMELINES:
+                del self._models[next(iter(self._models))]
 
 
 class Question(Generic[Value]):

@@ -9,8 +9,8 @@ from typing import NamedTuple
 from holdlight.v1.sweeps_pb2 import Selection
 from holdlight_sidecar.log.queries import Queries, runs_that_may_have_gone_back, sample_rows, select
 from holdlight_sidecar.stats.optimism import Optimism, Pick, optimism
-from holdlight_sidecar.views.folded import fold_runs
 from holdlight_sidecar.views.prompts import turns
+from holdlight_sidecar.views.read_model import ReadModel
 
 KINDS = {
     "proposal": ("proposal chosen on score", "proposals chosen on score"),
@@ -52,7 +52,7 @@ class Ledger:
 
     def __post_init__(self) -> None:
         self._selections = list(
-            fold_runs(self.source, runs_that_may_have_gone_back(self.source)).selections.values()
+            ReadModel(self.source, runs_that_may_have_gone_back(self.source)).state.selections.values()
         )
         self._cases, self._name = cache(self._load_cases), cache(self._load_name)
         self._overlap = cache(self._count_overlap)

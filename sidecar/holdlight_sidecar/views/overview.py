@@ -12,7 +12,8 @@ from holdlight_sidecar.log.queries import Queries, abridged_records, head
 from holdlight_sidecar.runs import fold
 from holdlight_sidecar.runs.state import ReadLog, RunState
 from holdlight_sidecar.runs.state import State as Folded
-from holdlight_sidecar.runs.status import NO_VERDICT, set_statuses
+from holdlight_sidecar.runs.status import set_statuses
+from holdlight_sidecar.runs.track import NO_VERDICT
 from holdlight_sidecar.views.figures import Life, life
 
 RECENT_READS = 40
@@ -172,14 +173,6 @@ class Overview:
         if self.progress is None or (self.progress.run_id, self.progress.step) != (event.run_id, event.step):
             self.progress = Progress(event.run_id, event.step)
         return self.progress
-
-    def find(self, wanted: str) -> RunSummary | None:
-        """By id, by `name#N`, or by name, which means its newest launch."""
-        for run in reversed(self.runs.values()):
-            numbered = f"{run.label}#1" if run.label == run.info.name else run.label
-            if wanted in (run.info.name, numbered, run.id):
-                return run
-        return None
 
     def sweeps(self) -> dict[str, list[RunSummary]]:
         """Each sweep's runs in the order of their seeds. That is no ranking."""

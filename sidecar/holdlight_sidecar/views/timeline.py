@@ -1,21 +1,21 @@
 """A timeline is one run's history. It watches the sidecar's own fold, and keeps what that forgets."""
 
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, replace
 
 from holdlight.v1 import events_pb2 as events
 from holdlight.v1 import trainer_pb2 as wire
 from holdlight.v1.operator_pb2 import SetStatus
 from holdlight.verdict import STATE_NAMES, State
-from holdlight_sidecar.log.queries import Queries, head, records_of_kinds, records_of_launches
 from holdlight_sidecar.runs import fold
-from holdlight_sidecar.runs.read_fold import set_judged
+from holdlight_sidecar.runs.read_fold import ABANDONED
 from holdlight_sidecar.runs.state import RunState
 from holdlight_sidecar.runs.state import State as Folded
-from holdlight_sidecar.runs.status import NO_VERDICT, set_statuses
-from holdlight_sidecar.runs.track import SUBMITTED, Track
-from holdlight_sidecar.views.overview import RunSummary, is_resume
+from holdlight_sidecar.runs.status import set_statuses
+from holdlight_sidecar.runs.track import Track
+from holdlight_sidecar.runs.upgrade import upgrade
+from holdlight_sidecar.views.overview import RunSummary
 
 
 @dataclass(slots=True, kw_only=True)
@@ -24,6 +24,8 @@ class Logged:
 
     seq: int
     step: int
+    attempt: tuple[str, int]
+    """The launch and the number of the attempt that it is of."""
     resumes: int = 0
     """How often the run had resumed by then."""
     abandoned_at: int | None = None
@@ -58,6 +60,7 @@ class Moment(RunVerdict):
     current: bool
     """It gave its set's state, rather than filling in the past."""
     failed: bool
+    submitted: bool
     replaced_at: int | None = None
     """The seq at which its read was judged again, or another protocol began."""
 
@@ -143,11 +146,10 @@ class Slice:
 
 
 class Timeline:
-    """Each list is in the order of the log. Give `apply` later records to keep it current."""
+    """Each list is in the order of the log, and begins with what any earlier launch had."""
 
-    def __init__(self, launches: Sequence[str]) -> None:
-        """`launches` are the ids of the runs that it goes on from, oldest first, and then its own."""
-        self.launches, self.run_id, self.seq = launches, launches[-1], 0
+    def __init__(self, state: Folded, run: RunState) -> None:
+        self._state, self.run = state, run
         self.moments: list[Moment] = []
         self.verdicts: list[RunVerdict] = []
         """Where the sets' reads of one step each changed the run's verdict, only the last is here."""
@@ -156,16 +158,14 @@ class Timeline:
         self.acknowledgements: list[Acknowledgement] = []
         self.leaks: list[Leak] = []
         self.warnings: list[WarningChange] = []
-        self._state = Folded()
-        self._followed = launches[0]
         self._evidence: dict[str, dict[int, Moment]] = defaultdict(dict)
         self._by_set: dict[str, list[Moment]] = defaultdict(list)
-        self._attempt_rewards: dict[int, Reward] = {}
+        self._attempt_rewards: dict[tuple[int, int], Reward] = {}
         self._sets_in_verdict: set[str] = set()
 
     @property
-    def run(self) -> RunState:
-        return self._state.runs[self.run_id]
+    def seq(self) -> int:
+        return self._state.seq
 
     @property
     def summary(self) -> RunSummary:
@@ -177,7 +177,7 @@ class Timeline:
         if seq is not None and seq < self.seq:
             for each in statuses:
                 said, read = self.latest_verdict(seq, each.name), self.latest_read(seq, each.name)
-                each.verdict.CopyFrom(said.verdict if said else NO_VERDICT)
+                each.verdict.CopyFrom(said.verdict if said else Track(each.name).standing)
                 each.leaked_cases = len(self.leaks_of(each.name, seq))
                 each.ClearField("read")
                 if read:
@@ -195,7 +195,7 @@ class Timeline:
         """A set's evidence at `seq`, or now, in the order of the curve."""
         seq = self.seq if seq is None else seq
         reads = [each for each in self.of_set(name) if each.issued.read_id and each.stands_at(seq)]
-        return sorted(reads, key=lambda each: each.step if each.protocol.startswith(SUBMITTED) else 0)
+        return sorted(reads, key=lambda each: each.step if each.submitted else 0)
 
     def latest_read(self, seq: int | None = None, name: str | None = None) -> Moment | None:
         return next(reversed(self.reads(seq, name)), None)
@@ -210,41 +210,43 @@ class Timeline:
         latest = {each.kind: each for each in self.warnings if launched < each.seq <= seq}
         return [each for each in latest.values() if each.active]
 
-    def apply(self, record: events.Record) -> None:
-        """Records that it has seen before change nothing."""
-        event, kind = record.event, record.event.WhichOneof("kind")
-        if record.seq <= self.seq:
+    def apply(self, record: events.Record, earlier: "Timeline | None") -> None:
+        """Fold one of the run's records. `earlier` is the launch that it goes on from with this record."""
+        if record.event.HasField("verdict_issued"):
+            self._apply_verdict(record)
             return
-        self.seq = record.seq
-        if (
-            event.run_id
-            and event.run_id not in self.launches
-            and kind not in ("run_started", "run_continued")
-        ):
-            return
-        if kind == "run_continued" and event.run_id in self.launches:
-            self._followed = event.run_id
-        run = self._state.runs.get(self._followed)
-        if run is None or (event.run_id != run.id and kind != "sidecar_started"):
-            fold.apply(self._state, record)
-        elif kind == "verdict_issued":
-            self._apply_verdict(run, record)
-        else:
-            fold.apply(self._state, record)
-            self._note(run, record)
-            if kind != "rollouts_logged":
-                self._note_lost_evidence(run, record)
+        if earlier:
+            self._begin_with(earlier)
+        fold.apply(self._state, record)
+        self._note(record)
+        if record.event.WhichOneof("kind") in ("read_finished", "scores_submitted", "checkpoint_announced"):
+            self._note_lost_evidence(record.seq, is_resume=False)
 
-    def _apply_verdict(self, run: RunState, record: events.Record) -> None:
-        issued = record.event.verdict_issued
-        name = set_judged(run, issued)
+    def _begin_with(self, earlier: "Timeline") -> None:
+        self.moments, self.verdicts = list(map(copy, earlier.moments)), list(map(copy, earlier.verdicts))
+        self.rewards, self.resumes = list(map(copy, earlier.rewards)), list(earlier.resumes)
+        self.acknowledgements, self.leaks = list(earlier.acknowledgements), list(earlier.leaks)
+        self.warnings = list(earlier.warnings)
+        self._evidence.clear()
+        self._by_set.clear()
+        for moment in self.moments:
+            self._by_set[moment.set].append(moment)
+            if moment.issued.read_id and moment.stands_at(self.seq):
+                self._evidence[moment.set][moment.issued.read_id] = moment
+
+    def _apply_verdict(self, record: events.Record) -> None:
+        upgrade(record)
+        run, issued = self.run, record.event.verdict_issued
+        name = issued.verdict.set
         before, failures = run.tracks.get(name, Track(name)), run.failed_reads
         fold.apply(self._state, record)
         track = run.tracks.get(name, before)
         moment = Moment(
             seq=record.seq,
             step=issued.verdict.step,
+            attempt=(run.id, run.current.number),
             resumes=len(self.resumes),
+            abandoned_at=record.seq if issued.verdict.reason == ABANDONED else None,
             logged_at_us=record.logged_at_us,
             verdict=issued.verdict,
             set=name,
@@ -253,15 +255,16 @@ class Timeline:
             frozen_set=self._state.fingerprint_of(track),
             current=track.verdict is not before.verdict,
             failed=run.failed_reads > failures,
+            submitted=track.submitted,
         )
         self.moments.append(moment)
         self._by_set[name].append(moment)
         if issued.read_id:
-            if judged_before := self._evidence[name].get(issued.read_id):
+            if judged_before := self._evidence[name].pop(issued.replaces or issued.read_id, None):
                 judged_before.replaced_at = record.seq
             self._evidence[name][issued.read_id] = moment
         if not issued.interim:
-            self._add_run_verdict(moment, run.verdicts[-1])
+            self._add_run_verdict(moment, run.verdicts[-1].whole)
 
     def _add_run_verdict(self, moment: Moment, verdict: wire.Verdict) -> None:
         is_of_a_read = bool(moment.issued.read_id) or moment.verdict.HasField("score")
@@ -280,27 +283,29 @@ class Timeline:
             RunVerdict(
                 seq=moment.seq,
                 step=verdict.step,
+                attempt=moment.attempt,
                 resumes=moment.resumes,
                 logged_at_us=moment.logged_at_us,
                 verdict=verdict,
             )
         )
 
-    def _note(self, run: RunState, record: events.Record) -> None:
-        event, seq, step = record.event, record.seq, record.event.step
+    def _note(self, record: events.Record) -> None:
+        run, event, seq, step = self.run, record.event, record.seq, record.event.step
         match event.WhichOneof("kind"):
-            case "rollouts_logged" if event.rollouts_logged.rewarded:
-                if (reward := self._attempt_rewards.get(step)) is None:
-                    reward = self._attempt_rewards[step] = Reward(
-                        seq=seq, step=step, resumes=len(self.resumes)
-                    )
-                    self.rewards.append(reward)
+            case "rollouts_logged" if event.rollouts_logged.rewarded and not run.has_abandoned(event):
+                number = run.attempt_of(event).number
+                if (reward := self._attempt_rewards.get((number, step))) is None:
+                    reward = Reward(seq=seq, step=step, attempt=(run.id, number), resumes=len(self.resumes))
+                    self.rewards.append(self._attempt_rewards.setdefault((number, step), reward))
                 reward.rewarded += event.rollouts_logged.rewarded
                 reward.total += event.rollouts_logged.reward_sum
-            case "attempt_started":
-                self._resume(Resume(seq, run.attempt, step))
+            case "attempt_started" if not event.attempt_started.superseded:
+                self._resume(Resume(seq, run.current.number, step))
             case "run_continued":
-                self._resume(Resume(seq, run.attempt, step, run.label))
+                self._resume(Resume(seq, run.current.number, step, run.label))
+            case "verdict_revised" if self.verdicts:
+                self.verdicts.append(replace(self.verdicts.pop(), seq=seq, verdict=run.verdicts[-1].whole))
             case "hold_acknowledged":
                 said = event.hold_acknowledged
                 self.acknowledgements.append(
@@ -317,18 +322,19 @@ class Timeline:
                 self.warnings.append(
                     WarningChange(seq, step, warning.kind, warning.text, warning.since_step, active)
                 )
-            case "sidecar_started":
-                self._follow_renamed_sets(run)
 
     def _resume(self, resume: Resume) -> None:
         self.resumes.append(resume)
-        self._attempt_rewards = {}
+        last_steps = {(attempt.run_id, attempt.number): attempt.last_step for attempt in self.run.attempts}
         earlier: list[Logged] = [*self.moments, *self.verdicts, *self.rewards]
-        for each in earlier:
-            if each.step > resume.step and each.abandoned_at is None:
-                each.abandoned_at = resume.seq
+        for logged in earlier:
+            if logged.step > last_steps[logged.attempt] and logged.abandoned_at is None:
+                logged.abandoned_at = resume.seq
+        self._note_lost_evidence(resume.seq, is_resume=True)
 
-    def _follow_renamed_sets(self, run: RunState) -> None:
+    def follow_sets(self, seq: int) -> None:
+        """Keep up with a start of the sidecar, which may have renamed the run's sets or removed some."""
+        run = self.run
         for track in run.tracks.values():
             first = track.reads[0].read_id if track.reads else None
             gone = (
@@ -339,31 +345,18 @@ class Timeline:
                 self._by_set[track.name] = self._by_set.pop(old_name)
                 for moment in self._by_set[track.name]:
                     moment.set = track.name
+        self._note_lost_evidence(seq, is_resume=False)
 
-    def _note_lost_evidence(self, run: RunState, record: events.Record) -> None:
+    def _note_lost_evidence(self, seq: int, *, is_resume: bool) -> None:
         """Mark the reads that the fold has just taken out of the evidence."""
         for name, moments in self._evidence.items():
-            reads = run.tracks[name].reads if name in run.tracks else ()
+            reads = self.run.tracks[name].reads if name in self.run.tracks else ()
             if len(reads) < len(moments):
                 for read_id in moments.keys() - {read.read_id for read in reads}:
-                    if is_resume(record):
-                        moments.pop(read_id).abandoned_at = record.seq
+                    if is_resume:
+                        moments.pop(read_id).abandoned_at = seq
                     else:
-                        moments.pop(read_id).replaced_at = record.seq
-
-
-def timeline(source: Queries, run_id: str) -> Timeline:
-    seq = head(source)
-    continued = (each.event for each in records_of_kinds(source, "run_continued") if each.seq <= seq)
-    earlier = {event.run_id: event.run_continued.earlier_run_id for event in continued}
-    launches = [run_id]
-    while launches[0] in earlier:
-        launches.insert(0, earlier.pop(launches[0]))
-    history = Timeline(launches)
-    for record in records_of_launches(source, launches, seq):
-        history.apply(record)
-    history.seq = seq
-    return history
+                        moments.pop(read_id).replaced_at = seq
 
 
 def slices(moment: Moment) -> list[Slice]:

@@ -16,12 +16,12 @@ from holdlight_sidecar.causes.traits import Replies
 from holdlight_sidecar.log import text_samples
 from holdlight_sidecar.log.queries import Queries
 from holdlight_sidecar.log.reader import LogReader, fetch_table
+from holdlight_sidecar.runs.choice import usable
 from holdlight_sidecar.runs.judge import Cause
-from holdlight_sidecar.runs.retention import usable
 from holdlight_sidecar.runs.state import RunState
 from holdlight_sidecar.runs.track import Track
 from holdlight_sidecar.text import printable
-from holdlight_sidecar.views.folded import fold_runs
+from holdlight_sidecar.views.read_model import ReadModel
 
 # To read one row's text, DuckDB unpacks that of this many.
 _ROWS_UNPACKED = 2048
@@ -33,11 +33,11 @@ logger = structlog.get_logger()
 
 def why(source: Queries, run_id: str, checkpoint_folder: str = "") -> Why:
     """A run's findings. They hold text of training rollouts, and of frozen cases only counts and means."""
-    run = fold_runs(source, [run_id]).runs[run_id]
+    run = ReadModel(source, [run_id]).state.runs[run_id]
     falls = [
         fall for track in run.sets if (fall := _fall(source, run, track, FULL, to_latest=bool(track.hold)))
     ]
-    sample = _sample(source, run.id, FULL, run.step)
+    sample = _sample(source, run, FULL, run.step)
     found = analyse(sample, falls)
     suspect = _suspect(found.findings)
     if suspect and (run.hold or suspect.cause):
@@ -57,7 +57,7 @@ class HoldExplainer:
     def __call__(self, run: RunState, track: Track, step: int) -> Cause | None:
         try:
             fall = _fall(self, run, track, QUICK, to_latest=True)
-            sample = _sample(self, run.id, QUICK, step)
+            sample = _sample(self, run, QUICK, step)
             found = analyse(sample, [fall] if fall else [])
         except Exception:  # The hold matters more than its cause.
             logger.exception("finding the cause of a hold failed", run=run.label)
@@ -90,10 +90,10 @@ def _earliest_onset(finding: Finding, sample: Sample) -> int:
     return int(sample.group_steps[sample.group_steps < finding.since_step].max(initial=-1)) + 1
 
 
-def _sample(source: Queries, run_id: str, size: SampleSize, last_step: int) -> Sample:
+def _sample(source: Queries, run: RunState, size: SampleSize, last_step: int) -> Sample:
     """Stretches of steps from all through the run, and as many whole groups of each step as fit."""
     sampler = Sampler(size)
-    batches = text_samples.uploads(source, run_id, last_step)
+    batches = text_samples.uploads(source, run.standing_steps(), last_step)
     if not len(batches):
         return sampler.sample()
     seqs, steps, rows = (np.array(column, np.int64) for column in batches.columns)
@@ -166,8 +166,8 @@ def _failure(finish_reason: str | None, found_answer: str | None) -> str:
 
 
 def _go_back(run: RunState, since_step: int, checkpoint_folder: str) -> GoBack:
-    saved = max((each.step for each in run.announced.values() if each.step < since_step), default=None)
-    kept = next((each for each in usable(run) if each.step < since_step), None)
+    saved = max((each.step for each in run.checkpoints.values() if each.step < since_step), default=None)
+    kept = next((each for each in usable(run) if each.is_owned and each.step < since_step), None)
     folder = kept.announced.folder if kept else ""
     path = f"{checkpoint_folder}/{folder}" if checkpoint_folder and folder else folder
     text = f"It began no earlier than step {since_step}. "

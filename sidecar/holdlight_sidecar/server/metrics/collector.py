@@ -101,7 +101,7 @@ class Collector:
         yield Count("holdlight_read_tokens", "Tokens that the engine generated", tally.tokens)
         yield from tally.read_seconds.collect()
         yield from tally.swap_seconds.collect()
-        kept = sum(each.size for run in state.runs.values() for each in run.checkpoints.values())
+        kept = sum(files.size for files in state.files.values())
         yield Gauge("holdlight_checkpoints_size_bytes", "Size of the kept checkpoints", kept)
 
     def _disk(self) -> Iterator[Metric]:

@@ -11,7 +11,8 @@ from holdlight.v1 import trainer_pb2 as wire
 from holdlight.v1.operator_pb2 import SetStatus
 from holdlight.verdict import STATE_NAMES
 from holdlight_sidecar.runs.state import RunState, State
-from holdlight_sidecar.runs.status import NO_VERDICT, set_statuses
+from holdlight_sidecar.runs.status import set_statuses
+from holdlight_sidecar.runs.track import NO_VERDICT
 from holdlight_sidecar.server.metrics.tally import RunTally, Tally
 
 ENDED_SECONDS = 3600
@@ -73,7 +74,7 @@ def shown_runs(state: State, tally: Tally, now: float) -> list[Shown]:
         lifetime = ENDED_SECONDS if run.ended and not run.hold else SILENT_SECONDS
         tallied = tally.runs[run.id]
         # The launch that goes on from a run has its hold, and one alert for that is enough.
-        return not (run.hidden or tallied.relaunched) and now - tallied.last_event_at < lifetime
+        return not (run.hidden or (run.continued_as and run.ended)) and now - tallied.last_event_at < lifetime
 
     runs = sorted(
         filter(is_current, state.runs.values()),

@@ -27,7 +27,6 @@ class RunTally:
     acknowledgements: int = 0
     selections: int = 0
     rejected_uploads: int = 0
-    relaunched: bool = False
 
 
 class Tally:
@@ -68,9 +67,10 @@ class Tally:
     def _observe_run(self, state: State, record: Record, kind: str | None) -> None:
         event = record.event
         tally = self.runs[event.run_id]
-        tally.last_event_at = record.logged_at_us / 1e6
+        if kind != "verdict_revised":
+            tally.last_event_at = record.logged_at_us / 1e6
         match kind:
-            case "verdict_issued":
+            case "verdict_issued" | "verdict_revised":
                 if event.verdict_issued.read_id:
                     tally.last_read_at = tally.last_event_at
                 change = transition(state, record)
@@ -83,7 +83,5 @@ class Tally:
                 tally.acknowledgements += 1
             case "attempt_started" | "checkpoint_announced" | "read_finished":
                 tally.selections += record.seq in state.selections
-            case "run_continued":
-                self.runs[event.run_continued.earlier_run_id].relaunched = True
             case "upload_rejected":
                 tally.rejected_uploads += 1

@@ -141,10 +141,10 @@ def _conclude(name: str, source: Source) -> Text:
     # Imported here, to keep the statistics out of the first paint.
     from holdlight_sidecar.sweeps.analysis import analyse
     from holdlight_sidecar.sweeps.conclusion import conclusion
-    from holdlight_sidecar.sweeps.logged import load_sweep
+    from holdlight_sidecar.sweeps.logged import open_sweep
     from holdlight_sidecar.sweeps.outcome import inventory_of, name_outcome
 
-    analysis = analyse(load_sweep(source, name))
+    analysis = analyse(open_sweep(source, name).sweep)
     outcome = name_outcome(analysis, lambda: inventory_of(analysis))
     answers = [f"{lead} {text}" if lead.endswith(":") else lead for lead, text in conclusion(analysis)]
     absent = [f"{each.name} failed." for each in analysis.aligned.missing if each.state == "failed"]

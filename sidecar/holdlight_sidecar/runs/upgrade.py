@@ -1,0 +1,30 @@
+"""Events of earlier releases are brought to their present form here, so that no other code knows of them."""
+
+from holdlight.v1.events_pb2 import Record
+from holdlight_sidecar.runs.state import DEFAULT_SET, NO_ENGINE
+from holdlight_sidecar.runs.track import SUBMITTED, UNNAMED_FROZEN, UNNAMED_SCORES
+
+_SILENT = "its trainer went silent"
+
+
+def upgrade(record: Record) -> None:
+    """Fill in what a record's release left unsaid. It changes the record in memory, and never the log."""
+    event = record.event
+    match event.WhichOneof("kind"):
+        # Format 1 has one set to a run, and never names it.
+        case "sidecar_started" if (
+            event.sidecar_started.engine != NO_ENGINE and not event.sidecar_started.sets
+        ):
+            only = event.sidecar_started.sets.add()
+            only.CopyFrom(DEFAULT_SET)
+            only.name, only.source = UNNAMED_FROZEN, "frozen"
+        case "read_finished" if not event.read_finished.set:
+            event.read_finished.set = UNNAMED_FROZEN
+        case "verdict_issued" if not event.verdict_issued.verdict.set:
+            is_submitted = event.verdict_issued.protocol.startswith(SUBMITTED)
+            event.verdict_issued.verdict.set = UNNAMED_SCORES if is_submitted else UNNAMED_FROZEN
+        case "scores_submitted" if not event.scores_submitted.set:
+            event.scores_submitted.set = UNNAMED_SCORES
+            event.scores_submitted.turns_engine_off = not event.attempt
+        case "run_ended" if (event.run_ended.by, event.run_ended.failure) == ("sidecar", _SILENT):
+            event.run_ended.silent = True
