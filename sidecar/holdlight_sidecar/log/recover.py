@@ -34,6 +34,8 @@ COMMIT_BYTES = 16 * 2**20
 # DuckDB's 1.4 file format: a main header and two alternating ones, then blocks. Each begins with a checksum:
 # the exclusive or of a seed and of each later 64-bit word times a factor.
 _HEADER_BYTES = 4096
+# Logs that release 0.1.0 began have larger blocks, as this word of the alternating headers says.
+_BLOCK_SIZE_WORD, _EARLY_BLOCK_BYTES = 5, 2**18
 _CHECKSUM_SEED, _CHECKSUM_FACTOR = np.uint64(5381), np.uint64(0xBF58476D1CE4E5B9)
 _BAD_WAL_ENTRY = re.compile(r"position (\d+) computed checksum (\d+) does not match stored checksum (\d+)")
 
@@ -234,7 +236,11 @@ def _last_event(scratch: Path, wal: bytes) -> int:
 def _copy_with_fitting_checksums(damaged: Path, scratch: Path) -> None:
     scratch.touch(0o600)
     with damaged.open("rb") as source, scratch.open("wb") as copy:
-        for size in itertools.chain([_HEADER_BYTES] * 3, itertools.repeat(database.BLOCK_BYTES)):
+        headers = np.frombuffer(source.read(3 * _HEADER_BYTES).ljust(3 * _HEADER_BYTES, b"\0"), "<u8")
+        is_early = _EARLY_BLOCK_BYTES in headers.reshape(3, -1)[1:, _BLOCK_SIZE_WORD]
+        source.seek(0)
+        block_bytes = _EARLY_BLOCK_BYTES if is_early else database.BLOCK_BYTES
+        for size in itertools.chain([_HEADER_BYTES] * 3, itertools.repeat(block_bytes)):
             if not (block := source.read(size)):
                 break
             words = np.frombuffer(block.ljust(size, b"\0"), "<u8")[1:]
