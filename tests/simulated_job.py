@@ -16,6 +16,7 @@ from unittest.mock import patch
 import numpy as np
 from safetensors.numpy import save_file
 
+import holdlight
 from holdlight import ranks
 from holdlight.encode import RolloutBatches
 from holdlight.v1 import trainer_pb2 as wire
@@ -33,8 +34,8 @@ from holdlight_sidecar.sets.case import Case, Grade
 from holdlight_sidecar.sets.load import FrozenSet
 from holdlight_sidecar.settings import Settings
 
-CASES = 48
-GOOD, BAD = 44, 4
+CASES = 128
+GOOD, BAD = 116, 12
 """How many cases a policy gets right."""
 
 
@@ -168,6 +169,10 @@ class KeyValueStore(dict):
     set = dict.__setitem__
 
 
+def connect(**options):
+    return holdlight.connect("127.0.0.1:0", **{"run": "job", "seed": 1} | options)
+
+
 class World:
     """A data folder, the sidecar that is serving it, and every sender that has been made."""
 
@@ -233,6 +238,26 @@ class World:
                 self.on_delivery(upload)
                 self.sidecar.ingest.submit(self.journal, hello, upload, origin)[0].result()
                 self._let_the_keeper_finish()
+
+    def save(self, run, step, bad_on=()):
+        """Announce new weights. Names have one length, so all checkpoints have one size."""
+        policy = Policy(uuid.uuid4().hex, step, bad_on)
+        run.checkpoint(step, policy.save(self.folder))
+        return policy
+
+    def train(self, run, steps, bad_on=(), *, submits=True, deliver=True):
+        for step in steps:
+            policy = self.save(run, step, bad_on)
+            if submits:
+                policy.submit(run)
+            if deliver:
+                self.deliver(run)
+                self.work()
+        return run
+
+    def kept(self, run):
+        """The policies that the sidecar has on disk for a run."""
+        return [Policy.load(self.store.path(kept.announced)) for kept in self.run(run.id).kept.values()]
 
     def end_transfer(self, run_id, checkpoint, outcome):
         if outcome == "skipped":

@@ -32,9 +32,8 @@ from holdlight_sidecar.runs.names import find_checkpoint
 from holdlight_sidecar.runs.status import set_statuses, status
 from holdlight_sidecar.views.overview import overview
 from holdlight_sidecar.views.read_model import ReadModel
-from simulated_job import START, KeyValueStore, Policy, World, frozen_set, question
+from simulated_job import START, KeyValueStore, Policy, World, connect, frozen_set, question
 
-ADDRESS = "127.0.0.1:0"
 RELEASED_LOGS = Path(__file__).parents[1] / "log" / "formats"
 ANY = st.integers(0, 50)
 # Most steps are plain, so that runs get long enough for the rest to matter.
@@ -117,9 +116,7 @@ class OneHistory(RuleBasedStateMachine):
         store, job.ranks, job.is_running = KeyValueStore(), [], True
         for rank in range(2):
             with self.world.as_rank(rank, store):
-                job.ranks.append(
-                    holdlight.connect(ADDRESS, run="job", seed=1, config={"lr": job.config}, **options)
-                )
+                job.ranks.append(connect(config={"lr": job.config}, **options))
         job.id = job.ranks[0].id
         self.name_attempt(job)
 

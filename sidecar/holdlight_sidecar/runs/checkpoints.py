@@ -22,10 +22,10 @@ MOST_PASSED_OVER = 16
 _ANY_SET = Track("", submitted=True)
 
 _MAY_BECOME = {
-    FileState.AWAITED: {FileState.LINKED, FileState.OWNED, FileState.SKIPPED, FileState.LOST},
+    FileState.AWAITED: {FileState.LINKED, FileState.OWNED, FileState.LOST},
     FileState.LINKED: {FileState.OWNED, FileState.LOST},
     FileState.OWNED: {FileState.LOST},
-    FileState.LOST: {FileState.SKIPPED},  # The wait for skipped files ends as a failure first.
+    FileState.LOST: {FileState.SKIPPED},  # The wait for files that are given up ends as a failure.
     FileState.SKIPPED: set(),
 }
 
@@ -85,7 +85,7 @@ def secure(state: State, secured: events.CheckpointSecured) -> None:
 
 
 def skip(state: State, run: RunState, checkpoint_id: int) -> None:
-    """The engine will not read it. Files that have arrived stay for as long as something else wants them."""
+    """The engine will not read it. Its files stay, or go on arriving, for as long as something else wants them."""
     run.skipped_reads += 1
     _unqueue(run, checkpoint_id)
     move(state, checkpoint_id, FileState.SKIPPED)

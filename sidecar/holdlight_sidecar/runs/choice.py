@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
 from math import inf
 
 from holdlight.v1 import trainer_pb2 as wire
@@ -122,7 +123,13 @@ def stand_ins(track: Track, checkpoints: Sequence[Checkpoint]) -> dict[int, Chec
 def reads_that_rank(track: Track, checkpoints: Iterable[Checkpoint]) -> set[int]:
     """The positions of the reads whose scores `best_checkpoint` looks at for these checkpoints."""
     own = (places[0] for one in checkpoints if len(places := vouching_reads(track, one)) == 1)
-    return {at for place in own for at in (place - 1, place, place + 1) if 0 <= at < len(track.reads)}
+    return {at for place in own for at in (place, *_beside(track, place))}
+
+
+def _beside(track: Track, place: int) -> list[int]:
+    """The positions of the nearest sound reads before and after one."""
+    sides = range(place - 1, -1, -1), range(place + 1, len(track.reads))
+    return [at for side in sides for at in islice((at for at in side if track.reads[at].is_sound), 1)]
 
 
 def best_checkpoint(run: RunState, among: Iterable[Checkpoint], target: Track) -> Checkpoint | None:
@@ -139,12 +146,11 @@ def best_checkpoint(run: RunState, among: Iterable[Checkpoint], target: Track) -
 
     def merit(place: int) -> float | None:
         """None unless the read compares with the latest. Unusual gaps in it count as the worst score."""
-        if not 0 <= place < len(reads) or (score := reads[place].score) is None:
+        read = reads[place]
+        if read.score is None or not read.is_sound or read.leaked_cases != latest_leaks:
             return None
-        if not reads[place].is_sound or reads[place].leaked_cases != latest_leaks:
-            return None
-        missing = reads[place].unscorable_share - usual_share
-        return (1 - missing) * sign * score + missing * worst
+        missing = read.unscorable_share - usual_share
+        return (1 - missing) * sign * read.score + missing * worst
 
     latest_leaks, ranked = max((read.leaked_cases for read in reads), default=0), []
     for checkpoint in among:
@@ -152,7 +158,7 @@ def best_checkpoint(run: RunState, among: Iterable[Checkpoint], target: Track) -
         if len(places) != 1 or (own := merit(places[0])) is None:
             continue
         if not any(first <= checkpoint.step <= last for first, last in falls):
-            beside = (merit(places[0] - 1), merit(places[0] + 1))
+            beside = map(merit, _beside(target, places[0]))
             confirmed = max((other for other in beside if other is not None), default=inf)
             is_guarded = all(is_vouched_for(track, checkpoint) for track in guards)
             ranked.append(

@@ -135,12 +135,12 @@ class Judge:
         told.CopyFrom(latest.own)
         known = {track.name for track in latest.sets if track.guards}
         has_new_guard = any(track.guards and track.name not in known for track in run.sets)
-        if told.state == wire.STATE_CLEAR and (run.lacks_history or has_new_guard):
+        if told.state == wire.STATE_CLEAR and has_new_guard:
             joined = verdicts.run_verdict(run, run.sets, None, latest.own)
             if joined.state != wire.STATE_CLEAR:
-                told.CopyFrom(joined)
-                told.attempt = latest.own.attempt
-                told.ClearField("role")
+                told, joined.attempt = joined, latest.own.attempt
+        elif run.history_lost and not latest.lacks_history:
+            verdicts.note_missing_history(told)
         good = latest.own.last_good if latest.own.HasField("last_good") else None
         # A healthy run's next verdict will name files that have only now become safe. No other can wait.
         if (run.hold or run.ended or good is None) and any(
@@ -149,11 +149,13 @@ class Judge:
             good = self._last_good(run, run.tracks, afresh=True)
         elif good and not choice.can_still_be_named(run, good):
             good = self._last_good(run, run.tracks, afresh=False)
-        told.summary = told.summary.removesuffix(sentences.what_next(latest.own))
         verdicts.name_last_good(told, good)
-        if (told.state, told.last_good) == (latest.own.state, latest.own.last_good):
+        if told.last_good != latest.own.last_good:
+            told.summary = told.summary.removesuffix(sentences.what_next(latest.own)) + sentences.what_next(
+                told
+            )
+        if told == latest.own:
             return []
-        told.summary += sentences.what_next(told)
         return [events.Event(run_id=run.id, step=told.step, verdict_revised={"verdict": told})]
 
     def warnings(self, run: RunState) -> list[events.Event]:

@@ -235,5 +235,5 @@ def tell(state: State, run: RunState, verdict: wire.Verdict) -> None:
     told.ClearField("role")
     if told.last_good.path and state.checkpoint_folder:
         told.last_good.path = f"{state.checkpoint_folder}/{told.last_good.path.rpartition('/')[2]}"
-    run.verdicts.append(Told(state.seq, told, run.sets))
+    run.verdicts.append(Told(state.seq, told, run.sets, run.lacks_history))
     run.verdict_count += 1

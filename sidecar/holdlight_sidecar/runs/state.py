@@ -202,6 +202,7 @@ class Told(Shared):
     seq: int
     own: wire.Verdict
     sets: Sequence[Track]
+    lacks_history: bool = False
 
     @cached_property
     def whole(self) -> wire.Verdict:

@@ -109,10 +109,14 @@ def run_verdict(
         verdict.starting_model = all(track.verdict.starting_model for track in sets if track.verdict)
         _decide(verdict, own, guards)
     if run.lacks_history:
-        if verdict.state == wire.STATE_CLEAR:
-            verdict.state, verdict.reason = wire.STATE_UNRESOLVED, "history_lost"
-        verdict.summary = f"{sentences.HISTORY_LOST} {verdict.summary}"
+        note_missing_history(verdict)
     return verdict
+
+
+def note_missing_history(verdict: wire.Verdict) -> None:
+    if verdict.state == wire.STATE_CLEAR:
+        verdict.state, verdict.reason = wire.STATE_UNRESOLVED, "history_lost"
+    verdict.summary = f"{sentences.HISTORY_LOST} {verdict.summary}"
 
 
 def _decide(verdict: wire.Verdict, own: dict[str, wire.Verdict], guards: dict[str, wire.Verdict]) -> None:
