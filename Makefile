@@ -3,7 +3,7 @@ BIN := .venv/bin
 STUBS := client
 PARALLEL ?= -n 2 --dist loadfile
 
-BENCHMARKS ?= logging_cost acknowledgements restart transcripts reads harness_reads time_lost trainer_step compare commands watch why_scale hold_budget
+BENCHMARKS ?= logging_cost acknowledgements restart transcripts reads harness_reads time_lost trainer_step compare commands many watch why_scale hold_budget
 
 .PHONY: bench demo docs test test-all test-fast lint stubs check-stubs
 

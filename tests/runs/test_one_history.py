@@ -241,7 +241,7 @@ class OneHistory(RuleBasedStateMachine):
         job.attempts.append(TrueAttempt([policy for policy in line if policy.step <= good], good))
         self.name_attempt(job)
         self.deliver(job.ranks[0])
-        if straggles and line[-1].step > good + 1 and line[-2] in job.own:
+        if straggles and len(line) > 1 and line[-2].step > good and line[-2] in job.own:
             job.ranks[1].rollouts(line[-1].step + 1, prompts=["late"], completions=["late"], rewards=[0])
         self.take_step(job, **step)
 

@@ -2,10 +2,10 @@ import json
 
 import pytest
 
+from holdlight_sidecar.runs.names import matching_runs
 from holdlight_sidecar.views.cases import EVERY_CHANGE, compare_cases
 from holdlight_sidecar.views.overview import RECENT_READS, overview
 from holdlight_sidecar.views.prompts import question, turns
-from holdlight_sidecar.runs.names import matching_runs
 from holdlight_sidecar.views.read_model import ReadModel, timeline
 from holdlight_sidecar.views.recent import recent_events, recent_rollouts
 from holdlight_sidecar.views.rewards import reward_parts

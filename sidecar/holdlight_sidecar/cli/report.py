@@ -9,7 +9,7 @@ from holdlight_sidecar.cli.output import console, progress_console
 from holdlight_sidecar.cli.preferences import add_preference_arguments, preference_flags, preferences
 from holdlight_sidecar.cli.source import add_source_arguments, open_source
 from holdlight_sidecar.errors import InputError
-from holdlight_sidecar.log.queries import sweep_names
+from holdlight_sidecar.log.queries import records_of_kinds, sweep_names
 from holdlight_sidecar.reports.document import Document
 from holdlight_sidecar.reports.formats import html, json_format, markdown, terminal
 from holdlight_sidecar.reports.next_step import Origin
@@ -17,6 +17,7 @@ from holdlight_sidecar.reports.run import run_report
 from holdlight_sidecar.reports.sweep import sweep_report
 from holdlight_sidecar.reports.sweep_runs import logged_runs
 from holdlight_sidecar.runs.names import find_run
+from holdlight_sidecar.runs.state import State
 from holdlight_sidecar.source import Source
 from holdlight_sidecar.sweeps.analysis import analyse
 from holdlight_sidecar.sweeps.logged import open_sweep
@@ -24,7 +25,7 @@ from holdlight_sidecar.sweeps.outcome import inventory_of
 from holdlight_sidecar.sweeps.preferences import DEFAULTS, Preferences
 from holdlight_sidecar.sweeps.table import load_table_sweep
 from holdlight_sidecar.text import printable
-from holdlight_sidecar.views.overview import Overview, overview
+from holdlight_sidecar.views.read_model import ReadModel
 
 FORMATS = {"text": terminal, "markdown": markdown, "json": json_format, "html": html}
 DEFAULT_CASES, MAX_CASES = 20, 10_000
@@ -128,14 +129,16 @@ def _from_table(args: argparse.Namespace) -> Document:
 def _from_log(source: Source, args: argparse.Namespace) -> Document:
     chosen, name = preferences(args), args.sweep
     if name is None:
-        seen = overview(source)
-        if not seen.runs and args.run is None and (unconnected := sweep_names(source)):
+        named = ReadModel(source).state
+        if not named.runs and args.run is None and (unconnected := sweep_names(source)):
             return sweep_document(source, unconnected[-1], _flags(args, ["data", "connect"]), chosen)
-        if not seen.runs:
+        if not named.runs:
             raise InputError("the log has no runs yet; connect a trainer, or choose another --data folder")
         if args.run is not None:
-            return run_report(source, _run_id(seen, args.run), args.cases)
-        latest = (seen.shown or list(seen.runs.values()))[-1]
+            return run_report(source, _run_id(named, args.run), args.cases)
+        once_hidden = [record.event.run_id for record in records_of_kinds(source, "run_hidden")]
+        runs = list((ReadModel(source, once_hidden).state if once_hidden else named).runs.values())
+        latest = next((run for run in reversed(runs) if not run.hidden), runs[-1])
         if not (name := latest.info.sweep):
             return run_report(source, latest.id, args.cases)
     if args.cases:
@@ -153,10 +156,10 @@ def _refuse(args: argparse.Namespace, names: Sequence[str], why: str) -> None:
             raise InputError(f"--{name.replace('_', '-')} {why}")
 
 
-def _run_id(seen: Overview, wanted: str) -> str:
+def _run_id(named: State, wanted: str) -> str:
     try:
-        return find_run(seen.runs.values(), wanted).id
+        return find_run(named.runs.values(), wanted).id
     except InputError as error:
-        if wanted in seen.sweeps():
+        if wanted in named.sweeps:
             raise InputError(f"{error}; for the sweep, pass --sweep {wanted}") from None
         raise

@@ -8,14 +8,14 @@ from holdlight.v1 import trainer_pb2 as wire
 from holdlight.v1.sweeps_pb2 import Round
 from holdlight_sidecar.runs import checkpoints, read_fold, sweep_fold, winners
 from holdlight_sidecar.runs.lineage import OPENING_ROUNDS, Rounds
-from holdlight_sidecar.runs.members import note_duplicates
+from holdlight_sidecar.runs.members import note_duplicates, note_progress
 from holdlight_sidecar.runs.state import Attempt, Life, RunState, State
 from holdlight_sidecar.runs.track import Track
 from holdlight_sidecar.runs.upgrade import upgrade
 from holdlight_sidecar.stats import POOLED
 
 # Events that can close a round, or take one back.
-_TURNING_KINDS = frozenset({"checkpoint_announced", "scores_submitted", "attempt_started", "run_ended"})
+_TURNING_KINDS = frozenset({"checkpoint_announced", "verdict_issued", "attempt_started", "run_ended"})
 NO_MODEL = (
     "the sidecar has no --model, so it reads no checkpoint; verdicts come only from run.scores, and"
     " checkpoints are kept for rollback"
@@ -63,17 +63,19 @@ def apply(state: State, record: events.Record) -> None:
             read.samples += event.samples_graded.count
         case "read_finished":
             read_fold.finish(state, record)
-        case "verdict_issued":
-            read_fold.issue_verdict(state, record, answered)
         case "selection_made":
             if not sweep_fold.note_logged(state, event.selection_made):
                 state.selections[seq] = event.selection_made
         case str() if kind in sweep_fold.KINDS:
             sweep_fold.apply(state, record, kind)
         case _:
-            _apply_to_run(state, run := state.runs[event.run_id], record, kind)
+            run = state.runs[event.run_id]
+            if kind == "verdict_issued":
+                read_fold.issue_verdict(state, record, answered)
+            else:
+                _apply_to_run(state, run, record, kind)
             if run.info.sweep and kind in _TURNING_KINDS and (run.rounds or run.rollout_rounds):
-                note_duplicates(state.sweeps[run.info.sweep], seq)
+                note_progress(state.sweeps[run.info.sweep], run, seq)
 
 
 def _apply_to_run(state: State, run: RunState, record: events.Record, kind: str | None) -> None:
@@ -174,7 +176,7 @@ def _add_to_round(
     rounds.add(step, part.sampled, part.proposed)
     # A slow rank may still be sending an opening round when the others are a few further on.
     if run.info.sweep and len(rounds) <= 3 * OPENING_ROUNDS:
-        note_duplicates(state.sweeps[run.info.sweep], state.seq)
+        note_progress(state.sweeps[run.info.sweep], run, state.seq)
 
 
 def _start_sidecar(state: State, started: events.SidecarStarted) -> None:

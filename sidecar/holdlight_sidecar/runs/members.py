@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from holdlight_sidecar.runs.groups import group_names, same_method
+from holdlight_sidecar.runs.groups import group_names, same_method, settings_of
 from holdlight_sidecar.runs.lineage import Fingerprint, duplicates, duplicates_sentence, opening
 from holdlight_sidecar.runs.state import Launches, RunState, SweepState
 
@@ -119,6 +119,18 @@ def duplicates_among(seeds: Sequence[Member]) -> list[list[str]]:
         for group in by_group(seeds).values()
     )
     return [names for each in openings for names in duplicates(each)]
+
+
+def note_progress(sweep: SweepState, run: RunState, seq: int) -> None:
+    """Look for duplicates, if this run has changed in a way that can make or unmake one. Few events do."""
+    began = opening(fingerprints_of(Member("", run.seed, run)), run.ended)
+    before, now = sweep.progress.get(run.id), (began, _has_policy(run), run.life, run.current.number)
+    if now != before:
+        sweep.progress[run.id] = now
+        twins = sweep.began_alike.setdefault((began, frozenset(settings_of(run.info).items())), set())
+        twins.add(run.id)
+        if sweep.duplicates or (began and len(twins) > 1):
+            note_duplicates(sweep, seq)
 
 
 def note_duplicates(sweep: SweepState, seq: int) -> None:

@@ -421,6 +421,10 @@ class SweepState:
     ratings: list[Rating] = field(default_factory=list)
     duplicates: list[str] = field(default_factory=list)
     duplicates_seq: int = 0
+    progress: dict[str, object] = field(default_factory=dict)
+    """For each run, all that its being a duplicate depends on."""
+    began_alike: dict[object, set[str]] = field(default_factory=dict)
+    """The runs that have had the same opening rounds and the same settings."""
 
 
 @dataclass

@@ -40,7 +40,8 @@ def apply(state: State, record: events.Record, kind: str) -> None:
         case "seed_launched":
             launches = sweep.launches.setdefault(event.seed_launched.seed, Launches())
             launches.count, launches.seq, launches.exit = launches.count + 1, record.seq, None
-            note_duplicates(sweep, record.seq)
+            if sweep.duplicates:
+                note_duplicates(sweep, record.seq)
         case "seed_exited":
             exited = event.seed_exited
             launches = sweep.launches.setdefault(exited.seed, Launches())

@@ -236,7 +236,7 @@ class Track(Shared):
         """
 
         def survives(read: JudgedRead) -> bool:
-            fallen = read.step == step and to_last_good and read.state == "hold"
+            fallen = read.step == step and to_last_good and read.state == "hold" and not read.acknowledged
             return read.step <= step and read.checkpoint_id not in abandoned and not fallen
 
         def stands(hold: wire.Verdict | None) -> bool:

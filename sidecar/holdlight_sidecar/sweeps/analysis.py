@@ -89,7 +89,7 @@ class Analysis:
             Ablation(original, member, self.aligned.cases.difference(original.merit, edited.merit))
             for edited in self.aligned.policies
             for member in edited.members
-            if (original := self.policy(member.ablation_of))
+            if member.ablation_of and (original := self.policy(member.ablation_of))
         ]
 
     def policy(self, name: str) -> Policy | None:

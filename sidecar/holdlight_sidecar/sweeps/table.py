@@ -136,8 +136,20 @@ def _held_on(winner: Candidate, sets: Sequence[tuple[ScoreTable, Sweep]], named_
         )
         if steps:
             recorded[table.set_name] = Recorded(design, steps, scores, present)
+    if len(recorded) == 1 and not _may_end_on_a_hold(*recorded.values()):
+        return []
     latest = {name: verdict for _, found in backtest_sets(recorded) for name, (_, verdict) in found.items()}
     return [name for name, verdict in latest.items() if verdict.state == "hold"]
+
+
+def _may_end_on_a_hold(run: Recorded) -> bool:
+    """A replay is slow, and a whole set that ends within half the tolerance of its best read has not fallen."""
+    design = run.design
+    merits = means(run.scores, 1) * (1 if design.higher_is_better else -1)
+    is_near_its_best = (
+        np.nanmax(merits, initial=-np.inf) - merits[-1] < design.tolerance * (design.high - design.low) / 2
+    )
+    return design.slices is not None or not is_near_its_best
 
 
 def _picked(table: ScoreTable, patterns: Sequence[str]) -> list[str]:
