@@ -54,7 +54,7 @@ class TrainerAttempt:
             return self.name
 
     def claim(self, step: int) -> None:
-        """Take the scores up to a step for the present attempt's, since the trainer is there or awaits them."""
+        """Take the scores up to a step for the present attempt's, as the trainer is there or awaits them."""
         with self._lock:
             claimed = [scores for scored_step, scores in self._doubtful if scored_step <= step]
             self._doubtful = [entry for entry in self._doubtful if entry[0] > step]
@@ -75,7 +75,7 @@ class TrainerAttempt:
 class HelperAttempt:
     """The attempt in which a copy of a `Run` went to another process, such as an evaluator, or was forked.
 
-    Its first job is of that attempt. A copy that goes past that job, or goes back, may serve a later one too.
+    Its first job is of that attempt. A copy that goes past that job, or goes back, may serve a later one.
     """
 
     name: wire.Attempt

@@ -129,7 +129,7 @@ class Journal:
     def submit(
         self, entries: Sequence[Entry], epoch: int | None = None, origin: Origin | None = None
     ) -> Future[list[Record]]:
-        """Stores all the entries, or none if the first is a resend. Fails with `WriteFailed` or `CannotFold`."""
+        """Stores all the entries, or none if the first is a resend. Fails as `WriteFailed` or `CannotFold`."""
         return self._queue(_Submission(entries, self.epoch if epoch is None else epoch, origin or Origin()))
 
     def operate(self, events: Sequence[Event]) -> list[Record]:

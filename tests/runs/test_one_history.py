@@ -465,7 +465,8 @@ class OneHistory(RuleBasedStateMachine):
     def went_before_any_score(self, run, checkpoint):
         """Nothing says that a run with sampled sets is also to get scores, until the first come."""
         sql = """SELECT count(*) = 0 FROM events WHERE kind = 'scores_submitted' AND run_id = $1 AND seq < (
-            SELECT seq FROM events WHERE kind = 'checkpoint_released' AND (detail ->> 'checkpoint_id')::INT = $2
+            SELECT seq FROM events
+            WHERE kind = 'checkpoint_released' AND (detail ->> 'checkpoint_id')::INT = $2
         ) AND seq IN (SELECT read_id FROM verdicts)"""
         return self.world.frozen and self.world.query(sql, [run.id, checkpoint.id])[0][0].as_py()
 

@@ -85,7 +85,7 @@ def secure(state: State, secured: events.CheckpointSecured) -> None:
 
 
 def skip(state: State, run: RunState, checkpoint_id: int) -> None:
-    """The engine will not read it. Its files stay, or go on arriving, for as long as something else wants them."""
+    """The engine will not read it. Its files stay, or go on arriving, if anything else wants them."""
     run.skipped_reads += 1
     _unqueue(run, checkpoint_id)
     move(state, checkpoint_id, FileState.SKIPPED)
@@ -241,7 +241,7 @@ def is_settled(run: RunState) -> bool:
 def tidy(
     state: State, run: RunState, spares: Sequence[int] | None, budget_bytes: float
 ) -> list[events.Event]:
-    """The skips or else the releases that are due. With `spares` of None, all are until the run is settled."""
+    """The skips, or else the releases, that are due. With no `spares`, all are until the run is settled."""
     if skipped := _overtaken(run):
         return [
             events.Event(run_id=run.id, step=one.step, checkpoint_skipped={"checkpoint_id": one.id})
@@ -295,7 +295,7 @@ def _deciding_sets(run: RunState) -> list[Track]:
 
 
 def _unscored(state: State, track: Track, candidates: Sequence[Checkpoint]) -> tuple[list[int], list[int]]:
-    """The checkpoints with no usable score on a set, newest first: those past its last read, and before it."""
+    """The checkpoints with no usable score on a set, newest first: past its last read, and before it."""
     last_sound = next((read for read in reversed(track.reads) if read.is_sound), None)
     ahead: list[int] = []
     passed_over: list[int] = []

@@ -43,7 +43,7 @@ def check_winner(state: State, rows: Rows, run: RunState) -> Guarded:
 
 
 def _would_hold(state: State, rows: Rows, run: RunState, track: Track, read: ReadLog, step: float) -> bool:
-    """Whether the hold rule holds a read that it never judged, had it come at its step and before any fall."""
+    """Whether the hold rule would have held a read that it never judged, at its step and before any fall."""
     fell_at = min((first for first, last in track.falls() if last >= step), default=inf)
     before = [one for one in track.reads[1:] if one.step < min(step, fell_at)]
     if not track.reads or read.protocol != track.protocol:

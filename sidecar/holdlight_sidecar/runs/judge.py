@@ -128,7 +128,7 @@ class Judge:
             last.run_verdict.CopyFrom(told)
 
     def revision(self, run: RunState) -> list[events.Event]:
-        """The run's verdict again, if it names a checkpoint that has gone or is clear without the evidence."""
+        """The run's verdict again, if its last good checkpoint has changed or it lacks evidence."""
         if not run.verdicts:
             return []
         latest, told = run.verdicts[-1], wire.Verdict()

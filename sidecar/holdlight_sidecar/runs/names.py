@@ -1,4 +1,4 @@
-"""People name a run as NAME, NAME#N or its id, and one of its checkpoints as RUN@STEP, @best or @last-good."""
+"""People name a run as NAME, NAME#N or its id, and a checkpoint as RUN@STEP, @best or @last-good."""
 
 from collections.abc import Iterable
 from typing import Protocol, TypeVar

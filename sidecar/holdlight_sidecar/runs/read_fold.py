@@ -169,7 +169,7 @@ def submit_scores(state: State, run: RunState, record: events.Record) -> bool:
 
 
 def _note_repeat(state: State, run: RunState, track: Track, read: ReadLog) -> None:
-    """One policy gets one look, however many ranks submit it. Another sender's differing scores replace it."""
+    """One policy gets one look, however many ranks submit it. Another sender's other scores replace it."""
     earlier = track.reads_at(read.step)
     saves = (save for save in reversed(run.checkpoints.values()) if save.step == read.step)
     if not earlier or sum(not save.announced.failure for save in saves) > len(earlier):

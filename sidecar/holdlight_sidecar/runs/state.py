@@ -332,7 +332,7 @@ class RunState(History):
         return [[a.run_id for a in self.attempts], [a.number for a in self.attempts], last_steps]
 
     def may_have_left_behind(self, step: int) -> bool:
-        """Whether a resume that the log has yet to hear of may have abandoned a step. It must stop nothing."""
+        """Whether a resume that the log never heard of may have abandoned a step, so it must stop nothing."""
         return self.current.follows_a_gap and step <= self.current.name.step
 
     @property

@@ -122,7 +122,8 @@ def reproduce(aligned: Aligned, group: str, lineage: Lineage | None) -> Reproduc
     spread = aligned.cases.spread(merits)
     if aligned.baseline is None:
         return Reproduction(group, searches, [], None, None, spread)
-    losers = {read for each in aligned.policies if not aligned.gains(each) for read in each.reads}
+    own = (policy for policy in aligned.policies if any(one.group == group for one in policy.members))
+    losers = {read for policy in own if not aligned.gains(policy) for read in policy.reads}
     failing = [read.candidate.name for read in winners if read in losers]
     if len(searches) < ENOUGH_SEEDS:
         return Reproduction(group, searches, failing, None, None, spread)

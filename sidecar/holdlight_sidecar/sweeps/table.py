@@ -143,7 +143,7 @@ def _held_on(winner: Candidate, sets: Sequence[tuple[ScoreTable, Sweep]], named_
 
 
 def _may_end_on_a_hold(run: Recorded) -> bool:
-    """A replay is slow, and a whole set that ends within half the tolerance of its best read has not fallen."""
+    """A replay is slow, and a set that ends within half the tolerance of its best read has not fallen."""
     design = run.design
     merits = means(run.scores, 1) * (1 if design.higher_is_better else -1)
     is_near_its_best = (

@@ -1,4 +1,4 @@
-"""The read model is the sidecar's own fold over a log. Every command, report and screen asks it about runs."""
+"""The read model is the sidecar's own fold over a log. Commands, reports and screens ask it about runs."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -36,8 +36,8 @@ _COLUMNS = [
 class ReadModel:
     """The state of some of a log's runs, and of the launches that they go on from.
 
-    Of other runs it has only the names. With `timelines` it also keeps what the fold forgets, and every upload
-    of rollouts; without, its counts and rewards of rollouts are incomplete.
+    Of other runs it has only the names. With `timelines` it also keeps what the fold forgets. Without,
+    it folds only some uploads of rollouts, so their counts and rewards are incomplete.
     """
 
     def __init__(self, source: Queries, run_ids: Sequence[str] = (), *, timelines: bool = False) -> None:
