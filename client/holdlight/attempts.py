@@ -54,7 +54,7 @@ class TrainerAttempt:
             return self.name
 
     def claim(self, step: int) -> None:
-        """Take the scores up to a step for the present attempt's, as the trainer is there or awaits them."""
+        """Send the scores up to a step as the present attempt's: the trainer is there, or awaits them."""
         with self._lock:
             claimed = [scores for scored_step, scores in self._doubtful if scored_step <= step]
             self._doubtful = [entry for entry in self._doubtful if entry[0] > step]

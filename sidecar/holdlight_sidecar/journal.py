@@ -129,7 +129,7 @@ class Journal:
     def submit(
         self, entries: Sequence[Entry], epoch: int | None = None, origin: Origin | None = None
     ) -> Future[list[Record]]:
-        """Stores all the entries, or none if the first is a resend. Fails as `WriteFailed` or `CannotFold`."""
+        """Stores all the entries, or none if the first is a resend. Can fail, as `append` can."""
         return self._queue(_Submission(entries, self.epoch if epoch is None else epoch, origin or Origin()))
 
     def operate(self, events: Sequence[Event]) -> list[Record]:
@@ -148,7 +148,7 @@ class Journal:
         return submission.done
 
     def append(self, *entries: Entry | Event) -> list[Record]:
-        """Returns once they are durable and any verdict on them is too."""
+        """Returns once they and any verdict on them are durable. Raises `WriteFailed` or `CannotFold`."""
         return self.submit([each if isinstance(each, Entry) else Entry(each) for each in entries]).result()
 
     def close(self) -> None:

@@ -15,6 +15,7 @@ from holdlight import encode
 from holdlight.columns import copy_labels
 from holdlight.config import flat_config
 from holdlight.encode import BATCH_CHARACTERS, CUT_MARK, MAX_TEXT_CHARACTERS, RolloutBatches, scores_upload
+from holdlight.redact import Redactor
 from holdlight.v1 import trainer_pb2 as wire
 from submitted import scores_at, submit, submit_all
 
@@ -193,6 +194,26 @@ def test_secrets_reach_no_log(run, stored, monkeypatch):
     *chats, url = map(json.loads, stored("completion"))
     assert [chat[0]["content"] for chat in chats] == ["env:\n<REDACTED>\nnext"] * len(secrets)
     assert url == ["postgres://<REDACTED>@db.test"]
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "is_secret"),
+    [
+        ("PROMPT_KEY", "question", False),
+        ("ANSWER_KEY", "reward_model.ground_truth", False),
+        ("DATA_KEY", "gsm8k_v2_train", False),
+        ("EOS_TOKEN", "<|endoftext|>", False),
+        ("TOKEN_TYPE", "subword_level", False),
+        ("POSTGRES_PASSWORD", "postgres", False),
+        ("DB_PASSWORD", "correcthorse", True),
+        ("JUDGE_API_KEY", "an-opaque-value", True),
+        ("WANDB_KEY", "3f9a0c1be77d42aa", True),
+        ("HOLDLIGHT_TOKEN", "kQw-_xZpLmNr", True),
+    ],
+)
+def test_a_variable_is_redacted_only_if_it_looks_like_a_secret(monkeypatch, name, value, is_secret):
+    monkeypatch.setenv(name, value)
+    assert Redactor()(f"a {value} here") == ("a <REDACTED> here" if is_secret else f"a {value} here")
 
 
 def test_a_dip_holds_and_only_a_lasting_one_stops(run):

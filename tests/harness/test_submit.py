@@ -38,6 +38,14 @@ def test_a_real_inspect_log_is_stored_with_its_transcripts(shared_sidecar, holdl
     assert all(json.loads(row["completion"])[0]["role"] == "assistant" and row["prompt"] for row in rows)
 
 
+def test_a_new_run_never_goes_on_from_a_namesake(shared_sidecar, holdlight_says, tmp_path):
+    where = ["--data", shared_sidecar.data, "--json"]
+    holdlight_says("submit", "again@0", write_table(tmp_path / "read.jsonl", 1), "--new", *where)
+    holdlight_says("submit", "again@10", write_table(tmp_path / "read.jsonl", 1), *where)
+    said = holdlight_says("submit", "again@10", write_table(tmp_path / "read.jsonl", 0), "--new", *where)
+    assert (json.loads(said)["run"], json.loads(said)["state"]) == ("again#2", "unresolved")
+
+
 def test_mistakes_are_named(shared_sidecar, holdlight_says, tmp_path):
     log, where = write_table(tmp_path / "read.jsonl", 1), ["--data", shared_sidecar.data]
     assert "give the step" in holdlight_says("submit", "some", log, *where, code=2)

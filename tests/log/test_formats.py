@@ -6,6 +6,7 @@ each is what the release that wrote it said of it.
 
 import gzip
 import json
+import resource
 import subprocess
 import sys
 from pathlib import Path
@@ -14,8 +15,9 @@ import duckdb
 import pytest
 
 import holdlight
+from holdlight.v1.events_pb2 import Event
 from holdlight.verdict import STATE_NAMES
-from holdlight_sidecar.log.schema import FORMAT_VERSION
+from holdlight_sidecar.log.schema import FORMAT_VERSION, Entry
 from holdlight_sidecar.log.writer import LogWriter
 from holdlight_sidecar.source import open_source
 from sidecar_process import Sidecar
@@ -97,6 +99,51 @@ def test_a_log_with_a_sweep_a_shipment_and_a_rollback_says_what_its_release_said
         assert run["label"] in holdlight_says("report", run["id"], "--data", tmp_path)
     assert log.read_bytes() == before
     assert stored(tmp_path, "FROM log_format") == [(FORMAT_VERSION if upgraded else version,)]
+
+
+@pytest.mark.parametrize("name", ["1", "1-sweep", "2-sweep"])
+@pytest.mark.parametrize("sets", [[], ["sums"], ["sums", "v2"]], ids=["as it was", "served", "served again"])
+def test_every_command_works_on_a_released_log_whatever_set_it_was_then_served_with(
+    tmp_path, holdlight_says, name, sets
+):
+    unpack(name, data := tmp_path / "data")
+    for served in sets:
+        started = {"engine": "vllm", "sets": [{"name": served, "source": "frozen", "frozen_set": served}]}
+        with LogWriter(data / "log.duckdb") as log:
+            log.append([Entry(Event(sidecar_started=started))])
+    runs = json.loads(holdlight_says("status", "--json", "--data", data))["runs"]
+    commands = [["report"], ["runs", "disk"], ["log", "recover", "--to", tmp_path / "recovered"]]
+    commands += [[command, run["id"]] for run in runs for command in ("report", "why")]
+    commands += [["compare", run["id"], run["id"]] for run in runs if run["reads"] > 1]
+    for command in commands:
+        holdlight_says(*command, "--data", data)
+    assert (
+        json.loads(holdlight_says("status", "--json", "--data", tmp_path / "recovered"))["runs"][0]["state"]
+        == runs[0]["state"]
+    )
+
+
+def test_a_full_disk_during_the_upgrade_is_said_plainly_and_loses_nothing(tmp_path, holdlight_says):
+    expected = unpack("1-sweep", tmp_path)
+    done = subprocess.run(
+        [
+            sys.executable,
+            "-m",
+            "holdlight_sidecar",
+            "serve",
+            "--data",
+            tmp_path,
+            "--listen=127.0.0.1:0",
+            "--metrics=off",
+        ],
+        # Writes past this size fail, as they do on a full disk.
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000)),
+        capture_output=True,
+        text=True,
+        timeout=120,
+    )
+    assert (done.returncode, "free some disk" in done.stderr, "Traceback" in done.stderr) == (2, True, False)
+    holdlight_says("log", "verify", "--data", tmp_path, "--head", expected["head"])
 
 
 def test_a_log_of_format_1_has_the_present_views_without_an_upgrade(tmp_path):

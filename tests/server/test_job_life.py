@@ -4,6 +4,8 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
+from itertools import chain, groupby
 
 import pytest
 
@@ -217,3 +219,55 @@ def test_a_resume_keeps_the_spares_however_many_checkpoints_await_scores(shared_
         resumed.rollouts(16, prompts=["p"], completions=["c"])
         resumed.flush()
         assert kept_steps(shared_sidecar, run) == before
+
+
+def test_a_resume_from_a_host_whose_clock_is_wrong_still_takes_the_run_over(shared_sidecar, run, monkeypatch):
+    submit_all(run, [0.7, 0.7])
+    with holdlight.connect(shared_sidecar.address, run="same", resume=run.id, resume_step=1) as second:
+        assert submit(second, 2, 0.1).hold
+    now = time.time_ns
+    monkeypatch.setattr(time, "time_ns", lambda: now() - 3600 * 10**9)
+    with holdlight.connect(shared_sidecar.address, run="same", resume=run.id, resume_step=1) as third:
+        assert submit(third, 2, 0.7).state == "clear"
+
+
+def test_a_process_whose_run_was_resumed_elsewhere_is_told_and_ends_nothing(shared_sidecar, run, caplog):
+    submit_all(run, [0.7, 0.7])
+    with holdlight.connect(shared_sidecar.address, run="same", resume=run.id, resume_step=1) as resumed:
+        assert resumed.flush()
+        run.scores(2, case_ids=range(CASES), scores=scores_at(0.1))
+        run.close()
+        assert "resumed by another process" in caplog.text
+        assert submit(resumed, 2, 0.7).state == "clear"
+        assert not shared_sidecar.status(run.id).ended
+
+
+def test_a_live_run_is_not_taken_for_dead_while_it_reconnects(sidecar):
+    running = sidecar()
+    with holdlight.connect(running.address, run="twin") as first:
+        submit_all(first, [0.7, 0.7, 0.7])
+        running.stop(signal.SIGKILL)
+        with holdlight.connect(running.address, run="twin") as second:
+            second.scores(2, case_ids=range(CASES), scores=scores_at(0.2))
+            running.start()
+            assert second.wait(2).reason == "baseline"
+
+
+@pytest.mark.slow
+def test_a_rollback_gives_up_on_a_sidecar_that_has_vanished(sidecar, tmp_path, monkeypatch):
+    running = sidecar()
+
+    def freeze_at_the_first_chunk(chunks, key):
+        """A frozen process, like a host that has gone, closes no connection."""
+        first = next(chunks)
+        running.process.send_signal(signal.SIGSTOP)
+        return groupby(chain([first], chunks), key)
+
+    monkeypatch.setattr("holdlight.fetch.groupby", freeze_at_the_first_chunk)
+    with holdlight.connect(running.address, run="stranded") as run:
+        save(tmp_path / "large", megabytes=60)
+        run.checkpoint(0, tmp_path / "large")
+        submit(run, 0, 0.7)
+        with pytest.raises(holdlight.FetchError, match="sent no checkpoint"):
+            run.rollback(tmp_path / "back")
+        running.process.send_signal(signal.SIGCONT)

@@ -38,7 +38,7 @@ class Origin:
 
 
 def opening(state: State, event: events.Event, origin: Origin) -> events.Event | None:
-    """The event to log before this upload: the start of its attempt, or its launch's going on from another."""
+    """The event to log before this upload: the start of its attempt, or of a launch that goes on."""
     run = state.runs[event.run_id]
     if event.HasField("attempt_started"):
         return None
