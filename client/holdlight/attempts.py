@@ -84,7 +84,7 @@ class HelperAttempt:
     _latest: dict[str | None, int] = field(default_factory=dict)
 
     def of(self, step: int, series: str | None) -> wire.Attempt:
-        """`series` names the uploads that come once for a step, such as a set's scores. Rollouts have none."""
+        """`series` names the uploads that come once for a step, such as a set's scores, and not rollouts."""
         if not self._latest:
             self.last_step = max(self.last_step, step)
         before, self._latest[series] = self._latest.get(series, -1), step

@@ -496,13 +496,13 @@ class OneHistory(RuleBasedStateMachine):
         )
         for _, run in self.runs():
             timeline = model.timelines[run.id]
-            for shown in (timeline.summary, listed.runs[run.id]):
-                assert (shown.verdict.summary, shown.step, shown.ended) == (
-                    run.own_verdict.summary or shown.verdict.summary,
+            for shown in (timeline.run, listed.runs[run.id]):
+                assert (shown.standing.summary, shown.step, shown.ended) == (
+                    run.standing.summary,
                     run.step,
                     run.ended,
                 )
-                assert shown.sets == set_statuses(state, run)
+                assert set_statuses(state, shown) == set_statuses(state, run)
             for track in run.sets:
                 assert [one.issued.read_id for one in timeline.reads(name=track.name)] == [
                     read.read_id for read in track.reads

@@ -12,6 +12,7 @@ from holdlight_sidecar.log import schema
 from holdlight_sidecar.log.folder import DataFolder
 from holdlight_sidecar.log.writer import LogWriter
 from holdlight_sidecar.runs.sentences import summarise
+from holdlight_sidecar.runs.verdicts import diagnose
 from holdlight_sidecar.source import FileSource
 
 NOON_NS = 1_767_268_800 * 10**9
@@ -114,6 +115,7 @@ class Script:
             self.reads[run] = []
         else:
             _compare(issued, self.reads[run])
+        diagnose(issued.verdict)
         issued.verdict.summary = summarise(issued.verdict, 0.05, lower_is_better=self.lower_is_better)
         self.reads[run].append(issued)
         self.add(run, step, verdict_issued=issued)

@@ -111,8 +111,10 @@ def test_the_list_of_runs(history, monkeypatch):
             shown, reads = view.runs[run.id], run.target.reads[-RECENT_READS:]
             for name in ("label", "step", "ended", "failure", "hidden", "verdict"):
                 assert getattr(shown, name) == getattr(run, name)
-            assert (shown.sets, shown.warnings) == (set_statuses(state, run), list(run.warnings.values()))
-            assert shown.recent == [(read.step, read.score, read.state) for read in reads]
+            assert (set_statuses(state, shown), shown.warnings) == (set_statuses(state, run), run.warnings)
+            assert [read.verdict for read in shown.target.reads[-RECENT_READS:]] == [
+                read.verdict for read in reads
+            ]
 
 
 def test_a_timeline_at_each_verdict_of_its_past(history):

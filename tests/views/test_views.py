@@ -4,6 +4,7 @@ import pytest
 
 from holdlight_sidecar.runs.names import matching_runs
 from holdlight_sidecar.views.cases import EVERY_CHANGE, compare_cases
+from holdlight_sidecar.views.figures import lag
 from holdlight_sidecar.views.overview import RECENT_READS, overview
 from holdlight_sidecar.views.prompts import question, turns
 from holdlight_sidecar.views.read_model import ReadModel, timeline
@@ -25,7 +26,7 @@ def flips(source, run, **options):
 
 
 def test_lag_counts_from_the_latest_read_that_is_still_evidence(source):
-    lags = {run.label: run.lag for run in overview(source).runs.values()}
+    lags = {run.label: lag(run) for run in overview(source).runs.values()}
     assert lags == {"grpo-1": 0, "grpo-2": 2, "grpo-3": 0}
 
 
@@ -41,7 +42,9 @@ def test_a_long_run_a_relaunch_and_an_unfinished_read(tmp_path):
         log.start("second", name="job")
         log.sample("second", 7, answers(20)[:10], planned=40)
     summary = overview(log.source)
-    assert [point.step for point in summary.runs["first"].recent] == list(range(5, RECENT_READS + 5))
+    assert [read.step for read in summary.runs["first"].target.reads[-RECENT_READS:]] == list(
+        range(5, RECENT_READS + 5)
+    )
     reading = summary.progress
     assert (reading.run_id, reading.step, reading.samples, reading.planned) == ("second", 7, 10, 40)
     found = [matching_runs(summary.runs.values(), name) for name in ("job", "job#1", "job#2", "other")]

@@ -141,9 +141,11 @@ def _finding(
     starts = bin_starts(steps, CURVE_POINTS)
     bins = np.searchsorted(starts, steps, side="right") - 1
     costs = tuple(filter(None, (cost_of(trait, before, after, fall) for fall in falls)))
+    clause = f"{words} {figures}, starting at step {ramp.start}"
     return Finding(
         kind=trait.kind,
-        text=f"{words} {figures}, starting at step {ramp.start}.{candidate.beside}",
+        text=f"{clause}.{candidate.beside}",
+        change=clause,
         since_step=ramp.start,
         before=before,
         after=after,

@@ -66,6 +66,8 @@ class Finding:
 
     kind: Kind
     text: str
+    change: str
+    """The clause of `text` that says what changed and when, without what changed beside it."""
     since_step: int
     before: float
     after: float

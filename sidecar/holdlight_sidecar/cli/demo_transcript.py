@@ -84,7 +84,7 @@ class Transcript:
         """From the log, now that both processes have gone."""
         with open_source(self._data) as source:
             verdict = next(run for run in source.status().runs if run.id == self._run_id).verdict
-            sql = "SELECT step, score FROM verdicts WHERE run_id = ? AND score IS NOT NULL ORDER BY seq"
+            sql = "SELECT step, score FROM verdicts WHERE run_id = ? AND read_id > 0 ORDER BY seq"
             reads = source.query(sql, [self._run_id]).to_pylist()
             found = why(source, self._run_id, source.checkpoints())
         console.print()

@@ -74,7 +74,7 @@ def _end(args: argparse.Namespace, runs: Sequence[RunStatus], *, is_served: bool
             )
     ended = events.RunEnded(by=user(), failure="" if args.finished else f"it was ended by {user()}")
     record(*locate(args), *(events.Event(run_id=each.id, step=each.step, run_ended=ended) for each in runs))
-    how = life(ended=True, failure=ended.failure)
+    how = "finished" if args.finished else "cut short"
     _say(*(f"{each.label} is marked as {how} at step {each.step}." for each in runs))
 
 
@@ -101,7 +101,7 @@ def _list_disk(status: StatusReply, runs: Sequence[RunStatus], *, as_json: bool)
         rows = [
             [
                 each.label,
-                life(ended=each.ended, failure=each.failure),
+                life(each),
                 str(one.step),
                 decimal(one.bytes),
                 one.needed_as,

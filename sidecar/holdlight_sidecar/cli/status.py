@@ -131,7 +131,7 @@ def _row(run: RunStatus) -> list[str]:
     ]
     return [
         run.label,
-        figures.life(ended=run.ended, failure=run.failure),
+        figures.life(run),
         figures.state_with_advice(run.verdict),
         str(run.step),
         str(read.step) if target.HasField("read") else "",

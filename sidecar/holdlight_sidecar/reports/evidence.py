@@ -4,10 +4,10 @@ from datetime import UTC, datetime
 from typing import Any, Literal
 
 from holdlight_sidecar.reports.document import Column, Line, Row
+from holdlight_sidecar.runs.state import RunState
 from holdlight_sidecar.text import counted as counted
 from holdlight_sidecar.text import with_interval
 from holdlight_sidecar.views.figures import read_values
-from holdlight_sidecar.views.overview import RunSummary
 from holdlight_sidecar.views.timeline import Moment, Timeline
 
 
@@ -28,7 +28,7 @@ def score_title(reads: list[Moment], name: str = "Frozen score") -> str:
     return f"{name} (lower is better)" if reads and reads[-1].scale.lower_is_better else name
 
 
-def identity(run: RunSummary) -> dict[str, Any]:
+def identity(run: RunState) -> dict[str, Any]:
     return {
         "run": run.label,
         "id": run.id,
@@ -38,9 +38,9 @@ def identity(run: RunSummary) -> dict[str, Any]:
         "failure": run.failure or None,
         "trained_to": run.step,
         "state": run.state,
-        "stop": run.verdict.stop,
-        "reason": run.verdict.reason,
-        "summary": run.verdict.summary,
+        "stop": run.standing.stop,
+        "reason": run.standing.reason,
+        "summary": run.standing.summary,
     }
 
 

@@ -27,7 +27,7 @@ from holdlight_sidecar.reports.provenance import method
 from holdlight_sidecar.reports.why import why_section
 from holdlight_sidecar.source import Source
 from holdlight_sidecar.text import with_interval
-from holdlight_sidecar.views.figures import set_values, warning_values
+from holdlight_sidecar.views.figures import life, set_values, warning_values
 from holdlight_sidecar.views.read_model import timeline
 from holdlight_sidecar.views.timeline import Moment, Timeline, slices
 from holdlight_sidecar.views.wear import wear
@@ -39,9 +39,12 @@ QUOTES_CASES = "This report quotes the frozen set: keep it away from trainers an
 
 def run_report(source: Source, run_id: str, quoted_cases: int = 0) -> Document:
     history = timeline(source, run_id)
-    run = history.summary
+    run = history.run
     # Each section adds its facts about a set to that set's entry.
-    sets = {each.name: set_values(each) | {"verdicts": verdict_rows(history, each.name)} for each in run.sets}
+    sets = {
+        each.name: set_values(each) | {"verdicts": verdict_rows(history, each.name)}
+        for each in history.sets()
+    }
     reads = [read for name in sets if (read := history.latest_read(name=name))]
     sections = [
         _verdict(history),
@@ -55,15 +58,15 @@ def run_report(source: Source, run_id: str, quoted_cases: int = 0) -> Document:
     about = [
         "" if run.seed is None else f"seed {run.seed}",
         run.info.sweep and f"sweep {run.info.sweep}",
-        f"{run.life} at step {run.step}",
+        f"{life(run)} at step {run.step}",
         f"last verdict {evidence.utc(run.verdict_at_us)}" if run.verdict_at_us else "",
     ]
     return Document(f"Run {run.label}", " · ".join(filter(None, about)), sections)
 
 
 def _verdict(history: Timeline) -> Section:
-    run, read = history.summary, history.latest_read()
-    verdict = run.verdict
+    run, read = history.run, history.latest_read()
+    verdict = run.standing
     # A verdict's path outlives the files, where the disk ran short or they were freed.
     is_kept = verdict.last_good.checkpoint_id in history.run.kept
     facts = {
@@ -73,7 +76,7 @@ def _verdict(history: Timeline) -> Section:
         "set": verdict.set or None,
         "slice": verdict.slice or None,
         "cause": verdict.cause or None,
-        "warnings": list(map(warning_values, run.warnings)),
+        "warnings": list(map(warning_values, run.warnings.values())),
         "since_step": verdict.since_step if verdict.HasField("since_step") else None,
         "last_good_step": verdict.last_good.step if verdict.HasField("last_good") else None,
         "last_good_path": (verdict.last_good.path or None) if is_kept else None,
@@ -83,7 +86,7 @@ def _verdict(history: Timeline) -> Section:
         blocks.append(
             Paragraph(f"It ended at step {run.step} ({run.failure}).", lead="The run was cut short.")
         )
-    blocks += (Paragraph(each.text, lead="Warning:") for each in run.warnings)
+    blocks += (Paragraph(each.text, lead="Warning:") for each in run.warnings.values())
     standing = list(takewhile(lambda told: told.state == "hold", reversed(history.verdicts)))
     if len(standing) > 1:
         # Only the first verdict of a hold says what the training reward was doing.
@@ -99,7 +102,7 @@ def _verdict(history: Timeline) -> Section:
 
 
 def _course(history: Timeline) -> StepPlot | None:
-    run, names = history.summary, [track.name for track in history.run.sets]
+    run, names = history.run, [track.name for track in history.run.sets]
     panels = [_score_panel(history, name, name if len(names) > 1 else "Frozen score") for name in names]
     reward = evidence.reward_line("training reward", history)
     panels.append(Panel("Training reward", [reward]))
@@ -113,9 +116,9 @@ def _course(history: Timeline) -> StepPlot | None:
         if each.seq >= since and each.abandoned_at is None
     }
     marks = [(each.step, "acknowledged") for each in history.acknowledgements[-SHOWN_ACKNOWLEDGEMENTS:]]
-    if run.state == "hold" and run.verdict.HasField("last_good"):
-        marks.append((good := run.verdict.last_good.step, f"last good: step {good}"))
-    if run.verdict.cause and history.run.cause_since_step is not None:
+    if run.state == "hold" and run.standing.HasField("last_good"):
+        marks.append((good := run.standing.last_good.step, f"last good: step {good}"))
+    if run.standing.cause and history.run.cause_since_step is not None:
         marks.append((history.run.cause_since_step, "the rollouts began to change"))
     scores = "Each set's score" if len(names) > 1 else "The frozen score"
     title = f"{scores}, with its interval, and the training reward" if reward.points else scores

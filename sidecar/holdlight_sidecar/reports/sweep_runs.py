@@ -18,8 +18,8 @@ from holdlight_sidecar.reports.document import (
 from holdlight_sidecar.reports.evidence import counted
 from holdlight_sidecar.reports.provenance import method
 from holdlight_sidecar.runs.read_fold import NOMINATED
+from holdlight_sidecar.runs.state import RunState
 from holdlight_sidecar.sweeps.model import Missing
-from holdlight_sidecar.views.overview import RunSummary
 from holdlight_sidecar.views.timeline import Moment, Timeline
 from holdlight_sidecar.views.wear import Wear, wear
 
@@ -28,7 +28,7 @@ from holdlight_sidecar.views.wear import Wear, wear
 class Member:
     """One run of a sweep, with its history."""
 
-    run: RunSummary
+    run: RunState
     name: str
     history: Timeline
     sets: Sequence[Wear]
@@ -72,7 +72,7 @@ class Runs:
     @property
     def problems(self) -> list[Paragraph]:
         return [
-            Paragraph(f"{each.name}, {each.problem}: {each.run.verdict.summary}", each.run.state)
+            Paragraph(f"{each.name}, {each.problem}: {each.run.standing.summary}", each.run.state)
             for each in self.members
             if not each.replaced and each.problem not in ("", "no result")
         ]
@@ -90,7 +90,7 @@ def logged_runs(
 ) -> Runs:
     """`winners` are the ids of the runs that gave one."""
     histories = [history for history in histories if not history.run.entered]
-    runs = [history.summary for history in histories]
+    runs = [history.run for history in histories]
     sets = [each for each in wear(source) if each.reads and {run.id for run in runs} & set(each.run_ids)]
     absent = {each.run_id: each for each in missing}
     replaced = {run.id for run in runs if run.seed is not None} - {*winners, *absent}
@@ -112,7 +112,7 @@ def logged_runs(
         method(source, [each.reads[-1] for each in members if each.reads], sets),
     ]
     about = f"{counted(len(runs), 'run')} · {sum(run.ended for run in runs)} ended"
-    if latest := max((run.verdict_at_us or 0 for run in runs), default=0):
+    if latest := max((run.verdict_at_us for run in runs), default=0):
         about += f" · last verdict {evidence.utc(latest)}"
     return Runs(about, members, list(filter(None, sections)))
 

@@ -266,12 +266,13 @@ class Judge:
             )
             self._add_cause(run, issued, track.hold, with_read)
         target = run.target
+        gained = track.name != target.name and not target.hold and target.standing.gain == "shown"
+        verdicts.diagnose(verdict, target_gained=gained)
         verdict.summary = sentences.summarise(
             verdict,
             declared.tolerance * (track.scale.high - track.scale.low),
             lower_is_better=track.scale.lower_is_better,
             gain_pending=judgement.gain_pending,
-            target_gained=track.name != target.name and not target.hold and target.standing.gain == "shown",
         )
 
     def _add_pass_at(
@@ -340,6 +341,7 @@ class Judge:
         if judgement.state == "hold":
             self._add_cause(run, issued, pool.hold, tracks[name])
         tolerance = float(np.mean([terms.tolerance for terms in basis.sets]))
+        verdicts.diagnose(issued.verdict)
         issued.verdict.summary = sentences.summarise(issued.verdict, tolerance, pooled=True)
         return [issued]
 

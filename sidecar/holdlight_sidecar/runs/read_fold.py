@@ -212,6 +212,7 @@ def issue_verdict(state: State, record: events.Record, answered: events.Record |
         sweep_fold.note_logged(state, issued.selection)
     if issued.HasField("cause_since_step"):
         run.cause_since_step = issued.cause_since_step
+    run.verdict_at_us = record.logged_at_us
     if not issued.interim:
         tell(state, run, issued.run_verdict if issued.HasField("run_verdict") else issued.verdict)
 

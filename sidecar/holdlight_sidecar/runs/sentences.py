@@ -11,7 +11,6 @@ NOTABLE_SHARE = 0.05
 NOTABLE_LENGTH_RATIO = 0.25
 MOST_SETS_NAMED = 6
 _GAINS = {"shown": "is shown", "not_shown": "is not shown", "lost": "was lost"}
-_DIAGNOSES = {"rose": "reward hacking", "fell": "collapse"}
 _SHARES = {
     "truncated_share": "truncation",
     "no_answer_share": "the share of replies with no answer",
@@ -37,15 +36,11 @@ def summarise(
     lower_is_better: bool = False,
     gain_pending: bool = False,
     pooled: bool = False,
-    target_gained: bool = False,
 ) -> str:
-    """The summary of one set's read. `tolerance` is in the score's units.
-
-    `target_gained` says that this is another set than the run's first, which has a gain and no hold.
-    """
+    """The summary of one set's read. `tolerance` is in the score's units."""
     gain = _gain(verdict, gain_pending)
     if verdict.state == wire.STATE_HOLD:
-        sentences = [_hold(verdict, lower_is_better, pooled, target_gained), verdict.cause]
+        sentences = [_hold(verdict, lower_is_better, pooled), verdict.cause]
     elif verdict.reason == "baseline":
         sentences = [f"The baseline scores {verdict.score.value:.3f}.", _baseline_faults(verdict.texture)]
     elif verdict.reason == "at_floor":
@@ -169,7 +164,7 @@ def _against_reference(verdict: wire.Verdict) -> str:
     )
 
 
-def _hold(verdict: wire.Verdict, lower_is_better: bool, pooled: bool, target_gained: bool) -> str:
+def _hold(verdict: wire.Verdict, lower_is_better: bool, pooled: bool) -> str:
     subject = "The guarding sets, taken together," if pooled else "The frozen score"
     subject = f"The slice {verdict.slice!r}" if verdict.slice else subject
     opening = f"{subject} {'worsened' if lower_is_better else 'fell'} from step {verdict.since_step} on"
@@ -179,11 +174,11 @@ def _hold(verdict: wire.Verdict, lower_is_better: bool, pooled: bool, target_gai
         )
         opening = f"No recovery is shown from the fall{whose} that began at step {verdict.since_step}"
     reward = verdict.reward
-    if target_gained and reward.direction != "fell":
+    if verdict.diagnosis == "forgetting":
         opening += " while the target set gained: forgetting"
-    elif diagnosis := _DIAGNOSES.get(reward.direction):
+    elif verdict.diagnosis:
         opening += f" while training reward {reward.direction} from {reward.before:.3g} to {reward.after:.3g}"
-        opening += f": {diagnosis}"
+        opening += f": {verdict.diagnosis}"
     elif reward.direction:
         opening += f" while training reward stayed near {reward.after:.3g}"
     # One read can be within its noise of the reference while several together are not.

@@ -12,9 +12,11 @@ from typing import NamedTuple, Self
 from holdlight.v1 import events_pb2 as events
 from holdlight.v1 import trainer_pb2 as wire
 from holdlight.v1.sweeps_pb2 import Rating, SeedExited, Selection, Shipment
+from holdlight.verdict import STATE_NAMES
+from holdlight.verdict import State as VerdictState
 from holdlight_sidecar.causes.warnings import Detector
 from holdlight_sidecar.runs.lineage import Rounds
-from holdlight_sidecar.runs.track import UNNAMED_FROZEN, Shared, Track
+from holdlight_sidecar.runs.track import NO_VERDICT, UNNAMED_FROZEN, Shared, Track
 from holdlight_sidecar.scores.case_scores import CaseScores, Groups
 from holdlight_sidecar.stats import POOLED
 
@@ -287,6 +289,7 @@ class RunState(History):
     failed_reads: int = 0
     verdicts: deque[Told] = field(default_factory=lambda: deque(maxlen=RECENT_VERDICTS))
     verdict_count: int = 0
+    verdict_at_us: int = 0
     cause_since_step: int | None = None
     """The step at which the behaviour behind the latest hold began."""
     warnings: dict[str, wire.RolloutWarning] = field(default_factory=dict)
@@ -377,6 +380,20 @@ class RunState(History):
     @property
     def verdict(self) -> wire.Verdict | None:
         return self.verdicts[-1].whole if self.verdicts else None
+
+    @property
+    def standing(self) -> wire.Verdict:
+        """The latest verdict, or one that says there is none yet."""
+        return self.verdict or NO_VERDICT
+
+    @property
+    def state(self) -> VerdictState:
+        return STATE_NAMES[self.standing.state]
+
+    @property
+    def scored(self) -> wire.Verdict | None:
+        """The verdict on the target set's latest read that is still evidence."""
+        return reads[-1].verdict if (reads := self.target.reads) else None
 
     @property
     def own_verdict(self) -> wire.Verdict:

@@ -8,7 +8,6 @@ from holdlight_sidecar.runs.members import members
 from holdlight_sidecar.runs.names import find_run
 from holdlight_sidecar.runs.schedule import Protocols, is_stranded, untimed
 from holdlight_sidecar.runs.state import RunState, State, SweepState
-from holdlight_sidecar.runs.track import NO_VERDICT
 from holdlight_sidecar.runs.winners import standing
 
 
@@ -57,7 +56,7 @@ def run_status(state: State, run: RunState) -> operator.RunStatus:
         heard_at_us=run.heard_at_us,
         kept_bytes=sum(each.files.size for each in run.kept.values()),
         warnings=run.warnings.values(),
-        verdict=run.verdict or NO_VERDICT,
+        verdict=run.standing,
         sets=set_statuses(state, run),
         kept=kept,
     )

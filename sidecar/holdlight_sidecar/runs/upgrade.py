@@ -1,10 +1,14 @@
 """Events of earlier releases are brought to their present form here, so that no other code knows of them."""
 
+import re
+
 from holdlight.v1.events_pb2 import Record
+from holdlight.v1.trainer_pb2 import STATE_HOLD
 from holdlight_sidecar.runs.state import DEFAULT_SET, NO_ENGINE
 from holdlight_sidecar.runs.track import SUBMITTED, UNNAMED_FROZEN, UNNAMED_SCORES
 
 _SILENT = "its trainer went silent"
+_DIAGNOSIS = re.compile(r": (reward hacking|collapse|forgetting)\.")
 
 
 def upgrade(record: Record) -> None:
@@ -20,9 +24,19 @@ def upgrade(record: Record) -> None:
             only.name, only.source = UNNAMED_FROZEN, "frozen"
         case "read_finished" if not event.read_finished.set:
             event.read_finished.set = UNNAMED_FROZEN
-        case "verdict_issued" if not event.verdict_issued.verdict.set:
-            is_submitted = event.verdict_issued.protocol.startswith(SUBMITTED)
-            event.verdict_issued.verdict.set = UNNAMED_SCORES if is_submitted else UNNAMED_FROZEN
+        case "verdict_issued":
+            issued = event.verdict_issued
+            if not issued.verdict.set:
+                issued.verdict.set = (
+                    UNNAMED_SCORES if issued.protocol.startswith(SUBMITTED) else UNNAMED_FROZEN
+                )
+            for said in (issued.verdict, issued.run_verdict):
+                if (
+                    said.state == STATE_HOLD
+                    and not said.diagnosis
+                    and (named := _DIAGNOSIS.search(said.summary))
+                ):
+                    said.diagnosis = named[1]
         case "scores_submitted" if not event.scores_submitted.set:
             event.scores_submitted.set = UNNAMED_SCORES
             event.scores_submitted.turns_engine_off = not event.attempt

@@ -17,7 +17,7 @@ MAX_REFERENCE_READS = 32
 STATES = {name: wire.State.Name(number) for number, name in STATE_NAMES.items()}
 _OUTPUT_STATS = ("truncated_share", "mean_tokens", "unscorable_share", "no_answer_share")
 # The fields that a run's verdict takes from the set that decided it.
-_OF_A_HOLD = ("since_step", "fall", "reward", "stop", "reads_until_stop", "slice", "cause")
+_OF_A_HOLD = ("since_step", "fall", "reward", "stop", "reads_until_stop", "slice", "cause", "diagnosis")
 _OF_THE_STATE = ("state", "reason", "summary", "set", "cases_needed", "samples_needed", *_OF_A_HOLD)
 
 
@@ -79,6 +79,14 @@ def as_sent(difference: Difference | None) -> wire.Difference | None:
     return wire.Difference(
         delta=difference.delta, low=difference.low, high=difference.high, cases=difference.cases
     )
+
+
+def diagnose(verdict: wire.Verdict, *, target_gained: bool = False) -> None:
+    """Name a hold's kind. `target_gained` says that the target is another set, which has gained."""
+    if verdict.state == wire.STATE_HOLD:
+        otherwise = "reward hacking" if verdict.reward.direction == "rose" else ""
+        otherwise = "forgetting" if target_gained else otherwise
+        verdict.diagnosis = "collapse" if verdict.reward.direction == "fell" else otherwise
 
 
 def keep_holding(verdict: wire.Verdict, hold: wire.Verdict) -> None:

@@ -198,12 +198,14 @@ class Watch(App[None]):
         """Tell of each hold, stop and warning that has begun since the log was first shown."""
         session, runs = self.session, self.session.overview.shown
         alarms = {
-            (run.id, "should stop" if run.verdict.stop else "is on hold")
+            (run.id, "should stop" if run.standing.stop else "is on hold")
             for run in runs
             if run.state == "hold"
         }
         warned = {
-            (run.id, f"has a warning: {each.kind.replace('_', ' ')}") for run in runs for each in run.warnings
+            (run.id, f"has a warning: {each.kind.replace('_', ' ')}")
+            for run in runs
+            for each in run.warnings.values()
         }
         for run_id, what in (alarms | warned) - self._alarms if self._alarms is not None else ():
             run, is_hold = session.overview.runs[run_id], (run_id, what) in alarms

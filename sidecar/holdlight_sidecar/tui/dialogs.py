@@ -11,10 +11,10 @@ from textual.screen import ModalScreen
 from textual.widgets import Input, Static
 
 from holdlight_sidecar.errors import InputError
+from holdlight_sidecar.runs.state import RunState
 from holdlight_sidecar.tui import look
 from holdlight_sidecar.tui.page import Pane
 from holdlight_sidecar.tui.session import Session
-from holdlight_sidecar.views.overview import RunSummary
 
 _KEYS = {
     "1 to 7": "runs, one run, cases, rollouts, events, sweeps, why",
@@ -91,10 +91,10 @@ async def go_to_step(app: App[None], session: Session) -> None:
         explanation = look.line(f"{typed} is not a step; give a whole number.", look.BAD)
 
 
-async def acknowledge(app: App[None], session: Session, run: RunSummary) -> None:
+async def acknowledge(app: App[None], session: Session, run: RunState) -> None:
     """A refusal brings the dialog back, so that the note is not lost."""
     effect = "This lifts the hold, and the reference starts again from the present level. It is logged."
-    explanation = Text.assemble(look.block(run.verdict.summary, look.MUTED), "\n\n", effect)
+    explanation = Text.assemble(look.block(run.standing.summary, look.MUTED), "\n\n", effect)
     title, note = f"Acknowledge the hold on {run.label}", ""
     while (typed := await app.push_screen_wait(Ask(title, explanation, "a note: why?", note))) is not None:
         try:

@@ -9,10 +9,13 @@ from textual.theme import Theme
 
 from holdlight.v1 import trainer_pb2 as wire
 from holdlight.verdict import STATE_NAMES, State
+from holdlight_sidecar.runs.state import RunState
+from holdlight_sidecar.runs.track import JudgedRead
 from holdlight_sidecar.text import printable
 from holdlight_sidecar.views.figures import state_with_advice
-from holdlight_sidecar.views.overview import Point, Progress, RunSummary
+from holdlight_sidecar.views.overview import RECENT_READS, Progress
 from holdlight_sidecar.views.prompts import turns
+from holdlight_sidecar.views.timeline import Moment
 
 BACKGROUND, PANEL, SELECTED = "#12151c", "#1c212c", "#2b3750"
 INK, MUTED, FAINT = "#dde3ee", "#97a1b5", "#5a6479"
@@ -88,9 +91,9 @@ def advice(verdict: wire.Verdict) -> Text:
     return Text(f"{SYMBOLS[name]} {state_with_advice(verdict)}", state(name).style)
 
 
-def run_state(run: RunSummary) -> Text:
+def run_state(run: RunState) -> Text:
     """The last state of a run that was cut short is no result, so only a hold is shown in place of that."""
-    return Text("✗ cut short", DOUBT) if run.failure and run.state != "hold" else advice(run.verdict)
+    return Text("✗ cut short", DOUBT) if run.failure and run.state != "hold" else advice(run.standing)
 
 
 def warning(text: str) -> Text:
@@ -128,10 +131,6 @@ def gain_word(verdict: wire.Verdict | None) -> Text:
     return line(verdict.gain.replace("_", " "), _GAIN_COLOURS.get(verdict.gain, MUTED))
 
 
-def count(amount: int, noun: str) -> str:
-    return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
-
-
 def clock(microseconds: int | None) -> str:
     return time.strftime("%b %d %H:%M:%S", time.localtime(microseconds / 1e6)) if microseconds else ""
 
@@ -146,12 +145,13 @@ def bars(levels: Sequence[float], width: int, least_span: float = 0) -> Text:
     return Text("".join(_BARS[round(6 * (level - floor) / span)] for level in levels), SCORE)
 
 
-def sparkline(points: Sequence[Point], latest: wire.Verdict | None, width: int) -> Text:
+def sparkline(reads: Sequence[JudgedRead | Moment], width: int) -> Text:
     """It is never scaled to less than twice the latest score's interval, so that a flat run looks flat."""
-    interval_width = latest.score.high - latest.score.low if latest else 0
-    drawn = bars([point.score for point in points], width, 2 * interval_width)
-    for at, point in enumerate(_thinned(points, width)):
-        if point.state == "hold":
+    reads = [read for read in reads[-RECENT_READS:] if read.score is not None]
+    interval_width = reads[-1].verdict.score.high - reads[-1].verdict.score.low if reads else 0
+    drawn = bars([read.score or 0 for read in reads], width, 2 * interval_width)
+    for at, read in enumerate(_thinned(reads, width)):
+        if read.state == "hold":
             drawn.stylize(BAD, at, at + 1)
     return drawn
 

@@ -9,9 +9,10 @@ from typing import Any, Generic, TypeVar
 from holdlight.v1.events_pb2 import Record
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.log.queries import head
+from holdlight_sidecar.runs.state import RunState
 from holdlight_sidecar.source import Source
 from holdlight_sidecar.tui.link import Link, Presence
-from holdlight_sidecar.views.overview import Overview, RunSummary
+from holdlight_sidecar.views.overview import Overview
 from holdlight_sidecar.views.read_model import ReadModel
 from holdlight_sidecar.views.timeline import Moment, RunVerdict, Timeline
 
@@ -67,7 +68,7 @@ class Session:
             self.run_id, self.cursor, self._chosen_set = run_id, None, ""
 
     @property
-    def run(self) -> RunSummary | None:
+    def run(self) -> RunState | None:
         return self.overview.runs.get(self.run_id or "")
 
     @property

@@ -1,18 +1,22 @@
 """Verdicts and runs as plain values and short phrases, so that every view says them in the same way."""
 
 from dataclasses import asdict
-from typing import Any, Literal
+from typing import Any
 
 from holdlight.v1 import operator_pb2 as operator
 from holdlight.v1 import trainer_pb2 as wire
 from holdlight.verdict import STATE_NAMES, Verdict
+from holdlight_sidecar.runs.state import RunState
 
-Life = Literal["live", "finished", "cut short"]
 
-
-def life(*, ended: bool, failure: str) -> Life:
+def life(run: RunState | operator.RunStatus) -> str:
     """Whether a run is still going. The last state of one that was cut short is no result."""
-    return "live" if not ended else "cut short" if failure else "finished"
+    return "live" if not run.ended else "cut short" if run.failure else "finished"
+
+
+def lag(run: RunState) -> int:
+    """The steps trained since the target set's latest read."""
+    return max(run.step - run.scored.step, 0) if run.scored else 0
 
 
 def state_with_advice(verdict: wire.Verdict) -> str:

@@ -2,101 +2,13 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from holdlight.v1 import events_pb2 as events
-from holdlight.v1 import trainer_pb2 as wire
-from holdlight.v1.operator_pb2 import SetStatus
-from holdlight.verdict import STATE_NAMES, State
 from holdlight_sidecar.log.queries import Queries, abridged_records, head
 from holdlight_sidecar.runs import fold
-from holdlight_sidecar.runs.state import ReadLog, RunState
-from holdlight_sidecar.runs.state import State as Folded
-from holdlight_sidecar.runs.status import set_statuses
-from holdlight_sidecar.runs.track import NO_VERDICT
-from holdlight_sidecar.views.figures import Life, life
+from holdlight_sidecar.runs.state import ReadLog, RunState, State
 
 RECENT_READS = 40
-
-
-class Point(NamedTuple):
-    """A read's score, and the state that it was given."""
-
-    step: int
-    score: float
-    state: State
-
-
-@dataclass(eq=False)
-class RunSummary:
-    """What the fold says of a run, as far as an abridged log can tell. It changes as the fold goes on."""
-
-    _state: Folded = field(repr=False)
-    _run: RunState = field(repr=False)
-    verdict_at_us: int | None = None
-
-    def __post_init__(self) -> None:
-        self.id, self.label, self.info, self.seed = (
-            self._run.id,
-            self._run.label,
-            self._run.info,
-            self._run.seed,
-        )
-
-    @property
-    def step(self) -> int:
-        """The trainer's latest step."""
-        return self._run.step
-
-    @property
-    def ended(self) -> bool:
-        return self._run.ended
-
-    @property
-    def failure(self) -> str:
-        return self._run.failure
-
-    @property
-    def life(self) -> Life:
-        return life(ended=self.ended, failure=self.failure)
-
-    @property
-    def hidden(self) -> bool:
-        return self._run.hidden
-
-    @property
-    def warnings(self) -> list[wire.RolloutWarning]:
-        return list(self._run.warnings.values())
-
-    @property
-    def verdict(self) -> wire.Verdict:
-        return self._run.verdict or NO_VERDICT
-
-    @property
-    def state(self) -> State:
-        return STATE_NAMES[self.verdict.state]
-
-    @property
-    def sets(self) -> list[SetStatus]:
-        return set_statuses(self._state, self._run)
-
-    @property
-    def scored(self) -> wire.Verdict | None:
-        """The verdict on the target set's latest read that is still evidence."""
-        reads = self._run.target.reads
-        return reads[-1].verdict if reads else None
-
-    @property
-    def recent(self) -> list[Point]:
-        """The target set's latest scores."""
-        reads = self._run.target.reads[-RECENT_READS:]
-        return [Point(read.step, read.score, read.state) for read in reads if read.score is not None]
-
-    @property
-    def lag(self) -> int | None:
-        """The steps trained since the target set's latest read."""
-        reads = self._run.target.reads
-        return max(self.step - reads[-1].step, 0) if reads else None
 
 
 @dataclass
@@ -140,27 +52,23 @@ class Overview:
 
     def __init__(self) -> None:
         self.seq = 0
-        self.runs: dict[str, RunSummary] = {}
-        """By id, in the order of their start, hidden ones too."""
         self.progress: Progress | None = None
-        self._state = Folded(reads=_AbridgedReads())
+        self._state = State(reads=_AbridgedReads())
+        self.runs = self._state.runs
+        """By id, in the order of their start, hidden ones too."""
 
     @property
     def sidecar(self) -> events.SidecarStarted:
         return self._state.sidecar
 
     @property
-    def shown(self) -> list[RunSummary]:
+    def shown(self) -> list[RunState]:
         return [run for run in self.runs.values() if not run.hidden]
 
     def apply(self, record: events.Record) -> None:
         fold.apply(self._state, record)
         event, self.seq = record.event, record.seq
         match event.WhichOneof("kind"):
-            case "run_started":
-                self.runs[event.run_id] = RunSummary(self._state, self._state.runs[event.run_id])
-            case "verdict_issued":
-                self.runs[event.run_id].verdict_at_us = record.logged_at_us
             case "read_started":
                 self._reading(event).add(record.seq, 0, 0)
             case "samples_graded":
@@ -174,7 +82,7 @@ class Overview:
             self.progress = Progress(event.run_id, event.step)
         return self.progress
 
-    def sweeps(self) -> dict[str, list[RunSummary]]:
+    def sweeps(self) -> dict[str, list[RunState]]:
         """Each sweep's runs in the order of their seeds. That is no ranking."""
         members = defaultdict(list)
         for run in self.runs.values():

@@ -15,7 +15,6 @@ from holdlight_sidecar.runs.state import State as Folded
 from holdlight_sidecar.runs.status import set_statuses
 from holdlight_sidecar.runs.track import Track
 from holdlight_sidecar.runs.upgrade import upgrade
-from holdlight_sidecar.views.overview import RunSummary
 
 
 @dataclass(slots=True, kw_only=True)
@@ -166,10 +165,6 @@ class Timeline:
     @property
     def seq(self) -> int:
         return self._state.seq
-
-    @property
-    def summary(self) -> RunSummary:
-        return RunSummary(self._state, self.run, self.moments[-1].logged_at_us if self.moments else None)
 
     def sets(self, seq: int | None = None) -> list[SetStatus]:
         """Where the run stood on each of its present sets at `seq`, or stands now."""

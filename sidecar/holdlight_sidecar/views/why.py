@@ -75,8 +75,7 @@ def _sentence(suspect: Finding) -> str:
     paid = suspect.payment and suspect.payment.wins > 0.5
     part = f" through “{suspect.payment.part}”" if suspect.payment and suspect.payment.part else ""
     ending = f", and the reward pays for it{part}." if paid else "."
-    change = suspect.text.partition(". With it, ")[0].removesuffix(".")
-    return printable(f"{opening} is that {change[0].lower()}{change[1:]}{ending}")
+    return printable(f"{opening} is that {suspect.change[0].lower()}{suspect.change[1:]}{ending}")
 
 
 def _suspect(findings: Sequence[Finding]) -> Finding | None:

@@ -1,6 +1,5 @@
 """The evidence behind one verdict, in words and figures."""
 
-import re
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
@@ -8,6 +7,7 @@ from rich.text import Text
 
 from holdlight.v1 import trainer_pb2 as wire
 from holdlight_sidecar.stats import POOLED
+from holdlight_sidecar.text import counted
 from holdlight_sidecar.tui import look
 from holdlight_sidecar.views.figures import state_with_advice
 from holdlight_sidecar.views.timeline import Moment, RunVerdict, Slice, Timeline, WarningChange, slices
@@ -15,8 +15,6 @@ from holdlight_sidecar.views.timeline import Moment, RunVerdict, Slice, Timeline
 LISTED = 40
 # Beside the chart a path would wrap, and could not be copied.
 PATH_WIDTH = 70
-# The headline takes its word from the logged summary, so that the two cannot disagree.
-_DIAGNOSIS = re.compile(r": (reward hacking|collapse|forgetting)\.")
 
 
 def headline(told: RunVerdict) -> Text:
@@ -26,7 +24,7 @@ def headline(told: RunVerdict) -> Text:
     held = verdict if told.state == "hold" else wire.Verdict()
     where = "all sets together" if held.set == POOLED else held.set
     return Text.assemble(badge, " ") + look.joined(
-        Text(named[1], f"bold {colour}") if (named := _DIAGNOSIS.search(held.summary)) else None,
+        look.line(held.diagnosis, f"bold {colour}"),
         look.line(f"on {where}", colour) if len(held.sets) > 1 else None,
         look.line(f"slice {held.slice}", colour) if held.slice else None,
         "starting model" if verdict.starting_model else f"step {told.step:,}",
@@ -114,7 +112,7 @@ def _figures(moment: Moment) -> Iterator[tuple[str, Text | str]]:
 
 def _last_good(verdict: wire.Verdict, width: int) -> Iterator[tuple[str, Text | str]]:
     if verdict.HasField("reads_until_stop"):
-        yield "a stop", f"if it lasts {look.count(verdict.reads_until_stop, 'more read')}"
+        yield "a stop", f"if it lasts {counted(verdict.reads_until_stop, 'more read')}"
     if verdict.HasField("last_good"):
         good = verdict.last_good
         yield "last good", "the starting model" if good.starting_model else f"step {good.step:,}"

@@ -16,7 +16,8 @@ from holdlight_sidecar.tui.series import Frame, Series
 from holdlight_sidecar.tui.session import Question, Session
 from holdlight_sidecar.tui.table import Column, Table
 from holdlight_sidecar.views.cases import CasePair, Comparison, compare_cases
-from holdlight_sidecar.views.overview import RECENT_READS, Point
+from holdlight_sidecar.views.figures import lag, life
+from holdlight_sidecar.views.overview import RECENT_READS
 from holdlight_sidecar.views.timeline import Timeline
 
 PREVIEWED_CASES = 10
@@ -107,11 +108,11 @@ class RunPage(Page, can_focus=True):
         if run is None or session.cursor:
             return Text()
         # A baseline belongs to no run, and any that has no score yet is waiting for it.
-        awaited = (run.id,) if run.recent else (run.id, "")
+        awaited = (run.id,) if run.scored else (run.id, "")
         if reading and reading.run_id in awaited and session.presence.mode == "live":
             return look.progress(reading, 10 if self.size.width < 120 else 30)
-        where = f"{run.life if run.ended else 'trainer'} at step {run.step:,}"
-        return Text(where + (f", {run.lag:,} past the last read" if run.lag else ""), look.MUTED)
+        where = f"{life(run) if run.ended else 'trainer'} at step {run.step:,}"
+        return Text(where + (f", {lag(run):,} past the last read" if lag(run) else ""), look.MUTED)
 
     def _list_sets(self, history: Timeline | None) -> None:
         sets = history.sets(self.session.seq) if history else []
@@ -163,9 +164,7 @@ def _set_columns(history: Timeline, seq: int, sets: list[SetStatus]) -> list[Col
         )
 
     def course(own: SetStatus, width: int) -> Text:
-        reads = history.reads(seq, own.name)[-RECENT_READS:]
-        points = [Point(read.step, read.score, read.state) for read in reads if read.score is not None]
-        return look.sparkline(points, own.read, width)
+        return look.sparkline(history.reads(seq, own.name), width)
 
     def change(own: SetStatus, _: int) -> Text:
         moved = own.read.versus_baseline

@@ -10,6 +10,7 @@ from textual.binding import Binding, BindingType
 from textual.containers import Horizontal
 
 from holdlight_sidecar.log.queries import Queries
+from holdlight_sidecar.text import counted
 from holdlight_sidecar.tui import look
 from holdlight_sidecar.tui.page import Label, ListPage, Pane
 from holdlight_sidecar.tui.session import Question, Session
@@ -102,7 +103,7 @@ class RolloutsPage(StreamPage[Rollout]):
         return recent_rollouts(source, scope or "", seq, search=search)
 
     def describe(self, rows: int) -> str:
-        return f"the latest {look.count(rows, 'training rollout')}"
+        return f"the latest {counted(rows, 'training rollout')}"
 
     def columns(self) -> list[Column[Rollout]]:
         return [
@@ -148,7 +149,7 @@ class EventsPage(StreamPage[LoggedEvent]):
         return recent_events(source, scope, seq, search=search)
 
     def describe(self, rows: int) -> str:
-        return f"the latest {look.count(rows, 'event')} of {'this run' if self.scope() else 'all runs'}"
+        return f"the latest {counted(rows, 'event')} of {'this run' if self.scope() else 'all runs'}"
 
     def columns(self) -> list[Column[LoggedEvent]]:
         runs = self.session.overview.runs

@@ -9,7 +9,9 @@ from pathlib import PurePath
 from rich.text import Text
 from textual.app import ComposeResult
 
+from holdlight_sidecar.runs.state import RunState
 from holdlight_sidecar.source import Source
+from holdlight_sidecar.text import counted
 from holdlight_sidecar.tui import look
 from holdlight_sidecar.tui.chart import Chart, Picture
 from holdlight_sidecar.tui.page import Label, Page
@@ -17,7 +19,6 @@ from holdlight_sidecar.tui.pages import runs
 from holdlight_sidecar.tui.series import Frame, Series
 from holdlight_sidecar.tui.session import Question, Session
 from holdlight_sidecar.tui.table import Column, Table
-from holdlight_sidecar.views.overview import RunSummary
 from holdlight_sidecar.views.wear import Wear, wear
 
 NARROWEST_CHART = 26
@@ -33,7 +34,7 @@ class SweepsPage(Page):
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)
-        self.table = Table[RunSummary](lambda run: run.id)
+        self.table = Table[RunState](lambda run: run.id)
         self._charts, self._wear_label = Chart(), Label("wear")
         self._wear = Question[list[Wear]](session)
         self._conclusion_label, self._conclusion = Label("conclusion"), Question[Text](session)
@@ -81,7 +82,7 @@ class SweepsPage(Page):
             self._wear_seq = self.session.overview.seq
             self.session.changed()
 
-    def _draw(self, seeds: list[RunSummary], chosen: RunSummary) -> None:
+    def _draw(self, seeds: list[RunState], chosen: RunState) -> None:
         fit = min(max(self.size.width // NARROWEST_CHART, 1), MOST_CHARTS)
         first = min(seeds.index(chosen) // fit * fit, max(len(seeds) - fit, 0))
         loaded = [
@@ -94,11 +95,11 @@ class SweepsPage(Page):
             self._charts.paint(partial(_side_by_side, shown))
 
 
-def _columns(members: list[RunSummary]) -> list[Column[RunSummary]]:
+def _columns(members: list[RunState]) -> list[Column[RunState]]:
     changes = [run.scored.versus_baseline for run in members if run.scored]
     reach = max((abs(value) for each in changes for value in (each.low, each.delta, each.high)), default=0)
 
-    def whiskers(run: RunSummary, width: int) -> Text:
+    def whiskers(run: RunState, width: int) -> Text:
         if not (run.scored and run.scored.HasField("versus_baseline")):
             return Text()
         change = run.scored.versus_baseline
@@ -118,7 +119,7 @@ def _columns(members: list[RunSummary]) -> list[Column[RunSummary]]:
     ]
 
 
-def _title(run: RunSummary, sweep: list[RunSummary], chosen: bool) -> Text:
+def _title(run: RunState, sweep: list[RunState], chosen: bool) -> Text:
     is_told_by_seed = run.seed is not None and sum(each.seed == run.seed for each in sweep) == 1
     name = look.line(
         f"seed {run.seed}" if is_told_by_seed else run.label, "bold reverse" if chosen else "bold"
@@ -154,7 +155,7 @@ def _conclude(name: str, source: Source) -> Text:
 def _worn(each: Wear) -> Text:
     name = PurePath(each.source).name if each.source else ", ".join(each.names)
     ledger = each.ledger
-    said = look.count(ledger.selections, "selection")
+    said = counted(ledger.selections, "selection")
     if ledger.selections:
         said += f", optimism {ledger.optimism:.3f}{': replace it' if ledger.replace else ''}"
     return look.joined(
@@ -162,5 +163,5 @@ def _worn(each: Wear) -> Text:
             ("wear of ", look.MUTED), look.line(name, look.INK), (f" ({each.cases:,} cases)", look.MUTED)
         ),
         Text(said, look.DOUBT if ledger.selections else look.INK),
-        f"{look.count(each.reads, 'read')} by {look.count(len(each.run_ids), 'run')}",
+        f"{counted(each.reads, 'read')} by {counted(len(each.run_ids), 'run')}",
     )

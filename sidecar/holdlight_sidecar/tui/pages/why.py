@@ -83,7 +83,7 @@ class WhyPage(Page):
 
     def _opening_lines(self) -> Text:
         run, found = self.session.run, self._found
-        lines = [look.warning(each.text) for each in (run.warnings if run else ())]
+        lines = [look.warning(each.text) for each in (run.warnings.values() if run else ())]
         lines.append(look.block(found.summary if found else "Reading the rollouts…", look.MUTED))
         if found and found.go_back:
             lines.append(look.block(found.go_back.text, "bold"))
