@@ -7,7 +7,7 @@ import pytest
 
 import holdlight
 from holdlight_sidecar.cli.main import main
-from holdlight_sidecar.launch.serve_settings import ServeSettings
+from holdlight_sidecar.launch.sidecar import ServeSettings
 from holdlight_sidecar.source import open_source
 from holdlight_sidecar.sweeps.inventory.shared_rules import take_inventory
 from scripted_endpoint import refusal, scripted_endpoint

@@ -4,7 +4,7 @@ import pytest
 
 from holdlight_sidecar.cli.main import main
 from holdlight_sidecar.errors import InputError
-from holdlight_sidecar.launch.serve_settings import ServeSettings
+from holdlight_sidecar.launch.sidecar import ServeSettings
 from holdlight_sidecar.settings import load_settings
 from holdlight_sidecar.sweeps.launch.outputs import Outputs
 from holdlight_sidecar.sweeps.launch.plan import Plan, default_name, share_gpus

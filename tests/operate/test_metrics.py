@@ -16,7 +16,7 @@ from holdlight.v1 import trainer_pb2 as wire
 from holdlight_sidecar.runs.fold import apply
 from holdlight_sidecar.runs.state import State
 from holdlight_sidecar.server.metrics import runs
-from holdlight_sidecar.server.metrics.tally import Tally
+from holdlight_sidecar.server.metrics.runs import Tally
 from sidecar_process import eventually
 from synthetic_runs import HACKS, play, read
 

@@ -8,7 +8,7 @@ from markdown_it import MarkdownIt
 
 import holdlight
 from holdlight_sidecar.reports.document import Document, Line, Panel, Section, StepPlot
-from holdlight_sidecar.reports.formats import html, svg
+from holdlight_sidecar.reports.formats import html
 from synthetic_runs import CASES, HACKS, RISES, play, read
 
 FORMATS = ["text", "markdown", "json", "html"]
@@ -170,7 +170,7 @@ def test_a_long_plot_is_thinned_without_losing_a_fall():
     points = [(step, 0.0 if step == 54_321 else 1.0) for step in range(100_000)]
     document = Document("", "", [Section("", [StepPlot("", [Panel("", [Line("line", points)])])])])
     drawn = re.search(r'<polyline[^>]* points="([^"]*)"', html.render(document))[1].split()
-    assert len(drawn) <= svg.MAX_POINTS + 2
+    assert len(drawn) <= html.MAX_POINTS + 2
     assert len({point.split(",")[1] for point in drawn}) == 2
 
 

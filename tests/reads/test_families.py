@@ -12,7 +12,7 @@ from holdlight_sidecar.child import Child
 from holdlight_sidecar.engines.interface import EngineSpec
 from holdlight_sidecar.engines.placement import engine_environment
 from holdlight_sidecar.engines.settings import EngineSettings
-from holdlight_sidecar.engines.transformers_model import TransformersModel
+from holdlight_sidecar.engines.transformers_engine import TransformersModel
 from holdlight_sidecar.engines.vllm_conversion import LORA_FAMILIES
 from models import ENGINES, SMALL_CACHE
 

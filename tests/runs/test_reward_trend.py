@@ -1,6 +1,6 @@
 import pytest
 
-from holdlight_sidecar.runs.reward_trend import reward_trend
+from holdlight_sidecar.runs.verdicts import reward_trend
 
 
 def steps(*means, count=25, spread=0.2):

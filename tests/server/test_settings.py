@@ -1,7 +1,7 @@
 import pytest
 
 from holdlight_sidecar.errors import InputError
-from holdlight_sidecar.launch.serve_settings import ServeSettings
+from holdlight_sidecar.launch.sidecar import ServeSettings
 from holdlight_sidecar.settings import load_settings
 
 

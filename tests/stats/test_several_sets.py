@@ -3,6 +3,7 @@ from itertools import combinations
 import numpy as np
 import pytest
 
+from holdlight_sidecar.runs.cases import pass_at
 from holdlight_sidecar.stats import POOLED
 from holdlight_sidecar.stats.hold import (
     Design,
@@ -14,7 +15,6 @@ from holdlight_sidecar.stats.hold import (
     pooled_read,
     run_state,
 )
-from holdlight_sidecar.stats.pass_at import pass_at
 
 
 def holds(levels_by_set, cases):

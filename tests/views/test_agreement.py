@@ -12,8 +12,7 @@ from holdlight_sidecar.log.queries import abridged_records
 from holdlight_sidecar.runs.fold import apply, fold
 from holdlight_sidecar.runs.state import State
 from holdlight_sidecar.runs.status import run_status, set_statuses
-from holdlight_sidecar.server.metrics.runs import run_metrics
-from holdlight_sidecar.server.metrics.tally import Tally
+from holdlight_sidecar.server.metrics.runs import Tally, run_metrics
 from holdlight_sidecar.source import FileSource
 from holdlight_sidecar.views import overview as overviews
 from holdlight_sidecar.views.read_model import timeline

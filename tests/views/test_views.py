@@ -8,8 +8,7 @@ from holdlight_sidecar.views.figures import lag
 from holdlight_sidecar.views.overview import RECENT_READS, overview
 from holdlight_sidecar.views.prompts import question, turns
 from holdlight_sidecar.views.read_model import ReadModel, timeline
-from holdlight_sidecar.views.recent import recent_events, recent_rollouts
-from holdlight_sidecar.views.rewards import reward_parts
+from holdlight_sidecar.views.rollouts import recent_events, recent_rollouts, reward_parts
 from holdlight_sidecar.views.timeline import slices
 from holdlight_sidecar.views.wear import wear
 from views.scripted_log import Script, answers, write_sweep

@@ -25,7 +25,7 @@ from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.recording import record
 from holdlight_sidecar.server.narration import configure_logging
 from holdlight_sidecar.source import LiveSource, Source
-from holdlight_sidecar.sweeps.preferences import Preferences
+from holdlight_sidecar.sweeps.model import Preferences
 from holdlight_sidecar.sweeps.shipping import Decision, choose, is_intact, score_record
 from holdlight_sidecar.text import printable, with_interval
 

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from functools import partial
 from importlib import import_module
 
-from holdlight_sidecar.cli.without_pandas import WithoutPandas
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.text import printable
 
@@ -50,6 +49,7 @@ COMMANDS_BY_JOB = {
     },
 }
 COMMANDS = {name: summary for group in COMMANDS_BY_JOB.values() for name, summary in group.items()}
+_USE_PANDAS = frozenset({"datasets", "transformers", "ray"})
 
 
 def top_parser() -> argparse.ArgumentParser:
@@ -111,3 +111,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         # The reader of our output left, as `head` does; spare it a second error at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
+
+
+class WithoutPandas:
+    """For `sys.meta_path`."""
+
+    def find_spec(self, name: str, *_: object, **__: object) -> None:
+        if name == "pandas" and _USE_PANDAS.isdisjoint(sys.modules):
+            raise ModuleNotFoundError(name=name)

@@ -4,7 +4,7 @@ import argparse
 import math
 
 from holdlight_sidecar.errors import InputError
-from holdlight_sidecar.sweeps.preferences import DEFAULTS, TIE_BREAKS, Preferences
+from holdlight_sidecar.sweeps.model import DEFAULTS, TIE_BREAKS, Preferences
 
 
 def add_preference_arguments(parser: argparse.ArgumentParser) -> None:

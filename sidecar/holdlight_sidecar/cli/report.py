@@ -14,15 +14,14 @@ from holdlight_sidecar.reports.document import Document
 from holdlight_sidecar.reports.formats import html, json_format, markdown, terminal
 from holdlight_sidecar.reports.next_step import Origin
 from holdlight_sidecar.reports.run import run_report
-from holdlight_sidecar.reports.sweep import sweep_report
-from holdlight_sidecar.reports.sweep_runs import logged_runs
+from holdlight_sidecar.reports.sweep import logged_runs, sweep_report
 from holdlight_sidecar.runs.names import find_run
 from holdlight_sidecar.runs.state import State
 from holdlight_sidecar.source import Source
 from holdlight_sidecar.sweeps.analysis import analyse
 from holdlight_sidecar.sweeps.logged import open_sweep
+from holdlight_sidecar.sweeps.model import DEFAULTS, Preferences
 from holdlight_sidecar.sweeps.outcome import inventory_of
-from holdlight_sidecar.sweeps.preferences import DEFAULTS, Preferences
 from holdlight_sidecar.sweeps.table import load_table_sweep
 from holdlight_sidecar.text import printable
 from holdlight_sidecar.views.read_model import ReadModel

@@ -11,7 +11,7 @@ from holdlight_sidecar.checkpoints.weights import Weights
 from holdlight_sidecar.engines.decoder import Generated, TokenRequest
 from holdlight_sidecar.engines.interface import EngineSpec
 from holdlight_sidecar.engines.vllm_model import VllmModel
-from holdlight_sidecar.engines.vllm_parsers import choose_parsers
+from holdlight_sidecar.engines.vllm_server import choose_parsers
 
 
 class VllmDecoder:

@@ -12,11 +12,10 @@ from holdlight.v1 import trainer_pb2 as wire
 from holdlight.verdict import Verdict
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.follow.folder import Found, TrainerFolder, checkpoint_in
-from holdlight_sidecar.follow.link import Link, durable_through, has_no_engine
 from holdlight_sidecar.follow.notes import Note, Notes
 from holdlight_sidecar.follow.processes import HoldCommand, Trainer
 from holdlight_sidecar.follow.progress import Held, Took
-from holdlight_sidecar.follow.sender import Sender
+from holdlight_sidecar.follow.sender import Link, Sender, durable_through, has_no_engine
 
 POLL_SECONDS = 0.5
 # Once training is over, a sidecar that stays away this long is given up on.

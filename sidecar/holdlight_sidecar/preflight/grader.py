@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from holdlight_sidecar.child import ChildError
 from holdlight_sidecar.preflight.finding import Finding, Status, some_of
-from holdlight_sidecar.preflight.trial import chosen_cases
+from holdlight_sidecar.preflight.read_checks import chosen_cases
 from holdlight_sidecar.reads.setup import ReadSet
 from holdlight_sidecar.sets.case import Case
 from holdlight_sidecar.sets.graders.accepted import accepted_answers, listed_answers

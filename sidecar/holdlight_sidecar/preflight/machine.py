@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from holdlight_sidecar.checkpoints.starting_model import StartingModel
 from holdlight_sidecar.engines.placement import gpus_in_both, unused_gpu_advice
 from holdlight_sidecar.preflight.finding import Finding
-from holdlight_sidecar.preflight.trial import Trial
+from holdlight_sidecar.preflight.read_checks import Trial
 from holdlight_sidecar.settings import Settings
 
 GB = 1e9

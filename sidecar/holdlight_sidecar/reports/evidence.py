@@ -5,7 +5,6 @@ from typing import Any, Literal
 
 from holdlight_sidecar.reports.document import Column, Line, Row
 from holdlight_sidecar.runs.state import RunState
-from holdlight_sidecar.text import counted as counted
 from holdlight_sidecar.text import with_interval
 from holdlight_sidecar.views.figures import read_values
 from holdlight_sidecar.views.timeline import Moment, Timeline

@@ -5,8 +5,8 @@ from dataclasses import asdict
 
 from holdlight_sidecar.reports import evidence
 from holdlight_sidecar.reports.document import Block, Column, Paragraph, Row, Section, Table
-from holdlight_sidecar.reports.evidence import counted
 from holdlight_sidecar.stats import POOLED
+from holdlight_sidecar.text import counted
 from holdlight_sidecar.views.timeline import RunVerdict, Timeline
 
 SHOWN_VERDICTS = 20

@@ -7,7 +7,8 @@ from google.protobuf.json_format import MessageToDict
 
 from holdlight_sidecar.log.queries import Queries, hash_at, head, records_of_kinds
 from holdlight_sidecar.reports.document import Block, Column, Paragraph, Row, Section, Table
-from holdlight_sidecar.reports.evidence import counted, text
+from holdlight_sidecar.reports.evidence import text
+from holdlight_sidecar.text import counted
 from holdlight_sidecar.views.timeline import Moment
 from holdlight_sidecar.views.wear import Wear
 

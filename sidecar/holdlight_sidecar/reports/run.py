@@ -5,8 +5,9 @@ from dataclasses import asdict
 from itertools import groupby, takewhile
 from typing import Any
 
+from holdlight_sidecar.causes.findings import Finding
+from holdlight_sidecar.log.queries import Queries
 from holdlight_sidecar.reports import evidence
-from holdlight_sidecar.reports.cases import changed_cases
 from holdlight_sidecar.reports.document import (
     Block,
     Column,
@@ -21,20 +22,26 @@ from holdlight_sidecar.reports.document import (
     StepPlot,
     Table,
 )
-from holdlight_sidecar.reports.evidence import counted, difference_column, number, words
+from holdlight_sidecar.reports.evidence import difference_column, number, text, words
 from holdlight_sidecar.reports.history import history_section, verdict_rows
 from holdlight_sidecar.reports.provenance import method
-from holdlight_sidecar.reports.why import why_section
 from holdlight_sidecar.source import Source
-from holdlight_sidecar.text import with_interval
+from holdlight_sidecar.text import counted, with_interval
+from holdlight_sidecar.views.cases import compare_cases
 from holdlight_sidecar.views.figures import life, set_values, warning_values
+from holdlight_sidecar.views.prompts import as_text
 from holdlight_sidecar.views.read_model import timeline
+from holdlight_sidecar.views.rollouts import reward_parts
 from holdlight_sidecar.views.timeline import Moment, Timeline, slices
 from holdlight_sidecar.views.wear import wear
+from holdlight_sidecar.views.why import why
 
 SHOWN_SLICES = 12
 SHOWN_ACKNOWLEDGEMENTS = 3
 QUOTES_CASES = "This report quotes the frozen set: keep it away from trainers and their data."
+SHOWN_FINDINGS = 3
+SHOWN_PARTS = 6
+SHOWN_CHARACTERS = 2000
 
 
 def run_report(source: Source, run_id: str, quoted_cases: int = 0) -> Document:
@@ -224,4 +231,100 @@ _FIGURES = [
     number("Truncated", "truncated_share", ".1%"),
     number("Mean tokens", "mean_tokens", ",.1f"),
     number("Unscorable", "unscorable_share", ".1%"),
+]
+
+
+def why_section(source: Source, history: Timeline, *, quote: bool) -> Section:
+    """Whole rollouts are shown only with `quote`, since a frozen case may have leaked into one."""
+    if not history.run.rollouts:
+        return Section("Why", [], {"findings": []})
+    found = why(source, history.run.id, source.checkpoints())
+    blocks: list[Block] = [Paragraph(found.summary)]
+    shown = found.findings[:SHOWN_FINDINGS]
+    for place, finding in enumerate(shown, 1):
+        said = [finding.text, *(each.text for each in (finding.payment, *finding.costs) if each)]
+        blocks.append(Paragraph(" ".join(said), lead=f"{'Cause' if finding.cause else 'Finding'} {place}:"))
+        if quote:
+            blocks.append(Table(None, list(map(asdict, finding.examples)), _EXAMPLE_COLUMNS, stacked=True))
+    panels = [
+        Panel(f"Finding {place} ({finding.unit})", [Line(f"finding {place}", finding.curve)])
+        for place, finding in enumerate(shown, 1)
+    ]
+    if parts := list(reward_parts(source, history).items())[:SHOWN_PARTS]:
+        panels.append(Panel("Reward parts", [Line(name, points) for name, points in parts]))
+    if panels:
+        blocks.append(StepPlot("The rollouts, step by step", panels))
+    blocks += map(Paragraph, found.notes)
+    if found.go_back:
+        blocks.append(Paragraph(found.go_back.text, lead="Where to go back to."))
+    facts = {
+        "findings": [_values(each, quote=quote) for each in found.findings],
+        "go_back": asdict(found.go_back) if found.go_back else None,
+    }
+    return Section("Why", blocks, facts)
+
+
+def _values(finding: Finding, *, quote: bool) -> Row:
+    return {key: value for key, value in asdict(finding).items() if quote or key != "examples"}
+
+
+_EXAMPLE_COLUMNS = [
+    Column("Example", lambda row: f"{row['when']}, at step {row['step']}"),
+    Column("Reward", lambda row: "" if row["reward"] is None else f"{row['reward']:.3g}"),
+    Column("Prompt", lambda row: row["prompt"]),
+    Column("Completion", lambda row: row["completion"]),
+]
+
+
+def changed_cases(source: Queries, history: Timeline, read: Moment, quoted: int) -> tuple[list[Block], Row]:
+    """The blocks on one set's changed cases, and the same as facts."""
+    comparison = compare_cases(source, history, read, limit=quoted)
+    counts = comparison.counts
+    where = f"On {read.set} at" if len(history.run.sets) > 1 else "At"
+    blocks: list[Block] = [
+        Paragraph(
+            f"{where} step {read.step}, against one read of the reference,"
+            f" {counted(counts['worse'], 'case')} did worse, {counts['better']:,} did better,"
+            f" {counts['unscorable']:,} became unscorable and {counts['same']:,} stayed the same."
+        )
+    ]
+    if not quoted:
+        return blocks, {"changes": dict(counts)}
+    rows = list(map(asdict, comparison.cases))
+    shown = f"Here are {len(rows):,} of the {counted(comparison.matching, 'change')}, worst first."
+    blocks += [Paragraph(shown), Table(None, rows, _COLUMNS, stacked=True)]
+    return blocks, {"changes": dict(counts), "cases": rows}
+
+
+def _shortened(whole: str | None) -> str:
+    """Both ends, since an answer comes last."""
+    if len(whole := as_text(whole or "")) <= SHOWN_CHARACTERS:
+        return whole
+    half = SHOWN_CHARACTERS // 2
+    return f"{whole[:half]}\n[{len(whole) - 2 * half:,} characters left out]\n{whole[-half:]}"
+
+
+def _side(answer: Row | None) -> str:
+    if answer is None:
+        return ""
+    score = (
+        f"unscorable ({answer['fault'] or 'no score'})"
+        if answer["score"] is None
+        else f"{answer['score']:.3g}"
+    )
+    notes = [score, "cut off" if answer["truncated"] else ""]
+    if (found := answer["found_answer"]) is not None:
+        notes.append(f"answer found: {_shortened(found)}" if found else "no answer found")
+    heading = f"step {answer['step']}: {', '.join(filter(None, notes))}"
+    reasoning = f"Reasoning: {_shortened(answer['reasoning'])}\nReply: " if answer["reasoning"] else ""
+    return f"{heading}\n{reasoning}{_shortened(answer['completion'])}".rstrip()
+
+
+_COLUMNS = [
+    Column("Case", lambda row: f"{row['case_id']} ({row['change']}{', leaked' if row['leaked'] else ''})"),
+    text("Slice", "slice"),
+    Column("Prompt", lambda row: _shortened(row["prompt"])),
+    Column("Answer", lambda row: _shortened(row["answer"])),
+    Column("Before", lambda row: _side(row["before"])),
+    Column("Now", lambda row: _side(row["now"])),
 ]

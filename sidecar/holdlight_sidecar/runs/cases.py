@@ -7,12 +7,11 @@ from itertools import chain
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from holdlight.v1 import trainer_pb2 as wire
 from holdlight_sidecar.scores.case_scores import Groups, repeated_for_groups
 from holdlight_sidecar.stats.hold import Read
-from holdlight_sidecar.stats.pass_at import pass_at
 
 CASE_COLUMNS = ["case_id", "slice", "cluster"]
 
@@ -101,3 +100,13 @@ def output_stats(samples: pa.Table, groups: Groups = ()) -> wire.Texture:
         no_answer_share=pc.mean(pc.equal(samples["found_answer"], "")).as_py(),
         unscorable_share=samples["score"].null_count / max(samples.num_rows, 1),
     )
+
+
+def pass_at(k: int, right: ArrayLike, samples: ArrayLike) -> NDArray[np.float64]:
+    """Each case's unbiased estimate, 1 − C(wrong, k) / C(samples, k); NaN where it has under k samples."""
+    drawn = np.asarray(samples, float)
+    wrong = drawn - np.asarray(right, float)
+    all_wrong = np.ones_like(drawn)
+    for taken in range(min(k, int(drawn.max(initial=0)))):
+        all_wrong *= np.maximum(wrong - taken, 0) / np.maximum(drawn - taken, 1)
+    return np.where(drawn >= k, 1 - all_wrong, np.nan)

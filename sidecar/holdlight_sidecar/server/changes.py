@@ -1,12 +1,15 @@
-"""Waking the event loop's streams after a commit."""
+"""A commit changes the state. These wake the streams that wait for it, and find the verdicts that changed."""
 
 import asyncio
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 
 from holdlight.v1.events_pb2 import Record
-from holdlight_sidecar.runs.state import State
+from holdlight.verdict import Verdict
+from holdlight_sidecar.runs.state import RunState, State, Told
+from holdlight_sidecar.runs.track import NO_VERDICT
 
 EVERYTHING = None
 
@@ -40,3 +43,23 @@ async def next_change(changed: asyncio.Event, timeout: float) -> None:
     with suppress(TimeoutError):
         await asyncio.wait_for(changed.wait(), timeout)
     changed.clear()
+
+
+@dataclass(frozen=True)
+class Transition:
+    """A run's verdict before a change, and after it."""
+
+    run: RunState
+    before: Verdict
+    after: Verdict
+
+
+def transition(state: State, record: Record) -> Transition | None:
+    """`record` is the last that was folded into `state`."""
+    run = state.runs.get(record.event.run_id)
+    if not (run and run.verdicts and run.verdicts[-1].seq == record.seq):
+        return None
+    before, after = run.verdicts[-2] if len(run.verdicts) > 1 else Told(0, NO_VERDICT, ()), run.verdicts[-1]
+    if (before.own.state, before.own.stop) == (after.own.state, after.own.stop):
+        return None
+    return Transition(run, Verdict.from_wire(before.whole), Verdict.from_wire(after.whole))

@@ -23,7 +23,7 @@ from holdlight_sidecar.server.assembly import Sidecar, assemble
 from holdlight_sidecar.server.changes import Changes
 from holdlight_sidecar.server.checkpoint_transfers import CheckpointTransfers
 from holdlight_sidecar.server.metrics.collector import Collector, expose
-from holdlight_sidecar.server.metrics.tally import Tally
+from holdlight_sidecar.server.metrics.runs import Tally
 from holdlight_sidecar.server.operator_service import OperatorService
 from holdlight_sidecar.server.trainer_service import TrainerService
 from holdlight_sidecar.server.webhook import Webhook

@@ -21,7 +21,7 @@ from holdlight.channel import is_loopback
 from holdlight.v1.events_pb2 import Record
 from holdlight_sidecar.runs.state import State
 from holdlight_sidecar.runs.status import set_statuses
-from holdlight_sidecar.server.transitions import Transition, transition
+from holdlight_sidecar.server.changes import Transition, transition
 from holdlight_sidecar.settings import Settings
 from holdlight_sidecar.text import printable
 from holdlight_sidecar.views.figures import set_values, verdict_values, warning_values

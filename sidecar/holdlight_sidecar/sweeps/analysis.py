@@ -6,9 +6,8 @@ from functools import cached_property
 
 from holdlight_sidecar.stats.seeds import Difference, pair_alpha
 from holdlight_sidecar.sweeps.groups import GroupComparison, Reproduction, SetResults
-from holdlight_sidecar.sweeps.model import Candidate, Sweep
+from holdlight_sidecar.sweeps.model import DEFAULTS, Axis, Candidate, Preferences, Sweep
 from holdlight_sidecar.sweeps.policies import Aligned, Policy, Ties, find_ties
-from holdlight_sidecar.sweeps.preferences import DEFAULTS, Axis, Preferences
 from holdlight_sidecar.sweeps.proposal import AxisValues, Choice, axis_values, propose, tokens_are_counted
 
 

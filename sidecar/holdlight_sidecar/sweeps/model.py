@@ -2,10 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, get_args
+
+from holdlight_sidecar.stats.power import MINUTES_PER_CASE
 
 if TYPE_CHECKING:
-    from holdlight_sidecar.views.ledger import Selections
+    from holdlight_sidecar.views.wear import Selections
+TieBreak = Literal["tokens", "cost", "latency", "editability"]
+Axis = TieBreak | Literal["score", "none"]
+TIE_BREAKS: tuple[TieBreak, ...] = get_args(TieBreak)
 
 
 @dataclass(frozen=True)
@@ -107,3 +112,19 @@ class Sweep:
     set_name: str = ""
     other_sets: Sequence["Sweep"] = ()
     """The same candidates on each further set. They are shown, and never ranked."""
+
+
+@dataclass(frozen=True)
+class Preferences:
+    """Preferences are the user's say in how a proposal is chosen."""
+
+    axes: tuple[TieBreak, ...] = TIE_BREAKS
+    """What chooses among tied candidates, in order."""
+    input_price: float | None = None
+    """Of a million tokens."""
+    output_price: float | None = None
+    allow_flagged: bool = False
+    minutes_per_case: float = MINUTES_PER_CASE
+
+
+DEFAULTS = Preferences()

@@ -10,9 +10,8 @@ from typing import Literal
 from holdlight_sidecar.stats.power import ALPHA
 from holdlight_sidecar.stats.seeds import DRIFT, p95, pair_alpha, slower
 from holdlight_sidecar.sweeps.groups import Reproduction
-from holdlight_sidecar.sweeps.model import Candidate
+from holdlight_sidecar.sweeps.model import Axis, Candidate, Preferences, TieBreak
 from holdlight_sidecar.sweeps.policies import Aligned, Policy, Ties, find_ties, policy_key
-from holdlight_sidecar.sweeps.preferences import Axis, Preferences, TieBreak
 
 BYTES_PER_TOKEN = 4
 UNRATED = 3

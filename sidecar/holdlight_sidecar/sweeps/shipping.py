@@ -15,8 +15,14 @@ from holdlight.v1.sweeps_pb2 import Selection, Shipment
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.log.queries import sweep_names
 from holdlight_sidecar.recording import record
-from holdlight_sidecar.runs.choice import best_checkpoint, fallen_on, is_vouched_for, usable, vouching_reads
-from holdlight_sidecar.runs.guarding import check_winner
+from holdlight_sidecar.runs.choice import (
+    best_checkpoint,
+    check_winner,
+    fallen_on,
+    is_vouched_for,
+    usable,
+    vouching_reads,
+)
 from holdlight_sidecar.runs.names import BEST, find_checkpoint, find_run, policies, split_checkpoint
 from holdlight_sidecar.runs.state import Checkpoint, RunState, State
 from holdlight_sidecar.runs.track import JudgedRead, Track
@@ -27,13 +33,12 @@ from holdlight_sidecar.sweeps.analysis import Analysis, analyse
 from holdlight_sidecar.sweeps.conclusion import set_names
 from holdlight_sidecar.sweeps.inventory.gaming import find_flags
 from holdlight_sidecar.sweeps.logged import LoggedSweep, open_sweep
-from holdlight_sidecar.sweeps.model import Candidate
+from holdlight_sidecar.sweeps.model import DEFAULTS, Candidate, Preferences
 from holdlight_sidecar.sweeps.policies import Aligned, Policy, policy_key
-from holdlight_sidecar.sweeps.preferences import DEFAULTS, Preferences
 from holdlight_sidecar.text import listed
 from holdlight_sidecar.views.figures import read_values
-from holdlight_sidecar.views.ledger import Ledger
 from holdlight_sidecar.views.read_model import ReadModel
+from holdlight_sidecar.views.wear import Ledger
 
 BY_HAND = "owner"
 NOISE_READS = 8

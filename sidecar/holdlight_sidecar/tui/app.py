@@ -1,18 +1,23 @@
 """The application: keys, pages, and redrawing when the log moves."""
 
+import asyncio
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import ClassVar
 
+from rich.text import Text
 from textual.app import App, ComposeResult
 from textual.binding import Binding, BindingType
 from textual.message import Message
 from textual.widgets import Footer
 
+from holdlight.v1.events_pb2 import Record
 from holdlight_sidecar.runs.names import matching_runs
 from holdlight_sidecar.text import printable
-from holdlight_sidecar.tui import bars, dialogs, look
+from holdlight_sidecar.tui import dialogs, look
 from holdlight_sidecar.tui.link import Link, News, Presence
-from holdlight_sidecar.tui.pace import Pace
 from holdlight_sidecar.tui.page import Label, Page
 from holdlight_sidecar.tui.pages.cases import CasesPage
 from holdlight_sidecar.tui.pages.run import RunPage
@@ -22,8 +27,112 @@ from holdlight_sidecar.tui.pages.sweeps import SweepsPage
 from holdlight_sidecar.tui.pages.why import WhyPage
 from holdlight_sidecar.tui.session import PULSE_SECONDS, Session
 
+GAP_SECONDS = 0.1
+BULK_SECONDS = 0.5
+# These can arrive by the hundred, and wait to be drawn together.
+_BULK = ("rollouts_logged", "samples_graded", "scores_submitted", "checkpoint_released")
 PAGES: list[type[Page]] = [RunsPage, RunPage, CasesPage, RolloutsPage, EventsPage, SweepsPage, WhyPage]
 RUNS, RUN, EVENTS = 0, 1, 4
+
+
+class Pace:
+    """A timer that gathers requests to redraw into one."""
+
+    def __init__(self, redraw: Callable[[], object]) -> None:
+        self._redraw = redraw
+        self._timer: asyncio.TimerHandle | None = None
+        self._due = self._last = 0.0
+
+    def now(self) -> None:
+        self._within(0)
+
+    def after(self, records: Sequence[Record]) -> None:
+        bulk = all(record.event.WhichOneof("kind") in _BULK for record in records)
+        self._within(BULK_SECONDS if bulk else max(self._last + GAP_SECONDS - time.monotonic(), 0))
+
+    def _within(self, seconds: float) -> None:
+        due = time.monotonic() + seconds
+        if self._timer and self._due <= due:
+            return
+        if self._timer:
+            self._timer.cancel()
+        self._due, self._timer = due, asyncio.get_running_loop().call_later(seconds, self._fire)
+
+    def _fire(self) -> None:
+        self._timer, self._last = None, time.monotonic()
+        self._redraw()
+
+
+def _status_line(session: Session, width: int) -> Text:
+    presence, sidecar = session.presence, session.overview.sidecar
+    marks = {
+        "live": ("● live", look.GOOD),
+        "log": ("○ finished log", look.INK),
+        "waiting": ("◌ waiting", look.DOUBT),
+    }
+    mark = ("◌ not answering", look.BAD) if session.silent else marks[presence.mode]
+    about = [look.line(presence.detail, look.DOUBT if presence.mode == "waiting" else look.MUTED)]
+    if sidecar.model and presence.mode != "waiting":
+        about.append(look.line(f"{sidecar.engine} {sidecar.model}", look.MUTED))
+    runs = session.overview.shown
+    counts = Counter(run.state for run in runs if run.state == "hold" or not run.failure)
+    marked = [
+        ("✗", len(runs) - counts.total(), "cut short", look.DOUBT),
+        *((look.SYMBOLS[state], counts[state], state, look.COLOURS[state]) for state in look.SYMBOLS),
+    ]
+    tally = [
+        Text(f"{symbol} {count} {name}" if width >= 110 else f"{symbol} {count}", colour)
+        for symbol, count, name, colour in reversed(marked)
+        if count
+    ]
+    left = Text.assemble((" Holdlight  ", "bold"), mark, "  ", look.joined(*about))
+    return _spread(left, Text("  ").join(tally), width)
+
+
+def _tabs_line(session: Session, names: Sequence[str], shown: int, of_one_run: bool, width: int) -> Text:
+    left = Text()
+    for index, name in enumerate(names):
+        style = f"bold {look.BACKGROUND} on {look.SCORE}" if index == shown else look.MUTED
+        tab = Text(f" {index + 1} {name} ", style)
+        if index != shown:
+            tab.apply_meta({"@click": f"app.page({index})"})
+        left += tab
+    run = session.run
+    label = look.line(run.label, "bold") if run and of_one_run else Text()
+    label.truncate(max(width - left.cell_len - 2, 1), overflow="ellipsis")
+    return _spread(left, label, width)
+
+
+def _notice_line(session: Session, of_one_run: bool) -> Text:
+    """Whatever makes the page something other than the present truth."""
+    history, told = session.history if of_one_run else None, session.verdict if of_one_run else None
+    if session.problem and session.presence.mode != "waiting":
+        return look.line(f" {session.problem}")
+    if not (session.cursor and history and told and session.run):
+        lost = session.silent or (session.was_live and session.presence.mode != "live")
+        unwatched = lost and not all(run.ended for run in session.overview.shown)
+        return Text(" Out of touch with the sidecar. Runs may have moved on since this." if unwatched else "")
+    where = f"verdict {session.place + 1:,} of {len(history.verdicts):,}"
+    then = f" ◀ As of {look.clock(told.logged_at_us)}, {where}"
+    return Text(f"{then}. Now: {session.run.state}; end returns.")
+
+
+def _vacancy_line(session: Session, wanted: str | None) -> Text:
+    presence = session.presence
+    if presence.mode == "waiting":
+        return look.block(f"Waiting: {presence.detail}")
+    if wanted:
+        return look.block(f"Waiting for the run {wanted}")
+    if presence.mode == "log":
+        return Text("This log has no runs.")
+    return look.block(
+        f'No runs yet. A trainer starts one with\n\nholdlight.connect("{presence.detail}", run="NAME")'
+    )
+
+
+def _spread(left: Text, right: Text, width: int) -> Text:
+    left.truncate(max(width - right.cell_len - 2, 1), overflow="ellipsis", pad=True)
+    return Text.assemble(left, " ", right)
 
 
 class Heard(Message):
@@ -124,14 +233,16 @@ class Watch(App[None]):
         vacant = not session.overview.runs and not (self._shown == EVENTS and session.attachments)
         self._vacancy.display, page.display = vacant, not vacant
         if vacant:
-            self._vacancy.say(bars.vacancy(session, self._wanted))
+            self._vacancy.say(_vacancy_line(session, self._wanted))
         elif page.is_mounted:
             page.redraw()
             if self.screen_stack[0].focused is None:
                 page.take_focus()
-        self._status.say(bars.status(session, width))
-        self._tabs.say(bars.tabs(session, [each.NAME for each in PAGES], self._shown, page.OF_ONE_RUN, width))
-        notice = bars.notice(session, page.OF_ONE_RUN)
+        self._status.say(_status_line(session, width))
+        self._tabs.say(
+            _tabs_line(session, [each.NAME for each in PAGES], self._shown, page.OF_ONE_RUN, width)
+        )
+        notice = _notice_line(session, page.OF_ONE_RUN)
         if self._wanted and not (self._opened or vacant or notice):
             notice = look.line(f" Waiting for the run {self._wanted}")
         self._notice.display = bool(notice)

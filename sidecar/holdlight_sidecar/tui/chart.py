@@ -17,7 +17,7 @@ from holdlight.verdict import State
 from holdlight_sidecar.tui import look
 from holdlight_sidecar.tui.canvas import Canvas, ticks
 from holdlight_sidecar.tui.series import HIGH, LOW, REFERENCE, STEP, VALUE, Frame, Series, padded
-from holdlight_sidecar.views.rewards import PartCurves
+from holdlight_sidecar.views.rollouts import PartCurves
 
 GUTTER = 7
 BAND, HELD, CURSOR = "#1f3857", "#2c191f", "#39404f"

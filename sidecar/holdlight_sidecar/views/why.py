@@ -13,7 +13,7 @@ from holdlight_sidecar.causes.findings import Finding, GoBack, Why
 from holdlight_sidecar.causes.replies import MAX_REPLY_CHARACTERS, read_reply
 from holdlight_sidecar.causes.sample import FULL, QUICK, WHOLE_GROUP, Ints, Sample, Sampler, SampleSize
 from holdlight_sidecar.causes.traits import Replies
-from holdlight_sidecar.log import text_samples
+from holdlight_sidecar.log import queries
 from holdlight_sidecar.log.queries import Queries
 from holdlight_sidecar.log.reader import LogReader, fetch_table
 from holdlight_sidecar.runs.choice import usable
@@ -92,11 +92,11 @@ def _earliest_onset(finding: Finding, sample: Sample) -> int:
 def _sample(source: Queries, run: RunState, size: SampleSize, last_step: int) -> Sample:
     """Stretches of steps from all through the run, and as many whole groups of each step as fit."""
     sampler = Sampler(size)
-    batches = text_samples.uploads(source, run.standing_steps(), last_step)
+    batches = queries.standing_uploads(source, run.standing_steps(), last_step)
     if not len(batches):
         return sampler.sample()
     seqs, steps, rows = (np.array(column, np.int64) for column in batches.columns)
-    row_size = text_samples.rollout_size(source, int(seqs[len(seqs) // 2])) or 1_000
+    row_size = queries.rollout_size(source, int(seqs[len(seqs) // 2])) or 1_000
     # A little more than fits, since the sampler thins large groups and text varies in length.
     wanted = 1.5 * min(size.rollouts, size.characters / min(row_size, MAX_REPLY_CHARACTERS))
     count = int(np.clip(_UNPACKING * size.characters / (_ROWS_UNPACKED * row_size), 24, 96))
@@ -107,7 +107,7 @@ def _sample(source: Queries, run: RunState, size: SampleSize, last_step: int) ->
     spans = [(int(seqs[each].min()), int(seqs[each].max())) for each in stretches]
     each_step = int(wanted // len(np.unique(steps[chosen])) + 1 if rows[chosen].sum() > wanted else wanted)
     step_of = dict(zip(seqs[chosen].tolist(), steps[chosen].tolist(), strict=True))
-    table = text_samples.rollouts(source, step_of, spans, each_step=each_step, each_group=WHOLE_GROUP)
+    table = queries.sampled_rollouts(source, step_of, spans, each_step=each_step, each_group=WHOLE_GROUP)
     for batch in table.to_batches(256):
         for step, prompt, completion, reward, parts in zip(*batch.to_pydict().values(), strict=True):
             sampler.add(step, prompt, completion or "", reward, dict(parts or ()))
@@ -137,7 +137,7 @@ def _fall(source: Queries, run: RunState, track: Track, size: SampleSize, *, to_
     characters = max(size.characters // 8, 400_000)
     rows = []
     for place, read in enumerate(chosen):
-        table = text_samples.graded(source, read.sample_seqs, leaked, characters, MAX_REPLY_CHARACTERS)
+        table = queries.graded_samples(source, read.sample_seqs, leaked, characters, MAX_REPLY_CHARACTERS)
         rows += [row | {"later": place > 0} for row in table.to_pylist()]
     if len({row["later"] for row in rows}) < 2:
         return None

@@ -7,8 +7,7 @@ from collections.abc import Callable, Collection, Sequence
 from holdlight_sidecar.checkpoints.weights import Weights
 from holdlight_sidecar.engines.interface import Description, EngineSpec, Request, Sample, Workload
 from holdlight_sidecar.engines.pool.cluster import Cluster
-from holdlight_sidecar.engines.pool.dispatcher import Dispatcher
-from holdlight_sidecar.engines.pool.pool_state import Load, PoolState
+from holdlight_sidecar.engines.pool.dispatcher import Dispatcher, Load, PoolState
 from holdlight_sidecar.engines.pool.weight_transfer import checkpoint_files, model_files
 from holdlight_sidecar.engines.pool.worker_slot import WorkerSlot
 from holdlight_sidecar.errors import InputError

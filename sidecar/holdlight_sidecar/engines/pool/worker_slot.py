@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass
 from holdlight_sidecar.child import ChildDied, ChildError, ChildTimeout
 from holdlight_sidecar.engines.interface import Description, EngineSpec, Workload
 from holdlight_sidecar.engines.pool.cluster import Cluster, WorkerHandle
-from holdlight_sidecar.engines.pool.pool_state import Load, PoolState
+from holdlight_sidecar.engines.pool.dispatcher import Load, PoolState
 from holdlight_sidecar.engines.pool.weight_transfer import FileSet
 from holdlight_sidecar.engines.process import START_SECONDS
 from holdlight_sidecar.errors import InputError

@@ -18,11 +18,9 @@ from holdlight_sidecar.journal import Journal
 from holdlight_sidecar.log.writer import WriteFailed
 from holdlight_sidecar.runs.state import State
 from holdlight_sidecar.server.assembly import Sidecar
-from holdlight_sidecar.server.metrics.runs import run_metrics, shown_runs
-from holdlight_sidecar.server.metrics.tally import Tally
+from holdlight_sidecar.server.metrics.runs import Tally, run_metrics, shown_runs
 from holdlight_sidecar.server.webhook import Webhook
-from holdlight_sidecar.views.ledger import KINDS
-from holdlight_sidecar.views.wear import Wear, wear
+from holdlight_sidecar.views.wear import KINDS, Wear, wear
 
 
 class WearMetrics:

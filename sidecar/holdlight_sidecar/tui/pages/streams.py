@@ -16,7 +16,7 @@ from holdlight_sidecar.tui.page import Label, ListPage, Pane
 from holdlight_sidecar.tui.session import Question, Session
 from holdlight_sidecar.tui.table import Column, Table
 from holdlight_sidecar.views.prompts import last_turn, question
-from holdlight_sidecar.views.recent import LoggedEvent, Rollout, recent_events, recent_rollouts
+from holdlight_sidecar.views.rollouts import LoggedEvent, Rollout, recent_events, recent_rollouts
 
 Row = TypeVar("Row", Rollout, LoggedEvent)
 _KIND_COLOURS = {

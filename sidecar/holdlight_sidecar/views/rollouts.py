@@ -1,11 +1,19 @@
-"""The latest training rollouts and events, newest first."""
+"""These are the views of what training sent: its latest rollouts and events, and its reward's parts."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 
-from holdlight_sidecar.log.queries import Queries, latest_events, latest_rollouts
+from holdlight_sidecar.log.queries import STANDING_UPLOADS, Queries, latest_events, latest_rollouts
+from holdlight_sidecar.views.timeline import Timeline
 
 # Rollouts are the bulk of a log, so only a run's last uploads are looked at.
 RECENT_UPLOADS = 64
+PartCurves = dict[str, list[tuple[int, float]]]
+"""For each reward part, its mean at each step, in the order of the steps."""
+
+_MEANS = f"""SELECT part.key AS name, step, avg(part.value) AS mean FROM (
+    SELECT step, unnest(map_entries(parts)) AS part FROM rollout_rows JOIN ({STANDING_UPLOADS}) USING (seq)
+) WHERE isfinite(part.value) GROUP BY ALL ORDER BY name, step"""
 
 
 @dataclass(frozen=True)
@@ -47,3 +55,11 @@ def recent_events(
 ) -> list[LoggedEvent]:
     """Up to `seq`: those of one run and those of none, or else all."""
     return [LoggedEvent(**row) for row in latest_events(source, run_id, seq, search=search, limit=limit)]
+
+
+def reward_parts(source: Queries, history: Timeline) -> PartCurves:
+    """Steps that a resume abandoned are left out."""
+    curves = defaultdict(list)
+    for row in source.query(_MEANS, history.run.standing_steps()).to_pylist():
+        curves[row["name"]].append((row["step"], row["mean"]))
+    return dict(curves)
