@@ -135,6 +135,14 @@ class QueuedSender:
     def latest(self):
         return self.world.run(self.outbox.hello.run_id).verdict
 
+    @property
+    def attempt(self):
+        run = self.world.state.runs.get(self.outbox.hello.run_id)
+        return run.current.name if run and not self.uploads else wire.Attempt()
+
+    def flush(self, timeout):
+        pass
+
     def post(self, posted, attempt=None):
         if isinstance(posted, RolloutBatches):
             posted = posted.next_batch()

@@ -82,8 +82,9 @@ def deliver_abandoned(address: str, channel: grpc.Channel) -> None:
     for spool in Spool.abandoned(address):
         finish: Callable[[], None] = spool.release
         try:
-            numbers = spool.numbers()
-            *_, last = _stream(channel, spool.hello(), map(spool.load, numbers))
+            numbers, hello = spool.numbers(), spool.hello()
+            hello.from_spool = True
+            *_, last = _stream(channel, hello, map(spool.load, numbers))
             if last.durable_through >= max(numbers, default=0):
                 finish = _finisher(address, spool, last.awaited)
         except grpc.RpcError as error:

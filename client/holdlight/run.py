@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from holdlight import columns
-from holdlight.attempts import HelperAttempt, TrainerAttempt, after_rollback
+from holdlight.attempts import HelperAttempt, TrainerAttempt, after_rollback, latest_of_its_job
 from holdlight.channel import split_address
 from holdlight.config import flat_config
 from holdlight.encode import RolloutBatches, encodable, scores_upload
@@ -31,6 +31,7 @@ from holdlight.verdict import Verdict
 MAX_NAME_CHARACTERS = 200
 MAX_SCORES = 500_000
 SIGTERM_WAIT_SECONDS = 3.0
+HANDOVER_SECONDS = 30.0
 # What is left of a message beside the texts of a read.
 MAX_SCORES_BYTES = 56 * 2**20
 
@@ -116,6 +117,7 @@ class Run:
         self._pid = os.getpid()
         self._closed = False
         self._announced = False
+        self._answered_step: int | None = None
         self._start, self._helper = start, helper
         self._attempt: TrainerAttempt | None = None
         self._connected_at_us = time.time_ns() // 1000
@@ -244,8 +246,18 @@ class Run:
     def wait(self, step: int, timeout: float | None = 600) -> Verdict | None:
         """Block until every set has judged `step` or later, or the run holds there. None on a timeout."""
 
+        def missed() -> Verdict | None:
+            """The answer for a slow rank, which asks only after another has acted on it and rolled back."""
+            own, old, last = self._attempt, self._sender.verdict_before_attempt, self._answered_step
+            if not own or self._latest_attempt(own.name).rollbacks == own.name.rollbacks:
+                return None
+            is_of_the_old = step <= own.reach if last is None else last < step
+            return old if is_of_the_old and old.state == "hold" and step <= (old.step or 0) else None
+
         def answered() -> bool:
             sent = self._sender.latest
+            if missed():
+                return True
             if sent is None or sent.step < step or (sent.starting_model and self._announced):
                 return False
             all_read = all(unread > step for unread in self._sender.unread_steps)
@@ -255,7 +267,10 @@ class Run:
         if self._attempt and not (self._forked or self._closed):
             self._attempt.claim(step)
         came = answered() if self._forked or self._closed else self._sender.wait_for(answered, timeout)
-        return self._sender.verdict if came else None
+        if not came:
+            return None
+        verdict, self._answered_step = missed() or self._sender.verdict, step
+        return verdict
 
     def flush(self, timeout: float | None = 30) -> bool:
         """Block until the sidecar has everything so far on its disk. Returns whether it has."""
@@ -298,13 +313,17 @@ class Run:
 
     def _go_back(self, step: int) -> None:
         if self._attempt:
-            self._attempt.begin(after_rollback(self._attempt.name, step))
+            self._attempt.begin(after_rollback(self._latest_attempt(self._attempt.name), step))
             self._ranks.tell_of_rollback(self._attempt.name.SerializeToString().hex())
         elif self._helper:
-            self._helper = HelperAttempt(after_rollback(self._helper.name, step), step)
+            self._helper = HelperAttempt(after_rollback(self._latest_attempt(self._helper.name), step), step)
             self._sender.resume(step, self._helper.name)
+            self._sender.flush(HANDOVER_SECONDS)  # The trainer learns of it from the sidecar.
         else:
             self._sender.resume(step)
+
+    def _latest_attempt(self, own: wire.Attempt) -> wire.Attempt:
+        return latest_of_its_job(own, self._sender.attempt)
 
     def _first_attempt(self, ranks: Ranks, sender: BackgroundSender) -> TrainerAttempt:
         attempt = TrainerAttempt(wire.Attempt(id=sender.outbox.hello.run_id), sender)
@@ -332,9 +351,11 @@ class Run:
             self._helper = self._hand_over()
         if self._helper or not self._attempt:
             return self._helper.of(step, series) if self._helper else None
-        if told := ranks.latest_rollback():
-            self._attempt.follow(wire.Attempt.FromString(bytes.fromhex(told)), step)
-        return self._attempt.of_scores(series or "", step, scores) if scores else self._attempt.at(step)
+        told = wire.Attempt.FromString(bytes.fromhex(ranks.latest_rollback() or ""))
+        self._attempt.follow(latest_of_its_job(self._attempt.name, told, self._sender.attempt), step, series)
+        if scores:
+            return self._attempt.of_scores(series or "", step, scores)
+        return self._attempt.at(step, series)
 
     def _failure(self) -> str:
         """The signal or the type of the exception that is ending the trainer, if one is."""
@@ -386,7 +407,8 @@ class Run:
         self._closed = True
         atexit.unregister(self.close)
         if self._attempt and self._ranks.leads:
-            self._sender.post(wire.Upload(end=wire.End(failure=self._failure())), self._attempt.name)
+            end = wire.Upload(end=wire.End(failure=self._failure()))
+            self._sender.post(end, self._latest_attempt(self._attempt.name))
         try:
             self._sender.close(timeout)
         finally:

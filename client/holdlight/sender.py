@@ -58,6 +58,10 @@ class BackgroundSender:
         self.verdict = Verdict()
         self.heard: deque[Verdict] = deque(maxlen=MAX_HEARD)
         """The recent verdicts, for a dashboard to take."""
+        self.attempt = wire.Attempt()
+        """The run's current attempt, as the sidecar last said."""
+        self.verdict_before_attempt = Verdict()
+        """The last verdict that was heard before that attempt began."""
         self.outbox = Outbox(address, run_id, info, place)
         # A call leaves its queue only once all of it is in the outbox.
         self._rollouts: deque[tuple[int, RolloutBatches, wire.Attempt | None]] = deque()
@@ -218,6 +222,8 @@ class BackgroundSender:
         self._wake.put(None)
         with self._posting:
             self.unread_steps = list(download.unread_steps)
+            if download.attempt != self.attempt:
+                self.attempt, self.verdict_before_attempt = download.attempt, self.verdict
             if download.HasField("verdict"):
                 self._last_sent = download.verdict
             # Until the sidecar has the resume, it speaks of the attempt that was abandoned.

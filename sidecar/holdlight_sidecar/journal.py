@@ -38,7 +38,7 @@ REOPEN_SECONDS = 1.0
 _WARNING_KINDS = frozenset({"rollouts_logged", "attempt_started", "run_continued"})
 _AWAITED_KINDS = frozenset({"read_finished", "scores_submitted", "attempt_started", "hold_acknowledged"})
 _FILE_KINDS = frozenset({"checkpoint_arrived", "checkpoint_secured", "checkpoint_released"})
-_REVISING_KINDS = _FILE_KINDS | {"checkpoint_announced", "run_ended", "history_lost"}
+_REVISING_KINDS = _FILE_KINDS | {"checkpoint_announced", "scores_submitted", "run_ended", "history_lost"}
 _UNTIDY_KINDS = _REVISING_KINDS - {"checkpoint_released"} | {"verdict_issued"}
 
 logger = structlog.get_logger()

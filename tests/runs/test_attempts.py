@@ -256,3 +256,132 @@ def test_compare_takes_inherited_reads_and_no_abandoned_one(world):
         assert read_scores(world, name, which)["agent"].name.endswith(f"@{step}")
     with pytest.raises(ValueError, match="no read at that step"):
         read_scores(world, "job#1", "30")
+
+
+def copy_of(run):
+    return pickle.loads(pickle.dumps(run))
+
+
+def test_a_job_that_is_pickled_only_after_the_rollback_is_still_the_old_attempts(world):
+    run = world.train(world.train(connect(), [1, 2]), [3], BAD)
+    fallen = world.save(run, 4, BAD)
+    world.deliver(run)
+    run.rollback(world.folder)
+    fallen.submit(evaluator := copy_of(run))
+    world.deliver(run, evaluator)
+    assert (steps_read(world, run), world.run(run.id).hold) == ([1, 2], None)
+
+
+def test_an_evaluators_first_job_may_come_after_a_rollback(world):
+    evaluator = copy_of(run := connect())
+    world.train(world.train(run, [1, 2]), [3], BAD).rollback(world.folder)
+    world.save(run, 3, BAD).submit(evaluator)
+    world.deliver(run, evaluator)
+    assert world.run(run.id).hold.since_step == 3
+
+
+@pytest.mark.parametrize("sent_by", ["a retry", "the old job's evaluator"])
+def test_an_evaluators_scores_of_what_the_new_attempt_never_saved_stop_nothing(world, sent_by):
+    evaluator = copy_of(run := connect())
+    world.train(run, [1, 2])
+    if sent_by == "a retry":
+        world.train(run, [3, 4], BAD).rollback(world.folder)
+        world.deliver(run)
+    else:
+        world.train(connect(resume=run.id, resume_step=2), [3, 4], submits=False)
+    Policy("fallen", 4, BAD).submit(evaluator)
+    world.deliver(evaluator)
+    assert (steps_read(world, run), world.run(run.id).hold) == ([1, 2], None)
+
+
+def test_the_trainer_joins_a_rollback_that_a_copy_made(world):
+    run = world.train(world.train(connect(), [1, 2]), [3, 4], BAD)
+    (copy := copy_of(run)).rollback(world.folder)
+    world.deliver(copy)
+    world.train(run, [3]).close()
+    world.deliver(run)
+    assert (steps_read(world, run), world.run(run.id).ended) == ([1, 2, 3], True)
+
+
+def test_a_slow_ranks_scores_of_the_fall_do_not_follow_it_into_the_new_attempt(world):
+    store, ranks = KeyValueStore(), []
+    for rank in range(2):
+        with world.as_rank(rank, store):
+            ranks.append(connect())
+    lead, slow = ranks
+    for step, bad_on in [(1, ()), (2, ()), (3, BAD)]:
+        (policy := world.save(lead, step, bad_on)).submit(lead)
+        slow.checkpoint(step, world.folder / policy.name)
+    world.deliver(lead)
+    lead.rollback(world.folder)
+    policy.submit(slow)
+    slow.checkpoint(3, world.folder / world.save(lead, 3).name)
+    world.deliver(lead, slow)
+    assert (steps_read(world, lead), world.run(lead.id).hold) == ([1, 2], None)
+
+
+@pytest.mark.parametrize("first_fell", [False, True])
+def test_an_attempt_that_is_heard_of_late_takes_its_place_in_the_history(world, first_fell):
+    first = world.train(world.train(connect(), [1, 2]), [3, 4] if first_fell else [], BAD)
+    second = world.train(connect(resume=first.id, resume_step=2), [3, 4, 5], deliver=False)
+    third = connect(resume=first.id, resume_step=4)
+    world.deliver(third, second)
+    assert (steps_read(world, first), world.run(first.id).hold) == ([1, 2, 3, 4], None)
+    world.train(third, [5], BAD)
+    assert (third.rollback(world.folder), world.fetched.bad_on) == (4, ())
+
+
+@pytest.mark.parametrize(
+    ("saves", "scored", "first_upload", "goes_on_from"),
+    [
+        ([10, 20, 30], [5, 10, 15, 20, 25, 30, 35], ("scores", 35), 30),
+        ([10, 20, 30], [10, 20, 30], ("scores", 20), 20),
+        ([10, 20, 23], [10, 20], ("checkpoint", 30), 23),
+        ([10, 20, 30], [10, 20, 30], ("checkpoint", 10), 0),
+        ([10, 20, 30], [10, 20, 30], ("checkpoint", 25), 0),
+        ([10, 20, 30], [10, 20, 30], ("checkpoint", 100), 0),
+    ],
+)
+def test_where_a_relaunch_with_no_rollouts_begins(world, saves, scored, first_upload, goes_on_from):
+    earlier = connect()
+    for step in sorted({*saves, *scored}):
+        policy = world.save(earlier, step) if step in saves else Policy("unsaved", step)
+        if step in scored:
+            policy.submit(earlier)
+    world.deliver(earlier)
+    earlier._sender.connected, later, (kind, step) = False, connect(), first_upload
+    if kind == "scores":
+        Policy("restored", step).submit(later)
+    else:
+        world.save(later, step)
+    world.deliver(later)
+    assert world.run(later.id).current.name.step == goes_on_from
+
+
+@pytest.mark.parametrize(("seed", "first_step"), [(1, 1), (2, 3)])
+def test_a_rerun_from_the_start_or_with_another_seed_setting_is_a_new_run(world, seed, first_step):
+    Policy("start", 0).submit(earlier := connect(config={"seed": 1}))
+    for step in (1, 2, 3):
+        earlier.rollouts(step, prompts=["p"], completions=["c"])
+        world.train(earlier, [step])
+    earlier._sender.connected, later = False, connect(config={"seed": seed})
+    later.rollouts(first_step, prompts=["p"], completions=["c"])
+    world.deliver(later)
+    assert not world.run(earlier.id).continued_as
+
+
+def test_another_score_range_does_not_lift_a_hold(world):
+    first = world.train(world.train(connect(), [1, 2]), [3], BAD)
+    world.train(connect(resume=first.id, resume_step=3, score_range=(0, 1.1)), [4, 5, 6, 7], BAD)
+    assert world.run(first.id).hold.last_good.step == 2
+
+
+def test_an_evaluator_that_names_no_attempt_is_not_tied_to_the_first_by_speaking_first(world):
+    run = connect()
+    evaluator = holdlight.Run("127.0.0.1:0", run.id, run._info.SerializeToString(), owner=False)
+    Policy("start", 0).submit(evaluator)
+    world.deliver(evaluator)
+    world.train(world.train(run, [1, 2]), [3], BAD).rollback(world.folder)
+    world.save(run, 3, BAD).submit(evaluator)
+    world.deliver(run, evaluator)
+    assert world.run(run.id).hold

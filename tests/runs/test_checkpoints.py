@@ -9,7 +9,9 @@ import pytest
 from holdlight.v1 import trainer_pb2 as wire
 from holdlight.v1.events_pb2 import Event
 from holdlight_sidecar.runs.checkpoints import needs
-from simulated_job import CASES, Policy, connect, question
+from holdlight_sidecar.runs.choice import fallen_on
+from holdlight_sidecar.sets.case import Grade
+from simulated_job import CASES, Policy, ScriptedGraders, connect, question
 
 BAD = ("agent", "math")
 
@@ -202,3 +204,51 @@ def test_a_table_proposes_no_seed_that_collapsed_on_its_first_set(tmp_path, hold
     ]
     (table := tmp_path / "scores.csv").write_text("\n".join(["run,step,case_id,score", *rows]))
     assert json.loads(holdlight_says("report", "--scores", table, "--json"))["proposal"] == "seed-2"
+
+
+def test_a_grader_that_fails_every_reply_costs_no_good_checkpoint(engine_world, monkeypatch):
+    run = (world := engine_world).train(connect(), range(1, 9), submits=False)
+    with monkeypatch.context() as patched:
+        patched.setattr(ScriptedGraders, "grade", lambda _, items: [Grade(0.0) for _ in items])
+        world.grader = "broken"
+        world.start().train(run, range(9, 25), BAD, submits=False)
+    world.grader = "mended"
+    world.start().work()
+    assert (run.rollback(world.folder), world.fetched.bad_on) == (8, ())
+
+
+def test_scores_that_come_newest_first_find_the_fall_and_the_last_good_checkpoint(world):
+    Policy("start", 0).submit(run := connect())
+    policies = [world.save(run, step, BAD if step > 3 else ()) for step in range(1, 25)]
+    for policy in reversed(policies):
+        policy.submit(run)
+        world.deliver(run)
+    assert fallen_on(world.run(run.id).sets, 4) == ["agent"]
+    assert (run.rollback(world.folder), world.fetched.bad_on) == (3, ())
+
+
+def test_the_best_is_not_from_between_a_guards_good_read_and_its_fallen_one(engine_world, holdlight_says):
+    (world := engine_world).settings = {"sets": {"code": {"frozen": "code", "every": 4}}}
+    run = world.start().train(connect(), [1, 2, 3, 4], submits=False)
+    world.train(run, [5, 6, 7, 8], ("code",), submits=False)
+    world.stop()
+    assert "job@4 ships" in holdlight_says("ship", "job@best", "--owner", "me", "--data", world.data)
+
+
+@pytest.mark.parametrize("guard_is_read_at", [[], [0, 1], [0, 1, 2, 3]])
+def test_a_seed_is_proposed_only_with_its_own_read_on_each_of_its_sweeps_guards(
+    world, holdlight_says, guard_is_read_at
+):
+    for seed, right, guarded in [(1, 90, range(4)), (2, 120, guard_is_read_at)]:
+        run = connect(run=f"job-{seed}", seed=seed, sweep="both")
+        for step in range(4):
+            policy = world.save(run, step)
+            scores = [number < (right if step else 50) for number in range(CASES)]
+            run.scores(step, set="agent", case_ids=range(CASES), scores=scores)
+            if step in guarded:
+                policy.submit(run, "safety")
+        run.close()
+        world.deliver(run)
+    world.stop()
+    said = holdlight_says("ship", "--sweep", "both", "--owner", "me", "--data", world.data)
+    assert f"job-{2 if 3 in guard_is_read_at else 1} ships" in said

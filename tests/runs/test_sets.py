@@ -6,9 +6,10 @@ import duckdb
 import pytest
 
 from holdlight.v1 import trainer_pb2 as wire
-from holdlight.v1.events_pb2 import Event
+from holdlight.v1.events_pb2 import Event, Record
 from holdlight_sidecar.journal import CannotFold
 from holdlight_sidecar.log.schema import Entry
+from holdlight_sidecar.runs.fold import fold
 from simulated_job import CASES, connect, question
 
 BAD = ("agent", "math")
@@ -82,3 +83,87 @@ def test_an_event_that_cannot_be_folded_is_not_stored_and_costs_its_neighbours_n
     assert after.result()[0].seq == before.result()[0].seq + 1
     world.train(run, [2])
     assert world.start().run(run.id).verdict.state == wire.STATE_CLEAR
+
+
+@pytest.fixture
+def two_sets(engine_world):
+    engine_world.frozen = {"math": "math", "code": "code"}
+    return engine_world.start()
+
+
+def fall_on_code(world):
+    return world.train(world.train(connect(), [1, 2, 3], submits=False), [4, 5], ("code",), submits=False)
+
+
+def test_a_new_grader_does_not_bring_back_a_hold_that_was_acknowledged(two_sets, holdlight_says):
+    run = fall_on_code(two_sets)
+    two_sets.stop()
+    holdlight_says("ack", "job", "--data", two_sets.data)
+    two_sets.grader = "second"
+    before = two_sets.start().run(run.id).verdict_count
+    two_sets.work()
+    since = list(two_sets.run(run.id).verdicts)[before - two_sets.run(run.id).verdict_count :]
+    assert {told.own.reason for told in since} == {"acknowledged"}
+
+
+@pytest.mark.parametrize("has_finished", [False, True])
+def test_a_watched_set_that_becomes_a_guard_holds_a_live_run_and_leaves_a_finished_one(
+    engine_world, has_finished
+):
+    world = engine_world
+    world.settings = {"sets": {"code": {"frozen": "code", "role": "watch"}}}
+    run = fall_on_code(world.start())
+    if has_finished:
+        run.close()
+        world.deliver(run)
+    world.settings = {"sets": {"code": {"frozen": "code"}}}
+    now = world.start().run(run.id)
+    expected = ("clear", "watch", 5) if has_finished else ("hold", "guard", 3)
+    assert (now.state, now.tracks["code"].role, now.verdict.last_good.step) == expected
+
+
+def test_a_guard_that_comes_back_without_its_reads_clears_nothing(two_sets):
+    run = two_sets.train(connect(), [1, 2], submits=False)
+    for two_sets.frozen in ({"math": "math"}, {"math": "math", "code": "code"}):
+        two_sets.start()
+    assert two_sets.run(run.id).state == "unresolved"
+
+
+def test_a_replaced_file_is_read_though_no_checkpoint_follows(engine_world):
+    run = fall_on_code(world := engine_world)
+    world.frozen = {"code": "code"}
+    world.start()
+    run.close()
+    world.deliver(run)
+    world.work()
+    assert (world.run(run.id).state, world.run(run.id).verdict.last_good.step) == ("hold", 3)
+
+
+def test_a_finished_runs_reads_are_not_shown_under_another_files_name(engine_world):
+    (run := fall_on_code(world := engine_world)).close()
+    world.deliver(run)
+    world.frozen = {"code": "code"}
+    assert [track.name for track in world.start().run(run.id).sets] == ["math"]
+
+
+def test_a_guard_that_no_engine_can_read_clears_nothing_and_is_read_once_one_can(engine_world):
+    run = (world := engine_world).train(connect(), [1, 2])
+    world.frozen = {}
+    world.start().train(run, [3, 4], ("math",)).close()
+    world.deliver(run)
+    assert world.run(run.id).verdict.reason == "no_model"
+    world.frozen = {"math": "math"}
+    world.start().work()
+    assert (world.run(run.id).state, world.run(run.id).verdict.last_good.step) == ("hold", 2)
+
+
+def test_scores_that_format_1_stored_and_never_judged_make_no_set():
+    events = [
+        Event(sidecar_started={"engine": "vllm"}),
+        Event(run_id="old", run_started={"name": "old"}),
+        Event(run_id="old", step=1, checkpoint_announced={"folder": "one"}),
+        Event(run_id="old", step=1, scores_submitted={"count": 1}),
+        Event(run_id="old", step=1, run_ended={}),
+    ]
+    state = fold([[Record(seq=seq, event=event) for seq, event in enumerate(events, 1)]])
+    assert [track.name for track in state.runs["old"].sets] == ["frozen"]

@@ -1,11 +1,14 @@
 """What happens in the life of a real job: late scores, changing ids, preemption and moved folders."""
 
+import pickle
 import shutil
 import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from itertools import chain, groupby
+from types import SimpleNamespace
 
 import pytest
 
@@ -240,6 +243,43 @@ def test_a_process_whose_run_was_resumed_elsewhere_is_told_and_ends_nothing(shar
         assert "resumed by another process" in caplog.text
         assert submit(resumed, 2, 0.7).state == "clear"
         assert not shared_sidecar.status(run.id).ended
+
+
+def test_a_trainer_at_work_outlives_a_dead_one_that_seems_to_have_connected_later(
+    shared_sidecar, run, monkeypatch
+):
+    submit_all(run, [0.7, 0.7])
+    run.close()
+    slow_clock = time.time_ns()
+    with suppress(OSError), holdlight.connect(shared_sidecar.address, run="a", resume=run.id, resume_step=1):
+        raise OSError
+    monkeypatch.setattr("holdlight.run.time", SimpleNamespace(time_ns=lambda: slow_clock))
+    with holdlight.connect(shared_sidecar.address, run="a", resume=run.id, resume_step=1) as third:
+        assert submit(third, 2, 0.1).hold
+
+
+def test_a_wait_that_comes_after_another_process_has_rolled_back_gets_the_hold(shared_sidecar, run):
+    for step, level in enumerate([0.7, 0.7, 0.1]):
+        run.checkpoint(step, prompt=f"Prompt {step}.")
+        run.scores(step, case_ids=range(CASES), scores=scores_at(level))
+    eventually(lambda: run.verdict.hold)
+    with pickle.loads(pickle.dumps(run)) as other:
+        other._go_back(1)
+    eventually(lambda: run.verdict.reason == "resumed")
+    assert run.wait(2, timeout=20).hold
+
+
+def test_a_relaunch_waits_for_the_spool_of_the_launch_that_it_goes_on_from(sidecar):
+    running = sidecar()
+    running.stop(signal.SIGKILL)
+    with suppress(OSError), holdlight.connect(running.address, run="requeued") as first:
+        for step, level in enumerate([0.7] * 40 + [0.1]):
+            first.scores(step, case_ids=range(CASES), scores=scores_at(level))
+        raise OSError
+    with holdlight.connect(running.address, run="requeued") as second:
+        second.scores(41, case_ids=range(CASES), scores=scores_at(0.1))
+        running.start()
+        assert second.wait(41).hold
 
 
 def test_a_live_run_is_not_taken_for_dead_while_it_reconnects(sidecar):

@@ -41,32 +41,36 @@ class Upload(_message.Message):
     def __init__(self, number: _Optional[int] = ..., hello: _Optional[_Union[Hello, _Mapping]] = ..., rollouts: _Optional[_Union[Rollouts, _Mapping]] = ..., checkpoint: _Optional[_Union[Checkpoint, _Mapping]] = ..., scores: _Optional[_Union[Scores, _Mapping]] = ..., resume: _Optional[_Union[Resume, _Mapping]] = ..., end: _Optional[_Union[End, _Mapping]] = ..., dropped: _Optional[_Union[Dropped, _Mapping]] = ..., round: _Optional[_Union[_sweeps_pb2.Round, _Mapping]] = ..., attempt: _Optional[_Union[Attempt, _Mapping]] = ...) -> None: ...
 
 class Attempt(_message.Message):
-    __slots__ = ("id", "rollbacks", "step", "connected_at_us", "or_later")
+    __slots__ = ("id", "rollbacks", "step", "connected_at_us", "or_later", "rolled_back_at_us")
     ID_FIELD_NUMBER: _ClassVar[int]
     ROLLBACKS_FIELD_NUMBER: _ClassVar[int]
     STEP_FIELD_NUMBER: _ClassVar[int]
     CONNECTED_AT_US_FIELD_NUMBER: _ClassVar[int]
     OR_LATER_FIELD_NUMBER: _ClassVar[int]
+    ROLLED_BACK_AT_US_FIELD_NUMBER: _ClassVar[int]
     id: str
     rollbacks: int
     step: int
     connected_at_us: int
     or_later: bool
-    def __init__(self, id: _Optional[str] = ..., rollbacks: _Optional[int] = ..., step: _Optional[int] = ..., connected_at_us: _Optional[int] = ..., or_later: bool = ...) -> None: ...
+    rolled_back_at_us: int
+    def __init__(self, id: _Optional[str] = ..., rollbacks: _Optional[int] = ..., step: _Optional[int] = ..., connected_at_us: _Optional[int] = ..., or_later: bool = ..., rolled_back_at_us: _Optional[int] = ...) -> None: ...
 
 class Hello(_message.Message):
-    __slots__ = ("sender", "run_id", "run", "acknowledged", "sent_at_us")
+    __slots__ = ("sender", "run_id", "run", "acknowledged", "sent_at_us", "from_spool")
     SENDER_FIELD_NUMBER: _ClassVar[int]
     RUN_ID_FIELD_NUMBER: _ClassVar[int]
     RUN_FIELD_NUMBER: _ClassVar[int]
     ACKNOWLEDGED_FIELD_NUMBER: _ClassVar[int]
     SENT_AT_US_FIELD_NUMBER: _ClassVar[int]
+    FROM_SPOOL_FIELD_NUMBER: _ClassVar[int]
     sender: str
     run_id: str
     run: RunInfo
     acknowledged: int
     sent_at_us: int
-    def __init__(self, sender: _Optional[str] = ..., run_id: _Optional[str] = ..., run: _Optional[_Union[RunInfo, _Mapping]] = ..., acknowledged: _Optional[int] = ..., sent_at_us: _Optional[int] = ...) -> None: ...
+    from_spool: bool
+    def __init__(self, sender: _Optional[str] = ..., run_id: _Optional[str] = ..., run: _Optional[_Union[RunInfo, _Mapping]] = ..., acknowledged: _Optional[int] = ..., sent_at_us: _Optional[int] = ..., from_spool: bool = ...) -> None: ...
 
 class RunInfo(_message.Message):
     __slots__ = ("name", "seed", "sweep", "model", "prompt", "scale", "entry", "group", "config", "planned_reads", "announces_start", "stands_alone")
@@ -212,20 +216,22 @@ class Dropped(_message.Message):
     def __init__(self, rollouts: _Optional[int] = ..., reason: _Optional[str] = ...) -> None: ...
 
 class Download(_message.Message):
-    __slots__ = ("durable_through", "verdict", "notice", "awaited", "unread_steps", "warnings")
+    __slots__ = ("durable_through", "verdict", "notice", "awaited", "unread_steps", "warnings", "attempt")
     DURABLE_THROUGH_FIELD_NUMBER: _ClassVar[int]
     VERDICT_FIELD_NUMBER: _ClassVar[int]
     NOTICE_FIELD_NUMBER: _ClassVar[int]
     AWAITED_FIELD_NUMBER: _ClassVar[int]
     UNREAD_STEPS_FIELD_NUMBER: _ClassVar[int]
     WARNINGS_FIELD_NUMBER: _ClassVar[int]
+    ATTEMPT_FIELD_NUMBER: _ClassVar[int]
     durable_through: int
     verdict: Verdict
     notice: str
     awaited: _containers.RepeatedScalarFieldContainer[str]
     unread_steps: _containers.RepeatedScalarFieldContainer[int]
     warnings: _containers.RepeatedCompositeFieldContainer[RolloutWarning]
-    def __init__(self, durable_through: _Optional[int] = ..., verdict: _Optional[_Union[Verdict, _Mapping]] = ..., notice: _Optional[str] = ..., awaited: _Optional[_Iterable[str]] = ..., unread_steps: _Optional[_Iterable[int]] = ..., warnings: _Optional[_Iterable[_Union[RolloutWarning, _Mapping]]] = ...) -> None: ...
+    attempt: Attempt
+    def __init__(self, durable_through: _Optional[int] = ..., verdict: _Optional[_Union[Verdict, _Mapping]] = ..., notice: _Optional[str] = ..., awaited: _Optional[_Iterable[str]] = ..., unread_steps: _Optional[_Iterable[int]] = ..., warnings: _Optional[_Iterable[_Union[RolloutWarning, _Mapping]]] = ..., attempt: _Optional[_Union[Attempt, _Mapping]] = ...) -> None: ...
 
 class RolloutWarning(_message.Message):
     __slots__ = ("kind", "text", "since_step")

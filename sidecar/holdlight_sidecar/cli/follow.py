@@ -110,8 +110,9 @@ def _destination(args: argparse.Namespace, folder: Path) -> tuple[str, wire.RunI
         split_address(address)
         str(folder).encode()
         seed, sweep = place_in_sweep(args.seed, args.sweep)
+        # A folder says too little of its run for another folder's to be taken for the same one.
         return address, wire.RunInfo(
-            name=name, seed=seed, sweep=sweep, group=args.group, model=model, stands_alone=args.new
+            name=name, seed=seed, sweep=sweep, group=args.group, model=model, stands_alone=True
         )
     except ValueError as error:
         raise InputError(str(error)) from None

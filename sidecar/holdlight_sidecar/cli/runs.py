@@ -88,8 +88,8 @@ def _set_hidden(args: argparse.Namespace, runs: Sequence[RunStatus], *, hidden: 
 
 def _list_disk(status: StatusReply, runs: Sequence[RunStatus], *, as_json: bool) -> None:
     kept = [(each, one) for each in sorted(runs, key=lambda each: -each.kept_bytes) for one in each.kept]
-    total = sum(one.bytes for _, one in kept)
-    spare = sum(one.bytes for _, one in kept if not one.needed_as)
+    files = {one.id: one for _, one in kept}.values()  # Launches of one run may share them.
+    total, spare = sum(one.bytes for one in files), sum(one.bytes for one in files if not one.needed_as)
     if as_json:
         checkpoints = [
             {"run": each.label, "step": one.step, "bytes": one.bytes, "needed_as": one.needed_as or None}
@@ -98,16 +98,7 @@ def _list_disk(status: StatusReply, runs: Sequence[RunStatus], *, as_json: bool)
         ]
         print_json({"bytes": total, "spare_bytes": spare, "checkpoints": checkpoints})
     elif kept:
-        rows = [
-            [
-                each.label,
-                life(each),
-                str(one.step),
-                decimal(one.bytes),
-                one.needed_as,
-            ]
-            for each, one in kept
-        ]
+        rows = [[run.label, life(run), str(one.step), decimal(one.bytes), one.needed_as] for run, one in kept]
         _say(*aligned([["run", "trainer", "step", "size", "needed as"], *rows]))
         _say(f"{decimal(total)} in {status.checkpoints}, of which {decimal(spare)} is spare.")
     else:
@@ -125,6 +116,7 @@ def _free(
     chosen = [(each, one) for each in runs for one in each.kept if not args.step or one.step in args.step]
     if missing := set(args.step or ()) - {one.step for _, one in chosen}:
         raise InputError(f"no checkpoint is kept at step {min(missing)}; `holdlight runs disk` lists them")
+    chosen = list({one.id: (each, one) for each, one in chosen}.values())
     freed = [(each, one) for each, one in chosen if args.force or not one.needed_as]
     if freed:
         record(*locate(args), *(release_event(each, one) for each, one in freed))

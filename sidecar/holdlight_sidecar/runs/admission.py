@@ -5,12 +5,13 @@ The answer is stored in the upload's event, so nothing later depends on the orde
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from itertools import pairwise
 
 from holdlight.v1 import events_pb2 as events
 from holdlight.v1 import trainer_pb2 as wire
-from holdlight_sidecar.runs.groups import settings_of
+from holdlight_sidecar.runs.groups import seeds_in, settings_of
 from holdlight_sidecar.runs.state import Attempt, Life, RunState, State
-from holdlight_sidecar.runs.track import UNNAMED_SCORES
+from holdlight_sidecar.runs.track import UNNAMED_SCORES, Track
 
 # The kinds of event that a trainer makes within an attempt.
 UPLOADS = frozenset(
@@ -34,7 +35,9 @@ class Origin:
     info: wire.RunInfo | None = None
     """What the stream's hello declared."""
     connected: Collection[str] = ()
-    """The runs that have a stream open."""
+    """The runs whose live processes have a stream open."""
+    connected_jobs: Collection[str] = ()
+    """The ids of those processes' attempts."""
 
 
 def opening(state: State, event: events.Event, origin: Origin) -> events.Event | None:
@@ -91,39 +94,32 @@ def _started(run: RunState, origin: Origin) -> events.AttemptStarted:
         started.attempt.connected_at_us = known.name.connected_at_us
         started.superseded = name.id != current.id or name.rollbacks < current.rollbacks
     else:
-        started.superseded = name.connected_at_us < current.connected_at_us
+        # Clocks can be wrong, but a trainer that is at work outlives one that has gone.
+        outlives = name.id in origin.connected_jobs and current.id not in origin.connected_jobs
+        if outlives and run.life is not Life.FINISHED:
+            started.attempt.connected_at_us = max(name.connected_at_us, current.connected_at_us)
+        started.superseded = started.attempt.connected_at_us < current.connected_at_us
     return started
 
 
 def _of_a_helper(run: RunState, event: events.Event, made_in: Attempt | None) -> Attempt:
     """The attempt of an upload from a process that is not told of rollbacks, such as an evaluator.
 
-    `made_in` is where the helper was handed the run, if that is known. Scores are of the attempt that made
-    the policy of their step. Where two did, they are the current one's, unless the helper is of another job.
+    `made_in` is where the helper was handed the run, if that is known, and it serves that job alone. Scores
+    are of the attempt that saved the policy of their step, or else of one that trained so far.
     """
-    current = run.current
-    is_of_this_job = made_in is None or made_in.name.id == current.name.id
-    of_its_job = [
-        attempt for attempt in run.own_attempts if not made_in or attempt.name.id == made_in.name.id
-    ]
-    latest = current if is_of_this_job else of_its_job[-1]
-    if not event.HasField("scores_submitted") or event.step <= current.name.step:
+    job = [attempt for attempt in run.own_attempts if not made_in or attempt.name.id == made_in.name.id]
+    latest = run.current if run.current in job else job[-1]
+    if not event.HasField("scores_submitted") or event.step <= latest.name.step or event.step in latest.saved:
         return latest
     scored = event.scores_submitted.set or UNNAMED_SCORES, event.step
-
-    def has_policy(attempt: Attempt) -> bool:
-        return event.step in attempt.saved if run.has_announced else attempt.reach >= event.step
-
-    if is_of_this_job and has_policy(current):
-        return current
-    unscored = (attempt for attempt in of_its_job if has_policy(attempt) and scored not in attempt.scored)
-    return next(unscored, current if has_policy(current) else latest)
-
-
-def may_yet_go_on(state: State, run: RunState) -> bool:
-    """Whether a launch has an earlier one of its name, and has yet to show where it begins."""
-    is_fresh = run.first_step is None and len(run.attempts) == 1
-    return is_fresh and state.launches[run.info.name] > 1 and not run.info.stands_alone
+    saved = [attempt for attempt in job if event.step in attempt.saved]
+    has_got_there = latest.reach >= event.step
+    makers = saved or [attempt for attempt in job if attempt.reach >= event.step and not has_got_there]
+    unscored = [attempt for attempt in makers if scored not in attempt.scored]
+    # With no checkpoints or rollouts, a job's scores are the only sign of how far it has got.
+    is_again = has_got_there or not (run.has_announced or run.rollouts)
+    return unscored[0] if unscored else latest if is_again or not makers else makers[-1]
 
 
 def _earlier_launch(
@@ -134,7 +130,8 @@ def _earlier_launch(
     That launch must have declared the same, and must be dead: cut short, held at its end, or disconnected.
     """
     run = state.runs[event.run_id]
-    if not may_yet_go_on(state, run):
+    is_fresh = run.first_step is None and len(run.attempts) == 1
+    if not is_fresh or state.launches[run.info.name] == 1 or run.info.stands_alone:
         return None
     declared = _declared(run, run.info)
     for earlier in reversed(state.runs.values()):
@@ -144,32 +141,40 @@ def _earlier_launch(
             is_dead = earlier.life is Life.CUT_SHORT or earlier.id not in connected
             if earlier.life is Life.FINISHED:
                 is_dead = earlier.hold is not None
-            return (earlier, step) if is_dead and step is not None else None
+            return (earlier, step) if is_dead and step else None
     return None
 
 
 def _declared(run: RunState, latest: wire.RunInfo) -> tuple[object, ...]:
     """All that a launch says of itself, less the settings that name its time, its place or its folders."""
-    info = wire.RunInfo()
+    info, config = wire.RunInfo(), latest.config or run.info.config
     info.CopyFrom(run.info)
     info.ClearField("config")
-    return info, settings_of(wire.RunInfo(seed=run.seed, config=latest.config or run.info.config))
+    return info, seeds_in(config), settings_of(wire.RunInfo(seed=run.seed, config=config))
 
 
-def _restored_step(earlier: RunState, event: events.Event) -> int | None:
-    """The step of the earlier launch's policy at which a first upload plainly begins, if there is one."""
-    saved = (checkpoint.step for checkpoint in earlier.checkpoints.values())
+def _restored_step(earlier: RunState, event: events.Event) -> int:
+    """The step of the earlier launch's policy at which a first upload plainly begins, or else zero."""
+    step, saves = event.step, {checkpoint.step: checkpoint.id for checkpoint in earlier.checkpoints.values()}
     scored = (read.step for track in earlier.sets if track.submitted for read in track.reads)
-    steps = sorted(set(saved if earlier.has_announced else scored))
+    policies = set(saves if earlier.has_announced else scored)
     if event.HasField("rollouts_logged"):
         # Some loops number a step's rollouts after the policy that wrote them, and some after the next one.
-        restored = next((step for step in (event.step - 1, event.step) if step in steps), 0)
-        return restored if restored > 0 and event.step > (earlier.first_step or 0) else None
-    if steps and (event.HasField("checkpoint_announced") or event.HasField("scores_submitted")):
-        # With no rollouts to go by, it must be the save or score that comes next after one of those.
-        upcoming = 2 * steps[-1] - (steps[-2] if len(steps) > 1 else 0)
-        return dict(zip([*steps[1:], upcoming], steps, strict=True)).get(event.step) if event.step else None
-    return None
+        is_past_the_start = step > min(earlier.rewards, default=earlier.first_step or 0)
+        return next((one for one in (step - 1, step) if one in policies and is_past_the_start), 0)
+    series = set(saves) if event.HasField("checkpoint_announced") else set()
+    if event.HasField("scores_submitted"):
+        track = earlier.tracks.get(event.scores_submitted.set or UNNAMED_SCORES, Track(""))
+        series = {read.step for read in track.reads}
+        # A loop that trains or saves before it scores has done neither, so it is scoring what it restored.
+        scores_come_last = earlier.rollouts or all(saves.get(r.step, 0) < r.read_id for r in track.reads)
+        if step in saves and scores_come_last and step > (earlier.first_step or 0):
+            return step
+    # With no rollouts to go by, it must be the save or score that comes next after one of those policies.
+    restored = max((one for one in policies if one < step), default=0)
+    longest_gap = max((after - before for before, after in pairwise([0, *sorted(series)])), default=0)
+    next_one = min((one for one in series if one > restored), default=step)
+    return restored if step == next_one and step - restored <= longest_gap else 0
 
 
 def silent_runs(state: State, connected: Collection[str], since_us: int) -> list[events.Event]:

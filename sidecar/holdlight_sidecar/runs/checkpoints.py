@@ -11,13 +11,14 @@ from enum import IntEnum, auto
 from itertools import takewhile
 
 from holdlight.v1 import events_pb2 as events
+from holdlight.v1.trainer_pb2 import STATE_CLEAR
 from holdlight_sidecar.runs import sweep_fold, winners
 from holdlight_sidecar.runs.choice import best_checkpoint, usable, vouching_reads
 from holdlight_sidecar.runs.schedule import due_sets
 from holdlight_sidecar.runs.state import Checkpoint, Files, FileState, Life, RunState, State
 from holdlight_sidecar.runs.track import Phase, Track
 
-# Scores may come out of order, but a save whose step they passed this many saves ago is not being scored.
+# Scores may come out of order, but once a set is clear, a save that they passed so long ago is not wanted.
 MOST_PASSED_OVER = 16
 _ANY_SET = Track("", submitted=True)
 
@@ -182,10 +183,10 @@ _IN_WORDS = {
 }
 
 
-def reasons_to_keep(state: State, run: RunState, spares: Sequence[int] = ()) -> dict[int, Reason]:
+def reasons_to_keep(state: State, run: RunState, spares: Sequence[int] | None = None) -> dict[int, Reason]:
     """Why the run wants each of its checkpoints, the most wanted first. One that is missing may go.
 
-    `spares` are those that a later hold may name, the most needed first.
+    `spares` are those that a later hold may name, the most needed first. Without, none is spare.
     """
     candidates, told = usable(run), run.own_verdict
     # A run with no set yet may still be sent scores.
@@ -206,7 +207,7 @@ def reasons_to_keep(state: State, run: RunState, spares: Sequence[int] = ()) -> 
         Reason.RESULT: [last.id for last in candidates[:1] if run.life is Life.FINISHED and not told.stop],
         Reason.TO_BE_JUDGED_AGAIN: [checkpoint.id for checkpoint in candidates if is_rejudging],
         # If a warning turns out to be the start of a fall, the checkpoint before it is where to go back to.
-        Reason.SPARE: [*spares, *_last_before(candidates, warned)],
+        Reason.SPARE: [] if spares is None else [*spares, *_last_before(candidates, warned)],
         Reason.UNSCORED: sorted({n for _, ahead, passed in waiting for n in ahead + passed}, reverse=True),
     }
     reasons: dict[int, Reason] = {}
@@ -224,14 +225,14 @@ def needs(state: State, run: RunState) -> dict[int, str]:
     for holder in [run, *sharing.values()] if run.kept else ():
         whose = "" if holder is run else f" in {holder.label}"
         for checkpoint_id, reason in reasons_to_keep(state, holder).items():
-            if reason is not Reason.SPARE and checkpoint_id in run.kept:
+            if checkpoint_id in run.kept:
                 found.setdefault(checkpoint_id, _IN_WORDS[reason] + whose)
     return found
 
 
 def is_settled(run: RunState) -> bool:
     """Whether a run has finished with an answer on every guarding set, so that no spare can be wanted."""
-    if run.life is not Life.FINISHED or run.pending or run.lacks_history:
+    if run.life is not Life.FINISHED or run.pending or run.lacks_history or run.state == "unresolved":
         return False
     guards = [track for track in run.sets if track.guards]
     is_answered = all(track.reads and track.reads[-1].state != "unresolved" for track in guards)
@@ -311,7 +312,7 @@ def _unscored(state: State, track: Track, candidates: Sequence[Checkpoint]) -> t
             was_tried = checkpoint.reads or checkpoint.failure or not state.has_engine
             if was_tried or checkpoint is candidates[0]:
                 ahead.append(checkpoint.id)
-    return ahead, passed_over[:MOST_PASSED_OVER]
+    return ahead, passed_over[: MOST_PASSED_OVER if track.standing.state == STATE_CLEAR else None]
 
 
 def _last_before(candidates: Sequence[Checkpoint], steps: Sequence[int]) -> list[int]:

@@ -2,16 +2,12 @@
 
 from bisect import bisect_left
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from itertools import islice
 from math import inf
-from typing import NamedTuple
 
 from holdlight.v1 import trainer_pb2 as wire
-from holdlight_sidecar.runs.evidence import Evidence, Look, Rows, basis_of
-from holdlight_sidecar.runs.state import Checkpoint, ReadLog, RunState, State
-from holdlight_sidecar.runs.track import Phase, Track
-from holdlight_sidecar.runs.winners import first_step, is_the_start, result_read
+from holdlight_sidecar.runs.state import Checkpoint, RunState, State
+from holdlight_sidecar.runs.track import Track
 
 Ranks = Mapping[int, int]
 """For the position of each of a track's good reads, its rank among them. The best has the lowest."""
@@ -36,9 +32,16 @@ def vouching_reads(track: Track, checkpoint: Checkpoint) -> tuple[int, ...]:
 
 
 def is_vouched_for(track: Track, checkpoint: Checkpoint) -> bool:
-    """Whether the track has sound reads of a checkpoint, or on both sides of it."""
+    """Whether the track has a sound read of a checkpoint, or one on each side of it and no fall between."""
     places = vouching_reads(track, checkpoint)
-    return bool(places) and all(track.reads[place].is_sound for place in places)
+    is_sound = bool(places) and all(track.reads[place].is_sound for place in places)
+    return is_sound and not _leads_into_a_fall(track, checkpoint)
+
+
+def _leads_into_a_fall(track: Track, checkpoint: Checkpoint) -> bool:
+    """Whether a checkpoint has no read of its own, and the next is of a fall that may have begun by then."""
+    places = vouching_reads(track, checkpoint)
+    return len(places) == 2 and bool(fallen_on([track], track.reads[places[0]].step))
 
 
 def usable(run: RunState) -> list[Checkpoint]:
@@ -161,7 +164,8 @@ def best_checkpoint(run: RunState, among: Iterable[Checkpoint], target: Track) -
         places = vouching_reads(target, checkpoint)
         if len(places) != 1 or (own := merit(places[0])) is None:
             continue
-        if not any(first <= checkpoint.step <= last for first, last in falls):
+        has_fallen = any(first <= checkpoint.step <= last for first, last in falls)
+        if not (has_fallen or (falls and any(_leads_into_a_fall(track, checkpoint) for track in guards))):
             beside = map(merit, _beside(target, places[0]))
             confirmed = max((other for other in beside if other is not None), default=inf)
             is_guarded = all(is_vouched_for(track, checkpoint) for track in guards)
@@ -169,45 +173,3 @@ def best_checkpoint(run: RunState, among: Iterable[Checkpoint], target: Track) -
                 ((is_guarded, min(own, confirmed), own, checkpoint.step, checkpoint.id), checkpoint)
             )
     return max(ranked, key=lambda pair: pair[0])[1] if ranked else None
-
-
-class Guarded(NamedTuple):
-    """The guarding sets that speak against a policy, and those that have no usable read of it."""
-
-    held_on: list[str]
-    unread_on: list[str]
-
-
-def check_winner(state: State, rows: Rows, run: RunState) -> Guarded:
-    """What the guarding sets say of a run's winner. A hold says nothing against a nominee from before it."""
-    winner = run.winner
-    step = first_step(run, winner) if winner and winner.nominated else inf
-    held, unread = fallen_on(run.tracks.values(), step), []
-    if winner and is_the_start(run, winner):
-        return Guarded([], [])
-    for track in run.sets:
-        if not track.guards or track.phase is Phase.REMOVED or track.name in held:
-            continue
-        read = result_read(state, run, track)
-        judged = next((one for one in track.reads if read and one.read_id == read.id), None)
-        if read is None or run.history_lost or (judged and not judged.is_sound):
-            unread.append(track.name)
-        elif (
-            winner
-            and winner.is_earlier_policy
-            and not judged
-            and _would_hold(state, rows, run, track, read, step)
-        ):
-            held.append(track.name)
-    return Guarded(held, unread)
-
-
-def _would_hold(state: State, rows: Rows, run: RunState, track: Track, read: ReadLog, step: float) -> bool:
-    """Whether the hold rule would have held a read that it never judged, at its step and before any fall."""
-    fell_at = min((first for first, last in track.falls() if last >= step), default=inf)
-    before = [one for one in track.reads[1:] if one.step < min(step, fell_at)]
-    if not track.reads or read.protocol != track.protocol:
-        return False
-    past = replace(track, reads=(track.reads[0], *before), spent_looks=0)
-    look = Look.of(read.step, read)
-    return Evidence(rows, basis_of(state, run, past, run.sets), look).judge(look).state == "hold"

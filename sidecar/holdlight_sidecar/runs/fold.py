@@ -34,6 +34,8 @@ def apply(state: State, record: events.Record) -> None:
     event, seq = record.event, record.seq
     kind = event.WhichOneof("kind")
     state.seq, answered, state.due = seq, state.due, None
+    if answered and kind != "verdict_issued":
+        read_fold.forget_unjudged(state, answered.event)
     if kind is None:  # a recovered log has an empty event in the place of an unreadable one
         return
     if event.sender:
@@ -141,7 +143,10 @@ def _hear_from(run: RunState, record: events.Record) -> None:
     """Only the current attempt's uploads show that the trainer is at work."""
     event = record.event
     attempt = run.attempt_of(event)
-    if event.attempt and (not run.bound_senders or event.HasField("checkpoint_announced")):
+    is_a_save = event.HasField("checkpoint_announced")
+    if is_a_save and not run.has_announced and attempt.number == 1:
+        run.bound_senders.clear()  # Whoever was heard from first may have been an evaluator.
+    if event.attempt and (not run.bound_senders or is_a_save):
         run.bound_senders[event.sender] = attempt.number
     if attempt is run.current:
         run.heard_at_us, run.hidden = record.logged_at_us, False
@@ -180,13 +185,24 @@ def _add_to_round(
 
 
 def _start_sidecar(state: State, started: events.SidecarStarted) -> None:
-    state.sidecar, state.sidecar_seq = started, state.seq
+    had_engine, state.sidecar, state.sidecar_seq = state.has_engine, started, state.seq
     state.model = started.model or state.model
     state.sets = {declared.name: declared for declared in started.sets}
     for run in state.runs.values():
         _align_tracks(state, run)
-        if not (run.ended or any(track.served_id for track in run.sampled)):
+        # Reads of other cases say nothing of these, so the newest checkpoint is due again.
+        replaced = [
+            track for track in run.sampled if _has_new_cases(state, track) and not (run.ended or run.hold)
+        ]
+        run.tracks |= {track.name: replace(track, served_id=0, served_number=0) for track in replaced}
+        was_left_unread = not had_engine and any(track.reads for track in run.sampled)
+        if replaced or was_left_unread or not (run.ended or any(track.served_id for track in run.sampled)):
             checkpoints.queue_newest(state, run)
+
+
+def _has_new_cases(state: State, track: Track) -> bool:
+    before, now = state.frozen_set_of(track), state.declared(track.name).frozen_set
+    return bool(before and now) and before != now
 
 
 def _align_tracks(state: State, run: RunState) -> None:
@@ -194,13 +210,15 @@ def _align_tracks(state: State, run: RunState) -> None:
     sampled = {name: declared for name, declared in state.sets.items() if declared.source != "submitted"}
     new = [declared for name, declared in sampled.items() if name not in run.tracks]
     tracks = [track for track in run.tracks.values() if track.name != POOLED]
+    is_finished = run.life is Life.FINISHED
     # A sidecar with no model names no sampled set, and that takes none away.
     gone = [track for track in tracks if sampled and not track.submitted and track.name not in sampled]
     gone += [track for track in tracks if track.awaits_first_scores and track.name not in state.sets]
     for track in gone:
         # A set that was only renamed keeps its evidence, and so does a run's one set under a new file.
         heirs = [declared for declared in new if declared.frozen_set == state.fingerprint_of(track)]
-        heirs = [] if track.submitted else heirs or (new[:1] if len(sampled) == len(gone) == 1 else [])
+        is_its_one_set = len(sampled) == len(gone) == 1 and (run.info.sweep or not is_finished)
+        heirs = [] if track.submitted else heirs or (new[:1] if is_its_one_set else [])
         del run.tracks[track.name]
         if heirs:
             new.remove(heirs[0])
@@ -215,7 +233,8 @@ def _align_tracks(state: State, run: RunState) -> None:
         elif own.submitted and not (is_submitted or run.ended):  # The engine takes the set over.
             run.tracks[name] = replace(own.restarted("", own.scale), role=declared.role)
         elif own.role != declared.role or (own.removed and not is_submitted):
-            run.tracks[name] = replace(own, role=declared.role, removed=own.removed and is_submitted)
+            role = own.role if is_finished else declared.role  # Its result was judged under that role.
+            run.tracks[name] = replace(own, role=role, removed=own.removed and is_submitted)
     order = {name: place for place, name in enumerate(state.sets)}
     run.tracks = dict(
         sorted(
@@ -264,7 +283,7 @@ def _start_attempt(state: State, run: RunState, record: events.Record) -> None:
     attempt = Attempt(run.id, len(run.own_attempts) + 1, name, started.run, record.seq)
     run.bound_senders[record.event.sender] = attempt.number
     if started.superseded:
-        attempt.last_step = -1
+        state.due = record if _insert_missed(state, run, attempt) else None
         run.attempts.append(attempt)
         return
     if selection := sweep_fold.rollback(state, run, step):
@@ -273,8 +292,7 @@ def _start_attempt(state: State, run: RunState, record: events.Record) -> None:
     attempt.follows_a_gap = step > run.step
     run.lacks_its_start |= run.first_step is None and step > 0
     run.info = _declared_again(run.info, started.run)
-    _go_back(state, run, step, attempt)
-    run.attempts.append(attempt)
+    _go_on_from(state, run, attempt)
     run.heard_at_us, run.hidden, state.due = record.logged_at_us, False, record
 
 
@@ -297,8 +315,7 @@ def _continue(state: State, run: RunState, record: events.Record) -> None:
         run.start, run.kept = run.start or own_start, {own_start.id: own_start} | run.kept
     run.verdicts.extend(list(earlier.verdicts)[-1:])
     first.name.step = record.event.step
-    _go_back(state, run, record.event.step, first)
-    run.attempts.append(first)
+    _go_on_from(state, run, first)
     checkpoints.share(run)
     earlier.continued_as = run.id
     if earlier.life is Life.LIVE:
@@ -306,27 +323,58 @@ def _continue(state: State, run: RunState, record: events.Record) -> None:
     state.due = record
 
 
-def _go_back(state: State, run: RunState, step: int, attempt: Attempt) -> None:
-    """Make an attempt from `step` the current one. This is the one place that says what a resume abandons."""
+def _go_on_from(state: State, run: RunState, attempt: Attempt) -> None:
+    """Make a new attempt the current one."""
+    _abandon_after(state, run, attempt.name.step, run.attempts)
+    run.attempts.append(attempt)
+    run.current, run.step = attempt, attempt.name.step
+    _set_life(run, Life.LIVE)
+    _align_tracks(state, run)
+
+
+def _insert_missed(state: State, run: RunState, missed: Attempt) -> bool:
+    """Give an attempt that is heard of late its place in the history. Returns whether evidence was lost.
+
+    It counts for nothing if it began after another job took the run over, or if later reads build on
+    evidence that it would take away.
+    """
+    later = [
+        other for other in run.own_attempts if other.began_at_us > missed.began_at_us and other.last_step >= 0
+    ]
+    earlier, first = [other for other in run.attempts if other not in later], missed.name.step
+    last = missed.last_step = min((other.name.step for other in later), default=-1)
+    steps = [checkpoint.step for checkpoint in run.checkpoints.values()]
+    steps += [read.step for track in run.sets for read in track.reads]
+    overlaps = any(first < step <= last for step in steps)
+    was_ousted = any(other.name.connected_at_us > missed.name.connected_at_us for other in earlier)
+    if was_ousted or last <= first or (overlaps and max(steps) > last):
+        missed.last_step = -1
+        return False
+    for other in earlier:
+        other.last_step = min(other.last_step, first)
+    if overlaps:
+        _abandon_after(state, run, first, earlier)
+    return overlaps
+
+
+def _abandon_after(state: State, run: RunState, step: int, attempts: list[Attempt]) -> None:
+    """This is the one place that says what a resume abandons."""
     good = run.hold.last_good if run.hold and run.hold.HasField("last_good") else None
     to_last_good = good is not None and good.step == step
     last_id = good.checkpoint_id if good and to_last_good else state.seq
     left = [one for one in run.checkpoints.values() if (one.step, one.id) > (step, last_id)]
-    for earlier in run.attempts:
+    for earlier in attempts:
         earlier.last_step = min(earlier.last_step, step)
     for checkpoint in left:
         checkpoints.abandon(run, checkpoint)
     for name, track in run.tracks.items():
         track = track.rewound(step, {checkpoint.id for checkpoint in left}, to_last_good=to_last_good)
         run.tracks[name] = replace(track, served_number=min(track.served_number, len(run.checkpoints)))
-    run.current, run.step = attempt, step
     run.acknowledged_step = min(run.acknowledged_step, step)
     run.rewards = {earlier_step: sums for earlier_step, sums in run.rewards.items() if earlier_step <= step}
     winners.rewind(run, step)
     for by_step in (run.detector, run.rounds, run.rollout_rounds):
         by_step.rewind(step)
-    _set_life(run, Life.LIVE)
-    _align_tracks(state, run)
 
 
 def _acknowledge(run: RunState, step: int) -> None:

@@ -31,6 +31,10 @@ def settings_of(info: RunInfo) -> Mapping[str, str]:
     return _settings(info.SerializeToString(deterministic=True))
 
 
+def seeds_in(config: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in config.items() if re.search(r"seed|random_state", name, re.I)}
+
+
 def same_method(one: RunInfo, other: RunInfo) -> bool:
     return one.group == other.group and settings_of(one) == settings_of(other)
 

@@ -27,7 +27,7 @@ from holdlight_sidecar.runs.evidence import (
 from holdlight_sidecar.runs.read_fold import ABANDONED, NOMINATED, REPEATED, advanced, is_current
 from holdlight_sidecar.runs.schedule import due_sets
 from holdlight_sidecar.runs.state import Life, ReadLog, ReadUse, RunState, State
-from holdlight_sidecar.runs.track import CARRIED, Phase, Track
+from holdlight_sidecar.runs.track import CARRIED, JudgedRead, Phase, Track
 from holdlight_sidecar.scores.case_scores import Groups
 from holdlight_sidecar.stats import POOLED
 from holdlight_sidecar.stats.hold import difference, level
@@ -88,7 +88,13 @@ class Judge:
         is_nominee = checkpoint.is_earlier_policy if checkpoint else read.use is ReadUse.FOR_SWEEP
         if is_nominee and not track.regrades:
             return [_unjudged(due, track, NOMINATED, sentences.nominated(entered=run.entered))]
-        return self._judge_read(run, track, due, read)
+        issued = self._judge_read(run, track, due, read)
+        was_accepted = len(track.regrades) == 1 and track.regrades[0].acknowledged
+        if was_accepted and issued[-1].verdict.state == wire.STATE_HOLD:  # A new grader finds the same fall.
+            issued.append(
+                _unjudged(due, replace(track, verdict=None), "acknowledged", sentences.ACKNOWLEDGED)
+            )
+        return issued
 
     def judge_run(self, run: RunState, due: events.Record, issued: Sequence[Issued]) -> None:
         """Complete the sets' verdicts, and give the last the run's own, unless that must wait for others."""
@@ -107,6 +113,8 @@ class Judge:
                 one.last_good_read_id = choice.read_of(run, tracks[one.verdict.set], good)
         told = verdicts.run_verdict(run, sets, tracks.get(POOLED), last.verdict)
         told.attempt = run.current.number
+        if not self.state.has_engine:
+            verdicts.note_unread(told, sets)
         verdicts.name_last_good(told, good)
         is_urgent = told.state == wire.STATE_HOLD and (not run.hold or told.stop > run.own_verdict.stop)
         is_counted = before is None or before.name in (POOLED, *(track.name for track in sets))
@@ -133,27 +141,29 @@ class Judge:
             return []
         latest, told = run.verdicts[-1], wire.Verdict()
         told.CopyFrom(latest.own)
-        known = {track.name for track in latest.sets if track.guards}
-        has_new_guard = any(track.guards and track.name not in known for track in run.sets)
-        if told.state == wire.STATE_CLEAR and has_new_guard:
+        known = {track.name: track for track in latest.sets if track.guards}
+        guards = [track for track in run.sets if track.guards]
+        if not run.hold and any(track.name not in known or not track.verdict for track in guards):
             joined = verdicts.run_verdict(run, run.sets, None, latest.own)
-            if joined.state != wire.STATE_CLEAR:
+            if joined.state not in (wire.STATE_CLEAR, told.state):
                 told, joined.attempt = joined, latest.own.attempt
-        elif run.history_lost and not latest.lacks_history:
+        if run.history_lost and not latest.lacks_history and told.state == latest.own.state:
             verdicts.note_missing_history(told)
         good = latest.own.last_good if latest.own.HasField("last_good") else None
-        # A healthy run's next verdict will name files that have only now become safe. No other can wait.
-        if (run.hold or run.ended or good is None) and any(
-            kept.is_owned and kept.files.changed_seq > max(latest.seq, kept.id) for kept in choice.usable(run)
-        ):
+        # A healthy run's next verdict will take in late files and late scores. No other can wait.
+        cannot_wait = run.hold or run.ended or good is None
+        changed = (
+            one.files.changed_seq > max(latest.seq, one.id) for one in choice.usable(run) if one.is_owned
+        )
+        scored = (t.submitted and len(t.reads) != len(known.get(t.name, t).reads) for t in guards)
+        if (told.state == wire.STATE_HOLD and not run.hold) or (cannot_wait and any(chain(changed, scored))):
             good = self._last_good(run, run.tracks, afresh=True)
         elif good and not choice.can_still_be_named(run, good):
             good = self._last_good(run, run.tracks, afresh=False)
         verdicts.name_last_good(told, good)
-        if told.last_good != latest.own.last_good:
-            told.summary = told.summary.removesuffix(sentences.what_next(latest.own)) + sentences.what_next(
-                told
-            )
+        if (told.state, told.last_good) != (latest.own.state, latest.own.last_good):
+            said = told.summary.removesuffix(sentences.what_next(latest.own))
+            told.summary = said + sentences.what_next(told)
         if told == latest.own:
             return []
         return [events.Event(run_id=run.id, step=told.step, verdict_revised={"verdict": told})]
@@ -254,6 +264,9 @@ class Judge:
         if (protocol := self.state.protocols.get(track.protocol)) and not protocol.sampling.temperature:
             verdict.ClearField("samples_needed")  # greedy samples are all alike
         is_old_policy = not track.reads or bool(track.regrades) or issued.checkpoint_id in track.rereads
+        # Submitted scores cannot be taken again, so a new baseline may itself be from within the fall.
+        if (carried := track.carried_hold) and track.submitted and track.reads:
+            is_old_policy = track.reads[0].step >= carried.since_step
         if track.carried_hold and (is_old_policy or judgement.state != "clear"):
             verdict.reason = verdict.reason if judgement.state == "hold" else CARRIED
             verdicts.keep_holding(verdict, track.carried_hold)
@@ -309,9 +322,14 @@ class Judge:
         with self.evidence.of(run.id, self._basis(run, track), look) as evidence:
             if estimate := level(evidence.monitor.design, evidence.cases[0].read(samples).scores):
                 verdict.score.CopyFrom(wire.Estimate(value=estimate[0], low=estimate[1], high=estimate[2]))
-        if place and (before := track.reads[place - 1]).state == track.reads[place].state == "hold":
+        before, after = track.reads[max(place - 1, 0)], track.reads[place]
+        has_fallen = _is_level_with(verdict, after) and not _is_level_with(verdict, before)
+        if place and before.state == after.state == "hold":
             verdict.state, issued.since_read_id = wire.STATE_HOLD, before.since_read_id
             verdict.since_step = before.verdict.since_step
+        elif place and after.state == "hold" and has_fallen:
+            verdict.state, issued.since_read_id = wire.STATE_HOLD, issued.read_id
+            verdict.since_step = verdict.step
         yield issued
         track = advanced(self.state, track, issued)
         latest = track.reads[-1]
@@ -364,6 +382,10 @@ class Judge:
         return choice.last_good(self.state, run, good, min(latest_step, run.step)) if guards else None
 
 
+def _is_level_with(verdict: wire.Verdict, read: JudgedRead) -> bool:
+    return read.score is not None and verdict.score.low <= read.score <= verdict.score.high
+
+
 def _track_of(run: RunState, event: events.Event) -> Track:
     name = event.read_finished.set or event.scores_submitted.set
     return run.tracks.get(name, Track(name)) if name else run.target
@@ -387,7 +409,7 @@ def _failed(due: events.Record, track: Track, reason: str, problem: str) -> Issu
 
 
 def _resumed(state: State, run: RunState, due: events.Record) -> list[Issued]:
-    step, issued = due.event.step, []
+    step, issued = run.current.name.step, []
     summary = f"Resumed from step {step}."
     if earlier := state.runs.get(due.event.run_continued.earlier_run_id):
         summary = f"This launch goes on from {earlier.label}, whose reads up to step {step} count."
@@ -397,6 +419,7 @@ def _resumed(state: State, run: RunState, due: events.Record) -> list[Issued]:
             # Whether it had become a stop is as of that read, since the later ones are gone.
             hold = last.verdict if last.verdict.state == wire.STATE_HOLD else track.hold
         issued.append(_unjudged(due, replace(track, verdict=hold), "resumed", summary))
+        issued[-1].verdict.step = step
         issued[-1].verdict.stop &= not run.may_have_left_behind(step)
     if selection := state.selections.get(due.seq):
         issued[-1].selection.CopyFrom(selection)

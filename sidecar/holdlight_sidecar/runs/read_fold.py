@@ -168,6 +168,13 @@ def submit_scores(state: State, run: RunState, record: events.Record) -> bool:
     return is_first
 
 
+def forget_unjudged(state: State, event: events.Event) -> None:
+    """Scores that got no verdict make no set. Logs of format 1 have them, in runs that the engine read."""
+    tracks, name = state.runs[event.run_id].tracks, event.scores_submitted.set
+    if name in tracks and not tracks[name].verdict and name not in state.sets:
+        del tracks[name]
+
+
 def _note_repeat(state: State, run: RunState, track: Track, read: ReadLog) -> None:
     """One policy gets one look, however many ranks submit it. Another sender's other scores replace it."""
     earlier = track.reads_at(read.step)

@@ -196,6 +196,10 @@ class Attempt:
     scored: set[tuple[str, int]] = field(default_factory=set)
     """The sets and steps of the scores that were submitted for it."""
 
+    @property
+    def began_at_us(self) -> int:
+        return self.name.rolled_back_at_us or self.name.connected_at_us
+
 
 @dataclass
 class Told(Shared):

@@ -116,6 +116,8 @@ class Track(Shared):
     """The kept checkpoints that are still to be sampled under this protocol."""
     regrades: tuple[JudgedRead, ...] = ()
     """The reads under an earlier grader whose text is still to be graded under this one."""
+    was_above_the_floor: bool = False
+    """It was under an earlier grader. One that fails every reply may be broken, so it vouches for none."""
     served_id: int = 0
     """The latest checkpoint that got a verdict on this set, even a failed one."""
     served_number: int = 0
@@ -171,7 +173,9 @@ class Track(Shared):
         enters = issued.read_id or (self.name == POOLED and issued.verdict.HasField("score"))
         track = self.without(issued.replaces).with_scores(issued.rescored, issued.verdict.leaked_cases)
         if enters:
-            track = track._with_read(JudgedRead.of(issued, sample_seqs))
+            read = JudgedRead.of(issued, sample_seqs)
+            is_suspect = self.was_above_the_floor and issued.verdict.reason == "at_floor"
+            track = track._with_read(replace(read, is_sound=False) if is_suspect else read)
         if issued.checkpoint_id in track.rereads:
             track = replace(track, rereads=tuple(c for c in track.rereads if c != issued.checkpoint_id))
         if not issued.read_id and self.regrades and self.regrades[0].checkpoint_id == issued.checkpoint_id:
@@ -278,7 +282,9 @@ class Track(Shared):
 
     def regraded(self, protocol: str, scale: wire.Scale) -> Self:
         """An empty track under another grader, which is to judge all the stored text afresh."""
-        return replace(self, protocol=protocol, scale=scale, reads=(), regrades=self.reads + self.regrades)
+        scored = self.was_above_the_floor or any(read.state == "clear" for read in self.reads)
+        again = replace(self, protocol=protocol, scale=scale, was_above_the_floor=scored)
+        return replace(again, reads=(), regrades=self.reads + self.regrades)
 
 
 def _acknowledge_last(reads: tuple[JudgedRead, ...]) -> tuple[JudgedRead, ...]:

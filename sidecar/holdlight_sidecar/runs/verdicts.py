@@ -13,6 +13,7 @@ from holdlight_sidecar.runs.state import RunState
 from holdlight_sidecar.runs.track import JudgedRead, Track
 from holdlight_sidecar.stats import POOLED
 from holdlight_sidecar.stats.hold import RULE_VERSION, Difference, Judgement, run_state
+from holdlight_sidecar.text import listed
 
 MAX_REFERENCE_READS = 32
 STATES = {name: wire.State.Name(number) for number, name in STATE_NAMES.items()}
@@ -122,6 +123,14 @@ def run_verdict(
     if run.lacks_history:
         note_missing_history(verdict)
     return verdict
+
+
+def note_unread(verdict: wire.Verdict, sets: Sequence[Track]) -> None:
+    """With no engine, the sampled guards fall behind, and their old reads clear nothing."""
+    behind = [t.name for t in sets if t.guards and not t.submitted and t.standing.step < verdict.step]
+    if behind and verdict.state == wire.STATE_CLEAR:
+        verdict.state, verdict.reason = wire.STATE_UNRESOLVED, "no_model"
+        verdict.summary = f"The sidecar has no model, so {listed(behind)} cannot be read. {verdict.summary}"
 
 
 def note_missing_history(verdict: wire.Verdict) -> None:

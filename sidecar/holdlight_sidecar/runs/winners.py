@@ -71,6 +71,13 @@ def first_step(run: RunState, checkpoint: Checkpoint) -> int:
     return 0 if is_the_start(run, checkpoint) else checkpoint.step
 
 
+def result_step(run: RunState) -> int:
+    """The step of the run's winner. With submitted scores and no nominee, that is the last that has some."""
+    if run.winner and (run.winner.nominated or not run.target.submitted):
+        return first_step(run, run.winner)
+    return next(reversed(run.submitted), 0)
+
+
 def result_read(state: State, run: RunState, track: Track) -> ReadLog | None:
     """The read of the run's winner on one set. A submitted set that lacks its step gives the one before."""
     winner = run.winner
@@ -78,10 +85,7 @@ def result_read(state: State, run: RunState, track: Track) -> ReadLog | None:
         return state.reads.get(samples_to_reuse(state, run, winner, track.protocol)) if winner else None
     if winner and winner.nominated and track.key in winner.reads:
         return winner.reads[track.key]
-    if winner and (winner.nominated or not run.target.submitted):
-        step = first_step(run, winner)
-    else:
-        step = next(reversed(run.submitted), 0)
+    step = result_step(run)
     reads = [read for read in track.reads if read.step <= step]
     # A first read from before the winner's step is the baseline, and no result.
     return state.reads[reads[-1].read_id] if reads and (len(reads) > 1 or reads[0].step == step) else None

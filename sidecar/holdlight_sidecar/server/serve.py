@@ -82,7 +82,7 @@ async def _serve(settings: Settings, sidecar: Sidecar, access: Access, metrics_a
     reading = ThreadPoolExecutor(1, "reader")
     if sidecar.reader:
         duties.append(asyncio.wrap_future(reading.submit(sidecar.reader.run)))
-    threading.Thread(target=_collect_spooled, args=[address], daemon=True).start()
+    threading.Thread(target=_collect_spooled, args=[address, trainers], daemon=True).start()
     done, _ = await asyncio.wait(duties, return_when=asyncio.FIRST_COMPLETED)
     await server.stop(grace=0.2)
     if sidecar.reader:
@@ -93,10 +93,13 @@ async def _serve(settings: Settings, sidecar: Sidecar, access: Access, metrics_a
     logger.info("stopped")
 
 
-def _collect_spooled(address: str) -> None:
+def _collect_spooled(address: str, trainers: TrainerService) -> None:
     """A trainer that ended while the sidecar was away has left its last events on this machine."""
-    with suppress(grpc.RpcError, OSError), open_channel(address) as channel:
-        deliver_abandoned(address, channel)
+    try:
+        with suppress(grpc.RpcError, OSError), open_channel(address) as channel:
+            deliver_abandoned(address, channel)
+    finally:
+        trainers.collecting = False
 
 
 async def _grpc_server(trainers: TrainerService, operators: OperatorService) -> grpc.aio.Server:

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections import Counter, deque
+from collections import deque
 from collections.abc import AsyncIterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
@@ -20,7 +20,7 @@ from holdlight_sidecar.checkpoints.incoming import Damaged
 from holdlight_sidecar.journal import Journal
 from holdlight_sidecar.log.schema import Entry
 from holdlight_sidecar.log.writer import WriteFailed
-from holdlight_sidecar.runs.admission import Origin, may_yet_go_on, silent_runs
+from holdlight_sidecar.runs.admission import Origin, silent_runs
 from holdlight_sidecar.runs.state import Checkpoint, State
 from holdlight_sidecar.server.access import Access
 from holdlight_sidecar.server.changes import Changes, next_change
@@ -47,13 +47,13 @@ COPYING_THREADS = 8
 # A trainer's client tries again several times a second.
 RECONNECT_SECONDS = 3.0
 # A hello can be this late, so a smaller difference between two clocks is not taken for an error in one.
-CLOCK_SLACK_SECONDS = 30
+CLOCK_SLACK_SECONDS = 2
 SUPERSEDED = "the run has been resumed by another process, so what this one sends is stored and not judged"
 
 Context = grpc.aio.ServicerContext[Any, Any]
 
 
-@dataclass
+@dataclass(eq=False)
 class _Stream:
     """One sender's connection."""
 
@@ -85,7 +85,9 @@ class TrainerService:
     transfers: CheckpointTransfers
 
     def __post_init__(self) -> None:
-        self._streams: Counter[str] = Counter()
+        self.collecting = True
+        """The sidecar is still delivering the spools that it found on this machine when it started."""
+        self._streams: tuple[_Stream, ...] = ()
         self._left_at: dict[str, float] = {}
         self._started_at = time.monotonic()
         # Copying checkpoints can take minutes, and must leave threads for every other run's uploads.
@@ -97,7 +99,7 @@ class TrainerService:
         while True:
             now = time.time()
             self._left_at = {run: at for run, at in self._left_at.items() if now - at < silent_seconds}
-            present = {*+self._streams, *self._left_at}
+            present = {*(stream.hello.run_id for stream in self._streams), *self._left_at}
             ends = self.journal.snapshot(
                 partial(silent_runs, connected=present, since_us=int((now - silent_seconds) * 1e6))
             )
@@ -113,27 +115,26 @@ class TrainerService:
         hello = (await anext(uploads, wire.Upload())).hello
         behind_us = time.time_ns() // 1000 - hello.sent_at_us
         is_wrong = hello.sent_at_us > 0 and abs(behind_us) > CLOCK_SLACK_SECONDS * 1e6
-        self._streams[hello.run_id] += 1
+        stream = _Stream(hello, self.journal.epoch, behind_us if is_wrong else 0)
+        self._streams += (stream,)
         try:
             check_hello(hello)
+            await self._let_earlier_launches_catch_up(stream)
             if self.journal.snapshot(
                 lambda state: len(state.runs) >= MAX_RUNS and hello.run_id not in state.runs
             ):
                 raise Rejected(f"the sidecar's log has {MAX_RUNS:,} runs; start it on a new --data folder")
-            epoch = self.journal.epoch
-            await asyncio.wrap_future(self.journal.submit([run_started(hello)], epoch))
+            await asyncio.wrap_future(self.journal.submit([run_started(hello)], stream.epoch))
             if hello.acknowledged > self.journal.acknowledged.get(hello.sender, 0):
-                await asyncio.wrap_future(self.journal.submit([history_lost(hello)], epoch))
-            async for download in self._converse(
-                _Stream(hello, epoch, behind_us if is_wrong else 0), uploads
-            ):
+                await asyncio.wrap_future(self.journal.submit([history_lost(hello)], stream.epoch))
+            async for download in self._converse(stream, uploads):
                 yield download
         except Rejected as error:
             await context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
         except WriteFailed:
             await context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, "the sidecar cannot write to its log")
         finally:
-            self._streams -= Counter([hello.run_id])
+            self._streams = tuple(other for other in self._streams if other is not stream)
             self._left_at[hello.run_id] = time.time()
 
     async def Fetch(self, request: wire.FetchRequest, context: Context) -> AsyncIterator[wire.FileChunk]:
@@ -245,6 +246,7 @@ class TrainerService:
             unread_steps=[run.checkpoints[waiting].step for waiting in run.pending],
             # The end of a warning is logged just after the resume that ends it is acknowledged.
             warnings=[warning for kind, warning in run.warnings.items() if kind in run.detector.warnings],
+            attempt=run.current.name,
         )
         others = {attempt.name.id for attempt in run.own_attempts} - {run.current.name.id}
         is_superseded = stream.attempt is not None and stream.attempt.id in others
@@ -253,7 +255,6 @@ class TrainerService:
     async def _receive(self, stream: _Stream, uploads: AsyncIterator[wire.Upload]) -> None:
         in_flight: deque[tuple[Future[list[Record]], int]] = deque()
         own_bytes = 0
-        await self._let_earlier_launches_reconnect(stream.hello.run_id)
         async for upload in uploads:
             if not upload.number:
                 raise Rejected("each upload after the hello needs a number, from 1")
@@ -277,26 +278,36 @@ class TrainerService:
         for stored, _ in in_flight:
             await asyncio.wrap_future(stored)
 
-    async def _let_earlier_launches_reconnect(self, run_id: str) -> None:
-        """Just after a restart, a live launch has no stream yet, and a namesake would take it for dead."""
-        left = self._started_at + RECONNECT_SECONDS - time.monotonic()
+    async def _let_earlier_launches_catch_up(self, stream: _Stream) -> None:
+        """A new launch may go on from a namesake, so wait to learn how far that got and whether it lives."""
+        hello = stream.hello
 
-        def is_in_doubt(state: State) -> bool:
-            name, heard_of = state.runs[run_id].info.name, {*self._streams, *self._left_at}
-            return may_yet_go_on(state, state.runs[run_id]) and any(
-                run.info.name == name and not run.ended and run.id not in heard_of
+        def must_wait(state: State) -> bool:
+            if (run := state.runs.get(hello.run_id)) and run.first_step is not None:
+                return False
+            ahead = (other.hello for other in self._streams[: self._streams.index(stream)])
+            spooled = (other for other in ahead if other.from_spool and other.run_id != hello.run_id)
+            if any(other.run.name == hello.run.name for other in spooled):
+                return True
+            if self.collecting and not hello.from_spool:
+                return True
+            # Just after a restart, a live launch has no stream yet.
+            heard_of = {*(other.hello.run_id for other in self._streams), *self._left_at}
+            return time.monotonic() < self._started_at + RECONNECT_SECONDS and any(
+                run.info.name == hello.run.name and not run.ended and run.id not in heard_of
                 for run in state.runs.values()
             )
 
-        if left > 0 and self.journal.snapshot(is_in_doubt):
-            await asyncio.sleep(left)
+        while not hello.run.stands_alone and self.journal.snapshot(must_wait):
+            await asyncio.sleep(LOOK_SECONDS / 4)
 
     def _submit(self, stream: _Stream, upload: wire.Upload) -> tuple[Future[list[Record]], int]:
         """Runs to its end even if the stream breaks, so a checkpoint that is being copied is not lost."""
-        if upload.HasField("attempt"):
-            stream.attempt = upload.attempt
-            upload.attempt.connected_at_us += stream.clock_error_us
-        origin = Origin(
-            upload.attempt if upload.HasField("attempt") else None, stream.hello.run, self._streams
-        )
+        if attempt := upload.attempt if upload.HasField("attempt") else None:
+            stream.attempt = attempt
+            attempt.connected_at_us += stream.clock_error_us
+            attempt.rolled_back_at_us += stream.clock_error_us if attempt.rolled_back_at_us else 0
+        live = [other for other in self._streams if not other.hello.from_spool]
+        jobs = {other.attempt.id for other in live if other.attempt}
+        origin = Origin(attempt, stream.hello.run, {other.hello.run_id for other in live}, jobs)
         return self.ingest.submit(self.journal, stream.hello, upload, origin, stream.epoch)

@@ -12,8 +12,8 @@ import pyarrow.compute as pc
 from holdlight.v1 import trainer_pb2 as wire
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.log.queries import sweep_names
-from holdlight_sidecar.runs.choice import check_winner
 from holdlight_sidecar.runs.groups import group_names, settings_of
+from holdlight_sidecar.runs.guarding import check_winner
 from holdlight_sidecar.runs.lineage import MAX_ROUNDS, Fingerprint, differ_in, duplicates_sentence, parted_at
 from holdlight_sidecar.runs.members import (
     BASELINE,

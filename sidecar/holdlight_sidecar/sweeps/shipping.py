@@ -15,14 +15,8 @@ from holdlight.v1.sweeps_pb2 import Selection, Shipment
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.log.queries import sweep_names
 from holdlight_sidecar.recording import record
-from holdlight_sidecar.runs.choice import (
-    best_checkpoint,
-    check_winner,
-    fallen_on,
-    is_vouched_for,
-    usable,
-    vouching_reads,
-)
+from holdlight_sidecar.runs.choice import best_checkpoint, fallen_on, is_vouched_for, usable, vouching_reads
+from holdlight_sidecar.runs.guarding import check_winner
 from holdlight_sidecar.runs.names import BEST, find_checkpoint, find_run, policies, split_checkpoint
 from holdlight_sidecar.runs.state import Checkpoint, RunState, State
 from holdlight_sidecar.runs.track import JudgedRead, Track
@@ -324,9 +318,7 @@ def _of_a_run(
         noises = _noises(model, run, reads[at], [reads[each] for each in others])
         shipment.axis = "score"
         # Where the run's own result is held, going back from it needs no measured lead.
-        shipment.override = (
-            at != usual and not run.hold and merits[at] - merits[usual] <= RESOLVED_ERRORS * noises[0]
-        )
+        shipment.override = not run.hold and 0 < merits[at] - merits[usual] <= RESOLVED_ERRORS * noises[0]
         noise = float(np.median(noises))
         close = in_contention(np.array([merits[each] for each in best_first]), noise)
         options = [f"{run.id}@{best_first[each]}" for each in close]

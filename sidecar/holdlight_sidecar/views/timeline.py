@@ -295,10 +295,11 @@ class Timeline:
                     self.rewards.append(self._attempt_rewards.setdefault((number, step), reward))
                 reward.rewarded += event.rollouts_logged.rewarded
                 reward.total += event.rollouts_logged.reward_sum
-            case "attempt_started" if not event.attempt_started.superseded:
-                self._resume(Resume(seq, run.current.number, step))
-            case "run_continued":
-                self._resume(Resume(seq, run.current.number, step, run.label))
+            case "attempt_started" | "run_continued":
+                if not event.attempt_started.superseded:
+                    launch = run.label if event.HasField("run_continued") else None
+                    self.resumes.append(Resume(seq, run.current.number, step, launch))
+                self._note_abandoned(seq)
             case "verdict_revised" if self.verdicts:
                 self.verdicts.append(replace(self.verdicts.pop(), seq=seq, verdict=run.verdicts[-1].whole))
             case "hold_acknowledged":
@@ -318,14 +319,13 @@ class Timeline:
                     WarningChange(seq, step, warning.kind, warning.text, warning.since_step, active)
                 )
 
-    def _resume(self, resume: Resume) -> None:
-        self.resumes.append(resume)
+    def _note_abandoned(self, seq: int) -> None:
         last_steps = {(attempt.run_id, attempt.number): attempt.last_step for attempt in self.run.attempts}
         earlier: list[Logged] = [*self.moments, *self.verdicts, *self.rewards]
         for logged in earlier:
             if logged.step > last_steps[logged.attempt] and logged.abandoned_at is None:
-                logged.abandoned_at = resume.seq
-        self._note_lost_evidence(resume.seq, is_resume=True)
+                logged.abandoned_at = seq
+        self._note_lost_evidence(seq, is_resume=True)
 
     def follow_sets(self, seq: int) -> None:
         """Keep up with a start of the sidecar, which may have renamed the run's sets or removed some."""
