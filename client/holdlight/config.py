@@ -52,7 +52,7 @@ def _leaves(path: str, value: Any) -> Iterator[tuple[str, str]]:
         return
     for key, item in fields.items():
         name = str(key)
-        if not (name in _OF_ONE_LAUNCH or "seed" in words_of(name)[-1:] or _is_secret(name, item)):
+        if not (name in _OF_ONE_LAUNCH or _is_secret(name, item)):
             yield from _leaves(f"{path}.{name}" if path else name, item)
 
 
