@@ -16,6 +16,14 @@ groups:
           summary: "{{ $labels.run }} is on hold: its frozen score fell"
           description: "Do not ship this checkpoint. Runs often recover; `holdlight status` says what would make it a stop."
 
+      - alert: HoldlightNotGuarded
+        expr: last_over_time(holdlight_unguarded[15m]) == 1 and last_over_time(holdlight_run_ended[15m]) == 0
+        for: 15m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.run }} is not guarded: a fall would go unseen"
+          description: "Its checkpoints or scores cannot be read. `holdlight status` gives the cause."
+
       - alert: HoldlightRolloutWarning
         expr: holdlight_warning == 1 and ignoring (kind) holdlight_run_ended == 0
         labels: {severity: warning}

@@ -95,7 +95,11 @@ class BackgroundSender:
         with self._posting:
             self._resumes_waiting += 1
             self.latest = None
-            self.verdict = Verdict(reason="resumed", summary=f"Resumed from step {step}.")
+            summary, headline = (
+                f"Resumed from step {step}.",
+                f"No fall seen since the resume from step {step}.",
+            )
+            self.verdict = Verdict(reason="resumed", summary=summary, headline=headline)
             self.post(wire.Upload(resume=wire.Resume(step=step)), attempt)
 
     @property
@@ -229,11 +233,15 @@ class BackgroundSender:
             # Until the sidecar has the resume, it speaks of the attempt that was abandoned.
             if self._resumes_waiting or self.outbox.durable_through < self._resume_number:
                 return
-            verdict, known = self.verdict, {warning.kind for warning in self.verdict.warnings}
+            verdict = before = self.verdict
             if self._last_sent is not None and self._last_sent is not self.latest:
                 self.latest, verdict = self._last_sent, Verdict.from_wire(self._last_sent)
                 self.heard.append(verdict)
             self.verdict = verdict.with_warnings(download.warnings)
+        # A loop that only asks `should_stop()` would otherwise take this for a healthy run.
+        if verdict.unguarded and (not before.unguarded or verdict.headline != before.headline):
+            log.warning("holdlight: %s", verdict.headline)
+        known = {warning.kind for warning in before.warnings}
         for warning in download.warnings:
             if warning.kind not in known:
                 log.warning("holdlight: %s", warning.text)

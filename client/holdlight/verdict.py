@@ -72,6 +72,9 @@ class Verdict:
     pass_at: dict[int, PassAt] = field(default_factory=dict, hash=False)
     sets: dict[str, "Verdict"] = field(default_factory=dict, hash=False)
     warnings: list[RolloutWarning] = field(default_factory=list, hash=False)
+    headline: str = "No fall seen yet: nothing has been read."
+    unguarded: bool = False
+    trend: str | None = None
 
     @property
     def hold(self) -> bool:
@@ -82,10 +85,12 @@ class Verdict:
 
     def gone_stale(self) -> "Verdict":
         """Without a sidecar nothing stays clear, and nothing lifts a hold."""
-        stale = replace(self, stale=True, sets={name: each.gone_stale() for name, each in self.sets.items()})
+        sets = {name: own.gone_stale() for name, own in self.sets.items()}
+        stale = replace(self, stale=True, unguarded=True, sets=sets)
         if self.hold:
             return stale
-        return replace(stale, state="unresolved", reason="stale", summary="The sidecar is not answering.")
+        stale = replace(stale, state="unresolved", reason="stale", summary="The sidecar is not answering.")
+        return replace(stale, headline="Not guarded: the sidecar is not answering.")
 
     def with_warnings(self, warnings: Iterable[wire.RolloutWarning]) -> "Verdict":
         in_force = [RolloutWarning(each.kind, each.text, each.since_step) for each in warnings]
@@ -98,6 +103,9 @@ class Verdict:
             state=STATE_NAMES.get(sent.state, "unresolved"),
             reason=sent.reason,
             summary=sent.summary,
+            headline=sent.headline,
+            unguarded=sent.unguarded,
+            trend=sent.trend or None,
             step=sent.step,
             score=sent.score.value if has("score") else None,
             score_interval=(sent.score.low, sent.score.high) if has("score") else None,

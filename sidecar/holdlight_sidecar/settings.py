@@ -188,7 +188,7 @@ class Settings(SetOptions, EngineSettings):
     webhook: Annotated[SecretStr | None, AfterValidator(_url)] = Field(
         default=None, description="URL to POST state changes to; HOLDLIGHT_WEBHOOK keeps it out of `ps`"
     )
-    webhook_holds_only: bool = Field(default=False, description="post only when a hold begins or ends")
+    webhook_holds_only: bool = Field(default=True, description="leave out flips between clear and unresolved")
     tls_cert: Path | None = Field(default=None, description="PEM certificate, needed beyond loopback")
     tls_key: Path | None = Field(default=None, description="its PEM key")
     log_json: bool = Field(default=False, description="write the sidecar's messages as JSON lines")

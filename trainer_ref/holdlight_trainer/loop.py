@@ -103,7 +103,7 @@ class Loop:
 
     def show_verdict(self) -> None:
         verdict = self.run.verdict
-        names = ("step", "state", "score", "last_good_step", "summary")
+        names = ("step", "state", "score", "last_good_step", "headline", "summary")
         fields = {name: getattr(verdict, name) for name in names}
         if verdict.step is not None and fields != self._shown_verdict:
             self._shown_verdict = fields

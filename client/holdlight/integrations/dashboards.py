@@ -11,9 +11,11 @@ Figures = dict[str, float]
 
 def latest_figures(verdict: Verdict) -> Figures:
     """What the trainer knows now, to be logged at its own step."""
+    # The score is the first set's, which may not have been read yet at the step where another held.
+    first = next(iter(verdict.sets.values()), verdict)
     named = {
         "state": _STATE_NUMBERS[verdict.state],
-        "read_step": verdict.step,
+        "read_step": first.step,
         "score": verdict.score,
         "reference": verdict.reference,
     }

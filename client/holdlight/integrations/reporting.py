@@ -68,5 +68,5 @@ class StopAdvice:
         stop, verdict = self._run.should_stop(), self._run.verdict
         before, self._logged = self._logged, (verdict.hold, verdict.stop)
         if self._logs and verdict.hold and self._logged != before:
-            log.warning("holdlight: %s", verdict)
+            log.warning("holdlight: %s\n%s", verdict.headline, verdict)
         return stop

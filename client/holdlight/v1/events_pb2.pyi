@@ -404,7 +404,7 @@ class SamplesGraded(_message.Message):
     def __init__(self, read_id: _Optional[int] = ..., count: _Optional[int] = ..., tokens: _Optional[int] = ..., planned: _Optional[int] = ...) -> None: ...
 
 class ReadFinished(_message.Message):
-    __slots__ = ("read_id", "protocol", "checkpoint_id", "failure_reason", "failure", "weights_digest", "swap_seconds", "seconds", "files_lost", "aside", "set", "groups")
+    __slots__ = ("read_id", "protocol", "checkpoint_id", "failure_reason", "failure", "weights_digest", "swap_seconds", "seconds", "files_lost", "aside", "set", "groups", "distance_from_start")
     READ_ID_FIELD_NUMBER: _ClassVar[int]
     PROTOCOL_FIELD_NUMBER: _ClassVar[int]
     CHECKPOINT_ID_FIELD_NUMBER: _ClassVar[int]
@@ -417,6 +417,7 @@ class ReadFinished(_message.Message):
     ASIDE_FIELD_NUMBER: _ClassVar[int]
     SET_FIELD_NUMBER: _ClassVar[int]
     GROUPS_FIELD_NUMBER: _ClassVar[int]
+    DISTANCE_FROM_START_FIELD_NUMBER: _ClassVar[int]
     read_id: int
     protocol: str
     checkpoint_id: int
@@ -429,7 +430,8 @@ class ReadFinished(_message.Message):
     aside: bool
     set: str
     groups: _containers.RepeatedCompositeFieldContainer[CaseGroup]
-    def __init__(self, read_id: _Optional[int] = ..., protocol: _Optional[str] = ..., checkpoint_id: _Optional[int] = ..., failure_reason: _Optional[str] = ..., failure: _Optional[str] = ..., weights_digest: _Optional[str] = ..., swap_seconds: _Optional[float] = ..., seconds: _Optional[float] = ..., files_lost: bool = ..., aside: bool = ..., set: _Optional[str] = ..., groups: _Optional[_Iterable[_Union[CaseGroup, _Mapping]]] = ...) -> None: ...
+    distance_from_start: float
+    def __init__(self, read_id: _Optional[int] = ..., protocol: _Optional[str] = ..., checkpoint_id: _Optional[int] = ..., failure_reason: _Optional[str] = ..., failure: _Optional[str] = ..., weights_digest: _Optional[str] = ..., swap_seconds: _Optional[float] = ..., seconds: _Optional[float] = ..., files_lost: bool = ..., aside: bool = ..., set: _Optional[str] = ..., groups: _Optional[_Iterable[_Union[CaseGroup, _Mapping]]] = ..., distance_from_start: _Optional[float] = ...) -> None: ...
 
 class CaseGroup(_message.Message):
     __slots__ = ("sampled", "skipped")

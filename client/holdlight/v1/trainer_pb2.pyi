@@ -244,7 +244,7 @@ class RolloutWarning(_message.Message):
     def __init__(self, kind: _Optional[str] = ..., text: _Optional[str] = ..., since_step: _Optional[int] = ...) -> None: ...
 
 class Verdict(_message.Message):
-    __slots__ = ("state", "reason", "summary", "step", "attempt", "starting_model", "score", "reference", "versus_reference", "versus_baseline", "gain", "since_step", "last_good", "reward", "texture", "resolvable", "cases_needed", "samples_needed", "leaked_cases", "identical_weights", "rule_version", "fall", "stop", "set", "sets", "role", "slice", "pass_at", "reads_until_stop", "cause", "diagnosis")
+    __slots__ = ("state", "reason", "summary", "step", "attempt", "starting_model", "score", "reference", "versus_reference", "versus_baseline", "gain", "since_step", "last_good", "reward", "texture", "resolvable", "cases_needed", "samples_needed", "leaked_cases", "identical_weights", "rule_version", "fall", "stop", "set", "sets", "role", "slice", "pass_at", "reads_until_stop", "cause", "diagnosis", "headline", "unguarded", "trend", "trend_since_step", "climbing_back", "sustained_gain", "problem")
     STATE_FIELD_NUMBER: _ClassVar[int]
     REASON_FIELD_NUMBER: _ClassVar[int]
     SUMMARY_FIELD_NUMBER: _ClassVar[int]
@@ -276,6 +276,13 @@ class Verdict(_message.Message):
     READS_UNTIL_STOP_FIELD_NUMBER: _ClassVar[int]
     CAUSE_FIELD_NUMBER: _ClassVar[int]
     DIAGNOSIS_FIELD_NUMBER: _ClassVar[int]
+    HEADLINE_FIELD_NUMBER: _ClassVar[int]
+    UNGUARDED_FIELD_NUMBER: _ClassVar[int]
+    TREND_FIELD_NUMBER: _ClassVar[int]
+    TREND_SINCE_STEP_FIELD_NUMBER: _ClassVar[int]
+    CLIMBING_BACK_FIELD_NUMBER: _ClassVar[int]
+    SUSTAINED_GAIN_FIELD_NUMBER: _ClassVar[int]
+    PROBLEM_FIELD_NUMBER: _ClassVar[int]
     state: State
     reason: str
     summary: str
@@ -307,7 +314,14 @@ class Verdict(_message.Message):
     reads_until_stop: int
     cause: str
     diagnosis: str
-    def __init__(self, state: _Optional[_Union[State, str]] = ..., reason: _Optional[str] = ..., summary: _Optional[str] = ..., step: _Optional[int] = ..., attempt: _Optional[int] = ..., starting_model: bool = ..., score: _Optional[_Union[Estimate, _Mapping]] = ..., reference: _Optional[_Union[Reference, _Mapping]] = ..., versus_reference: _Optional[_Union[Difference, _Mapping]] = ..., versus_baseline: _Optional[_Union[Difference, _Mapping]] = ..., gain: _Optional[str] = ..., since_step: _Optional[int] = ..., last_good: _Optional[_Union[LastGood, _Mapping]] = ..., reward: _Optional[_Union[RewardTrend, _Mapping]] = ..., texture: _Optional[_Union[Texture, _Mapping]] = ..., resolvable: _Optional[float] = ..., cases_needed: _Optional[int] = ..., samples_needed: _Optional[int] = ..., leaked_cases: _Optional[int] = ..., identical_weights: bool = ..., rule_version: _Optional[str] = ..., fall: _Optional[_Union[Difference, _Mapping]] = ..., stop: bool = ..., set: _Optional[str] = ..., sets: _Optional[_Iterable[_Union[Verdict, _Mapping]]] = ..., role: _Optional[str] = ..., slice: _Optional[str] = ..., pass_at: _Optional[_Iterable[_Union[PassAt, _Mapping]]] = ..., reads_until_stop: _Optional[int] = ..., cause: _Optional[str] = ..., diagnosis: _Optional[str] = ...) -> None: ...
+    headline: str
+    unguarded: bool
+    trend: str
+    trend_since_step: int
+    climbing_back: bool
+    sustained_gain: Difference
+    problem: str
+    def __init__(self, state: _Optional[_Union[State, str]] = ..., reason: _Optional[str] = ..., summary: _Optional[str] = ..., step: _Optional[int] = ..., attempt: _Optional[int] = ..., starting_model: bool = ..., score: _Optional[_Union[Estimate, _Mapping]] = ..., reference: _Optional[_Union[Reference, _Mapping]] = ..., versus_reference: _Optional[_Union[Difference, _Mapping]] = ..., versus_baseline: _Optional[_Union[Difference, _Mapping]] = ..., gain: _Optional[str] = ..., since_step: _Optional[int] = ..., last_good: _Optional[_Union[LastGood, _Mapping]] = ..., reward: _Optional[_Union[RewardTrend, _Mapping]] = ..., texture: _Optional[_Union[Texture, _Mapping]] = ..., resolvable: _Optional[float] = ..., cases_needed: _Optional[int] = ..., samples_needed: _Optional[int] = ..., leaked_cases: _Optional[int] = ..., identical_weights: bool = ..., rule_version: _Optional[str] = ..., fall: _Optional[_Union[Difference, _Mapping]] = ..., stop: bool = ..., set: _Optional[str] = ..., sets: _Optional[_Iterable[_Union[Verdict, _Mapping]]] = ..., role: _Optional[str] = ..., slice: _Optional[str] = ..., pass_at: _Optional[_Iterable[_Union[PassAt, _Mapping]]] = ..., reads_until_stop: _Optional[int] = ..., cause: _Optional[str] = ..., diagnosis: _Optional[str] = ..., headline: _Optional[str] = ..., unguarded: bool = ..., trend: _Optional[str] = ..., trend_since_step: _Optional[int] = ..., climbing_back: bool = ..., sustained_gain: _Optional[_Union[Difference, _Mapping]] = ..., problem: _Optional[str] = ...) -> None: ...
 
 class PassAt(_message.Message):
     __slots__ = ("k", "score", "versus_baseline")
@@ -378,14 +392,16 @@ class LastGood(_message.Message):
     def __init__(self, step: _Optional[int] = ..., checkpoint_id: _Optional[int] = ..., path: _Optional[str] = ..., starting_model: bool = ...) -> None: ...
 
 class RewardTrend(_message.Message):
-    __slots__ = ("direction", "before", "after")
+    __slots__ = ("direction", "before", "after", "stayed_high")
     DIRECTION_FIELD_NUMBER: _ClassVar[int]
     BEFORE_FIELD_NUMBER: _ClassVar[int]
     AFTER_FIELD_NUMBER: _ClassVar[int]
+    STAYED_HIGH_FIELD_NUMBER: _ClassVar[int]
     direction: str
     before: float
     after: float
-    def __init__(self, direction: _Optional[str] = ..., before: _Optional[float] = ..., after: _Optional[float] = ...) -> None: ...
+    stayed_high: bool
+    def __init__(self, direction: _Optional[str] = ..., before: _Optional[float] = ..., after: _Optional[float] = ..., stayed_high: bool = ...) -> None: ...
 
 class FetchRequest(_message.Message):
     __slots__ = ("run_id", "checkpoint_id")

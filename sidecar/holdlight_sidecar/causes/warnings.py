@@ -20,6 +20,8 @@ MAX_ROWS, MAX_GROUPS, MAX_TEXTS, MAX_CHARACTERS = 1024, 16, 16, 64_000
 # A recent level is a mean over about this many groups, and over at least three steps.
 RECENT_GROUPS = 32
 _STEPS = 3
+# The share of their size by which a run's first weights must differ from the starting model's.
+FAR_FROM_START = 0.05
 # For each warning that is about a share: the counts of its part, of its whole, and of the groups behind them.
 _SHARES = {
     "repetition": ("looping", "texts", "groups"),
@@ -154,6 +156,16 @@ class Detector:
                 self._sums[name] += getattr(message, name)
         if batch.rewarded:
             self._lowest_reward = min(self._lowest_reward, batch.signs.lowest_reward)
+
+    def note_first_weights(self, step: int, distance: float) -> None:
+        """This is no proof of another starting model, since a run that diverges moves as far."""
+        if distance > FAR_FROM_START:
+            text = (
+                f"The weights of step {step} differ from the sidecar's model by {distance:.0%} of their size."
+                " If this run starts from another model, its baseline is wrong: pass model= to connect."
+            )
+            warning = RolloutWarning(kind="other_model", text=text, since_step=step)
+            self.warnings.setdefault(warning.kind, warning)
 
     def rewind(self, step: int) -> None:
         """A resume from before a condition began ends it."""

@@ -8,7 +8,6 @@ from functools import cached_property
 from pathlib import Path, PurePath
 
 import numpy as np
-import structlog
 
 from holdlight_sidecar.checkpoints.failure import BadCheckpoint, ReadFailed
 from holdlight_sidecar.checkpoints.tensors import Tensor, digest, read_json, read_tensors
@@ -18,14 +17,10 @@ DESCRIBING_FILES = ["*.json", "*.jinja", "*.txt", "*.model", "*.tiktoken"]
 NO_WEIGHTS_ON_ENDPOINT = (
     "the checkpoint is weights, which an endpoint cannot load; announce prompts, or serve without --endpoint"
 )
-# The share of their size by which weights must differ from the starting model's to draw a warning.
-FAR_FROM_START = 0.05
 COMPARED_TENSORS = 8
 # A run that resumes loads one of its own saves, and later saves then name that as their origin.
 _TRAINER_SAVE = re.compile(r"checkpoint|ckpt|step|epoch|iter|actor|latest|last", re.IGNORECASE)
 _HUB_NAME = re.compile(r"\w[\w.-]*/[\w.-]+")
-
-logger = structlog.get_logger()
 
 
 class StartingModel:
@@ -33,7 +28,6 @@ class StartingModel:
 
     def __init__(self, name: str, *, with_code: bool = False) -> None:
         self.name, self.with_code = name, with_code
-        self._warned = False
         local = Path(name).expanduser()
         self.folder = local.resolve() if local.is_dir() else _download(name, with_code)
         try:
@@ -64,27 +58,20 @@ class StartingModel:
         if both_published or ((folder := _local_copy(recorded)) and folder.is_dir()):
             self.require_same(recorded, "the checkpoint")
 
-    def warn_if_far_from(self, tensors: Mapping[str, Tensor]) -> None:
-        """Warns once. It is no proof of another starting model, since a run that diverges moves as far."""
+    def distance_to(self, tensors: Mapping[str, Tensor]) -> float:
+        """How far some weights are from this model's, as a share of their size, by a sample of them."""
         names = [
             name
             for name, ours in self.tensors.items()
             if len(ours.shape) > 1 and name in tensors and tensors[name].shape == ours.shape
         ]
-        if self._warned or not names:
-            return
         distances = []
         for name in names[:: max(1, len(names) // COMPARED_TENSORS)]:
             ours, theirs = self.tensors[name].first_values(), tensors[name].first_values()
             count = min(len(ours), len(theirs))
             if size := np.linalg.norm(ours[:count]):
                 distances.append(np.linalg.norm(theirs[:count] - ours[:count]) / size)
-        if distances and (distance := np.median(distances)) > FAR_FROM_START:
-            self._warned = True
-            logger.warning(
-                f"a checkpoint's weights differ from those of {self.name} by {distance:.0%} of their size; "
-                "if its run starts from another model, the baseline is wrong: pass model= to connect"
-            )
+        return float(np.median(distances)) if distances else 0.0
 
     def _is(self, declared: str) -> bool:
         """By weights where this machine has them, else by name."""

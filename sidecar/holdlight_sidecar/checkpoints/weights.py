@@ -91,8 +91,6 @@ def checkpoint_weights(start: StartingModel, folder: Path) -> Weights:
         raise ReadFailed(*found.refusal)
     if not found.needs_conversion:
         weights = completed(weights, base)
-    if not weights.is_adapter:
-        start.warn_if_far_from(weights.tensors)
     return replace(
         weights,
         needs_conversion=found.needs_conversion,

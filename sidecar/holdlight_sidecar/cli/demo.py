@@ -166,9 +166,9 @@ class Transcript:
             case "trainer", "no_verdict":
                 self._say(source, f"no verdict on step {event['step']}: {event['reason']}")
             case "sidecar", "clear" | "unresolved" | "hold":
-                self._say(
-                    source, f"step {event['step']:>2}  {name.upper()}  {event['summary']}", _STYLES[name]
-                )
+                if "headline" in event:
+                    self._say(source, f"step {event['step']:>2}  {event['headline']}", _STYLES[name])
+                self._say(source, f"step {event['step']:>2}  {name.upper()}  {event['summary']}", "dim")
             case "sidecar", "warning" if "summary" in event:
                 self._say(source, f"step {event['step']:>2}  WARNING  {event['summary']}", "yellow")
             case "sidecar", "read started":

@@ -25,7 +25,7 @@ _LINES = {
     "rollouts": "step {step}: {count} rollouts",
     "checkpoint": "step {step}: checkpoint {path}",
     "resumed": "The trainer went back to step {step}, as {path} shows. This is a new attempt.",
-    "verdict": "step {step}: {state}. {summary}",
+    "verdict": "step {step}: {state}. {headline}\n  {summary}",
 }
 
 log = logging.getLogger("holdlight")
@@ -74,20 +74,10 @@ def run(args: argparse.Namespace) -> int:
     identity = [str(folder.path), address, info.SerializeToString().hex()]
     with Notes(identity, new=args.new, has_checkpoints=has_checkpoints) as notes:
         say("following", path=str(folder.path), run=info.name, run_id=notes.run_id)
+        commands = on_hold, on_stop, args.stop_on_hold
+        follower = Follower(folder, address, info, notes, say, args.every, args.once, trainer, *commands)
         try:
-            Follower(
-                folder,
-                address,
-                info,
-                notes,
-                say,
-                args.every,
-                args.once,
-                trainer,
-                on_hold,
-                on_stop,
-                args.stop_on_hold,
-            ).run()
+            follower.run()
         except Exception as error:
             if trainer and not trainer.has_exited():
                 log.error("holdlight: %s; training goes on unwatched", error)
@@ -98,7 +88,9 @@ def run(args: argparse.Namespace) -> int:
                 command.wait()
         if trainer and not notes.progress.latest("checkpoint"):
             log.warning("holdlight: %s", _no_checkpoints(folder.path))
-    return trainer.exit_code() if trainer else 0
+    if follower.verdict.unguarded:
+        log.error("holdlight: %s", follower.verdict.headline)
+    return trainer.exit_code() if trainer else int(follower.verdict.unguarded)
 
 
 def _destination(args: argparse.Namespace, folder: Path) -> tuple[str, wire.RunInfo]:

@@ -151,7 +151,8 @@ def _briefly(own: SetStatus) -> str:
 
 
 def _details(run: RunStatus) -> Iterator[str]:
-    yield f"{run.label}: {run.verdict.summary}"
+    yield f"{run.label}: {run.verdict.headline}"
+    yield run.verdict.summary
     good = run.verdict.last_good
     if run.verdict.state == wire.STATE_HOLD and good.path:
         kept = any(each.id == good.checkpoint_id for each in run.kept)

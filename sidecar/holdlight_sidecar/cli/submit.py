@@ -71,7 +71,7 @@ def run(args: argparse.Namespace) -> None:
         )
     else:
         stored = f"Stored {samples:,} samples of {len(read.by_case):,} cases as {status.label}@{step}."
-        console.print(printable(f"{stored}\n{verdict.state}: {verdict.summary}"))
+        console.print(printable(f"{stored}\n{verdict.headline}\n{verdict}"))
 
 
 def _existing(source: LiveSource, name: str) -> tuple[str, RunInfo]:

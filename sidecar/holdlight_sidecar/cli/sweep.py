@@ -218,7 +218,7 @@ class SweepProgress:
             held = STATE_NAMES[run.verdict.state] == "hold"
             if read and self._is_new((seed, "read"), read) and (held or not progress_console.is_terminal):
                 self.say(
-                    f"seed {seed}: {read}" + (f". {run.verdict.summary}" if held else ""),
+                    f"seed {seed}: {read}" + (f". {run.verdict.headline}" if held else ""),
                     "bold red" if held else "",
                 )
             age = _clock(snapshot.running[seed]) if seed in snapshot.running else ""

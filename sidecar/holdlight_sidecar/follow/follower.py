@@ -4,7 +4,7 @@ import logging
 import time
 from collections.abc import Callable, Sequence
 from contextlib import closing
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 
 import grpc
 
@@ -39,10 +39,11 @@ class Follower:
     on_hold: HoldCommand | None = None
     on_stop: HoldCommand | None = None
     stop_on_hold: bool = False
+    verdict: Verdict = field(default_factory=Verdict)
+    """The latest that was heard."""
 
     def run(self) -> None:
         backlog = self.folder.scan()
-        self._heard: Verdict | None = None
         self._caught_up = False
         self._warned: set[str] = set()
         # A hold from before the launch must not stop a trainer that was launched to undo it.
@@ -153,8 +154,8 @@ class Follower:
         verdict = self._link.verdict
         if verdict.step is None or verdict.stale:
             return
-        if verdict != self._heard:
-            self._heard = verdict
+        if verdict != self.verdict:
+            self.verdict = verdict
             self.say("verdict", **asdict(verdict))
         before = self.notes.progress.held
         # A hold among old checkpoints may have been lifted by those still to be read.

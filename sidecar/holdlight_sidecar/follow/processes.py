@@ -16,7 +16,7 @@ from types import FrameType
 from holdlight.verdict import Verdict
 from holdlight_sidecar.errors import InputError
 
-_FIELDS = ("step", "since_step", "last_good_step", "last_good_path", "summary")
+_FIELDS = ("step", "since_step", "last_good_step", "last_good_path", "headline", "summary")
 
 log = logging.getLogger("holdlight")
 

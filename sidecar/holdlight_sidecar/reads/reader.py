@@ -55,6 +55,7 @@ class _Progress:
     reads: dict[str, GradedRead | EpisodesRead] = field(default_factory=dict)
     began: float = field(default_factory=time.monotonic)
     swap_seconds: float = 0.0
+    distance_from_start: float = 0.0
     keeping: Future[str] | None = None
     """Gives the weights' digest once their files are the sidecar's alone."""
     adapter: int = 0
@@ -302,6 +303,8 @@ class Reader:
         if checkpoint and not checkpoint.is_prompt:
             progress.swap_seconds = time.monotonic() - began
             progress.keeping = progress.keeping or self._keeper.secure(checkpoint, weights.digest)
+            if not (weights.is_adapter or progress.job.info.model):
+                progress.distance_from_start = self._start.distance_to(weights.tensors)
 
     def _load_weights(self, checkpoint: Checkpoint | None) -> Weights:
         if checkpoint is None or checkpoint.is_prompt:
@@ -346,6 +349,7 @@ class Reader:
             if must_wait or job.checkpoint.files.size <= WAITED_FOR_BYTES or progress.keeping.done():
                 finished.weights_digest = progress.keeping.result()
             finished.swap_seconds, progress.swap_seconds = progress.swap_seconds, 0.0
+            finished.distance_from_start = progress.distance_from_start
         elif job.checkpoint is None:
             finished.weights_digest = self._start.digest
         if read and job.checkpoint is None:  # the shared baseline ends once, and once more for each run

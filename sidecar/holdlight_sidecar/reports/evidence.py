@@ -39,6 +39,8 @@ def identity(run: RunState) -> dict[str, Any]:
         "state": run.state,
         "stop": run.standing.stop,
         "reason": run.standing.reason,
+        "headline": run.standing.headline,
+        "trend": run.standing.trend or None,
         "summary": run.standing.summary,
     }
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict
-from itertools import groupby, takewhile
+from itertools import groupby
 from typing import Any
 
 from holdlight_sidecar.causes.findings import Finding
@@ -88,17 +88,12 @@ def _verdict(history: Timeline) -> Section:
         "last_good_step": verdict.last_good.step if verdict.HasField("last_good") else None,
         "last_good_path": (verdict.last_good.path or None) if is_kept else None,
     }
-    blocks: list[Block] = [Paragraph(verdict.summary, run.state, lead="Stop." if verdict.stop else "")]
+    blocks: list[Block] = [Paragraph("", run.state, lead=verdict.headline), Paragraph(verdict.summary)]
     if run.failure:
         blocks.append(
             Paragraph(f"It ended at step {run.step} ({run.failure}).", lead="The run was cut short.")
         )
     blocks += (Paragraph(each.text, lead="Warning:") for each in run.warnings.values())
-    standing = list(takewhile(lambda told: told.state == "hold", reversed(history.verdicts)))
-    if len(standing) > 1:
-        # Only the first verdict of a hold says what the training reward was doing.
-        first = standing[-1].verdict
-        blocks.append(Paragraph(f"The hold's first verdict, at step {first.step}, said: {first.summary}"))
     if plot := _course(history):
         blocks.append(plot)
     figures = _FIGURES if read and len(run.sets) == 1 else []

@@ -85,7 +85,7 @@ class Runs:
     @property
     def problems(self) -> list[Paragraph]:
         return [
-            Paragraph(f"{each.name}, {each.problem}: {each.run.standing.summary}", each.run.state)
+            Paragraph(f"{each.name}, {each.problem}: {each.run.standing.headline}", each.run.state)
             for each in self.members
             if not each.replaced and each.problem not in ("", "no result")
         ]

@@ -9,6 +9,7 @@ from holdlight.v1.sweeps_pb2 import Round
 from holdlight_sidecar.runs import checkpoints, read_fold, sweep_fold, winners
 from holdlight_sidecar.runs.lineage import OPENING_ROUNDS, Rounds
 from holdlight_sidecar.runs.members import note_duplicates, note_progress
+from holdlight_sidecar.runs.reward_trend import Rewards
 from holdlight_sidecar.runs.state import Attempt, Life, RunState, State
 from holdlight_sidecar.runs.track import Track
 from holdlight_sidecar.runs.upgrade import upgrade
@@ -167,8 +168,7 @@ def _log_rollouts(state: State, run: RunState, event: events.Event) -> None:
     batch, step = event.rollouts_logged, event.step
     run.rollouts += batch.count
     if not run.has_abandoned(event):
-        sums = run.rewards.setdefault(step, [0.0, 0.0, 0.0])
-        sums[:] = sums[0] + batch.rewarded, sums[1] + batch.reward_sum, sums[2] + batch.reward_square_sum
+        run.rewards[step] = Rewards.together([run.rewards.get(step, Rewards()), Rewards.of(batch)])
     if _reach(run, event):
         run.detector.add(step, batch)
         if batch.sampled:

@@ -280,7 +280,7 @@ class Judge:
             self._add_cause(run, issued, track.hold, with_read)
         target = run.target
         gained = track.name != target.name and not target.hold and target.standing.gain == "shown"
-        verdicts.diagnose(verdict, target_gained=gained)
+        verdicts.diagnose(verdict, judgement, target_gained=gained)
         verdict.summary = sentences.summarise(
             verdict,
             declared.tolerance * (track.scale.high - track.scale.low),
@@ -359,7 +359,7 @@ class Judge:
         if judgement.state == "hold":
             self._add_cause(run, issued, pool.hold, tracks[name])
         tolerance = float(np.mean([terms.tolerance for terms in basis.sets]))
-        verdicts.diagnose(issued.verdict)
+        verdicts.diagnose(issued.verdict, judgement)
         issued.verdict.summary = sentences.summarise(issued.verdict, tolerance, pooled=True)
         return [issued]
 
@@ -405,7 +405,9 @@ def _unjudged(due: events.Record, track: Track, reason: str, summary: str) -> Is
 
 def _failed(due: events.Record, track: Track, reason: str, problem: str) -> Issued:
     """A failure is never clear, and never lifts a hold."""
-    return _unjudged(due, track, reason, f"The read failed: {problem}.")
+    issued = _unjudged(due, track, reason, f"The read failed: {problem}.")
+    issued.verdict.problem = problem
+    return issued
 
 
 def _resumed(state: State, run: RunState, due: events.Record) -> list[Issued]:

@@ -110,6 +110,8 @@ def _note_outcome(
         if is_target:
             checkpoint.failure = Failure(record.seq, finished.failure_reason, finished.failure)
         return
+    if len(track.reads) == 1 and not run.start:
+        run.detector.note_first_weights(checkpoint.step, finished.distance_from_start)
     if finished.weights_digest:
         winners.note_weights(run, checkpoint, finished.weights_digest)
         sweep_fold.note_going_back(state, run, checkpoint, record.seq)

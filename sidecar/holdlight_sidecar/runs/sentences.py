@@ -6,6 +6,8 @@ from holdlight.v1 import trainer_pb2 as wire
 from holdlight.verdict import STATE_NAMES
 from holdlight_sidecar.runs.track import CARRIED
 from holdlight_sidecar.stats import POOLED
+from holdlight_sidecar.stats.hold.trend import LEVEL
+from holdlight_sidecar.text import counted
 
 NOTABLE_SHARE = 0.05
 NOTABLE_LENGTH_RATIO = 0.25
@@ -50,8 +52,9 @@ def summarise(
         test = "which, tested one-sided," if worst >= tolerance else "which"
         sentences = [f"{_against_reference(verdict)}, {test} rules out a drop of {tolerance:.3g}.", gain]
     else:
-        sentences = [_unresolved(verdict, tolerance), _remedy(verdict), gain]
-    return " ".join(filter(None, [*sentences, *_pass_at(verdict), _output_change(verdict), *_flags(verdict)]))
+        sentences = [_unresolved(verdict, tolerance), gain]
+    sentences += [_trend(verdict, tolerance), *_pass_at(verdict), _output_change(verdict), *_flags(verdict)]
+    return " ".join(filter(None, sentences))
 
 
 def of_a_run(name: str, deciding: wire.Verdict, sets: Mapping[str, wire.Verdict], step: int) -> str:
@@ -77,13 +80,14 @@ def what_next(hold: wire.Verdict) -> str:
     """What to add to the summary of a run's hold: whether to stop, and what to go back to."""
     if hold.state != wire.STATE_HOLD:
         return ""
+    advice = "It becomes a stop if the fall lasts or deepens."
     if hold.stop:
         advice = "Stop: the run is not coming back."
     elif hold.HasField("reads_until_stop"):
-        reads = "1 more read" if hold.reads_until_stop == 1 else f"{hold.reads_until_stop} more reads"
+        reads = counted(hold.reads_until_stop, "more read")
         advice = f"Runs often recover: it is a stop only if it lasts {reads} or becomes a collapse."
-    else:
-        advice = "It becomes a stop if the fall lasts or deepens to a collapse."
+    elif hold.climbing_back:
+        advice = "It is climbing back, so it is not a stop."
     if not hold.HasField("last_good"):
         return f" {advice} No checkpoint from before the fall is kept."
     good = "the starting model" if hold.last_good.starting_model else f"step {hold.last_good.step}"
@@ -155,13 +159,11 @@ def _interval(difference: wire.Difference) -> str:
     return f"{difference.delta:+.3f}, from {difference.low:+.3f} to {difference.high:+.3f}"
 
 
-def _against_reference(verdict: wire.Verdict) -> str:
+def _against_reference(verdict: wire.Verdict, *, with_interval: bool = True) -> str:
     if not verdict.HasField("versus_reference"):
         return f"The score is {verdict.score.value:.3f}" if verdict.HasField("score") else "There is no score"
-    return (
-        f"The score is {verdict.score.value:.3f} against a reference of {verdict.reference.level:.3f}"
-        f" ({_interval(verdict.versus_reference)})"
-    )
+    levels = f"The score is {verdict.score.value:.3f} against a reference of {verdict.reference.level:.3f}"
+    return f"{levels} ({_interval(verdict.versus_reference)})" if with_interval else levels
 
 
 def _hold(verdict: wire.Verdict, lower_is_better: bool, pooled: bool) -> str:
@@ -173,18 +175,27 @@ def _hold(verdict: wire.Verdict, lower_is_better: bool, pooled: bool) -> str:
             f" of the slice {verdict.slice!r}" if verdict.slice else " of all sets together" if pooled else ""
         )
         opening = f"No recovery is shown from the fall{whose} that began at step {verdict.since_step}"
-    reward = verdict.reward
-    if verdict.diagnosis == "forgetting":
-        opening += " while the target set gained: forgetting"
-    elif verdict.diagnosis:
-        opening += f" while training reward {reward.direction} from {reward.before:.3g} to {reward.after:.3g}"
-        opening += f": {verdict.diagnosis}"
-    elif reward.direction:
-        opening += f" while training reward stayed near {reward.after:.3g}"
+    opening += (
+        " while the target set gained" if verdict.diagnosis == "forgetting" else _reward(verdict.reward)
+    )
+    opening += f": {verdict.diagnosis}." if verdict.diagnosis else "."
     # One read can be within its noise of the reference while several together are not.
-    lasted = verdict.HasField("fall") and (verdict.since_step != verdict.step or verdict.slice)
-    size = f" Over the reads since, the change is {_interval(verdict.fall)}." if lasted else ""
-    return f"{opening}.{size} {_against_reference(verdict)}."
+    if verdict.since_step == verdict.step and not verdict.slice:
+        return f"{opening} {_against_reference(verdict)}."
+    is_clear = verdict.fall.low * verdict.fall.high > 0
+    size = f" Over the reads since, the change is {_interval(verdict.fall)}." if is_clear else ""
+    return f"{opening}{size} {_against_reference(verdict, with_interval=False)}."
+
+
+def _reward(reward: wire.RewardTrend) -> str:
+    figures = f"from {reward.before:.3g} to {reward.after:.3g}"
+    clauses = {
+        "rose": f"rose {figures}",
+        "fell": f"fell {figures}",
+        "flat": f"stayed high, at {reward.after:.3g}" if reward.stayed_high else f"went {figures}",
+        "missing": "went missing or was not finite",
+    }
+    return f" while training reward {clauses[reward.direction]}" if reward.direction else ""
 
 
 def _unresolved(verdict: wire.Verdict, tolerance: float) -> str:
@@ -194,38 +205,31 @@ def _unresolved(verdict: wire.Verdict, tolerance: float) -> str:
             " which may hide a drop."
         )
     if verdict.reason == "possible_fall":
-        interval = verdict.versus_reference
-        luck = "not yet told from luck"
-        if interval.low * interval.high > 0:
-            luck = "but one of a run's many reads can fall this far by luck, and the next reads will tell"
-        return f"{_against_reference(verdict)}: a possible fall, {luck}."
-    return f"{_against_reference(verdict)}: too few cases to rule out a drop of {tolerance:.3g}."
-
-
-def _remedy(verdict: wire.Verdict) -> str:
-    remedies = []
-    if verdict.HasField("cases_needed"):
-        remedies.append(f"about {verdict.cases_needed:,} cases")
-    if verdict.HasField("samples_needed"):
-        remedies.append(f"{verdict.samples_needed:,} times the samples")
-    clauses = (
-        [f"This set resolves a drop of {verdict.resolvable:.3f}"] if verdict.HasField("resolvable") else []
-    )
-    if remedies:
-        clauses.append(f"{' or '.join(remedies)} would settle it")
-    sentence = "; ".join(clauses)
-    return sentence and f"{sentence[0].upper()}{sentence[1:]}."
+        luck = "one of a run's many reads can fall this far by luck, and the next reads will tell"
+        return f"{_against_reference(verdict)}: a possible fall, but {luck}."
+    sizes = {"cases_needed": "about {:,} cases", "samples_needed": "{:,} times the samples"}
+    remedies = [
+        words.format(getattr(verdict, name)) for name, words in sizes.items() if verdict.HasField(name)
+    ]
+    remedy = f", which would take {' or '.join(remedies)}" if remedies else ""
+    return f"{_against_reference(verdict)}: too few cases to rule out a drop of {tolerance:.3g}{remedy}."
 
 
 def _gain(verdict: wire.Verdict, pending: bool) -> str:
+    if verdict.HasField("sustained_gain"):
+        return f"Recent reads together show a gain over the baseline ({_interval(verdict.sustained_gain)})."
     if not verdict.HasField("versus_baseline"):
         return ""
-    why = (
-        ": that interval is for one read, and one of a run's many reads can clear zero by luck"
-        if pending
-        else ""
-    )
-    return f"A gain over the baseline {_GAINS[verdict.gain]} ({_interval(verdict.versus_baseline)}){why}."
+    if pending:
+        return f"The score is {verdict.versus_baseline.delta:+.3f} from the baseline's, which may be luck."
+    return f"A gain over the baseline {_GAINS[verdict.gain]} ({_interval(verdict.versus_baseline)})."
+
+
+def _trend(verdict: wire.Verdict, tolerance: float) -> str:
+    if verdict.trend != "level" or verdict.state == wire.STATE_HOLD:
+        return ""
+    bound = f"doubling the steps should gain under {LEVEL * tolerance:.3g}"
+    return f"It has been level since step {verdict.trend_since_step}: {bound}."
 
 
 def _output_change(verdict: wire.Verdict) -> str:

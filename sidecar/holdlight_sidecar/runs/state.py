@@ -15,7 +15,9 @@ from holdlight.v1.sweeps_pb2 import Rating, SeedExited, Selection, Shipment
 from holdlight.verdict import STATE_NAMES
 from holdlight.verdict import State as VerdictState
 from holdlight_sidecar.causes.warnings import Detector
+from holdlight_sidecar.runs.headline import add_headline
 from holdlight_sidecar.runs.lineage import Rounds
+from holdlight_sidecar.runs.reward_trend import Rewards
 from holdlight_sidecar.runs.track import NO_VERDICT, UNNAMED_FROZEN, Shared, Track
 from holdlight_sidecar.scores.case_scores import CaseScores, Groups
 from holdlight_sidecar.stats import POOLED
@@ -211,10 +213,18 @@ class Told(Shared):
     lacks_history: bool = False
 
     @cached_property
+    def brief(self) -> wire.Verdict:
+        """The run's own verdict with its headline."""
+        brief = wire.Verdict()
+        brief.CopyFrom(self.own)
+        add_headline(brief, self.sets)
+        return brief
+
+    @cached_property
     def whole(self) -> wire.Verdict:
         """The verdict as the trainer gets it. It is made on demand, since a run can have a hundred sets."""
         whole = wire.Verdict()
-        whole.CopyFrom(self.own)
+        whole.CopyFrom(self.brief)
         for track in self.sets:
             if track.verdict or track.awaits_first_scores:
                 verdict = whole.sets.add()
@@ -224,6 +234,7 @@ class Told(Shared):
                 verdict.ClearField("last_good")
                 if whole.HasField("last_good"):
                     verdict.last_good.CopyFrom(whole.last_good)
+                add_headline(verdict, [track])
         return whole
 
 
@@ -255,8 +266,8 @@ class History:
     acknowledged_step: int = 0
     leaked: dict[str, frozenset[str]] = field(default_factory=dict)
     """For each frozen set's fingerprint, the ids of the cases that training has seen."""
-    rewards: dict[int, list[float]] = field(default_factory=dict)
-    """For each step, the count, sum and sum of squares of its rewards."""
+    rewards: dict[int, Rewards] = field(default_factory=dict)
+    """The sums over each step's rewards."""
     detector: Detector = field(default_factory=Detector, compare=False)
     """The warnings that the rollouts call for. The journal logs any difference."""
     submitted: dict[int, int] = field(default_factory=dict)
@@ -397,7 +408,7 @@ class RunState(History):
     @property
     def scored(self) -> wire.Verdict | None:
         """The verdict on the target set's latest read that is still evidence."""
-        return reads[-1].verdict if (reads := self.target.reads) else None
+        return self.target.latest_read
 
     @property
     def own_verdict(self) -> wire.Verdict:

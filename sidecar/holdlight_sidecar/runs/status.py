@@ -18,7 +18,7 @@ def set_statuses(state: State, run: RunState) -> list[operator.SetStatus]:
             name=track.name,
             role=track.role,
             verdict=track.standing,
-            read=track.reads[-1].verdict if track.reads else None,
+            read=track.latest_read,
             leaked_cases=len(state.leaked_cases(run, track)),
             scale=track.scale,
         )

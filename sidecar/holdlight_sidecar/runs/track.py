@@ -21,7 +21,7 @@ from holdlight_sidecar.stats import POOLED
 UNNAMED_FROZEN, UNNAMED_SCORES = "frozen", "scores"
 SUBMITTED = "submitted:"
 CARRIED = "protocol_changed"
-NO_VERDICT = wire.Verdict(reason=Verdict.reason, summary=Verdict.summary)
+NO_VERDICT = wire.Verdict(reason=Verdict.reason, summary=Verdict.summary, headline=Verdict.headline)
 NO_SCORES = wire.Verdict(
     reason="no_scores",
     summary='No scores have come for this guarding set; submit them, or give it the role "watch".',
@@ -108,6 +108,8 @@ class Track(Shared):
     reads: tuple[JudgedRead, ...] = ()
     """Sampled reads are in the order of their checkpoints, and submitted ones in the order of their steps."""
     verdict: wire.Verdict | None = None
+    failures: int = 0
+    """How many reads in a row have failed, up to the latest verdict."""
     spent_looks: int = 0
     """Reads that have left the evidence. Each had its chance of a false hold, so it still counts."""
     carried_hold: wire.Verdict | None = None
@@ -144,6 +146,12 @@ class Track(Shared):
     def standing(self) -> wire.Verdict:
         """Its latest verdict, or the words for having none."""
         return self.verdict or (NO_SCORES if self.awaits_first_scores else NO_VERDICT)
+
+    @property
+    def latest_read(self) -> wire.Verdict | None:
+        """The verdict on its latest read. A run whose checkpoints all fail has not scored its baseline's."""
+        has_only_failed = self.failures and not self.submitted and len(self.reads) == 1
+        return self.reads[-1].verdict if self.reads and not has_only_failed else None
 
     @property
     def guards(self) -> bool:
@@ -186,7 +194,8 @@ class Track(Shared):
         verdict.CopyFrom(issued.verdict)
         verdict.set, verdict.role = self.name, self.role
         still_held = verdict.state == wire.STATE_HOLD
-        return replace(track, verdict=verdict, carried_hold=self.carried_hold if still_held else None)
+        track = replace(track, verdict=verdict, failures=self.failures + 1 if verdict.problem else 0)
+        return track if still_held else replace(track, carried_hold=None)
 
     def without(self, read_id: int) -> Self:
         """The track without a read that another is to replace."""

@@ -9,6 +9,7 @@ from holdlight_sidecar.runs.track import SUBMITTED, UNNAMED_FROZEN, UNNAMED_SCOR
 
 _SILENT = "its trainer went silent"
 _DIAGNOSIS = re.compile(r": (reward hacking|collapse|forgetting)\.")
+_PROBLEM = re.compile(r"The read failed: (.+?)\.( The hold from step|$)", re.DOTALL)
 
 
 def upgrade(record: Record) -> None:
@@ -31,12 +32,10 @@ def upgrade(record: Record) -> None:
                     UNNAMED_SCORES if issued.protocol.startswith(SUBMITTED) else UNNAMED_FROZEN
                 )
             for said in (issued.verdict, issued.run_verdict):
-                if (
-                    said.state == STATE_HOLD
-                    and not said.diagnosis
-                    and (named := _DIAGNOSIS.search(said.summary))
-                ):
-                    said.diagnosis = named[1]
+                if said.state == STATE_HOLD and (named := _DIAGNOSIS.search(said.summary)):
+                    said.diagnosis = said.diagnosis or named[1]
+            if not issued.read_id and (failed := _PROBLEM.match(issued.verdict.summary)):
+                issued.verdict.problem = issued.verdict.problem or failed[1]
         case "scores_submitted" if not event.scores_submitted.set:
             event.scores_submitted.set = UNNAMED_SCORES
             event.scores_submitted.turns_engine_off = not event.attempt

@@ -1,14 +1,13 @@
 """Verdicts as they are logged: a set's from the hold rule's judgement, and a run's from those of its sets."""
 
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from statistics import fmean
-from typing import NamedTuple
 
 from holdlight.v1 import events_pb2 as events
 from holdlight.v1 import trainer_pb2 as wire
 from holdlight.verdict import STATE_NAMES
 from holdlight_sidecar.runs import sentences
+from holdlight_sidecar.runs.reward_trend import reward_trend
 from holdlight_sidecar.runs.state import RunState
 from holdlight_sidecar.runs.track import JudgedRead, Track
 from holdlight_sidecar.stats import POOLED
@@ -19,10 +18,10 @@ MAX_REFERENCE_READS = 32
 STATES = {name: wire.State.Name(number) for number, name in STATE_NAMES.items()}
 _OUTPUT_STATS = ("truncated_share", "mean_tokens", "unscorable_share", "no_answer_share")
 # The fields that a run's verdict takes from the set that decided it.
-_OF_A_HOLD = ("since_step", "fall", "reward", "stop", "reads_until_stop", "slice", "cause", "diagnosis")
-_OF_THE_STATE = ("state", "reason", "summary", "set", "cases_needed", "samples_needed", *_OF_A_HOLD)
-# A reward that has given back less than this share of its climb is still one that rose.
-KEPT_CLIMB = 2 / 3
+_OF_THE_STATE = (
+    *("state", "reason", "summary", "set", "problem", "cases_needed", "samples_needed", "since_step", "fall"),
+    *("reward", "stop", "reads_until_stop", "climbing_back", "slice", "cause", "diagnosis"),
+)
 
 
 def describe(run: RunState, issued: events.VerdictIssued, judgement: Judgement, steps: Sequence[int]) -> None:
@@ -35,6 +34,12 @@ def describe(run: RunState, issued: events.VerdictIssued, judgement: Judgement, 
             gain=judgement.gain,
             stop=judgement.stop,
             reads_until_stop=judgement.reads_until_stop,
+            climbing_back=judgement.climbing_back,
+            trend=judgement.trend,
+            trend_since_step=None
+            if judgement.trend_since_step is None
+            else steps[judgement.trend_since_step],
+            sustained_gain=as_sent(judgement.sustained_gain),
             slice=judgement.slice,
             resolvable=judgement.resolvable,
             cases_needed=judgement.cases_needed,
@@ -59,7 +64,8 @@ def describe(run: RunState, issued: events.VerdictIssued, judgement: Judgement, 
     if judgement.state == "hold":
         since = len(steps) - 1 if judgement.since_step is None else judgement.since_step
         verdict.since_step = steps[since]
-        if since and (trend := reward_trend(run.rewards, steps[since - 1], verdict.step)):
+        lost = min(abs(verdict.fall.delta / (verdict.reference.level or 1)), 1)
+        if since and (trend := reward_trend(run.rewards, steps[since - 1], verdict.step, lost)):
             verdict.reward.CopyFrom(trend)
 
 
@@ -85,12 +91,19 @@ def as_sent(difference: Difference | None) -> wire.Difference | None:
     )
 
 
-def diagnose(verdict: wire.Verdict, *, target_gained: bool = False) -> None:
-    """Name a hold's kind. `target_gained` says that the target is another set, which has gained."""
-    if verdict.state == wire.STATE_HOLD:
-        otherwise = "reward hacking" if verdict.reward.direction == "rose" else ""
-        otherwise = "forgetting" if target_gained else otherwise
-        verdict.diagnosis = "collapse" if verdict.reward.direction == "fell" else otherwise
+def diagnose(verdict: wire.Verdict, judgement: Judgement, *, target_gained: bool = False) -> None:
+    """Name a hold's kind, if it is plain. `target_gained` says that the target is another set, and gained."""
+    reward, output_change = verdict.reward, verdict.versus_reference.texture_change
+    # Weights that blow up at their last update earned no reward, and run on to the token limit.
+    is_noise = verdict.since_step == verdict.step and output_change.truncated_share > 0.5
+    if verdict.state != wire.STATE_HOLD:
+        return
+    if judgement.stays_down and reward.direction in ("fell", "missing"):
+        verdict.diagnosis = "collapse"
+    elif target_gained:
+        verdict.diagnosis = "forgetting"
+    elif judgement.stays_down and (reward.direction == "rose" or reward.stayed_high) and not is_noise:
+        verdict.diagnosis = "reward hacking"
 
 
 def keep_holding(verdict: wire.Verdict, hold: wire.Verdict) -> None:
@@ -161,49 +174,3 @@ def _note_change(difference: wire.Difference, verdict: wire.Verdict, earlier: Se
         if name == "unscorable_share" or verdict.texture.HasField(name):
             change = getattr(verdict.texture, name) - fmean(getattr(each, name) for each in before)
             setattr(difference.texture_change, name, change)
-
-
-class _Level(NamedTuple):
-    mean: float
-    variance: float
-
-    def differs_from(self, other: "_Level") -> bool:
-        noise = 2 * math.sqrt(self.variance + other.variance) + 1e-9 * abs(other.mean)
-        return abs(self.mean - other.mean) > noise
-
-
-def reward_trend(
-    rewards: Mapping[int, Sequence[float]], good_step: int, step: int
-) -> wire.RewardTrend | None:
-    """The steps since `good_step` against those that led up to it, and then against the run's first.
-
-    A hack is often learnt some steps before the frozen score shows it, and the reward is level by then.
-    """
-    rewarded = sorted(each for each, (count, _, _) in rewards.items() if count and each <= step)
-    later = [each for each in rewarded if each > good_step]
-    width = max(1, len(later) // 2)
-    # A run that fell from its starting model has no earlier steps, so its first ones stand in.
-    earlier = [each for each in rewarded if each <= good_step][-width:] or later[:-width][:width]
-    if not (earlier and later):
-        return None
-    spans = (rewarded[: max(1, len(rewarded) // 4)], earlier, later[-width:], later)
-    start, before, latest, since = (_level([rewards[each] for each in steps]) for steps in spans)
-    # The latest steps show a move that is still growing; all of them show a small one that came early.
-    after = next((each for each in (latest, since) if each.differs_from(before)), None)
-    kept = (
-        after is None
-        or 0 < KEPT_CLIMB * (before.mean - start.mean) < after.mean - start.mean < before.mean - start.mean
-    )
-    if kept and since.differs_from(start):
-        before, after = start, since
-    if after is None:
-        return wire.RewardTrend(direction="flat", before=before.mean, after=since.mean)
-    direction = "rose" if after.mean > before.mean else "fell"
-    return wire.RewardTrend(direction=direction, before=before.mean, after=after.mean)
-
-
-def _level(steps: Sequence[Sequence[float]]) -> _Level:
-    """The mean reward of some steps, and that mean's variance."""
-    count, total, squares = map(sum, zip(*steps, strict=True))
-    mean = total / count
-    return _Level(mean, max(squares / count - mean * mean, 0.0) / count)

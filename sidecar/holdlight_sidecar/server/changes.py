@@ -60,6 +60,6 @@ def transition(state: State, record: Record) -> Transition | None:
     if not (run and run.verdicts and run.verdicts[-1].seq == record.seq):
         return None
     before, after = run.verdicts[-2] if len(run.verdicts) > 1 else Told(0, NO_VERDICT, ()), run.verdicts[-1]
-    if (before.own.state, before.own.stop) == (after.own.state, after.own.stop):
+    if len({(told.own.state, told.own.stop, told.brief.unguarded) for told in (before, after)}) == 1:
         return None
     return Transition(run, Verdict.from_wire(before.whole), Verdict.from_wire(after.whole))

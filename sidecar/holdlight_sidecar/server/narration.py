@@ -66,15 +66,14 @@ def narrate(state: State, records: Sequence[Record]) -> None:
         run = state.runs.get(event.run_id)
         log = logger.bind(run=run.label, step=event.step) if run else logger.bind(run="baseline")
         match kind:
-            case "verdict_issued":
-                verdict = event.verdict_issued.verdict
-                if run and len(run.tracks) > 1:
-                    log = log.bind(set=verdict.set)
-                say = log.warning if STATE_NAMES[verdict.state] == "hold" else log.info
-                say(STATE_NAMES[verdict.state], summary=verdict.summary)
-            case "verdict_revised":
-                verdict = event.verdict_revised.verdict
-                log.info(STATE_NAMES[verdict.state], summary=verdict.summary)
+            case "verdict_issued" | "verdict_revised" if run:
+                verdict = getattr(event, kind).verdict
+                facts = {"set": verdict.set} if len(run.tracks) > 1 and kind == "verdict_issued" else {}
+                told = next((told for told in run.verdicts if told.seq == record.seq), None)
+                facts = {"headline": told.brief.headline} | facts if told else facts
+                is_amiss = STATE_NAMES[verdict.state] == "hold" or (told and told.brief.unguarded)
+                say = log.warning if is_amiss else log.info
+                say(STATE_NAMES[verdict.state], **facts, summary=verdict.summary)
             case "checkpoint_released" if event.checkpoint_released.for_budget:
                 log.warning("a checkpoint that was still wanted was deleted, to stay within --keep-gb")
             case "run_ended" if run and run.attempt_of(event) is run.current:

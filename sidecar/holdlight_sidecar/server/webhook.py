@@ -47,9 +47,7 @@ class _NoRedirects(HTTPRedirectHandler):
 class Webhook:
     """Posts in the log's order, while it is entered as a context."""
 
-    def __init__(
-        self, url: str, *, holds_only: bool = False, pauses: Sequence[float] = RETRY_SECONDS
-    ) -> None:
+    def __init__(self, url: str, *, holds_only: bool = True, pauses: Sequence[float] = RETRY_SECONDS) -> None:
         parts = urlsplit(url)
         self.outcomes = Counter(dict.fromkeys(OUTCOMES, 0))
         self._url = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
@@ -87,7 +85,8 @@ class Webhook:
         """An observer, since a listener would miss the verdict that a restart owes on its way up."""
         if record.logged_at_us < self._started_us or not (change := transition(state, record)):
             return
-        if self._holds_only and not (change.before.hold or change.after.hold):
+        is_news = change.before.hold or change.after.hold or change.before.unguarded != change.after.unguarded
+        if self._holds_only and not is_news:
             return
         with self._changed:
             self.outcomes["dropped"] += len(self._waiting) == MAX_WAITING
@@ -125,8 +124,7 @@ class Webhook:
 
 def _message(state: State, change: Transition, record: Record) -> dict[str, Any]:
     run, after = change.run, change.after
-    news = "should stop" if after.stop else f"is now {after.state}"
-    line = f"{run.label} {news} at step {after.step}. {after.summary}"
+    line = f"{run.label}, step {after.step}: {after.headline}\n{after.summary}"
     return {
         "id": f"{run.id}:{record.seq}",
         "time": datetime.fromtimestamp(record.logged_at_us / 1e6, UTC).isoformat(),

@@ -20,7 +20,9 @@ def lag(run: RunState) -> int:
 
 
 def state_with_advice(verdict: wire.Verdict) -> str:
-    """The state's name, with the advice to stop where there is any."""
+    """The state's name, with the advice to stop where there is any, or that a fall would go unseen."""
+    if verdict.unguarded and verdict.state != wire.STATE_HOLD:
+        return "not guarded"
     return "hold, stop" if verdict.stop else STATE_NAMES[verdict.state]
 
 

@@ -93,7 +93,7 @@ class Tally:
                 if event.verdict_issued.read_id:
                     tally.last_read_at = tally.last_event_at
                 change = transition(state, record)
-                tally.stops += bool(change and change.after.stop)
+                tally.stops += bool(change and change.after.stop > change.before.stop)
                 if change and change.before.state != change.after.state:
                     tally.transitions[change.after.state, change.after.reason] += 1
                     if change.after.hold:
@@ -184,7 +184,7 @@ def _info(shown: Shown) -> Series:
 
 def _reward(shown: Shown) -> float | None:
     recent = islice(reversed(shown.run.rewards.items()), RECENT_STEPS)
-    means = {step: total / count for step, (count, total, _) in recent if count}
+    means = {step: rewards.mean for step, rewards in recent if rewards.rewarded}
     return means[max(means)] if means else None
 
 
@@ -229,6 +229,7 @@ def _with_interval(
 FAMILIES = [
     Family("state", "1 for a run's current state", _states, ("state",)),
     Family("stop", "1 while the advice is to stop the run", lambda s: s.verdict.stop),
+    Family("unguarded", "1 while a fall would go unseen", lambda s: s.verdict.unguarded),
     Family("set_state", "1 for a set's current state", _set_states, ("set", "state")),
     Family(
         "set_info", "A set's role", lambda s: {(own.name, own.role): 1 for own in s.sets}, ("set", "role")

@@ -1,7 +1,8 @@
 """The hold rule and its read planner, derived in docs/statistics.md.
 
 Start at `monitor`. It keeps a `history` of scores and takes one `look` at each read: `paired` comparisons of
-windows of reads, against the `boundary`, with `curve` to find the reference and the start of a fall.
+windows of reads, against the `boundary` and a healthy run's `wobble`. `curve` finds the reference and the
+start of a fall, `stop` says whether a hold should end the run, and `trend` where the run is going.
 """
 
 from holdlight_sidecar.stats.hold.monitor import RULE_VERSION, Monitor, backtest

@@ -11,7 +11,7 @@ from math import log2, sqrt
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from holdlight_sidecar.stats.hold.curve import LUCK, TREND
+from holdlight_sidecar.stats.hold.curve import LUCK, SUSTAINED, TREND
 from holdlight_sidecar.stats.hold.history import COUNT, DENSE, SUM, TINY, WHOLE, History, is_kept
 from holdlight_sidecar.stats.hold.values import Floats, Indices
 
@@ -48,14 +48,14 @@ def comparisons(reads: int, start: int = 0, climbing: bool = False) -> Compariso
     recent, earlier = (each.ravel() for each in np.meshgrid(np.union1d(doubling, 3 * doubling), doubling))
     adjacent = np.array([recent + earlier, recent, recent])[:, earlier <= np.maximum(2 * recent, DENSE)]
     # A slide shows best across a gap.
-    gaps = [(2 * age, age, recent) for recent in (1, 2, 4) for age in (4, 8, 16, 32) if age > recent]
+    gaps = [(2 * age, age, recent) for recent in (2, 4, 8) for age in (4, 8, 16, 32) if age > recent]
     ends = reads - np.hstack([adjacent, np.transpose(gaps)])
     usable = np.array([start, *(p for p in range(start + 1, reads) if is_kept(p, reads))])
     ends = usable[np.searchsorted(usable, np.maximum(ends, start), side="right") - 1]
     first, last, split = np.unique(ends[:, ends[0] < ends[1]], axis=1)
     # Unless the run is still climbing, a late fall seldom starts from a top that lasted only a read or two.
-    weight = np.minimum(6 * (last - first) / np.minimum(split - start, 48), 1) ** (0 if climbing else 2)
-    cost = weight / (reads - split)  # a long recent window is nearly the same test at the next look
+    cost = np.minimum((last - first) / np.minimum(split - start, SUSTAINED), 1) ** (0 if climbing else 2)
+    weight = cost * (reads - split)  # a long recent window is nearly the same test at the next look
     return Comparisons(first, last, split, weight / weight.sum(), cost / cost.sum())
 
 
@@ -108,7 +108,7 @@ def is_climbing(history: History, start: int) -> bool:
     """Whether the run has been rising clearly. The last two reads are left out: they are to be tested."""
     end = history.reads - 2
     half = min(end - start, TREND) // 2
-    if half < 3:  # in so short a run the weights are the same either way
+    if half < 1:
         return False
     _, count, level = history.blocks(end - 2 * half, end, WHOLE)
     rise = level[half:].mean() - level[:half].mean()

@@ -9,29 +9,25 @@ from math import inf, sqrt
 import numpy as np
 from scipy.special import ndtri
 
-from holdlight_sidecar.stats.hold import curve
-from holdlight_sidecar.stats.hold.boundary import Screen, boundary
+from holdlight_sidecar.stats.hold import curve, wobble
+from holdlight_sidecar.stats.hold.boundary import Screen, boundary, group_shares
 from holdlight_sidecar.stats.hold.history import BASELINE, COUNT, SUM, WHOLE, History, Window
 from holdlight_sidecar.stats.hold.paired import TAIL, Z_BOUND, Z_INTERVAL, Z_POWER, Paired, compare, pair
-from holdlight_sidecar.stats.hold.values import Floats, Gain, Judgement, Mask, Reason, SliceDifference
+from holdlight_sidecar.stats.hold.stop import Hold, as_held
+from holdlight_sidecar.stats.hold.trend import trend
+from holdlight_sidecar.stats.hold.values import (
+    ERROR,
+    Floats,
+    Gain,
+    Judgement,
+    Mask,
+    Reason,
+    SliceDifference,
+    Trend,
+)
 
 MOST_TESTED = 96  # bounds a verdict's cost; testing fewer comparisons cannot add a false hold
 MOST_GOOD = 256  # steps in one judgement
-COLLAPSE = 0.2  # a fall of this share of the range, or of two thirds of the score, is a stop at once
-LASTING = 6  # a fall of the tolerance is a stop once it has lasted this many reads
-
-
-@dataclass(frozen=True)
-class Hold:
-    """A hold, standing or past. Its reads are given as positions in the history."""
-
-    since_step: int | None
-    since: int  # the first fallen read
-    earliest: int  # the first read that may have fallen
-    raised: int  # the read that held
-    group: int
-    reference: Window  # the group's best level before the fall
-    ended: int | None = None  # the first read after it
 
 
 @dataclass
@@ -42,6 +38,8 @@ class Course:
     holds: list[Hold] = field(default_factory=list)
     start: int = 0  # an acknowledgement made this read the reference, and earlier ones no longer count
     gain_shown: bool = False
+    trend: Trend | None = None
+    trend_since: int = 0
 
     @property
     def hold(self) -> Hold | None:
@@ -109,8 +107,8 @@ class Look:
         worst = self._worst_drop(paired) if paired and not hold else -inf
         scored = totals[COUNT] > 0
         level = float((totals[SUM, scored] / totals[COUNT, scored]).mean())
-        baseline, gain = compare(self.history, BASELINE, self.latest), self._gain(hold)
-        above = baseline is not None and -baseline.drop > baseline.precision.margin(TAIL, self.tolerance)
+        baseline = compare(self.history, BASELINE, self.latest)
+        (gain, shown), (direction, since) = self._gain(hold, baseline), self.trend
         facts = replace(
             facts,
             reference=self.layout.score(level),
@@ -118,13 +116,20 @@ class Look:
             versus_reference=paired.difference(self.layout, worst) if paired else None,
             versus_baseline=baseline.difference(self.layout) if baseline else None,
             gain=gain,
-            gain_pending=above and gain != "shown",
+            gain_pending=self._is_above(baseline) and gain != "shown",
+            sustained_gain=shown.difference(self.layout) if shown else None,
+            trend=direction,
+            trend_since_step=self.course.steps[since] if direction else None,
             slices=self._slices(hold, reference),
             resolvable=self.layout.span * paired.precision.resolvable(self.tolerance) if paired else None,
             good_steps=tuple(islice(self.course.good_steps(self.past, hold, reference), MOST_GOOD)),
         )
         if hold:
-            return self._held(facts, hold)
+            new: Reason = "fell" if hold.group == WHOLE else "slice_fell"
+            fall = compare(self.history, hold.reference, (hold.since, self.history.reads), hold.group)
+            facts = replace(facts, fall=fall.difference(self.layout) if fall else None)
+            reason: Reason = "not_recovered" if hold is self.course.hold else new
+            return as_held(replace(facts, reason=reason), self.history, hold)
         if paired is None:
             return replace(facts, reason="unscorable" if hidden else "too_few_cases")
         if max(level, paired.level - paired.drop) < self.tolerance and hidden < self.tolerance / 2:
@@ -134,7 +139,14 @@ class Look:
             return replace(facts, state="clear", reason="within_tolerance", good_steps=good)
         if worst < self.tolerance or hidden >= self.tolerance / 2:
             return replace(facts, reason="unscorable")
-        return self._unsettled(facts, paired, worst)
+        return self._unsettled(replace(facts, reason="too_few_cases"), paired, worst)
+
+    @property
+    def trend(self) -> tuple[Trend | None, int]:
+        """The trend after this read, and the position from which it has held."""
+        course = self.course
+        direction, since = trend(self.history, course.start, course.trend)
+        return direction, course.trend_since if direction == course.trend else since
 
     @cached_property
     def screen(self) -> Screen:
@@ -162,7 +174,7 @@ class Look:
         history, slight = self.history, {}
         for group, earlier, recent, needed in islice(self._likeliest(), MOST_TESTED):
             paired = None if group in slight else compare(history, earlier, (recent, history.reads), group)
-            if paired and paired.z(history.design_effect) > needed:
+            if paired and self._crosses(paired, needed, earlier, recent, group):
                 noise = max(paired.precision.error**2 * paired.information, history.noise)
                 before = curve.best_window(self.past, self.course.start, recent, group)
                 hold = self.hold_from(*curve.onset(history, before[0], group, noise), group)
@@ -177,13 +189,29 @@ class Look:
         reference = curve.best_window(self.past, self.course.start, since, group)
         return Hold(step, since, earliest, self.past.reads, group, reference)
 
-    def above_baseline(self, first: int, error: float) -> bool:
-        """Whether the last 1, 2, 4, ... reads, from `first` on, beat the baseline beyond luck."""
+    def gain_from(self, first: int, error: float) -> Window | None:
+        """The last 1, 2, 4, ... reads, from `first` on, if they beat the baseline beyond luck."""
         history, base = self.history, self.history.level(BASELINE)
         windows = curve.recent_windows(history, max(first, 1, history.reads - curve.SUSTAINED))
         promise, best = max(((history.level(w) - base) / sqrt(1 + 1 / (w[1] - w[0])), w) for w in windows)
         rise = compare(history, best, BASELINE) if promise > 0 else None
-        return rise is not None and self._shows(rise, error / len(windows))
+        return best if rise and self._shows(rise, error / len(windows)) else None
+
+    def _crosses(self, paired: Paired, needed: float, earlier: Window, recent: int, group: int) -> bool:
+        """Whether a drop is beyond the cases' noise with the usual wobble, and beyond a large wobble."""
+        history, windows = self.history, (self.layout.design, earlier, (recent, self.history.reads))
+        if paired.drop <= needed * wobble.large_error(*windows):
+            return False
+        share = group_shares(self.layout.groups)[group] * self.layout.design.allowance / ERROR
+        room = 1 - (needed * wobble.usual_error(*windows, share) / paired.drop) ** 2
+        if paired.z(history.design_effect) * sqrt(max(room, 0)) <= needed:
+            return False
+        seen = wobble.seen(history, self.course.fresh, earlier[1], group)
+        return paired.drop > needed * wobble.large_error(*windows, seen)
+
+    def _is_above(self, paired: Paired | None) -> bool:
+        """Whether the 95% interval of a later window minus an earlier one lies above zero."""
+        return paired is not None and -paired.drop > paired.precision.margin(TAIL, self.tolerance)
 
     def _shows(self, paired: Paired, tail: float) -> bool:
         needed, error = -float(ndtri(tail)), paired.precision.error
@@ -216,6 +244,8 @@ class Look:
         if worst < self.tolerance:
             return False
         fallen = compare(self.history, hold.reference, (hold.since, self.history.reads), hold.group) or now
+        if fallen.drop <= fallen.precision.margin(TAIL, self.tolerance):  # its own interval must show it
+            return False
         return max(now.drop, fallen.drop + needed * fallen.precision.error) >= self.tolerance
 
     def _worst_drop(self, versus_reference: Paired) -> float:
@@ -225,8 +255,8 @@ class Look:
         if top and (from_top := compare(self.history, top, self.latest)):
             worst = max(worst, from_top.worst_drop(self.tolerance))
         end = curve.trend_end(self.past, self.course.start)
-        trend = None if end is None else pair(self.layout, end, latest)
-        if trend is None or (beyond := trend.worst_drop(self.tolerance)) <= worst:
+        line = None if end is None else pair(self.layout, end, latest)
+        if line is None or (beyond := line.worst_drop(self.tolerance)) <= worst:
             return worst
         # A line overshoots a climb that has flattened, and the read before does not. That is a second
         # chance to pass, so it is held to a stricter bound.
@@ -235,23 +265,18 @@ class Look:
         return max(worst, beyond)
 
     def _unsettled(self, facts: Judgement, paired: Paired, worst: float) -> Judgement:
-        """Say what would settle a read that neither clears nor holds."""
+        """Say what would let a read like this one rule out the tolerance, where a larger set would."""
         margin = paired.precision.margin(TAIL, self.tolerance)
         error = max(margin / Z_INTERVAL, (worst - paired.drop) / Z_BOUND)
-        to_clear = (self.tolerance - max(paired.drop, 0)) / (Z_BOUND + Z_POWER)
-        to_hold = paired.drop / (float(self.boundaries[WHOLE].min()) + Z_POWER)
-        reason: Reason = "too_few_cases"
-        wanted, resolvable = self.tolerance / (Z_BOUND + Z_POWER), facts.resolvable
+        wanted = self.tolerance / (Z_BOUND + Z_POWER)
         if paired.drop >= min(self.tolerance, margin):
-            # One look of many must show more than a 95% interval does, so quote what a hold takes.
-            reason, wanted = "possible_fall", max(to_clear, to_hold)
-            resolvable = self.layout.span * min(paired.drop * max(error / to_hold, 1), 1)
+            facts = replace(facts, reason="possible_fall")
         elif error <= wanted:  # the set would clear a steady run, so take this read's drop at its word
-            wanted = max(to_clear, to_hold)
+            wanted *= 1 - max(paired.drop, 0) / self.tolerance
+        if error <= wanted:
+            return facts
         cases, samples = paired.remedies(error / wanted, self.history.noise, self.tolerance)
-        return replace(
-            facts, reason=reason, resolvable=resolvable, cases_needed=cases, samples_needed=samples
-        )
+        return replace(facts, cases_needed=cases, samples_needed=samples)
 
     def _hidden_drop(self, failed: Mask, share: float) -> float:
         """The further drop if the unscorable cases beyond the run's usual share had all scored worst."""
@@ -289,7 +314,8 @@ class Look:
                 return True
         return False
 
-    def _gain(self, hold: Hold | None) -> Gain:
+    def _gain(self, hold: Hold | None, latest: Paired | None) -> tuple[Gain, Paired | None]:
+        """Also returns the reads that show a gain, if this one does not. `latest` is its own gain."""
         first, fell = self.course.fresh, hold is not None or bool(self.course.holds)
         if hold:
             first = max(first, hold.since)
@@ -298,9 +324,16 @@ class Look:
         elif self.fall and self.fall.hold.group == WHOLE:
             first, fell = max(first, self.fall.hold.since), True
         # A gain once shown has paid for the repeated looks, until the run falls.
-        if self.above_baseline(first, 2 * TAIL if self.course.gain_shown and not fell else self.error):
-            return "shown"
-        return "lost" if self.course.gain_shown and fell else "not_shown"
+        window = self.gain_from(first, 2 * TAIL if self.course.gain_shown and not fell else self.error)
+        shown = compare(self.history, BASELINE, window) if window else None
+        if window and self._is_above(latest):
+            return "shown", None
+        if shown and latest and self._is_above(shown):
+            # Earlier reads cannot vouch for one that has given most of their gain back.
+            given_back = latest.drop - shown.drop
+            if latest.drop < 0 and given_back < max(-shown.drop / 2, self.tolerance):
+                return "shown", shown
+        return "lost" if self.course.gain_shown and fell else "not_shown", None
 
     def _slices(self, hold: Hold | None, reference: Window) -> tuple[SliceDifference, ...]:
         found = []
@@ -311,45 +344,3 @@ class Look:
                 level = self.layout.score(float(latest[SUM].sum() / latest[COUNT].sum()))
                 found.append((-paired.drop, SliceDifference(name, paired.difference(self.layout), level)))
         return tuple(each for _, each in sorted(found, key=lambda row: row[0]))
-
-    def _held(self, facts: Judgement, hold: Hold) -> Judgement:
-        new: Reason = "fell" if hold.group == WHOLE else "slice_fell"
-        fall = compare(self.history, hold.reference, (hold.since, self.history.reads), hold.group)
-        waiting = reads_until_stop(self.history, hold)
-        return replace(
-            facts,
-            state="hold",
-            reason="not_recovered" if hold is self.course.hold else new,
-            since_step=hold.since_step,
-            fall=fall.difference(self.layout) if fall else None,
-            slice=None if hold.group == WHOLE else self.layout.slice_names[hold.group - 1],
-            stop=not waiting,
-            reads_until_stop=waiting or None,
-        )
-
-
-def collapsed(history: History, hold: Hold) -> bool:
-    """Whether the latest read lies so far under the level before the fall that waiting is pointless."""
-    tolerance = history.layout.design.tolerance
-    now = compare(history, hold.reference, (history.reads - 1, history.reads), hold.group)
-    if now is None:
-        return False
-    # A small set's dip is held when luck deepens it, so half of the fall must be certain.
-    certain = now.drop - now.precision.margin(2 * TAIL, tolerance)
-    far = now.drop >= max(COLLAPSE, tolerance) and certain >= COLLAPSE / 2
-    return far or (now.drop >= now.level * 2 / 3 and certain > 0)
-
-
-def reads_until_stop(history: History, hold: Hold) -> int:
-    """How many more reads a hold must last to be a stop; 0 if it is one."""
-    design = history.layout.design
-    if collapsed(history, hold):
-        return 0
-    if design.patience is not None:
-        return max(design.patience - (history.reads - hold.raised), 0)
-    _, count, level = history.blocks(max(hold.since, history.reads - LASTING), history.reads, hold.group)
-    drops = history.level(hold.reference, hold.group) - level
-    # Each read may miss the tolerance by its own noise, so long as together they reach it.
-    down = drops + np.sqrt(history.noise / np.maximum(count, 1)) >= design.tolerance
-    waiting = LASTING - int(np.cumprod((down & (count > 0))[::-1]).sum())
-    return waiting or int(drops.mean() < design.tolerance)

@@ -9,12 +9,13 @@ import numpy as np
 from holdlight_sidecar.stats.hold import curve
 from holdlight_sidecar.stats.hold.boundary import group_shares, unspent
 from holdlight_sidecar.stats.hold.history import BASELINE, DENSE, WHOLE, History, Layout
-from holdlight_sidecar.stats.hold.look import Course, Hold, Look, collapsed, reads_until_stop
+from holdlight_sidecar.stats.hold.look import Course, Look
 from holdlight_sidecar.stats.hold.paired import score_interval
 from holdlight_sidecar.stats.hold.planner import Planner
+from holdlight_sidecar.stats.hold.stop import Hold, as_held, has_collapsed
 from holdlight_sidecar.stats.hold.values import ERROR, Design, Floats, Indices, Judgement, Mask, Read, State
 
-RULE_VERSION = "2"
+RULE_VERSION = "3"
 EARLY = 1 / 50  # the part of each look's allowance that is for its early blocks
 
 
@@ -73,7 +74,7 @@ class Monitor:
     def collapsed(self, block: Read) -> bool:
         """Whether an early block alone shows a collapse. If so, the read may end there, and will hold."""
         look = self._look(0, self.weighted(block), EARLY / max(len(self.early_blocks()), 1))
-        return look.fall is not None and look.fall.serious and collapsed(look.history, look.fall.hold)
+        return look.fall is not None and look.fall.serious and has_collapsed(look.history, look.fall.hold)
 
     def judge(self, step: int, read: Read) -> Judgement:
         """The verdict on a read. It changes nothing."""
@@ -93,7 +94,8 @@ class Monitor:
             if self._history.reads:
                 return self._look(step, read).judgement(facts, failed)
             facts = replace(facts, reason="baseline", good_steps=() if hold else (step,))
-        return self._still_held(facts, hold) if hold else facts
+        # A read with no evidence leaves a hold as it was.
+        return as_held(replace(facts, reason="not_recovered"), self._history, hold) if hold else facts
 
     def record(self, step: int, read: Read, state: State, since_step: int | None = None) -> None:
         """Add a read to the evidence with its logged verdict, which is believed and not recomputed."""
@@ -105,7 +107,8 @@ class Monitor:
         elif course.hold is None:
             course.holds.append(self._logged_hold(look, since_step, compared))
         if compared:
-            course.gain_shown = course.gain_shown or look.above_baseline(course.fresh, look.error)
+            course.gain_shown = course.gain_shown or bool(look.gain_from(course.fresh, look.error))
+            course.trend, course.trend_since = look.trend
             left, share = self._schedule()
             self._allowance = self._allowance * (1 - share / left * (look.screen.charge() - 1))
         if scored:
@@ -118,6 +121,7 @@ class Monitor:
     def acknowledge(self) -> None:
         """Lift a hold, and take the latest read as the reference."""
         self._course.start = max(self._history.reads - 1, 0)
+        self._course.trend = None
         self._lift(self._course.start)
 
     def good_steps(self) -> tuple[int, ...]:
@@ -155,21 +159,6 @@ class Monitor:
         history = self._history.with_read(self._layout.shares(read), read.asked)
         _, share = self._schedule()
         return Look(self._history, history, self._course, step, self._allowance * share * part, ERROR * share)
-
-    def _still_held(self, facts: Judgement, hold: Hold) -> Judgement:
-        """A read with no evidence leaves a hold as it was."""
-        history, waiting = self._history, None
-        if history.reads > hold.since:
-            waiting = reads_until_stop(history, hold)
-        return replace(
-            facts,
-            state="hold",
-            reason="not_recovered",
-            since_step=hold.since_step,
-            slice=None if hold.group == WHOLE else self._layout.slice_names[hold.group - 1],
-            stop=waiting == 0,
-            reads_until_stop=waiting or None,
-        )
 
     def _logged_hold(self, look: Look, since_step: int | None, compared: bool) -> Hold:
         """The log says when a fall began. Its group and the earliest it may have begun are found again."""

@@ -15,6 +15,7 @@ ERROR = 0.05  # the share of healthy runs that may ever hold
 
 State = Literal["clear", "unresolved", "hold"]
 Gain = Literal["shown", "not_shown", "lost"]
+Trend = Literal["rising", "level", "falling"]
 Reason = Literal[
     "baseline",  # unresolved: nothing to compare with yet
     "within_tolerance",  # clear
@@ -94,8 +95,13 @@ class Judgement:
     versus_baseline: Difference | None = None
     gain: Gain = "not_shown"
     gain_pending: bool = False  # the interval over the baseline is above zero, but one of many looks may be
+    sustained_gain: Difference | None = None  # the recent reads that show a gain, if this one does not
+    trend: Trend | None = None
+    trend_since_step: int | None = None
     stop: bool = False  # hold: the run is not coming back
-    reads_until_stop: int | None = None  # hold: how many more reads it must last to become a stop
+    reads_until_stop: int | None = None  # hold: how many more such reads would make it a stop, if any would
+    climbing_back: bool = False  # hold: the fallen reads are rising
+    stays_down: bool = False  # hold: it has collapsed or lasted, which is a stop unless a patience is set
     since_step: int | None = None  # hold: the first fallen step
     fall: Difference | None = None  # hold: the reads since then against the reference, in `slice` if set
     slice: str | None = None  # hold: the slice that caused it, if one did

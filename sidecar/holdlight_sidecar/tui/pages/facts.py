@@ -17,7 +17,7 @@ LISTED = 40
 PATH_WIDTH = 70
 
 
-def headline(told: RunVerdict) -> Text:
+def state_line(told: RunVerdict) -> Text:
     verdict, colour = told.verdict, look.COLOURS[told.state]
     name = state_with_advice(verdict).upper()
     badge = f" {look.SYMBOLS[told.state]} {name} ", f"bold {look.BACKGROUND} on {colour}"
@@ -33,8 +33,8 @@ def headline(told: RunVerdict) -> Text:
 
 
 def sentences(told: RunVerdict) -> Text:
-    first, stop, rest = told.verdict.summary.partition(". ")
-    return Text.assemble(look.block(first + stop, "bold"), look.block(rest, look.MUTED))
+    verdict = told.verdict
+    return Text("\n").join([look.line(verdict.headline, "bold"), look.block(verdict.summary, look.MUTED)])
 
 
 def cautions(failure: str, warnings: Sequence[WarningChange]) -> Text:

@@ -58,7 +58,7 @@ class RunPage(Page, can_focus=True):
         history, told, seq = session.history, session.verdict, session.seq
         self._activity.say(self._now())
         self._headline.say(
-            facts.headline(told) if told else Text("No read yet." if history else "Loading…", look.MUTED)
+            facts.state_line(told) if told else Text("No read yet." if history else "Loading…", look.MUTED)
         )
         self._sentences.say(facts.sentences(told) if told else Text())
         failure = history.run.failure if history and not session.cursor else ""

@@ -135,7 +135,7 @@ def _summary(run: RunState) -> Text:
         sets.append(Text(counted(len(scored) - SUMMARISED_SETS, "more set"), look.MUTED))
     label = look.line(run.label, f"bold {look.COLOURS[run.state]}")
     opening = look.joined(label, cut_short, *warnings, *(sets if len(run.sets) > 1 else ()))
-    return Text.assemble(opening, "\n" if len(run.sets) > 1 else "  ", look.block(run.standing.summary))
+    return Text.assemble(opening, "\n" if len(run.sets) > 1 else "  ", look.line(run.standing.headline))
 
 
 def _set_score(track: Track) -> Text:
