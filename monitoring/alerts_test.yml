@@ -32,6 +32,20 @@ tests:
         eval_time: 5m
         exp_samples: [{labels: '{alertname="HoldlightStop", run="collapsed"}', value: 1}]
 
+  - name: a run that stays not guarded pages, unless it has ended
+    interval: 1m
+    input_series:
+      - {series: 'holdlight_unguarded{run="refused"}', values: '1x20'}
+      - {series: 'holdlight_run_ended{run="refused"}', values: '0x20'}
+      - {series: 'holdlight_unguarded{run="hiccup"}', values: '1x5 0x14'}
+      - {series: 'holdlight_run_ended{run="hiccup"}', values: '0x20'}
+      - {series: 'holdlight_unguarded{run="over"}', values: '1x20'}
+      - {series: 'holdlight_run_ended{run="over"}', values: '1x20'}
+    promql_expr_test:
+      - expr: count by (run) (ALERTS{alertname="HoldlightNotGuarded", alertstate="firing"})
+        eval_time: 20m
+        exp_samples: [{labels: '{run="refused"}', value: 1}]
+
   - name: a warning fires while its run is live, and a run that was cut short fires unless it comes back
     interval: 1m
     input_series:

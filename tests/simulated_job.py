@@ -187,7 +187,7 @@ class World:
     def __init__(self, folder):
         self.folder, self.data, self.senders = folder, folder / "data", []
         self.frozen, self.grader, self.settings = {}, "first", {}
-        self.on_delivery = lambda upload: None
+        self.on_delivery, self.distance = lambda upload: None, 0.0
         self._serving, self._patches = ExitStack(), ExitStack()
         for target, stand_in in {
             "holdlight.run.BackgroundSender": lambda _, run_id, info, place: QueuedSender(self, run_id, info),
@@ -321,9 +321,11 @@ class World:
             if model not in ("", "start"):
                 raise ReadFailed("wrong_model", f"{whose} starts from {model}")
 
-        start = SimpleNamespace(digest="start", require_same=require_same)
+        start = SimpleNamespace(
+            digest="start", require_same=require_same, distance_to=lambda _: self.distance
+        )
         yield Reading(sets, start, "scripted", ScriptedEngine(len(sets)))
 
 
 def _weights(policy):
-    return SimpleNamespace(policy=policy, digest=lambda: policy.name)
+    return SimpleNamespace(policy=policy, digest=lambda: policy.name, is_adapter=False, tensors={})

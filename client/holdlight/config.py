@@ -23,7 +23,20 @@ _OF_ONE_LAUNCH = {
 
 
 def flat_config(config: Any) -> dict[str, str]:
-    """Nested settings under dotted names, without secrets and without what belongs to one launch."""
+    """Nested settings under dotted names, without secrets, seeds and what belongs to one launch."""
+    return {name: text for name, text in _flat(config).items() if not _names_a_seed(name)}
+
+
+def seed_settings(config: Any) -> dict[str, str]:
+    """The settings that `flat_config` leaves out because they name a seed."""
+    return {name: text for name, text in _flat(config).items() if _names_a_seed(name)}
+
+
+def _names_a_seed(name: str) -> bool:
+    return any("seed" in words_of(part)[-1:] for part in name.split("."))
+
+
+def _flat(config: Any) -> dict[str, str]:
     if _fields(config) is None:
         raise TypeError(f"config must be a dict, a dataclass or a Namespace, not {type(config).__name__}")
     redact = Redactor()

@@ -15,7 +15,7 @@ from typing import Any, Self
 from holdlight import columns
 from holdlight.attempts import HelperAttempt, TrainerAttempt, after_rollback, latest_of_its_job
 from holdlight.channel import split_address
-from holdlight.config import flat_config
+from holdlight.config import flat_config, seed_settings
 from holdlight.encode import RolloutBatches, encodable, scores_upload
 from holdlight.fetch import FetchError, fetch_checkpoint
 from holdlight.outbox import Place
@@ -68,6 +68,7 @@ def connect(
     info.planned_reads, info.announces_start = reads or 0, start is not None
     if config is not None:
         info.config.update(flat_config(config))
+        info.seeds.update(seed_settings(config))
     if model is not None:
         info.model = model_name(model)
     if score_range or lower_is_better:

@@ -35,7 +35,7 @@ IDLE_SECONDS = 0.01
 # While uploads come faster than they are committed, a commit waits for the next: so long, and so long in all.
 GATHER_SECONDS, MAX_GATHER_SECONDS = 0.003, 0.1
 REOPEN_SECONDS = 1.0
-_WARNING_KINDS = frozenset({"rollouts_logged", "attempt_started", "run_continued"})
+_WARNING_KINDS = frozenset({"rollouts_logged", "read_finished", "attempt_started", "run_continued"})
 _AWAITED_KINDS = frozenset({"read_finished", "scores_submitted", "attempt_started", "hold_acknowledged"})
 _FILE_KINDS = frozenset({"checkpoint_arrived", "checkpoint_secured", "checkpoint_released"})
 _REVISING_KINDS = _FILE_KINDS | {"checkpoint_announced", "scores_submitted", "run_ended", "history_lost"}

@@ -33,11 +33,11 @@ def once(out, shared_sidecar, capsys):
     """Follows the folder to its end, and returns the run's id."""
     handler = signal.getsignal(signal.SIGTERM)
 
-    def follow(*flags, sidecar=shared_sidecar):
+    def follow(*flags, sidecar=shared_sidecar, code=0):
         capsys.readouterr()
         assert (
             main(["follow", str(out), "--once", "--json", "--connect", sidecar.address, *map(str, flags)])
-            == 0
+            == code
         )
         return json.loads(capsys.readouterr().out.splitlines()[0])["run_id"]
 
@@ -191,6 +191,15 @@ def test_once_gives_up_on_a_missing_sidecar(out, capsys, monkeypatch):
 def save(models, out, step, name):
     shutil.copytree(models / name, out / f"checkpoint-{step}")
     write(out, f"checkpoint-{step}/trainer_state.json", b"{}")
+
+
+@pytest.mark.slow
+def test_a_run_whose_checkpoints_are_refused_fails_loudly(once, out, reading, models, caplog):
+    for step in (1, 2):
+        save(models, out, step, "start")
+        (out / f"checkpoint-{step}/model.safetensors").unlink()
+    once(sidecar=reading, code=1)
+    assert "Not guarded: the last 2 checkpoints could not be read (" in caplog.text
 
 
 @pytest.mark.slow

@@ -41,7 +41,7 @@ def test_gpt_4_holds(shared_data, capsys, budget):
 def test_the_fall_of_a_real_demo_run_holds(shared_data, capsys, flags):
     *before, last = replayed(capsys, shared_data / "scores" / "demo_missed_fall.csv", *flags)
     assert "hold" not in [line["state"] for line in before]
-    assert (last["state"], last["stop"], last["last_good_step"]) == ("hold", True, 24)
+    assert (last["state"], last["reads_until_stop"], last["last_good_step"]) == ("hold", 1, 24)
 
 
 def test_patience_turns_a_hold_into_a_stop(tmp_path, capsys):

@@ -159,7 +159,6 @@ def test_config_is_flat_and_has_no_secret_and_nothing_of_one_launch(monkeypatch)
     )
     assert flat_config(config) == {
         "lr": "1e-06",
-        "seed": "3",
         "max_token_len": "512",
         "reward": "len",
         "judge.url": "https://<REDACTED>@judge.test/v1?k=<REDACTED>",

@@ -191,7 +191,7 @@ def test_inspect_and_lm_evaluation_harness_read_side_by_side(sidecar, folder, mo
         run.rollouts(1, prompts=PROMPTS[5:8], completions=[""] * 3)
         sets = announce(run, 10, models / "other").sets
     assert [each.state for each in sets.values()] == ["hold", "hold"]
-    assert leaked(running) == [3]  # the command had yet to show its prompts
+    assert leaked(running) == [3, 6]  # the command's two tasks turn out to have the same three prompts
     sql = """SELECT "set", count(*) AS n, count(score) AS scored, sum(score) AS total,
         count(DISTINCT slice) AS slices, any_value(fault) AS fault, max(tokens) AS tokens
         FROM samples WHERE step = 0 GROUP BY ALL ORDER BY ALL"""

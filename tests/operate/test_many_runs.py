@@ -92,7 +92,7 @@ def test_ending_hiding_and_freeing(sidecar, tmp_path, holdlight_says, served):
     assert "already ended" in says("runs", "end", "done", code=2)
     assert "which was the last good checkpoint" in says("runs", "free", "dead", "--force")
     eventually(lambda: not any(os.path.exists(each["path"]) for each in before.values()))
-    assert "Its files have since been freed" in says("status", "dead")
+    assert "Stop. No good checkpoint is kept." in says("status", "dead")
 
     says("runs", "hide", "dead", "done")
     assert (shown(), "2 hidden" in says("status")) == ({}, True)

@@ -104,7 +104,7 @@ def test_the_webhook_posts_the_hold_and_then_the_stop_with_no_frozen_text(forget
         (30, "hold", False),
         (40, "hold", True),
     ]
-    assert stop["text"].startswith("forgetting should stop at step 40.")
+    assert stop["text"].startswith("forgetting, step 40: Stop. Go back to step 20.")
     assert [(own["set"], own["state"]) for own in stop["sets"]][:2] == [("math", "clear"), ("agent", "hold")]
     assert stop["score"] == stop["sets"][0]["score"]
     assert not any(word in json.dumps(forgetting.posts).lower() for word in ("needle", "secret"))

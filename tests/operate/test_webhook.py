@@ -87,7 +87,7 @@ def test_a_refused_connection_is_logged_without_the_url():
 
 def test_a_backlog_keeps_the_newest(receiver, monkeypatch):
     monkeypatch.setattr(module, "MAX_WAITING", 1)
-    webhook = Webhook(receiver.url)
+    webhook = Webhook(receiver.url, holds_only=False)
     tell(webhook, CLEAR, UNRESOLVED, HOLD)
     with webhook:
         pass
@@ -99,7 +99,7 @@ def test_a_login_becomes_a_header_and_a_name_stays_text(receiver):
     with Webhook(receiver.url.replace("//", "//me:p%40ss@")) as webhook:
         tell(webhook, HOLD, name="<!channel>")
     assert receiver.requests[0].headers["Authorization"] == "Basic bWU6cEBzcw=="
-    assert receiver.messages[0]["text"].startswith("&lt;!channel&gt; is now hold")
+    assert receiver.messages[0]["text"].startswith("&lt;!channel&gt;, step 0: Hold.")
 
 
 def test_discord_gets_content_that_is_short_enough_and_pings_nobody(receiver):

@@ -160,7 +160,9 @@ def test_a_set_that_leaked_whole_is_unresolved(run, models):
 
 def test_submitted_scores_are_never_paired_with_the_engines(reading, run):
     run.scores(0, case_ids=[f"case-{n}" for n in range(80)], scores=[0] * 80)
-    assert (run.wait(0, 30).reason, reading.status(run.id).reads) == ("baseline", 1)
+    assert run.flush(30)
+    submitted = eventually(lambda: run.verdict.sets.get("scores"))
+    assert (submitted.reason, submitted.score, submitted.versus_baseline) == ("baseline", 0, None)
 
 
 def test_a_hung_engine_a_kill_and_a_new_protocol_lose_nothing(sidecar, models, task):

@@ -236,7 +236,8 @@ def test_an_abandoned_attempts_rollouts_leak_nothing_and_count_in_no_reward(engi
         11, prompts=["p"], completions=["c"], rewards=[0]
     )
     world.deliver(new, old)
-    assert (world.run(old.id).leaked, world.run(old.id).rewards) == ({}, {11: [1, 0, 0]})
+    rewards = {step: (sums.rewarded, sums.total) for step, sums in world.run(old.id).rewards.items()}
+    assert (world.run(old.id).leaked, rewards) == ({}, {11: (1, 0)})
     rewards = world.query("SELECT attempt, reward FROM rewards ORDER BY attempt").to_pydict()
     assert rewards == {"attempt": [1, 2], "reward": [1, 0]}
 

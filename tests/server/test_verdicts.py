@@ -112,6 +112,8 @@ def test_the_last_good_checkpoint_outlives_its_hold_and_its_run(shared_sidecar, 
     kept = "SELECT step FROM events WHERE run_id = ? AND kind = 'checkpoint_released'"
     best = max(range(4), key=lambda step: (scores_at(RISE_THEN_FALL[step], step).mean(), step))
     unwanted = set(range(5)) - {held.last_good_step, best}
+    if then == "rollback":  # The run then ends with no verdict on its last attempt, so its spares stay.
+        unwanted = set(range(held.last_good_step + 1, 5))
     eventually(lambda: {row["step"] for row in shared_sidecar.sql(kept, run.id)} == unwanted)
 
 

@@ -80,16 +80,13 @@ def test_a_small_fall_from_the_top_of_a_steep_climb_holds_at_once():
     assert sum(states(run, planned_reads=8)[-1] == "hold" for run in runs) >= 32
 
 
-def test_a_fall_of_the_tolerance_holds_on_a_large_set_although_the_reference_lags_the_climb():
+def test_a_fall_just_over_the_tolerance_holds_on_a_large_set_although_the_reference_lags_the_climb():
     rng, held = np.random.default_rng(5), 0
     levels = 0.5 + 0.01 * np.arange(10)
     for _ in range(100):
-        luck = rng.random(3000) + rng.normal(0, 0.2, (11, 3000))
-        *past, last = (luck < np.append(levels, levels[-1] - 0.05)[:, None]).astype(float)
-        monitor = Monitor(Design(3000, planned_reads=11))
-        for step, row in enumerate(past):
-            monitor.record(step, full(row), "clear")
-        held += monitor.judge(10, full(last)).state == "hold"
+        luck = rng.random(3000) + rng.normal(0, 0.2, (13, 3000))
+        scores = (luck < np.append(levels, [levels[-1] - 0.06] * 3)[:, None]).astype(float)
+        held += "hold" in states(scores, planned_reads=13)[10:]
     assert held >= 88
 
 
@@ -125,11 +122,13 @@ def test_an_unresolved_verdict_agrees_with_its_figures():
         for verdict in verdicts((rng.random((40, cases)) < levels[:, None]).astype(float))[1:]:
             change, gain = verdict.versus_reference, verdict.versus_baseline
             assert verdict.gain_pending == (gain.low > 0 and verdict.gain != "shown")
+            assert verdict.gain != "shown" or ((verdict.sustained_gain or gain).low > 0 and gain.delta > 0)
+            assert verdict.reason != "fell" or verdict.fall.high < 0
             if verdict.state == "unresolved":
                 reasons.add(verdict.reason)
                 assert change.low <= -0.05
-                assert verdict.cases_needed > cases
-                assert verdict.resolvable >= -change.delta or verdict.reason == "too_few_cases"
+                assert verdict.reason == "possible_fall" or verdict.cases_needed
+                assert verdict.cases_needed is None or verdict.cases_needed > cases
                 assert change.high >= 0 or verdict.reason == "possible_fall"
     assert reasons == {"too_few_cases", "possible_fall"}
 
@@ -142,9 +141,12 @@ def test_a_set_at_the_floor_is_not_clear_until_it_leaves_it():
 @pytest.mark.parametrize(
     ("fall", "patience", "waiting"),
     [
-        ([0.45], None, [0]),
+        ([0.3], None, [0]),
+        ([0.45, 0.45], None, [1, 0]),
+        ([0.45, 0.52, 0.6], None, [1, None, None]),
+        (list(np.arange(0.55, 0.65, 0.012)), None, [5, 4, *[None] * 7]),
         ([0.6] * 7, None, [5, 4, 3, 2, 1, 0, 0]),
-        ([0.6, 0.6, 0.67, 0.6, 0.1], None, [5, 4, 6, 5, 0]),
+        ([0.6, 0.6, 0.67, 0.6, 0.1], None, [5, 4, None, None, 0]),
         ([0.6] * 3, 3, [2, 1, 0]),
         ([0.6], 1, [0]),
         ([0.1], 9, [0]),
@@ -154,14 +156,60 @@ def test_a_hold_is_a_stop_on_a_collapse_or_once_it_has_lasted(fall, patience, wa
     found = verdicts(coins([0.7] * 6 + fall, 1500), patience=patience)
     assert not any(verdict.stop or verdict.reads_until_stop for verdict in found[:6])
     assert [(v.state, v.stop, v.reads_until_stop) for v in found[6:]] == [
-        ("hold", not reads, reads or None) for reads in waiting
+        ("hold", reads == 0, reads or None) for reads in waiting
     ]
 
 
 def test_losing_most_of_a_low_score_is_a_stop_and_a_failed_read_does_not_undo_it():
-    scores = coins([0.15] * 3 + [0.03] * 2, 500)
+    scores = coins([0.2] * 3 + [0.03] * 2, 500)
     scores[-1] = np.nan
     assert [verdict.stop for verdict in verdicts(scores)] == [False] * 3 + [True] * 2
+
+
+@pytest.mark.parametrize("levels", [[0.5, 0.26, 0.27, 0.45, 0.6], [0.07, 0.01, 0.02, 0.1, 0.3]])
+def test_a_run_that_dips_while_it_learns_a_format_is_held_and_not_stopped(levels):
+    found = verdicts(coins(levels, 800))
+    assert (found[1].state, found[-1].state) == ("hold", "clear")
+    assert not any(verdict.stop for verdict in found)
+
+
+def wobbling(rng, reads, cases, wobble):
+    levels = [rng.normal(0, wobble)]
+    while len(levels) < reads:
+        levels.append(levels[-1] / 2 + rng.normal(0, wobble * 0.75**0.5))
+    return (rng.random(cases) + rng.normal(0, 0.2, (reads, cases)) < 0.55 + np.c_[levels]).astype(float)
+
+
+def test_a_large_set_does_not_take_a_wobble_for_a_fall():
+    rng = np.random.default_rng(0)
+    runs = [verdicts(wobbling(rng, 20, 3000, 0.015), planned_reads=20) for _ in range(40)]
+    assert sum(any(verdict.state == "hold" for verdict in run) for run in runs) <= 8
+    assert not any(verdict.stop for run in runs for verdict in run)
+
+
+@pytest.mark.parametrize(
+    ("levels", "trend"),
+    [
+        ([0.3, 0.5], None),
+        (np.linspace(0.3, 0.7, 20), "rising"),
+        (np.linspace(0.7, 0.4, 20), "falling"),
+        ([0.2, 0.4, 0.55] + [0.6] * 25, "level"),
+        (np.linspace(0.5, 0.54, 16), None),
+    ],
+)
+def test_the_trend_says_where_the_last_reads_are_going(levels, trend):
+    assert verdicts(coins(levels, 1000))[-1].trend == trend
+
+
+def test_the_trend_of_a_flat_run_on_a_small_set_seldom_changes():
+    rng = np.random.default_rng(0)
+    trends = np.array([[v.trend for v in verdicts(wobbling(rng, 40, 200, 0.007))] for _ in range(20)])
+    assert np.mean(trends[:, 1:] != trends[:, :-1]) < 0.1
+
+
+def test_earlier_reads_show_no_gain_for_a_read_that_gave_it_back():
+    *_, before, last = verdicts(coins([0.3] + [0.7] * 10 + [0.3], 24))
+    assert (before.gain, last.gain != "shown") == ("shown", True)
 
 
 def test_a_relapse_straight_after_a_recovery_holds_again():

@@ -115,7 +115,7 @@ class Script:
             self.reads[run] = []
         else:
             _compare(issued, self.reads[run])
-        diagnose(issued.verdict)
+        diagnose(issued.verdict, stays_down=True)
         issued.verdict.summary = summarise(issued.verdict, 0.05, lower_is_better=self.lower_is_better)
         self.reads[run].append(issued)
         self.add(run, step, verdict_issued=issued)

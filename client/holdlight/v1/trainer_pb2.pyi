@@ -73,8 +73,15 @@ class Hello(_message.Message):
     def __init__(self, sender: _Optional[str] = ..., run_id: _Optional[str] = ..., run: _Optional[_Union[RunInfo, _Mapping]] = ..., acknowledged: _Optional[int] = ..., sent_at_us: _Optional[int] = ..., from_spool: bool = ...) -> None: ...
 
 class RunInfo(_message.Message):
-    __slots__ = ("name", "seed", "sweep", "model", "prompt", "scale", "entry", "group", "config", "planned_reads", "announces_start", "stands_alone")
+    __slots__ = ("name", "seed", "sweep", "model", "prompt", "scale", "entry", "group", "config", "planned_reads", "announces_start", "stands_alone", "seeds")
     class ConfigEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    class SeedsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
         VALUE_FIELD_NUMBER: _ClassVar[int]
@@ -93,6 +100,7 @@ class RunInfo(_message.Message):
     PLANNED_READS_FIELD_NUMBER: _ClassVar[int]
     ANNOUNCES_START_FIELD_NUMBER: _ClassVar[int]
     STANDS_ALONE_FIELD_NUMBER: _ClassVar[int]
+    SEEDS_FIELD_NUMBER: _ClassVar[int]
     name: str
     seed: int
     sweep: str
@@ -105,7 +113,8 @@ class RunInfo(_message.Message):
     planned_reads: int
     announces_start: bool
     stands_alone: bool
-    def __init__(self, name: _Optional[str] = ..., seed: _Optional[int] = ..., sweep: _Optional[str] = ..., model: _Optional[str] = ..., prompt: _Optional[str] = ..., scale: _Optional[_Union[Scale, _Mapping]] = ..., entry: _Optional[_Union[_sweeps_pb2.Entry, _Mapping]] = ..., group: _Optional[str] = ..., config: _Optional[_Mapping[str, str]] = ..., planned_reads: _Optional[int] = ..., announces_start: bool = ..., stands_alone: bool = ...) -> None: ...
+    seeds: _containers.ScalarMap[str, str]
+    def __init__(self, name: _Optional[str] = ..., seed: _Optional[int] = ..., sweep: _Optional[str] = ..., model: _Optional[str] = ..., prompt: _Optional[str] = ..., scale: _Optional[_Union[Scale, _Mapping]] = ..., entry: _Optional[_Union[_sweeps_pb2.Entry, _Mapping]] = ..., group: _Optional[str] = ..., config: _Optional[_Mapping[str, str]] = ..., planned_reads: _Optional[int] = ..., announces_start: bool = ..., stands_alone: bool = ..., seeds: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class Scale(_message.Message):
     __slots__ = ("low", "high", "lower_is_better")

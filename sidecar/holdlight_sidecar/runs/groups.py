@@ -15,7 +15,7 @@ _OF_ONE_LAUNCH = re.compile(
     r"(^|[._-])(seeds?([._-].*)?|random_state|timestamp|date|(start(ed)?|launch(ed)?|created)_(at|time)"
     r"|(out|outputs?|save|logs?|logging|cache|results?|run|work|tmp|exp|experiment)_(dir|path|folder|file|root)"
     r"|(run|job|trial|exp|experiment|hub_model)_(id|name)|(wandb|mlflow|tensorboard)([._].*)?|hostname|port|pid)$"
-    r"|^time$|(?-i:Seed)$",
+    r"|^time$",
     re.IGNORECASE,
 )
 # A date alone may be a model's version, so only one with a time of day is taken for a launch's.

@@ -4,6 +4,7 @@ It is worded from the logged facts each time that it is shown, so the verdicts o
 """
 
 from collections.abc import Sequence
+from math import ceil
 from textwrap import shorten
 
 from holdlight.v1 import trainer_pb2 as wire
@@ -118,7 +119,7 @@ def _of_no_fall(verdict: wire.Verdict, sets: Sequence[Track]) -> list[str]:
     elif read.reason == "at_floor":
         level += ", too near the worst score for a fall to show"
     elif (most := _largest_drop(first, read)) > 0:
-        level += f", at most {_figure(most)} {'over' if first.scale.lower_is_better else 'under'} its best"
+        level += f", at most {_figure(ceil(100 * most) / 100)} {'over' if first.scale.lower_is_better else 'under'} its best"
     else:
         level += ", its best so far"
     doubts = [

@@ -280,7 +280,7 @@ class Judge:
             self._add_cause(run, issued, track.hold, with_read)
         target = run.target
         gained = track.name != target.name and not target.hold and target.standing.gain == "shown"
-        verdicts.diagnose(verdict, judgement, target_gained=gained)
+        verdicts.diagnose(verdict, stays_down=judgement.stays_down, target_gained=gained)
         verdict.summary = sentences.summarise(
             verdict,
             declared.tolerance * (track.scale.high - track.scale.low),
@@ -359,7 +359,7 @@ class Judge:
         if judgement.state == "hold":
             self._add_cause(run, issued, pool.hold, tracks[name])
         tolerance = float(np.mean([terms.tolerance for terms in basis.sets]))
-        verdicts.diagnose(issued.verdict, judgement)
+        verdicts.diagnose(issued.verdict, stays_down=judgement.stays_down)
         issued.verdict.summary = sentences.summarise(issued.verdict, tolerance, pooled=True)
         return [issued]
 

@@ -192,9 +192,11 @@ def _reward(reward: wire.RewardTrend) -> str:
     clauses = {
         "rose": f"rose {figures}",
         "fell": f"fell {figures}",
-        "flat": f"stayed high, at {reward.after:.3g}" if reward.stayed_high else f"went {figures}",
+        "flat": f"went {figures}, which is within its noise",
         "missing": "went missing or was not finite",
     }
+    if reward.stayed_high or abs(reward.after - reward.before) <= 0.1 * abs(reward.before):
+        clauses["flat"] = f"stayed {'high, at' if reward.stayed_high else 'near'} {reward.after:.3g}"
     return f" while training reward {clauses[reward.direction]}" if reward.direction else ""
 
 

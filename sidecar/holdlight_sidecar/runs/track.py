@@ -150,7 +150,7 @@ class Track(Shared):
     @property
     def latest_read(self) -> wire.Verdict | None:
         """The verdict on its latest read. A run whose checkpoints all fail has not scored its baseline's."""
-        has_only_failed = self.failures and not self.submitted and len(self.reads) == 1
+        has_only_failed = self.standing.problem and not self.submitted and len(self.reads) == 1
         return self.reads[-1].verdict if self.reads and not has_only_failed else None
 
     @property

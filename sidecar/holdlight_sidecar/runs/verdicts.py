@@ -91,18 +91,18 @@ def as_sent(difference: Difference | None) -> wire.Difference | None:
     )
 
 
-def diagnose(verdict: wire.Verdict, judgement: Judgement, *, target_gained: bool = False) -> None:
+def diagnose(verdict: wire.Verdict, *, stays_down: bool, target_gained: bool = False) -> None:
     """Name a hold's kind, if it is plain. `target_gained` says that the target is another set, and gained."""
     reward, output_change = verdict.reward, verdict.versus_reference.texture_change
     # Weights that blow up at their last update earned no reward, and run on to the token limit.
     is_noise = verdict.since_step == verdict.step and output_change.truncated_share > 0.5
     if verdict.state != wire.STATE_HOLD:
         return
-    if judgement.stays_down and reward.direction in ("fell", "missing"):
+    if stays_down and reward.direction in ("fell", "missing"):
         verdict.diagnosis = "collapse"
     elif target_gained:
         verdict.diagnosis = "forgetting"
-    elif judgement.stays_down and (reward.direction == "rose" or reward.stayed_high) and not is_noise:
+    elif stays_down and (reward.direction == "rose" or reward.stayed_high) and not is_noise:
         verdict.diagnosis = "reward hacking"
 
 

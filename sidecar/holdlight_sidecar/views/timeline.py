@@ -175,7 +175,8 @@ class Timeline:
                 each.verdict.CopyFrom(said.verdict if said else Track(each.name).standing)
                 each.leaked_cases = len(self.leaks_of(each.name, seq))
                 each.ClearField("read")
-                if read:
+                has_only_failed = each.verdict.problem and len(self.reads(seq, each.name)) == 1
+                if read and (read.submitted or not has_only_failed):
                     each.read.CopyFrom(read.verdict)
         return statuses
 

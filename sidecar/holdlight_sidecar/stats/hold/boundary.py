@@ -67,7 +67,7 @@ def overlap(reads: int, climbing: bool, log2_total: int) -> float:
     times. Each draw is a run of Gaussian noise, conditioned on one comparison crossing. It counts nothing if
     one of the last few looks had crossed already, and otherwise 1 over the number that cross now.
     """
-    looks = {end: comparisons(end, 0, climbing) for end in range(max(reads - 4, 2), reads + 1)}
+    looks = {end: comparisons(end, 0, climbing) for end in range(max(reads - 6, 2), reads + 1)}
     first, last, recent, weight = (
         np.concatenate([getattr(look, name) for look in looks.values()])[:, None]
         for name in ("first", "last", "recent", "weight")
@@ -78,7 +78,9 @@ def overlap(reads: int, climbing: bool, log2_total: int) -> float:
     contrasts = ((first <= block) & (block < last)) / (last - first)
     contrasts = (contrasts - ((recent <= block) & (block < end)) / (end - recent)) * np.sqrt(np.diff(edges))
     contrasts /= np.linalg.norm(contrasts, axis=1, keepdims=True)
-    tails, now = np.minimum(2.0**log2_total * weight.ravel(), 0.5), end.ravel() == reads
+    # A shorter run has fewer comparisons, which overlap less, so the earlier looks had smaller totals.
+    totals = 2.0**log2_total * (end - 1) / (reads - 1)
+    tails, now = np.minimum(totals * weight, 0.5).ravel(), end.ravel() == reads
     rng = np.random.default_rng(reads)
     chosen = rng.choice(np.flatnonzero(now), DRAWS, p=looks[reads].weight)
     noise, direction = rng.standard_normal((DRAWS, len(block))), contrasts[chosen]

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
-from math import inf, sqrt
+from math import hypot, inf, sqrt
 
 import numpy as np
 from scipy.special import ndtri
@@ -74,7 +74,7 @@ class Fall:
     """Recent reads of a group lie below earlier ones by more than luck allows."""
 
     hold: Hold  # what it would be as a hold
-    serious: bool  # a drop as large as the tolerance is not ruled out
+    serious: bool  # it is more than a wobble, and a drop as large as the tolerance is not ruled out
 
 
 @dataclass
@@ -171,16 +171,21 @@ class Look:
     @cached_property
     def fall(self) -> Fall | None:
         """The first serious fall that a comparison shows, else any that one shows."""
-        history, slight = self.history, {}
+        history, slight, settled = self.history, dict[int, Fall](), set[int]()
         for group, earlier, recent, needed in islice(self._likeliest(), MOST_TESTED):
-            paired = None if group in slight else compare(history, earlier, (recent, history.reads), group)
-            if paired and self._crosses(paired, needed, earlier, recent, group):
+            paired = None if group in settled else compare(history, earlier, (recent, history.reads), group)
+            if paired is None or (z := paired.z(history.design_effect)) <= needed:
+                continue
+            is_beyond_wobble = self._is_beyond_wobble(paired.drop, z, needed, earlier, recent, group)
+            if is_beyond_wobble or group not in slight:
                 noise = max(paired.precision.error**2 * paired.information, history.noise)
                 before = curve.best_window(self.past, self.course.start, recent, group)
                 hold = self.hold_from(*curve.onset(history, before[0], group, noise), group)
-                if self._is_serious(hold, needed):
+                if is_beyond_wobble and self._is_serious(hold, needed):
                     return Fall(hold, serious=True)
-                slight[group] = Fall(hold, serious=False)
+                slight.setdefault(group, Fall(hold, serious=False))
+            if is_beyond_wobble:
+                settled.add(group)
         return next(iter(slight.values()), None)
 
     def hold_from(self, since: int, earliest: int, group: int) -> Hold:
@@ -197,17 +202,17 @@ class Look:
         rise = compare(history, best, BASELINE) if promise > 0 else None
         return best if rise and self._shows(rise, error / len(windows)) else None
 
-    def _crosses(self, paired: Paired, needed: float, earlier: Window, recent: int, group: int) -> bool:
-        """Whether a drop is beyond the cases' noise with the usual wobble, and beyond a large wobble."""
-        history, windows = self.history, (self.layout.design, earlier, (recent, self.history.reads))
-        if paired.drop <= needed * wobble.large_error(*windows):
+    def _is_beyond_wobble(
+        self, drop: float, z: float, needed: float, earlier: Window, recent: int, group: int
+    ) -> bool:
+        """Whether a drop crosses with the usual wobble added to its error, and is beyond a large one."""
+        windows = self.layout.design, earlier, (recent, self.history.reads)
+        if drop <= needed * wobble.large_error(*windows):
             return False
         share = group_shares(self.layout.groups)[group] * self.layout.design.allowance / ERROR
-        room = 1 - (needed * wobble.usual_error(*windows, share) / paired.drop) ** 2
-        if paired.z(history.design_effect) * sqrt(max(room, 0)) <= needed:
-            return False
-        seen = wobble.seen(history, self.course.fresh, earlier[1], group)
-        return paired.drop > needed * wobble.large_error(*windows, seen)
+        seen = wobble.seen(self.history, self.course.fresh, earlier[1], group)
+        error = hypot(drop / z, wobble.usual_error(*windows, share, seen))
+        return drop > needed * max(error, wobble.large_error(*windows, seen))
 
     def _is_above(self, paired: Paired | None) -> bool:
         """Whether the 95% interval of a later window minus an earlier one lies above zero."""

@@ -48,6 +48,7 @@ def pooled_design(designs: Sequence[Design], allowance: float) -> Design:
         allowance=allowance,
         planned_reads=min(lengths, default=None),
         patience=designs[0].patience,
+        pooled_sets=len(designs),
         excluded=excluded,
     )
 

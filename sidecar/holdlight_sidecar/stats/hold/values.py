@@ -45,6 +45,7 @@ class Design:
     allowance: float = ERROR  # this monitor's share of the run's false-hold rate
     planned_reads: int | None = None  # with the baseline; a run may make more
     patience: int | None = None  # stop once a hold has lasted this many reads; None is the default rule
+    pooled_sets: int = 1  # how many sets its cases come from
     excluded: Collection[int] = ()  # leaked cases, which are left out of the evidence
 
 

@@ -15,13 +15,19 @@ PERSISTENCE = 0.5  # the share of a wobble that is still there at the next read
 UNFITTED = 0.75  # about the share of such a wobble's variance that a rising curve through it leaves
 
 
-def usual_error(design: Design, earlier: Window, later: Window, share: float = 1.0) -> float:
+def usual_error(
+    design: Design, earlier: Window, later: Window, share: float = 1.0, seen: float = 0.0
+) -> float:
     """The error that the usual wobble gives to a difference between two windows, if each read has its own.
 
     The more sets and slices a run has, the likelier it is that one is at the bottom of a large wobble. So
     the smaller a test's `share` of the run's allowance, the more of a large wobble it allows for.
     """
-    usual = _scale(design) * USUAL * sqrt(1 / (earlier[1] - earlier[0]) + 1 / (later[1] - later[0]))
+    usual = max(_scale(design) * USUAL, seen) * sqrt(
+        1 / (earlier[1] - earlier[0]) + 1 / (later[1] - later[0])
+    )
+    if design.pooled_sets > 1:  # a run has only one pool
+        return usual
     return hypot(usual, large_error(design, earlier, later) * sqrt(min(log(1 / share) / log(MANY), 1)))
 
 
@@ -54,8 +60,8 @@ def seen(history: History, first: int, last: int, group: int) -> float:
 
 
 def _scale(design: Design) -> float:
-    """Whoever lowers the tolerance has a score that moves less than an accuracy does."""
-    return min(design.tolerance / Design.tolerance, 1)
+    """A lower tolerance is for a score that moves less, and sets share about half of their wobble."""
+    return min(design.tolerance / Design.tolerance, 1) * sqrt((1 + 1 / design.pooled_sets) / 2)
 
 
 def _covariance(one: Window, other: Window) -> float:
