@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 from rich.progress import Progress
 
-from holdlight_sidecar.reads.repeats import repeated_scores
+from holdlight_sidecar.reads.sampling import repeated_scores
 from holdlight_sidecar.reads.setup import prepare_reading
 from holdlight_sidecar.settings import Settings
 from holdlight_sidecar.stats.hold import Design, Monitor, Read

@@ -10,7 +10,7 @@ from pydantic.fields import FieldInfo
 from holdlight_sidecar.cli.flags import shown_default
 from holdlight_sidecar.cli.main import COMMANDS_BY_JOB, command_parser
 from holdlight_sidecar.cli.settings import settings_by_topic
-from holdlight_sidecar.sets.harness.settings import HarnessSettings
+from holdlight_sidecar.sets.options import HarnessSettings
 from holdlight_sidecar.settings import SetOptions, Settings
 
 NOTICE = "<!-- Written by docs/generate.py. Change the code, and run `make docs`. -->"

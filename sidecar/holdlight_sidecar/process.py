@@ -1,8 +1,9 @@
-"""A command whose output is relayed, and which never outlives the process that started it."""
+"""Commands and temporary folders that never outlive the process that made them."""
 
 import io
 import os
 import subprocess
+import tempfile
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, wait
@@ -17,9 +18,12 @@ _LONGEST_LINE = 2**16
 # Leads the group. Its input closes if we are killed, and it then ends the group as `end` would have.
 _WATCHDOG = f"trap '' INT TERM HUP; echo; read line; kill -s TERM 0; sleep {GRACE_SECONDS}; kill -s KILL 0"
 
+# Deletes a folder once its owner's pipe closes. It leaves the owner's family, which is killed with it.
+_DELETE_ON_EXIT = ["/bin/sh", "-c", 'exec 3<&0; (trap "" INT TERM HUP; read line <&3; rm -rf -- "$0") &']
+
 
 class Process:
-    """In a group of its own, which Ctrl-C does not reach. Raises OSError if it cannot start."""
+    """A command in a group of its own, which Ctrl-C does not reach. Raises OSError if it cannot start."""
 
     def __init__(
         self,
@@ -107,3 +111,14 @@ def last_lines(output: Path, count: int = 12) -> str:
     with output.open("rb") as file:
         file.seek(max(output.stat().st_size - 2**13, 0))
         return "\n".join(file.read().decode(errors="replace").strip().splitlines()[-count:])
+
+
+class ScratchFolder:
+    """A folder under TMPDIR for large files. It is deleted when this object is, or its process ends."""
+
+    def __init__(self, prefix: str) -> None:
+        self.path = Path(tempfile.mkdtemp(prefix=prefix))
+        command = [*_DELETE_ON_EXIT, str(self.path)]
+        deleter = subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)
+        deleter.wait()
+        self._pipe = deleter.stdin

@@ -27,9 +27,7 @@ from holdlight_sidecar.config import CONFIG_FILE, DEFAULT_DATA, PREFIX, plain_ke
 from holdlight_sidecar.endpoint.target import ENDPOINT_KEY, JUDGE_KEY, Target
 from holdlight_sidecar.engines.settings import EngineSettings, SamplingSettings
 from holdlight_sidecar.errors import InputError
-from holdlight_sidecar.sets.harness.settings import HarnessSettings
-from holdlight_sidecar.sets.judge.options import JUDGE, JudgeOptions
-from holdlight_sidecar.sets.options import FrozenOptions
+from holdlight_sidecar.sets.options import JUDGE, FrozenOptions, HarnessSettings, JudgeOptions
 
 # Read by the client or by other commands, which may share a shell with the sidecar.
 CLIENT_VARIABLES = {"address", "token", "operator_token", "ca_file", "seed", "sweep", "embedding_model"}

@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from holdlight_sidecar.cli.main import main
-from holdlight_sidecar.follow.sender import Link
+from holdlight_sidecar.follow.follower import Link
 from sidecar_process import eventually
 from trainer_files import checkpoint, rollouts, write
 

@@ -8,9 +8,13 @@ import psutil
 import pytest
 
 from holdlight_sidecar.errors import InputError
-from holdlight_sidecar.sets.harness.harnesses import CommandHarness, HarnessRequest, InspectHarness
-from holdlight_sidecar.sets.harness.running import HarnessFailed
-from holdlight_sidecar.sets.harness.settings import HarnessSettings
+from holdlight_sidecar.sets.harness.harnesses import (
+    CommandHarness,
+    HarnessFailed,
+    HarnessRequest,
+    InspectHarness,
+)
+from holdlight_sidecar.sets.options import HarnessSettings
 from holdlight_sidecar.settings import load_settings
 from sidecar_process import eventually
 

@@ -10,7 +10,7 @@ from structlog.testing import capture_logs
 
 from holdlight.v1.events_pb2 import Record
 from holdlight_sidecar.errors import InputError
-from holdlight_sidecar.log import archive, database, growth, reader, writer
+from holdlight_sidecar.log import archive, database, reader, writer
 from holdlight_sidecar.log.reader import LogReader, fetch_table
 from holdlight_sidecar.log.verify import verify
 from holdlight_sidecar.log.writer import LogWriter
@@ -173,7 +173,7 @@ def test_a_query_that_takes_all_the_memory_fails_and_commits_do_not(log, monkeyp
 
 def test_the_size_is_projected_from_whole_steps(tmp_path):
     (file := tmp_path / "log.duckdb").touch()
-    forecast = growth.GrowthForecast(file)
+    forecast = writer.GrowthForecast(file)
     with capture_logs() as said, file.open("wb") as growing:
         # Every ten minutes, a step of 10 MB comes in two uploads.
         for step in range(10):

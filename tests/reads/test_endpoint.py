@@ -13,7 +13,7 @@ import pytest
 import holdlight
 from holdlight_sidecar.child import ChildError
 from holdlight_sidecar.endpoint import session
-from holdlight_sidecar.endpoint.replies import Problem, interpret
+from holdlight_sidecar.endpoint.session import Problem, interpret
 from holdlight_sidecar.engines.interface import Request, Workload, sample_all
 from holdlight_sidecar.engines.opening import open_engine
 from holdlight_sidecar.engines.settings import EngineSettings, SamplingSettings

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.slow
 SAMPLER = """
 import time
 from pathlib import Path
-from holdlight_sidecar.engines.decoder import Generated
+from holdlight_sidecar.engines.interface import Generated
 from holdlight_sidecar.engines.sampler import Sampler
 
 class Echo:

@@ -15,7 +15,7 @@ from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.reads.setup import start_graders
 from holdlight_sidecar.sets.case import Case
 from holdlight_sidecar.sets.grading import Grade
-from holdlight_sidecar.sets.judge.grader import Rubric
+from holdlight_sidecar.sets.judge import Rubric
 from holdlight_sidecar.settings import load_settings
 from models import write_frozen
 from scripted_endpoint import completion, refusal, scripted_endpoint

@@ -21,11 +21,10 @@ from holdlight.staging import (
 from holdlight.v1 import trainer_pb2 as wire
 from holdlight.v1.events_pb2 import CheckpointAnnounced
 from holdlight_sidecar.checkpoints.failure import BadCheckpoint
-from holdlight_sidecar.checkpoints.remote import require_under, without_secrets
+from holdlight_sidecar.checkpoints.remote import MAX_DESCRIPTION_BYTES, require_under, without_secrets
 from holdlight_sidecar.checkpoints.tensors import files_in_use, read_json, read_tensors
 from holdlight_sidecar.log.database import make_durable
 
-MAX_DESCRIPTION_BYTES = 64 * 2**20
 COPIED_AT_ONCE_BYTES = 64 * 2**20
 MAX_REASON_CHARACTERS = 500
 # --data may name a folder in which a trainer has a `checkpoints` of its own.

@@ -9,7 +9,7 @@ from rich.progress import track
 from holdlight_sidecar.cli.flags import add_flags, from_flags
 from holdlight_sidecar.cli.output import print_json, print_table, progress_console
 from holdlight_sidecar.errors import InputError
-from holdlight_sidecar.inputs.chunk import batched
+from holdlight_sidecar.inputs.cells import batched
 from holdlight_sidecar.sets.case import Case
 from holdlight_sidecar.sets.grading import (
     BUILT_IN,

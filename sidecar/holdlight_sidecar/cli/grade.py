@@ -15,14 +15,14 @@ from holdlight_sidecar.child import ChildError
 from holdlight_sidecar.cli.flags import add_flags, from_flags
 from holdlight_sidecar.cli.output import print_json, progress_console
 from holdlight_sidecar.errors import InputError
-from holdlight_sidecar.inputs.chunk import batched
+from holdlight_sidecar.inputs.cells import batched
 from holdlight_sidecar.reads.setup import start_graders
 from holdlight_sidecar.server.narration import configure_logging
 from holdlight_sidecar.sets.case import Case, Grade
 from holdlight_sidecar.sets.completions import read_completions, with_answer_letters
 from holdlight_sidecar.sets.graders.accepted import accepted_answers
 from holdlight_sidecar.sets.grading import suggest_grader
-from holdlight_sidecar.sets.judge.options import JudgeOptions
+from holdlight_sidecar.sets.options import JudgeOptions
 from holdlight_sidecar.settings import Settings
 from holdlight_sidecar.text import printable
 

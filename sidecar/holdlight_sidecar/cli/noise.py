@@ -11,7 +11,7 @@ from holdlight_sidecar.child import ChildError
 from holdlight_sidecar.cli.output import console, print_json, print_table, progress_console
 from holdlight_sidecar.cli.settings import add_settings_arguments, read_settings
 from holdlight_sidecar.errors import InputError
-from holdlight_sidecar.reads.repeats import repeated_scores
+from holdlight_sidecar.reads.sampling import repeated_scores
 from holdlight_sidecar.reads.setup import prepare_reading
 from holdlight_sidecar.stats.noise import Noise, split_noise
 

@@ -8,8 +8,7 @@ from holdlight_sidecar.cli.flags import add_flags, given
 from holdlight_sidecar.engines.settings import EngineSettings, SamplingSettings
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.server.narration import configure_logging
-from holdlight_sidecar.sets.judge.options import JudgeOptions
-from holdlight_sidecar.sets.options import FrozenOptions
+from holdlight_sidecar.sets.options import FrozenOptions, JudgeOptions
 from holdlight_sidecar.settings import Settings, load_settings
 
 

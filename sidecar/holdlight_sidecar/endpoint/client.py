@@ -8,8 +8,7 @@ from pathlib import Path
 from urllib.parse import parse_qsl, urlsplit
 
 from holdlight_sidecar.child import ChildDied
-from holdlight_sidecar.endpoint.replies import Problem, Reply
-from holdlight_sidecar.endpoint.session import Ask, Session
+from holdlight_sidecar.endpoint.session import Ask, Problem, Reply, Session
 from holdlight_sidecar.endpoint.target import Target
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.text import printable

@@ -13,8 +13,7 @@ from holdlight_sidecar.checkpoints.failure import BadCheckpoint
 from holdlight_sidecar.checkpoints.starting_model import NO_WEIGHTS_ON_ENDPOINT
 from holdlight_sidecar.checkpoints.weights import Weights
 from holdlight_sidecar.endpoint.client import Client, EndpointFailed
-from holdlight_sidecar.endpoint.replies import Reply
-from holdlight_sidecar.endpoint.session import Ask
+from holdlight_sidecar.endpoint.session import Ask, Reply
 from holdlight_sidecar.endpoint.target import Target
 from holdlight_sidecar.engines.interface import (
     Description,

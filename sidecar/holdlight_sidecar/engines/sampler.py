@@ -18,14 +18,17 @@ import torch
 import transformers
 
 from holdlight_sidecar.checkpoints.weights import Weights
-from holdlight_sidecar.engines.decoder import Decoder, Generated, HarnessRead, TokenRequest
 from holdlight_sidecar.engines.interface import (
+    Decoder,
     Description,
     EngineSpec,
+    Generated,
+    HarnessRead,
     RenderedPrompts,
     Request,
     Sample,
     Served,
+    TokenRequest,
     Tools,
     Workload,
 )

@@ -11,8 +11,7 @@ from transformers.cache_utils import DynamicCache, DynamicLayer
 
 from holdlight_sidecar.checkpoints.loading import ModelBuilder
 from holdlight_sidecar.checkpoints.weights import Weights
-from holdlight_sidecar.engines.decoder import Generated, Server, TokenRequest
-from holdlight_sidecar.engines.interface import EngineSpec
+from holdlight_sidecar.engines.interface import EngineSpec, Generated, Server, TokenRequest
 
 BATCH_ROWS = 64
 BATCH_TOKENS = 32_768

@@ -8,8 +8,7 @@ import vllm
 from vllm.sampling_params import RequestOutputKind
 
 from holdlight_sidecar.checkpoints.weights import Weights
-from holdlight_sidecar.engines.decoder import Generated, TokenRequest
-from holdlight_sidecar.engines.interface import EngineSpec
+from holdlight_sidecar.engines.interface import EngineSpec, Generated, TokenRequest
 from holdlight_sidecar.engines.vllm_model import VllmModel
 from holdlight_sidecar.engines.vllm_server import choose_parsers
 

@@ -31,9 +31,9 @@ from holdlight_sidecar.checkpoints.tensors import Tensor, as_text_model, head_na
 from holdlight_sidecar.checkpoints.weights import Weights
 from holdlight_sidecar.child import Child
 from holdlight_sidecar.engines.interface import EngineSpec
-from holdlight_sidecar.engines.scratch import ScratchFolder
 from holdlight_sidecar.engines.vllm_conversion import LORA_MODULES, LORA_RANKS, plain_lora, write_lora
 from holdlight_sidecar.engines.vllm_worker import LOAD_FORMAT, write_listing
+from holdlight_sidecar.process import ScratchFolder
 
 # vLLM on a CPU would otherwise claim most of the machine's memory, the trainer's included.
 CPU_CACHE_BYTES = 2 * 2**30

@@ -38,8 +38,7 @@ from vllm.entrypoints.serve.tokenize.serving import ServingTokenization
 from vllm.exceptions import GracefulHTTPError, VLLMValidationError
 from vllm.renderers.online_renderer import OnlineRenderer
 
-from holdlight_sidecar.engines.decoder import HarnessRead
-from holdlight_sidecar.engines.interface import Served
+from holdlight_sidecar.engines.interface import HarnessRead, Served
 from holdlight_sidecar.engines.prompts import PINNED_DATE, TEMPLATE_CLOCK, as_messages, render
 from holdlight_sidecar.engines.settings import SamplingSettings
 from holdlight_sidecar.engines.vllm_model import VllmModel

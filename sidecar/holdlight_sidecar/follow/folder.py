@@ -11,7 +11,7 @@ from pathlib import Path
 from holdlight.integrations import layouts, rollout_files
 from holdlight.integrations.layouts import Saved
 from holdlight_sidecar.follow import trl_tables
-from holdlight_sidecar.follow.progress import Item, Kind
+from holdlight_sidecar.follow.notes import Item, Kind
 
 # The folder itself, then where prime-rl keeps its steps.
 _CHECKPOINT_PLACES = (".", "broadcasts", "run_default/broadcasts")

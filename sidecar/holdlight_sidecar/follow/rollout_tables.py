@@ -22,7 +22,7 @@ from holdlight_sidecar.causes.replies import MAX_REPLY_CHARACTERS
 from holdlight_sidecar.causes.sample import FULL, THINNED_GROUP, Sample, Sampler
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.inputs import cells
-from holdlight_sidecar.inputs.chunk import Chunk, column_key, is_blank
+from holdlight_sidecar.inputs.cells import Chunk, column_key, is_blank
 from holdlight_sidecar.inputs.json_rows import has_json_lines
 from holdlight_sidecar.inputs.table import arrow_chunk, explained, read_table
 

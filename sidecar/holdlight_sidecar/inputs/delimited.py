@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from holdlight_sidecar.errors import InputError
-from holdlight_sidecar.inputs.chunk import Chunk, column_key
+from holdlight_sidecar.inputs.cells import Chunk, column_key
 from holdlight_sidecar.inputs.text_file import MAX_LINE_CHARACTERS, read_lines
 
 _DELIMITERS = {",": "commas", "\t": "tabs", ";": "semicolons", "|": "bars"}

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from holdlight_sidecar.errors import InputError
-from holdlight_sidecar.inputs.chunk import Chunk, batched, column_key
+from holdlight_sidecar.inputs.cells import Chunk, batched, column_key
 from holdlight_sidecar.inputs.text_file import MAX_LINE_CHARACTERS, read_lines
 
 MAX_DOCUMENT_BYTES = 512 << 20

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from holdlight_sidecar.errors import InputError
-from holdlight_sidecar.inputs.chunk import Chunk, column_key
+from holdlight_sidecar.inputs.cells import Chunk, column_key
 from holdlight_sidecar.inputs.delimited import read_delimited
 from holdlight_sidecar.inputs.json_rows import parse_json, read_json
 

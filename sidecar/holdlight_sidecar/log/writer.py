@@ -1,6 +1,7 @@
-"""Appending to the log."""
+"""Appending to the log, and telling the operator early how large it will get."""
 
 import json
+import shutil
 import threading
 import time
 from collections import defaultdict
@@ -11,13 +12,13 @@ from pathlib import Path
 import duckdb
 import numpy as np
 import pyarrow as pa
+import structlog
 from google.protobuf.json_format import MessageToDict
 
 from holdlight.v1.events_pb2 import Event, Record
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.log import chain, database
 from holdlight_sidecar.log.chain import StoredEvent
-from holdlight_sidecar.log.growth import GrowthForecast
 from holdlight_sidecar.log.reader import TOO_HEAVY, LogReader
 from holdlight_sidecar.log.schema import EVENT_COLUMNS, ROW_GROUP_ROWS, ROW_TABLE_OF_KIND, Entry, kind_of
 
@@ -29,6 +30,15 @@ SHED_EVERY_BYTES, SHED_TO = 128 * 2**20, "48MB"
 QUERY_BYTES = 10**9
 QUERY_CHECK_SECONDS = 0.02
 _QUERY_BYTES_SQL = "SELECT sum(memory_usage_bytes) FROM duckdb_memory() WHERE tag <> 'BASE_TABLE'"
+
+# Less would mostly measure the part of the log that is not yet compressed.
+FIRST_FORECAST_BYTES = 16 * 2**20
+# Each later forecast waits until the log has grown this many times as much.
+FORECAST_FACTOR = 4
+WARN_DAYS = 14
+_DAY_US = 86_400e6
+
+logger = structlog.get_logger()
 
 
 class WriteFailed(Exception):
@@ -228,3 +238,43 @@ def _numbered(rows_by_seq: Mapping[int, pa.Table]) -> pa.Table:
     rows = rows.add_column(0, "seq", pa.array(np.repeat(list(rows_by_seq), counts)))
     # DuckDB compresses batches of this size side by side, straight into the file and not its WAL.
     return pa.Table.from_batches(rows.to_batches(ROW_GROUP_ROWS), rows.schema)
+
+
+class GrowthForecast:
+    """Projects the log's size from its growth since the first rollouts that this sidecar took."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._latest_steps: dict[str, int] = {}
+        self._start: tuple[int, int] | None = None
+        self._due_bytes = FIRST_FORECAST_BYTES
+
+    def note(self, records: Sequence[Record]) -> None:
+        """Call this before the records are written."""
+        steps = {
+            each.event.run_id: each.event.step for each in records if each.event.HasField("rollouts_logged")
+        }
+        # Rollouts come in bursts, so the rate is measured from the start of one step to the start of another.
+        if steps.items() <= self._latest_steps.items():
+            return
+        self._latest_steps |= steps
+        now, size = records[0].logged_at_us, self._path.stat().st_size
+        if self._start is None or size < self._start[1]:
+            self._start, self._due_bytes = (now, size), FIRST_FORECAST_BYTES
+        elapsed_us, grown = now - self._start[0], size - self._start[1]
+        if grown >= self._due_bytes and elapsed_us > 0:
+            self._due_bytes = grown * FORECAST_FACTOR
+            self._announce(size, grown * _DAY_US / elapsed_us)
+
+    def _announce(self, size: int, bytes_a_day: float) -> None:
+        days_left = shutil.disk_usage(self._path).free / bytes_a_day
+        figures = {
+            "gb_now": round(size / 1e9, 2),
+            "gb_in_a_week": round((size + 7 * bytes_a_day) / 1e9, 1),
+            "disk_full_in_days": round(days_left, 1),
+        }
+        if days_left < WARN_DAYS:
+            cure = "move old text with `holdlight log archive`, or lower --rollout-text-share"
+            logger.warning("at this rate the log will fill its disk", **figures, cure=cure)
+        else:
+            logger.info("the log's projected size", **figures)

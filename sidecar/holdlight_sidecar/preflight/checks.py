@@ -14,8 +14,7 @@ from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.preflight import machine, read_checks
 from holdlight_sidecar.preflight.finding import Finding
 from holdlight_sidecar.preflight.grader import check_grader
-from holdlight_sidecar.preflight.harness import check_harness
-from holdlight_sidecar.preflight.read_checks import Trial, try_set
+from holdlight_sidecar.preflight.read_checks import Trial, check_harness, try_set
 from holdlight_sidecar.preflight.template import TrainerFormat, check_template
 from holdlight_sidecar.preflight.training_data import TrainingData, check_overlap
 from holdlight_sidecar.process import last_lines

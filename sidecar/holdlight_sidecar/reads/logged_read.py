@@ -18,7 +18,7 @@ from holdlight_sidecar.runs.evidence import Basis, basis_of
 from holdlight_sidecar.runs.schedule import Job, WantedRead
 from holdlight_sidecar.runs.state import State
 from holdlight_sidecar.scores.case_scores import CaseScores, Groups
-from holdlight_sidecar.sets.harness.running import HarnessFailed
+from holdlight_sidecar.sets.harness.harnesses import HarnessFailed
 from holdlight_sidecar.stats.hold import Monitor, Read
 
 REGRADED_AT_ONCE = 2048

@@ -24,15 +24,13 @@ from holdlight_sidecar.journal import Journal
 from holdlight_sidecar.log.reader import LogDamaged
 from holdlight_sidecar.log.writer import WriteFailed
 from holdlight_sidecar.reads.logged_read import EpisodesRead, GradedRead
-from holdlight_sidecar.reads.protocol import declare
 from holdlight_sidecar.reads.sampling import HarnessTask, Task, sample_and_grade
-from holdlight_sidecar.reads.setup import Reading, ReadSet
+from holdlight_sidecar.reads.setup import Reading, ReadSet, declare
 from holdlight_sidecar.reads.timing import time_requests
 from holdlight_sidecar.runs.schedule import Job, WantedRead, companions, is_wanted, next_job, upcoming
 from holdlight_sidecar.runs.state import Checkpoint, State
 from holdlight_sidecar.scores.case_scores import CaseScores
-from holdlight_sidecar.sets.harness.harnesses import cases_in
-from holdlight_sidecar.sets.harness.running import HarnessFailed
+from holdlight_sidecar.sets.harness.harnesses import HarnessFailed, cases_in
 from holdlight_sidecar.sets.load import FrozenSet
 
 RETRY_SECONDS = (1, 5)

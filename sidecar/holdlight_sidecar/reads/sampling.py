@@ -7,14 +7,18 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from itertools import count
+from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
+from holdlight_sidecar.checkpoints.weights import checkpoint_weights, starting_weights
 from holdlight_sidecar.engines.interface import ReadingEngine, Request, Sample
-from holdlight_sidecar.reads.setup import HarnessSet, ReadSet
+from holdlight_sidecar.reads.setup import HarnessSet, Reading, ReadSet
 from holdlight_sidecar.scores.case_scores import CaseScores
 from holdlight_sidecar.sets.grading import Grade
-from holdlight_sidecar.sets.harness.harnesses import HarnessRequest
-from holdlight_sidecar.sets.harness.running import HarnessFailed
+from holdlight_sidecar.sets.harness.harnesses import HarnessFailed, HarnessRequest
 
 # Samples are graded and handed on this often, and at once when a task has all that it asked for.
 BATCH_SECONDS = 1.0
@@ -193,3 +197,24 @@ def _request(task: Task, draw: Draw) -> Request:
     return Request(
         next(_request_ids), case.prompt, sampling, seed, task.policy_prompt, case.tools, task.adapter
     )
+
+
+def repeated_scores(
+    reading: Reading, checkpoint: Path | None, samples: int, gradings: int, advance: Callable[[int], object]
+) -> NDArray[np.float64]:
+    """The first set's scores by case, sample and grading. A sample's seed is the same for any checkpoint."""
+    start, read_set = reading.start, reading.sets[0]
+    assert isinstance(read_set, ReadSet)
+    reading.engine.load(checkpoint_weights(start, checkpoint) if checkpoint else starting_weights(start))
+    draws = [Draw(case, sample) for case in range(len(read_set.cases)) for sample in range(samples)]
+    scores = np.full((len(read_set.cases), samples, gradings), np.nan)
+
+    def take(first: Sequence[Graded]) -> None:
+        again = (grade(read_set, [(each.draw, each.sample) for each in first]) for _ in range(gradings - 1))
+        for grading, batch in enumerate([first, *again]):
+            for draw, _, mark in batch:
+                scores[draw.case, draw.sample, grading] = mark.score
+        advance(len(first))
+
+    sample_and_grade(reading.engine, [Task(read_set, once(draws), take)])
+    return scores

@@ -1,5 +1,10 @@
-"""Setting up to read: the sets with their graders, and the engine, as the settings describe them."""
+"""Setting up to read: the sets with their graders, the engine, and the protocols that they make.
 
+A protocol is all that makes two reads comparable.
+"""
+
+import hashlib
+import json
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
@@ -7,13 +12,16 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+import pyarrow as pa
 import structlog
 
+from holdlight.v1 import events_pb2 as events
 from holdlight_sidecar.checkpoints.starting_model import StartingModel
-from holdlight_sidecar.engines.interface import ReadingEngine, Workload
+from holdlight_sidecar.engines.interface import Description, ReadingEngine, Workload
 from holdlight_sidecar.engines.opening import open_engine
 from holdlight_sidecar.engines.settings import SamplingSettings
 from holdlight_sidecar.errors import InputError
+from holdlight_sidecar.log.schema import CASE_COLUMNS, Entry
 from holdlight_sidecar.sets.case import Case
 from holdlight_sidecar.sets.grading import (
     GraderPool,
@@ -23,11 +31,13 @@ from holdlight_sidecar.sets.grading import (
     ungradable,
 )
 from holdlight_sidecar.sets.harness.harnesses import CommandHarness, Harness, InspectHarness
-from holdlight_sidecar.sets.harness.settings import HarnessSettings
 from holdlight_sidecar.sets.load import FrozenSet, load_frozen
+from holdlight_sidecar.sets.options import HarnessSettings
 from holdlight_sidecar.settings import Settings
 
 logger = structlog.get_logger()
+
+_OPTIONS_THAT_CHANGE_OUTPUT = ("quantization", "kv_cache_dtype", "max_model_len", "hf_overrides")
 
 
 @dataclass(frozen=True)
@@ -98,7 +108,7 @@ class Reading:
 
 def start_graders(settings: Settings, cases: Sequence[Case], output: Path) -> Graders:
     if settings.grader == "judge" and (target := settings.judge_target()):
-        from holdlight_sidecar.sets.judge.grader import ModelJudge  # aiohttp is slow to import
+        from holdlight_sidecar.sets.judge import ModelJudge  # aiohttp is slow to import
 
         return ModelJudge(target, settings, (settings.score_low, settings.score_high), output)
     grader = settings.grader or suggest_grader(cases)
@@ -155,3 +165,64 @@ def prepare_reading(settings: Settings, engine_output: Path, only: str | None = 
             sets = list(threads.map(prepare, wanted if only is None else [only]))
         with open_engine(settings, [each.workload for each in sets], engine_output) as opened:
             yield Reading(sets, opened.start, opened.name, opened.engine)
+
+
+def frozen_set_entry(frozen: FrozenSet) -> Entry:
+    stored = events.FrozenSetStored(
+        fingerprint=frozen.fingerprint, source=frozen.source, cases=len(frozen.cases)
+    )
+    rows = [
+        {
+            "case_id": case.id,
+            "prompt": (case.prompt or None) if isinstance(case.prompt, str) else _json(list(case.prompt)),
+            "answer": case.answer,
+            "slice": case.slice,
+            "cluster": case.cluster,
+            "extra": _json(case.extra),
+        }
+        for case in sorted(frozen.cases, key=lambda case: case.id)
+    ]
+    return Entry(events.Event(frozen_set_stored=stored), pa.Table.from_pylist(rows, CASE_COLUMNS))
+
+
+def _json(value: Sequence[object] | dict[str, object]) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def sampling_of(read_set: ReadSet | HarnessSet) -> events.Sampling:
+    settings = read_set.sampling
+    sampling = events.Sampling(max_tokens=settings.max_tokens, samples=settings.samples, stop=settings.stop)
+    # Greedy decoding ignores the rest, so changing them must not start a new protocol.
+    # A harness may ask for a temperature of its own.
+    if settings.temperature or isinstance(read_set, HarnessSet):
+        sampling.temperature, sampling.top_p = settings.temperature, settings.top_p
+        sampling.seed, sampling.fresh_seeds = settings.sampling_seed, settings.fresh_seeds
+    return sampling
+
+
+def declare(
+    sets: Sequence[ReadSet | HarnessSet], engine: Description, model_digest: str
+) -> dict[str, events.ProtocolDeclared]:
+    """Each set's protocol on this engine, by the set's name."""
+    protocols: dict[str, events.ProtocolDeclared] = {}
+    for each, prompts in zip(sets, engine.workloads, strict=True):
+        given = each.settings.vllm_option
+        options = [f"{key}={given[key]}" for key in _OPTIONS_THAT_CHANGE_OUTPUT if key in given]
+        protocol = protocols[each.name] = events.ProtocolDeclared(
+            scale=each.settings.scale,
+            model_digest=model_digest,
+            prompts_digest=prompts.digest,
+            sampling=sampling_of(each),
+            engine=" ".join([engine.engine, *options]),
+            dtype=engine.dtype,
+        )
+        if isinstance(each, HarnessSet):
+            protocol.harness = each.harness.digest
+        else:
+            protocol.frozen_set, protocol.grader = each.frozen.fingerprint, each.graders.identity
+        protocol.id = hashlib.sha256(protocol.SerializeToString(deterministic=True)).hexdigest()[:16]
+        if (twin := next(name for name, other in protocols.items() if other.id == protocol.id)) != each.name:
+            raise InputError(
+                f"the sets {twin} and {each.name} have the same cases, sampling and grader; keep one"
+            )
+    return protocols

@@ -8,8 +8,7 @@ from os.path import isfile
 from pathlib import Path
 
 from holdlight_sidecar.errors import InputError
-from holdlight_sidecar.inputs.cells import case_id
-from holdlight_sidecar.inputs.chunk import column_key
+from holdlight_sidecar.inputs.cells import case_id, column_key
 from holdlight_sidecar.inputs.json_rows import has_json_lines, read_document
 from holdlight_sidecar.inputs.table import explained, read_table
 from holdlight_sidecar.scores.case_scores import CaseScores, sample_table

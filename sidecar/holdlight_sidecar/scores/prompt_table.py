@@ -9,7 +9,7 @@ from typing import Any
 
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.inputs import cells
-from holdlight_sidecar.inputs.chunk import column_key, is_blank
+from holdlight_sidecar.inputs.cells import column_key, is_blank
 from holdlight_sidecar.inputs.json_rows import has_json_lines, read_document
 from holdlight_sidecar.inputs.table import explained, read_table
 from holdlight_sidecar.scores.run_names import split_seed

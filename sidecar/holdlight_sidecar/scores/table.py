@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.inputs import cells
-from holdlight_sidecar.inputs.chunk import Chunk, column_key
+from holdlight_sidecar.inputs.cells import Chunk, column_key
 from holdlight_sidecar.inputs.table import read_table
 from holdlight_sidecar.scores.case_scores import CaseScores, sample_table
 

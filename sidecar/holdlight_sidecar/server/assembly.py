@@ -15,9 +15,8 @@ from holdlight_sidecar.checkpoints.store import CheckpointStore
 from holdlight_sidecar.journal import Journal, Observer
 from holdlight_sidecar.log.folder import DataFolder
 from holdlight_sidecar.log.writer import LogWriter
-from holdlight_sidecar.reads.protocol import frozen_set_entry
 from holdlight_sidecar.reads.reader import Reader
-from holdlight_sidecar.reads.setup import HarnessSet, Reading, ReadSet, prepare_reading
+from holdlight_sidecar.reads.setup import HarnessSet, Reading, ReadSet, frozen_set_entry, prepare_reading
 from holdlight_sidecar.runs.state import NO_ENGINE, State
 from holdlight_sidecar.server.ingest import Ingest
 from holdlight_sidecar.server.narration import narrate

@@ -9,7 +9,7 @@ from string import ascii_lowercase, ascii_uppercase
 from typing import Any
 
 from holdlight_sidecar.errors import InputError
-from holdlight_sidecar.inputs.chunk import column_key, is_blank
+from holdlight_sidecar.inputs.cells import column_key, is_blank
 from holdlight_sidecar.sets.options import FrozenOptions
 from holdlight_sidecar.sets.values import as_text, as_tools, unpacked
 

@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from holdlight_sidecar.errors import InputError
-from holdlight_sidecar.inputs.chunk import batched, column_key, is_blank
+from holdlight_sidecar.inputs.cells import batched, column_key, is_blank
 from holdlight_sidecar.inputs.table import read_table
 from holdlight_sidecar.sets.case import Case
 from holdlight_sidecar.sets.choices import Options, answer_letters
 from holdlight_sidecar.sets.columns import Columns, Row, cell, choose_columns, known_names
+from holdlight_sidecar.sets.load import options_of
 from holdlight_sidecar.sets.options import FrozenOptions
-from holdlight_sidecar.sets.rows import options_of
 from holdlight_sidecar.sets.values import as_json, as_prompt, as_text
 
 _COMPLETION_NAMES = ("completion", "response", "output", "generation", "model_output", "prediction")

@@ -12,7 +12,7 @@ from typing import Protocol, Self
 
 from holdlight_sidecar.child import Child, ChildDied, ChildError, ChildTimeout
 from holdlight_sidecar.errors import InputError
-from holdlight_sidecar.inputs.chunk import batched
+from holdlight_sidecar.inputs.cells import batched
 from holdlight_sidecar.sets.case import Case
 from holdlight_sidecar.sets.case import Grade as Grade
 from holdlight_sidecar.sets.graders.accepted import accepted_answers, listed_answers

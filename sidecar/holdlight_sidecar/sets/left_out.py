@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from string import ascii_uppercase
 
 from holdlight_sidecar.errors import InputError
-from holdlight_sidecar.inputs.chunk import column_key
+from holdlight_sidecar.inputs.cells import column_key
 from holdlight_sidecar.sets.case import Case
 from holdlight_sidecar.sets.columns import Column, Columns, Row, cell
 from holdlight_sidecar.sets.graders.accepted import accepted_answers

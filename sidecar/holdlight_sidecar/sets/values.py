@@ -7,7 +7,7 @@ from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
-from holdlight_sidecar.inputs.chunk import column_key, is_blank
+from holdlight_sidecar.inputs.cells import column_key, is_blank
 from holdlight_sidecar.sets.case import Prompt
 
 MAX_NESTING = 32

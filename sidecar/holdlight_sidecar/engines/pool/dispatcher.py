@@ -1,14 +1,10 @@
 """The pool's bookkeeping divides requests among workers, so that each is answered once. It does no I/O."""
 
-import threading
-import time
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 
-from holdlight_sidecar.checkpoints.weights import Weights
-from holdlight_sidecar.engines.interface import Description, Request, Sample
-from holdlight_sidecar.engines.pool.weight_transfer import FileSet
+from holdlight_sidecar.engines.interface import Request, Sample
 
 # How long a worker may go without a decoding step before an idle one takes over its requests.
 STALL_SECONDS = 10.0
@@ -100,49 +96,3 @@ class Dispatcher:
                 self._waiting |= assignment.entries
                 assignment.to_abort += assignment.entries
                 assignment.entries = {}
-
-
-@dataclass(eq=False)
-class Load:
-    """One request to hold some weights. A worker samples only while it holds the current one."""
-
-    weights: Weights
-    files: FileSet
-    losses: int = 0
-    refusal: str = ""
-    """Why an engine would not load them."""
-    files_changed: bool = False
-    """The files have changed or gone, so no more workers can load them."""
-
-
-@dataclass
-class PoolState:
-    """What the driver and the threads of its worker slots share."""
-
-    load: Load
-    dispatcher: Dispatcher
-    """The requests for the current load."""
-    samples: list[Sample] = field(default_factory=list)
-    """Accepted, and not yet passed on."""
-    description: Description | None = None
-    """The first worker's, which all must share."""
-    starting: set[object] = field(default_factory=set)
-    ready: dict[object, Load | None] = field(default_factory=dict)
-    """What each admitted worker holds."""
-    empty_since: float = field(default_factory=time.monotonic)
-    start_failure: str = ""
-    """The latest since the pool was last emptied."""
-    disagreement: str = ""
-    messages: list[tuple[bool, str]] = field(default_factory=list)
-    """Sentences for the operator, each with whether it is a warning."""
-    changed: threading.Condition = field(default_factory=threading.Condition)
-
-    def tell(self, sentence: str, *, warning: bool) -> None:
-        """The engine's log has it at once, and the sidecar's messages after the current call."""
-        print(sentence, flush=True)
-        self.messages.append((warning, sentence))
-        self.changed.notify_all()
-
-    @property
-    def loaded(self) -> bool:
-        return self.load in self.ready.values()

@@ -14,7 +14,7 @@ from holdlight_sidecar.checkpoints.starting_model import DESCRIBING_FILES
 from holdlight_sidecar.checkpoints.tensors import files_in_use
 from holdlight_sidecar.checkpoints.weights import Weights
 from holdlight_sidecar.engines.interface import EngineSpec
-from holdlight_sidecar.engines.scratch import ScratchFolder
+from holdlight_sidecar.process import ScratchFolder
 
 _PREFIX = "holdlight-worker-"
 

@@ -14,7 +14,7 @@ from types import ModuleType
 from typing import Any
 
 from holdlight_sidecar.errors import InputError
-from holdlight_sidecar.inputs.chunk import column_key
+from holdlight_sidecar.inputs.cells import column_key
 from holdlight_sidecar.sets.case import Case, Unscorable
 from holdlight_sidecar.sets.reasoning import part_reasoning
 

@@ -11,12 +11,11 @@ from statistics import fmean
 import structlog
 
 from holdlight_sidecar.endpoint.client import Client, EndpointFailed
-from holdlight_sidecar.endpoint.replies import Reply
-from holdlight_sidecar.endpoint.session import Ask
+from holdlight_sidecar.endpoint.session import Ask, Reply
 from holdlight_sidecar.endpoint.target import Target
 from holdlight_sidecar.inputs.text_file import read_text
 from holdlight_sidecar.sets.case import Case, Grade
-from holdlight_sidecar.sets.judge.options import JudgeOptions, scale_ends
+from holdlight_sidecar.sets.options import JudgeOptions, scale_ends
 from holdlight_sidecar.sets.reasoning import part_reasoning
 
 VERSION = 2

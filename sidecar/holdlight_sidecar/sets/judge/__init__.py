@@ -1,1 +1,0 @@
-"""The grader that asks a model."""
