@@ -11,9 +11,9 @@ import subprocess
 import sys
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, suppress
+from contextlib import AbstractContextManager, ExitStack, suppress
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from holdlight_sidecar.errors import InputError
 
@@ -34,7 +34,7 @@ class ChildTimeout(ChildError):
     """No reply came in time, and the process has been killed."""
 
 
-class Child:
+class Child(AbstractContextManager["Child"]):
     """Builds `target(*args)` in a new process, where `target` is "module:factory".
 
     The constructor returns at once. An error of the factory is raised by `ready` or by the first call,
@@ -65,12 +65,9 @@ class Child:
                 pass_fds=[theirs.fileno()],
                 process_group=self._watchdog.pid,
             )
+        self.pid = self._process.pid
         self._write(sys.path, None)
         self._write((target, args), None)
-
-    @property
-    def pid(self) -> int:
-        return self._process.pid
 
     @property
     def alive(self) -> bool:
@@ -124,9 +121,6 @@ class Child:
                     self._socket.shutdown(socket.SHUT_RDWR)  # Wakes a thread that waits for a reply.
                 self._replies.close()
                 self._socket.close()
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.kill()

@@ -60,13 +60,10 @@ class Process:
         except BaseException:
             self._kill_group()
             raise
+        self.pid = self._process.pid
         self._relay = threading.Thread(target=_relay, args=[self._process.stdout, on_line], daemon=True)
         self._relay.start()
         threading.Thread(target=self._reap, daemon=True).start()
-
-    @property
-    def pid(self) -> int:
-        return self._process.pid
 
     def signal(self, number: int) -> None:
         with self._signalling:

@@ -8,12 +8,10 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path, PurePath
 from typing import Annotated, Any, Literal, Self, get_origin
-from urllib.parse import urlsplit
 
 from pydantic import (
     AfterValidator,
     BeforeValidator,
-    ConfigDict,
     Field,
     SecretStr,
     ValidationError,
@@ -24,7 +22,7 @@ from pydantic import (
 from holdlight.channel import DEFAULT_ADDRESS, is_loopback, split_address
 from holdlight.v1.trainer_pb2 import Scale
 from holdlight_sidecar.config import CONFIG_FILE, DEFAULT_DATA, PREFIX, plain_keys, read_config
-from holdlight_sidecar.endpoint.target import ENDPOINT_KEY, JUDGE_KEY, Target
+from holdlight_sidecar.endpoint.target import ENDPOINT_KEY, JUDGE_KEY, Target, is_web_url
 from holdlight_sidecar.engines.settings import EngineSettings, SamplingSettings
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.sets.options import JUDGE, FrozenOptions, HarnessSettings, JudgeOptions
@@ -47,16 +45,8 @@ def _url(secret: SecretStr | None) -> SecretStr | None:
     """The message never quotes it."""
     if not secret:
         return None
-    text = secret.get_secret_value().strip()
-    with suppress(ValueError):
-        url = urlsplit(text)
-        if (
-            url.scheme in ("http", "https")
-            and url.hostname
-            and url.port != 0
-            and re.fullmatch("[!-~]+", text)
-        ):
-            return SecretStr(text)
+    if is_web_url(text := secret.get_secret_value().strip()):
+        return SecretStr(text)
     raise ValueError("not a URL; write it as https://HOST/PATH, in ASCII with no spaces")
 
 
@@ -91,8 +81,6 @@ def _tables(value: Any) -> Any:
 
 class SetOptions(JudgeOptions, FrozenOptions, SamplingSettings):
     """What each set may have its own value of. Given at the top, a value is every set's default."""
-
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
 
     grader: str | None = Field(
         default=None,
@@ -151,8 +139,6 @@ class SetTable(SetOptions, HarnessSettings):
 
 class Settings(SetOptions, EngineSettings):
     """All of the sidecar's settings."""
-
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
 
     frozen: Annotated[list[str], BeforeValidator(_listed)] = Field(
         default_factory=list,
@@ -263,18 +249,8 @@ class Settings(SetOptions, EngineSettings):
     def judge_target(self) -> Target | None:
         if not (self.judge_model and (url := self.judge_endpoint or self.endpoint)):
             return None
-        return Target(
-            role=JUDGE,
-            url=url,
-            model=self.judge_model,
-            key_variable=JUDGE_KEY if self.judge_endpoint else ENDPOINT_KEY,
-            concurrency=self.judge_concurrency,
-            rpm=self.judge_rpm,
-            retries=self.endpoint_retries,
-            timeout=self.endpoint_timeout,
-            options=self.judge_option,
-            plain_http_key=self.plain_http_key,
-        )
+        key_variable = JUDGE_KEY if self.judge_endpoint else ENDPOINT_KEY
+        return self._target(JUDGE, url, self.judge_model, key_variable)
 
 
 def load_settings(

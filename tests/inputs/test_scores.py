@@ -24,7 +24,8 @@ ROWS = [
 def load(tmp_path, content, name="scores.csv"):
     path = tmp_path / name
     path.write_bytes(content if isinstance(content, bytes) else content.encode())
-    return list(load_score_sets(path)[""].runs())
+    table = load_score_sets(path)[""]
+    return [table.run(name) for name in table.names]
 
 
 @pytest.mark.parametrize(

@@ -10,8 +10,12 @@ import pytest
 from holdlight_sidecar.cli.main import main
 from holdlight_sidecar.preflight.machine import check_gpus
 from holdlight_sidecar.preflight.read_checks import check_resolution
-from holdlight_sidecar.preflight.template import TrainerFormat, check_template
-from holdlight_sidecar.preflight.training_data import TrainingData, check_overlap
+from holdlight_sidecar.preflight.training_data import (
+    TrainerFormat,
+    TrainingData,
+    check_overlap,
+    check_template,
+)
 from holdlight_sidecar.reads.setup import prepare_reading
 from holdlight_sidecar.sets.case import Case
 from holdlight_sidecar.settings import Settings

@@ -9,7 +9,8 @@ from holdlight_sidecar.cli.main import main
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.sets import load as load_module
 from holdlight_sidecar.sets.grading import suggest_grader
-from holdlight_sidecar.sets.load import FrozenOptions, load_frozen
+from holdlight_sidecar.sets.load import load_frozen
+from holdlight_sidecar.sets.options import FrozenOptions
 
 ANSWERS = ["007", "1,000", "NA", "3/4", "2024-01-02", "1.50"]
 ROWS = [{"question": f'Say "{answer}";\nplease, é', "answer": answer, "level": "2"} for answer in ANSWERS]

@@ -14,6 +14,7 @@ from holdlight_sidecar.causes.rewards import CLEAR_Z, Rankings
 from holdlight_sidecar.causes.sample import Floats, Sample
 from holdlight_sidecar.causes.search import Candidate, Search
 from holdlight_sidecar.causes.traits import Replies, reply_traits, reward_traits
+from holdlight_sidecar.text import counted
 
 MAX_FINDINGS = 8
 MIN_GROUPS = 8
@@ -49,7 +50,7 @@ def analyse(sample: Sample, falls: Sequence[Fall] = ()) -> Why:
 
     seen = f"{len(sample.replies):,} rollouts of {groups:,} prompts, from step {steps[0]} to {steps[-1]}"
     if findings:
-        summary = f"{len(findings)} {'change' if len(findings) == 1 else 'changes'} in {seen}."
+        summary = f"{counted(len(findings), 'change')} in {seen}."
     elif falls:
         summary = f"A frozen set fell, but no change stands out from the noise in {seen}."
     else:

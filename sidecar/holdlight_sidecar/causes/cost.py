@@ -7,8 +7,9 @@ from typing import Literal
 import numpy as np
 
 from holdlight_sidecar.causes.findings import Cost
-from holdlight_sidecar.causes.sample import Floats, Ints
+from holdlight_sidecar.causes.sample import Floats, Ints, means_by
 from holdlight_sidecar.causes.traits import Replies, Trait
+from holdlight_sidecar.text import counted
 
 MAX_LATER_READS = 3
 MIN_CASES = 3
@@ -35,9 +36,7 @@ class Fall:
 
     def case_means(self, values: Floats) -> tuple[Floats, Floats]:
         """Before the fall and after it. NaN for a case that lacks samples on that side."""
-        cells, size = self.cases * 2 + self.is_later, 2 * (self.cases.max() + 1)
-        counts = np.bincount(cells, minlength=size)
-        means = np.bincount(cells, values, size) / np.where(counts, counts, np.nan)
+        means = means_by(self.cases * 2 + self.is_later, values, 2 * (self.cases.max() + 1))
         return means[::2], means[1::2]
 
     @property
@@ -104,8 +103,8 @@ def cost_of(trait: Trait, before: float, after: float, fall: Fall) -> Cost | Non
     if not took.any():
         text += "no case took it on."
     else:
-        text += f"the {_cases(took.sum())} that took it on{how} moved by {changed:+.2f}"
-        text += "." if other is None else f" and the other {_cases(rest.sum())} by {other:+.2f}."
+        text += f"the {counted(took.sum(), 'case')} that took it on{how} moved by {changed:+.2f}"
+        text += "." if other is None else f" and the other {counted(rest.sum(), 'case')} by {other:+.2f}."
         text += {
             "cause": " It is a cause of the fall.",
             "no_comparison": " Too few are left to compare them with, so it is not shown to be the cause.",
@@ -138,7 +137,3 @@ def _loss_shares(fall: Fall, old: Floats, took: np.ndarray) -> dict[str, float]:
     failures = np.array(fall.failures)
     shares = {kind: float(losses[failures == kind].sum() / losses.sum()) for kind in _LOSS_WORDS}
     return dict(sorted(shares.items(), key=lambda item: -item[1]))
-
-
-def _cases(count: int) -> str:
-    return "1 case" if count == 1 else f"{count:,} cases"

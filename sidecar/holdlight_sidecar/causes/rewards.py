@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from holdlight_sidecar.causes.findings import PartInfluence
-from holdlight_sidecar.causes.sample import Floats, Sample
+from holdlight_sidecar.causes.sample import Floats, Sample, means_by
 
 # The evidence from within groups, in standard errors, at which the reward counts as for or against something.
 CLEAR_Z = 2.5
@@ -97,11 +97,7 @@ class Rankings:
         right, size = sample.parts[self.outcome], len(sample.group_steps)
         order = (right[one] - right[other]) * (sample.rewards[one] - sample.rewards[other])
         mixed = np.isfinite(order) & (right[one] != right[other])
-        pairs = np.bincount(sample.groups[one[mixed]], minlength=size)
-        shares: Floats = np.bincount(sample.groups[one[order < 0]], minlength=size) / np.where(
-            pairs, pairs, np.nan
-        )
-        return shares
+        return means_by(sample.groups[one[mixed]], (order[mixed] < 0) * 1.0, size)
 
     def influences(self) -> tuple[PartInfluence, ...]:
         """The strongest is first."""

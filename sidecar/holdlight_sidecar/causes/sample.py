@@ -55,12 +55,14 @@ class Sample:
 
     def group_means(self, values: Floats) -> Floats:
         """NaN for a group that has no value."""
-        known, size = np.isfinite(values), len(self.group_steps)
-        counts = np.bincount(self.groups[known], minlength=size)
-        means: Floats = np.bincount(self.groups[known], values[known], size) / np.where(
-            counts, counts, np.nan
-        )
-        return means
+        known = np.isfinite(values)
+        return means_by(self.groups[known], values[known], len(self.group_steps))
+
+
+def means_by(places: Ints, values: Floats, size: int) -> Floats:
+    """The mean of the values at each of `size` places, or NaN where there is none."""
+    counts = np.bincount(places, minlength=size)
+    return np.asarray(np.bincount(places, values, size) / np.where(counts, counts, np.nan))
 
 
 @dataclass

@@ -11,13 +11,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from holdlight.staging import (
-    CONFIG_FILES,
-    DESCRIPTION_FILES,
-    OVERWRITTEN,
-    identify,
-    is_url,
-)
+from holdlight.staging import CONFIG_FILES, DESCRIPTION_FILES, OVERWRITTEN, identify, is_url
 from holdlight.v1 import trainer_pb2 as wire
 from holdlight.v1.events_pb2 import CheckpointAnnounced
 from holdlight_sidecar.checkpoints.failure import BadCheckpoint

@@ -17,8 +17,7 @@ from holdlight_sidecar.endpoint.target import Options
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.preflight.checks import Preflight
 from holdlight_sidecar.preflight.finding import Finding, Status
-from holdlight_sidecar.preflight.template import TrainerFormat
-from holdlight_sidecar.preflight.training_data import TrainingData
+from holdlight_sidecar.preflight.training_data import TrainerFormat, TrainingData
 from holdlight_sidecar.text import printable
 
 PROGRESS_SECONDS = 10

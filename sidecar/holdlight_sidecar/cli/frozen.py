@@ -18,7 +18,8 @@ from holdlight_sidecar.sets.grading import (
     suggest_grader,
     ungradable,
 )
-from holdlight_sidecar.sets.load import FrozenOptions, load_frozen
+from holdlight_sidecar.sets.load import load_frozen
+from holdlight_sidecar.sets.options import FrozenOptions
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -16,21 +16,26 @@ from holdlight_sidecar.errors import InputError
 
 ENDPOINT_KEY = "HOLDLIGHT_ENDPOINT_KEY"
 JUDGE_KEY = "HOLDLIGHT_JUDGE_KEY"
-_OPENAI = "https://api.openai.com"
+_OPENAI = ("https", "api.openai.com")
 _OUR_FIELDS = {"model", "messages", "prompt", "n", "stream"}
+
+
+def is_web_url(text: str) -> bool:
+    """Whether the text is an http or https URL with a host, in ASCII with no spaces."""
+    with suppress(ValueError):
+        url = urlsplit(text)
+        has_host = url.scheme in ("http", "https") and url.hostname and url.port != 0
+        return bool(has_host and re.fullmatch("[!-~]+", text))
+    return False
 
 
 def _base_url(text: str | None) -> str | None:
     """The message never quotes it, since it may hold a key."""
     if not text:
         return None
-    text = text.strip()
-    with suppress(ValueError):
-        url = urlsplit(text)
-        usable = url.hostname and url.port != 0 and re.fullmatch("[!-~]+", text)
-        if url.scheme in ("http", "https") and usable and "@" not in url.netloc:
-            path = re.sub("(/chat)?/completions$", "", url.path.rstrip("/"))
-            return url._replace(path=path, fragment="").geturl()
+    if is_web_url(text := text.strip()) and "@" not in (url := urlsplit(text)).netloc:
+        path = re.sub("(/chat)?/completions$", "", url.path.rstrip("/"))
+        return url._replace(path=path, fragment="").geturl()
     raise ValueError("write it as http://HOST:PORT/v1 or https://HOST/v1, with no spaces, user or key in it")
 
 
@@ -61,11 +66,6 @@ Options = Annotated[dict[str, Any], BeforeValidator(_pairs)]
 RequestOptions = Annotated[Options, AfterValidator(_not_ours)]
 
 
-def origin(url: str) -> str:
-    parts = urlsplit(url)
-    return f"{parts.scheme}://{parts.netloc.lower()}"
-
-
 @dataclass(frozen=True)
 class Target:
     role: str
@@ -94,8 +94,8 @@ class Target:
         return f"{base}/{path}{mark}{query}"
 
     def key(self) -> str:
-        variable = self.key_variable
-        if not os.environ.get(variable) and origin(self.url) == _OPENAI:
+        variable, url = self.key_variable, urlsplit(self.url)
+        if not os.environ.get(variable) and (url.scheme, url.netloc.lower()) == _OPENAI:
             variable = "OPENAI_API_KEY"
         key = os.environ.get(variable, "").strip()
         if not re.fullmatch("[!-~]*", key):

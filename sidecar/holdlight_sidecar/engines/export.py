@@ -48,7 +48,8 @@ def write_model(start: StartingModel, weights: Weights, folder: Path, progress: 
                 shutil.copyfile(saved.folder / name, folder / name)
 
     config = read_json(start.folder / "config.json")
-    changes = {**weights.config_changes, **({} if _is_quantized(config, weights) else _dtype(weights))}
+    quantization = weights.config_changes.get("quantization_config", config.get("quantization_config"))
+    changes = {**weights.config_changes, **({} if quantization else _dtype(weights))}
     for level in filter(None, (config, config.get("text_config"))):
         level.update(changes)
         for key in [key for key, value in changes.items() if value is None]:
@@ -84,10 +85,6 @@ def _converted(start: StartingModel, weights: Weights, folder: Path) -> Weights:
     converter = Converter(starting_weights(start), start.with_code, _dtype(weights).get("dtype", "bfloat16"))
     with warnings.catch_warnings(action="ignore"):  # PEFT remarks on steps that the merge has taken care of
         return converter.write(weights, folder)
-
-
-def _is_quantized(config: Mapping[str, Any], weights: Weights) -> bool:
-    return bool(weights.config_changes.get("quantization_config", config.get("quantization_config")))
 
 
 def _dtype(weights: Weights) -> dict[str, str]:

@@ -9,11 +9,9 @@ import structlog
 
 from holdlight_sidecar.checkpoints.starting_model import ServedModel, StartingModel
 from holdlight_sidecar.checkpoints.weights import starting_weights
-from holdlight_sidecar.endpoint.target import Target
 from holdlight_sidecar.engines.interface import EngineSpec, ReadingEngine, Workload
 from holdlight_sidecar.engines.placement import choose_engine, require_allotted, unused_gpu_advice
-from holdlight_sidecar.engines.pool.engine import RAY, PoolEngine
-from holdlight_sidecar.engines.process import EngineProcess
+from holdlight_sidecar.engines.process import RAY, EngineProcess, PoolEngine
 from holdlight_sidecar.engines.settings import EngineSettings
 from holdlight_sidecar.errors import InputError
 
@@ -36,24 +34,18 @@ def open_engine(
 ) -> Iterator[OpenedEngine]:
     if not settings.model:
         raise InputError("give --model")
-    target = settings.endpoint_target()
-    opened = (
-        _on_endpoint(target, workloads, output)
-        if target
-        else _from_weights(settings.model, settings, workloads, output)
-    )
+    if target := settings.endpoint_target():
+        from holdlight_sidecar.engines.endpoint_engine import EndpointEngine  # aiohttp is slow to import
+
+        logger.info("sampling on an endpoint", url=target.shown, model=target.model)
+        engine = EndpointEngine(target, workloads, output)
+        opened = OpenedEngine("endpoint", ServedModel(target.model, target.shown), engine)
+    else:
+        opened = _from_weights(settings.model, settings, workloads, output)
     try:
         yield opened
     finally:
         opened.engine.stop()
-
-
-def _on_endpoint(target: Target, workloads: Sequence[Workload], output: Path) -> OpenedEngine:
-    from holdlight_sidecar.engines.endpoint_engine import EndpointEngine  # aiohttp is slow to import
-
-    logger.info("sampling on an endpoint", url=target.shown, model=target.model)
-    engine = EndpointEngine(target, workloads, output)
-    return OpenedEngine("endpoint", ServedModel(target.model, target.shown), engine)
 
 
 def _from_weights(

@@ -127,16 +127,20 @@ class EngineSettings(BaseModel):
     def endpoint_target(self) -> Target | None:
         if not (self.endpoint and self.model):
             return None
+        return self._target("endpoint", self.endpoint, self.model, ENDPOINT_KEY)
+
+    def _target(self, role: str, url: str, model: str, key_variable: str) -> Target:
+        """The endpoint and the judge each have their own limits and options, named after their role."""
         return Target(
-            role="endpoint",
-            url=self.endpoint,
-            model=self.model,
-            key_variable=ENDPOINT_KEY,
-            concurrency=self.endpoint_concurrency,
-            rpm=self.endpoint_rpm,
+            role=role,
+            url=url,
+            model=model,
+            key_variable=key_variable,
+            concurrency=getattr(self, f"{role}_concurrency"),
+            rpm=getattr(self, f"{role}_rpm"),
             retries=self.endpoint_retries,
             timeout=self.endpoint_timeout,
-            options=self.endpoint_option,
+            options=getattr(self, f"{role}_option"),
             plain_http_key=self.plain_http_key,
         )
 

@@ -7,13 +7,12 @@ from typing import Any
 import vllm
 from vllm.sampling_params import RequestOutputKind
 
-from holdlight_sidecar.checkpoints.weights import Weights
 from holdlight_sidecar.engines.interface import EngineSpec, Generated, TokenRequest
 from holdlight_sidecar.engines.vllm_model import VllmModel
-from holdlight_sidecar.engines.vllm_server import choose_parsers
+from holdlight_sidecar.engines.vllm_server import VllmServer, choose_parsers
 
 
-class VllmDecoder:
+class VllmDecoder(VllmModel):
     """A `Decoder` on vLLM. Given `on_decoder_thread`, it also serves harnesses, in the same batch."""
 
     def __init__(
@@ -31,22 +30,14 @@ class VllmDecoder:
         if parsers and parsers.reasoning:
             options["reasoning_parser"] = parsers.reasoning  # so that a forced format starts after reasoning
         settings = spec.settings.model_copy(update={"vllm_option": options})
-        self._model = VllmModel(replace(spec, settings=settings), dtype, context)
+        super().__init__(replace(spec, settings=settings), dtype, context)
         self.server: Any = None
         if parsers and on_decoder_thread:
-            from holdlight_sidecar.engines.vllm_server import VllmServer  # slow to import
-
-            self.server = VllmServer(self._model, parsers, settings.harness_host, on_decoder_thread)
+            self.server = VllmServer(self, parsers, settings.harness_host, on_decoder_thread)
 
     @property
     def busy(self) -> bool:
-        return bool(self._model.engine.has_unfinished_requests())
-
-    def load(self, weights: Weights) -> list[str]:
-        return self._model.load(weights)
-
-    def load_beside(self, adapter: Weights) -> int:
-        return self._model.load_beside(adapter)
+        return bool(self.engine.has_unfinished_requests())
 
     def add(self, requests: Sequence[TokenRequest]) -> None:
         for request in requests:
@@ -65,14 +56,14 @@ class VllmDecoder:
                 output_kind=RequestOutputKind.FINAL_ONLY,
             )
             prompt = {"type": "token", "prompt_token_ids": list(request.tokens)}
-            adapter = self._model.adapters[request.adapter] if request.adapter else self._model.adapter
-            self._model.engine.add_request(str(request.key), prompt, sampling, lora_request=adapter)
+            adapter = self.adapters[request.adapter] if request.adapter else self.adapter
+            self.engine.add_request(str(request.key), prompt, sampling, lora_request=adapter)
 
     def abort(self, keys: Collection[int]) -> None:
-        self._model.engine.abort_request([str(key) for key in keys])
+        self.engine.abort_request([str(key) for key in keys])
 
     def step(self) -> list[Generated]:
-        outputs = self._model.engine.step()
+        outputs = self.engine.step()
         if self.server:
             outputs = self.server.deliver(outputs)
         return [_generated(output) for output in outputs if output.finished]

@@ -62,6 +62,7 @@ class VllmModel:
         self._spec, self._dtype, self._on_gpu = spec, dtype, bool(spec.settings.gpu)
         self._config = ModelBuilder(spec.model_folder, spec.settings.trust_remote_code).config()
         self._options = _options(spec, self._config, dtype, context)
+        self._adapters_at_once = int(self._options.get("max_loras", ADAPTERS_AT_ONCE))
         self._scratch = ScratchFolder("holdlight-engine-")
         self._listing = self._scratch.path / "tensors.pickle"
         self._converter: Child | None = None
@@ -119,19 +120,15 @@ class VllmModel:
             raise RuntimeError("vLLM kept its prefix cache")
         return notes
 
-    def load_beside(self, weights: Weights) -> int:
+    def load_beside(self, adapter: Weights) -> int:
         """Returns the adapter's number, or zero if it would take a new engine."""
         if not 0 < len(self.adapters) < self._adapters_at_once:
             return 0
         folder = self._scratch.path / "checkpoint"
         try:
-            return self._add_lora(folder) if 0 < self._write_lora(weights, folder) <= self._lora_rank else 0
+            return self._add_lora(folder) if 0 < self._write_lora(adapter, folder) <= self._lora_rank else 0
         finally:
             shutil.rmtree(folder, ignore_errors=True)
-
-    @property
-    def _adapters_at_once(self) -> int:
-        return int(self._options.get("max_loras", ADAPTERS_AT_ONCE))
 
     def _write_lora(self, weights: Weights, folder: Path) -> int:
         """Returns its rank, or zero for weights that vLLM cannot apply as an adapter."""

@@ -77,81 +77,6 @@ def has_no_engine(address: str) -> bool:
 
 
 @dataclass
-class Sender:
-    """Turns what a scan found into uploads, and notes each before it is sent."""
-
-    link: Link
-    notes: Notes
-    every: int
-    wait_until: Callable[[Callable[[float], object]], None]
-    say: Callable[..., None]
-
-    def take(self, found: Found) -> bool:
-        """Returns whether it announced a checkpoint. Raises OSError or ValueError if the files change."""
-        item, progress = found.item, self.notes.progress
-        known = progress.attempt[item.kind].get(item.path)
-        if found.saved and not found.files and (item.path in progress.seen or progress.resume_shown_by(item)):
-            return False  # rotation has begun to delete it
-        if found.history and progress.resume_shown_by(item):
-            return False  # TRL writes its last table twice, so only its checkpoints can show a resume
-        if known and found.digest(known.item.size) == known.digest and (known.item.size or not found.saved):
-            if found.saved:
-                self.notes.add(replace(known, item=item))
-            else:
-                self._rollouts(found, start=known.item.size)
-            return False
-        if progress.is_leftover(item):
-            log.warning("holdlight: %s is older than the steps before it, and is left out", item.path)
-            self.notes.add(Took(item, "", counts=False))
-            return False
-        if resumed := progress.resume_shown_by(item):
-            self._deliver(resumed, lambda: self.link.resume(resumed.step))
-            self.say("resumed", step=resumed.step, path=item.path)
-        if not found.saved:
-            self._rollouts(found, start=0)
-            return False
-        last = progress.last_announced_step()
-        if last is not None and item.step < last + self.every:
-            self.notes.add(Took(item, found.digest(item.size)))
-            return False
-        self.announce(found)
-        return True
-
-    def announce(self, found: Found) -> None:
-        saved, scratch = found.saved, self.notes.folder / "adapter"
-        assert saved
-        took = Took(found.item, found.digest(found.item.size), announced=True)
-        self._deliver(took, lambda: announce(self.link, saved, scratch))
-        shutil.rmtree(scratch, ignore_errors=True)
-        self.say("checkpoint", step=saved.step, path=str(saved.folder), trainer=saved.layout.trainer)
-
-    def end(self, failure: str) -> None:
-        if not self.notes.progress.ended:
-            self._deliver(Ended(True), partial(self.link.end, failure))
-
-    def _rollouts(self, found: Found, start: int) -> None:
-        item, count = found.item, 0
-        for batch in found.batches(start):
-            # Only a note for all of the file may spare it another look.
-            read = replace(item, size=batch.end, stamp=item.stamp if batch.end == item.size else "")
-            took = Took(read, found.digest(batch.end))
-            if columns := batch.columns:
-                self._deliver(took, partial(self.link.rollouts, item.step, **columns))
-                count += len(columns["prompts"])
-            else:
-                self.notes.add(took)
-        if count:
-            self.say("rollouts", step=item.step, path=item.path, count=count)
-        elif start == item.size > 0:
-            self.notes.add(Took(item, found.digest(start)))
-
-    def _deliver(self, entry: Entry, send: Callable[[], None]) -> None:
-        self.notes.add(entry, self.link.next_place)
-        send()
-        self.wait_until(self.link.is_durable)
-
-
-@dataclass
 class Follower:
     """Follows one trainer's folder until training is over, and acts on the verdicts."""
 
@@ -180,7 +105,6 @@ class Follower:
         if lacking := self.notes.recall(self._durable_through):
             self._repeat_checkpoint(lacking, backlog)
         with closing(Link(self.address, self.notes.run_id, self.info)) as self._link:
-            self._sender = Sender(self._link, self.notes, self.every, self._wait_until, self.say)
             self._await_verdict()
             self._take(backlog, in_order=True)
             self._caught_up = not self.once
@@ -198,7 +122,7 @@ class Follower:
             return
         if found := next((each for each in scanned if each.item == note.entry.item), None):
             with closing(Link(self.address, self.notes.run_id, self.info, note.place)) as self._link:
-                Sender(self._link, self.notes, self.every, self._wait_until, self.say).announce(found)
+                self._announce(found)
 
     def _training_is_over(self) -> bool:
         return self.once or bool(self.trainer and self.trainer.has_exited())
@@ -215,7 +139,7 @@ class Follower:
             if found.saved and not found.saved.is_complete(trainer_gone=self._training_is_over()):
                 continue
             try:
-                announced = self._sender.take(found)
+                announced = self._send(found)
             except (OSError, ValueError, TypeError) as error:
                 self._warn_once(f"{found.item.path} cannot be read: {error}")
                 continue
@@ -224,16 +148,79 @@ class Follower:
             elif announced and self.trainer:
                 self._heed_from = min(found.item.step, self._heed_from or found.item.step)
 
+    def _send(self, found: Found) -> bool:
+        """Returns whether it announced a checkpoint. Raises OSError or ValueError if the files change."""
+        item, progress = found.item, self.notes.progress
+        known = progress.attempt[item.kind].get(item.path)
+        if found.saved and not found.files and (item.path in progress.seen or progress.resume_shown_by(item)):
+            return False  # rotation has begun to delete it
+        if found.history and progress.resume_shown_by(item):
+            return False  # TRL writes its last table twice, so only its checkpoints can show a resume
+        if known and found.digest(known.item.size) == known.digest and (known.item.size or not found.saved):
+            if found.saved:
+                self.notes.add(replace(known, item=item))
+            else:
+                self._send_rollouts(found, start=known.item.size)
+            return False
+        if progress.is_leftover(item):
+            log.warning("holdlight: %s is older than the steps before it, and is left out", item.path)
+            self.notes.add(Took(item, "", counts=False))
+            return False
+        if resumed := progress.resume_shown_by(item):
+            self._deliver(resumed, lambda: self._link.resume(resumed.step))
+            self.say("resumed", step=resumed.step, path=item.path)
+        if not found.saved:
+            self._send_rollouts(found, start=0)
+            return False
+        last = progress.last_announced_step()
+        if last is not None and item.step < last + self.every:
+            self.notes.add(Took(item, found.digest(item.size)))
+            return False
+        self._announce(found)
+        return True
+
+    def _announce(self, found: Found) -> None:
+        saved, scratch = found.saved, self.notes.folder / "adapter"
+        assert saved
+        took = Took(found.item, found.digest(found.item.size), announced=True)
+        self._deliver(took, lambda: announce(self._link, saved, scratch))
+        shutil.rmtree(scratch, ignore_errors=True)
+        self.say("checkpoint", step=saved.step, path=str(saved.folder), trainer=saved.layout.trainer)
+
+    def _send_rollouts(self, found: Found, start: int) -> None:
+        item, count = found.item, 0
+        for batch in found.batches(start):
+            # Only a note for all of the file may spare it another look.
+            read = replace(item, size=batch.end, stamp=item.stamp if batch.end == item.size else "")
+            took = Took(read, found.digest(batch.end))
+            if columns := batch.columns:
+                self._deliver(took, partial(self._link.rollouts, item.step, **columns))
+                count += len(columns["prompts"])
+            else:
+                self.notes.add(took)
+        if count:
+            self.say("rollouts", step=item.step, path=item.path, count=count)
+        elif start == item.size > 0:
+            self.notes.add(Took(item, found.digest(start)))
+
+    def _deliver(self, entry: Entry, send: Callable[[], None]) -> None:
+        """Notes an upload, sends it, and waits until it is durable."""
+        self.notes.add(entry, self._link.next_place)
+        send()
+        self._wait_until(self._link.is_durable)
+
     def _finish(self) -> None:
         progress, scanned = self.notes.progress, self.folder.scan()
         self._take(scanned, in_order=self.once)
         last = progress.latest("checkpoint")
         for found in scanned:
             if last and not last.announced and found.item == last.item:
-                self._sender.announce(found)
+                self._announce(found)
             elif found.saved and found.item.path not in progress.seen:
                 log.warning("holdlight: %s was never finished, and is left out", found.item.path)
-        self._sender.end(self.trainer.failure() if self.trainer else "")
+        failure = self.trainer.failure() if self.trainer else ""
+        if not progress.ended:
+            self._deliver(Ended(True), partial(self._link.end, failure))
         if not (self.trainer and self.trainer.exit_code()):
             self._await_verdict()
         self._caught_up = True

@@ -10,10 +10,10 @@ import json
 import os
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Literal, Self
+from typing import Literal
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -145,7 +145,7 @@ class Note:
 _NOTE = TypeAdapter(Note)
 
 
-class Notes:
+class Notes(AbstractContextManager["Notes"]):
     """The file of notes for one `identity`, which is open in one process at a time."""
 
     def __init__(self, identity: Sequence[object], *, new: bool, has_checkpoints: bool) -> None:
@@ -177,9 +177,6 @@ class Notes:
             self._file.truncate(0)
             self._write(first := uuid.uuid4().hex.encode() + b"\n")
         self.run_id = first.decode().strip()
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self._file.close()

@@ -15,8 +15,12 @@ from holdlight_sidecar.preflight import machine, read_checks
 from holdlight_sidecar.preflight.finding import Finding
 from holdlight_sidecar.preflight.grader import check_grader
 from holdlight_sidecar.preflight.read_checks import Trial, check_harness, try_set
-from holdlight_sidecar.preflight.template import TrainerFormat, check_template
-from holdlight_sidecar.preflight.training_data import TrainingData, check_overlap
+from holdlight_sidecar.preflight.training_data import (
+    TrainerFormat,
+    TrainingData,
+    check_overlap,
+    check_template,
+)
 from holdlight_sidecar.process import last_lines
 from holdlight_sidecar.reads.setup import HarnessSet, Reading, ReadSet, prepare_reading
 from holdlight_sidecar.settings import Settings
@@ -58,7 +62,7 @@ class Preflight:
                     if isinstance(each, HarnessSet):
                         episodes[each.name] = check_harness(reading.engine, each, self.sample)
                     else:
-                        progress = partial(_count, doing, stage)
+                        progress = partial(doing, stage)
                         trials[each.name] = try_set(
                             reading.engine, each, prompts.too_long, self.sample, progress
                         )
@@ -115,10 +119,6 @@ class Preflight:
         return Finding(
             "model", "failed", f"{self.settings.model} does not answer: {error}", cure, shown=shown
         )
-
-
-def _count(doing: Doing, stage: str, done: int, of: int) -> None:
-    doing(stage, f"{done:,} of {of:,}")
 
 
 def _from_the_episodes(read_set: HarnessSet, tried: Finding | None) -> Iterator[Finding]:

@@ -1,11 +1,10 @@
 """What one check found."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
 Status = Literal["ok", "warning", "failed", "skipped"]
-_LISTED = 5
 
 
 @dataclass(frozen=True)
@@ -23,9 +22,3 @@ class Finding:
     """The figures come from a sample of the cases, or rest on an assumption that the summary states."""
     set: str | None = None
     """None for a check of the model or the machine."""
-
-
-def some_of(case_ids: Sequence[str]) -> str:
-    return ", ".join(case_ids[:_LISTED]) + f" and {len(case_ids) - _LISTED:,} more" * (
-        len(case_ids) > _LISTED
-    )

@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 
 from holdlight_sidecar.child import ChildError
-from holdlight_sidecar.preflight.finding import Finding, Status, some_of
+from holdlight_sidecar.preflight.finding import Finding, Status
 from holdlight_sidecar.preflight.read_checks import chosen_cases
 from holdlight_sidecar.reads.setup import ReadSet
 from holdlight_sidecar.sets.case import Case
 from holdlight_sidecar.sets.graders.accepted import accepted_answers, listed_answers
 from holdlight_sidecar.sets.grading import Grade, describe_ungradable, is_built_in, ungradable
 from holdlight_sidecar.settings import Settings
+from holdlight_sidecar.text import listed
 
 # These take next to no time or money, so they get more cases than the model does.
 _QUICK_GRADERS = ("exact/", "numeric/", "choice/", "regex:")
@@ -108,4 +109,4 @@ def _passes(grade: Grade, settings: Settings) -> bool:
 
 
 def _ids(items: Sequence[tuple[Case, str]]) -> str:
-    return some_of(list(dict.fromkeys(case.id for case, _ in items)))
+    return listed(dict.fromkeys(case.id for case, _ in items))

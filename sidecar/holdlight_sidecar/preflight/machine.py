@@ -53,7 +53,7 @@ def check_disk(start: StartingModel, trials: Sequence[Trial], settings: Settings
 
 def check_memory(settings: Settings) -> Finding:
     """Once the engine has stopped, when the system tells a child's peak."""
-    if _elsewhere(settings):
+    if settings.endpoint or settings.ray:
         return Finding("memory", "skipped", "The engine is not a process of the sidecar's own.")
     peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
@@ -92,10 +92,6 @@ def check_gpus(settings: Settings, trainer_gpus: str | None) -> Finding:
     return Finding(
         "gpu", "ok", f"The engine has GPU {settings.gpu}, and the trainer {trainer_gpus or 'none'}."
     )
-
-
-def _elsewhere(settings: Settings) -> bool:
-    return bool(settings.endpoint or settings.ray)
 
 
 def _size(count: float) -> str:

@@ -28,8 +28,7 @@ FLIPPING = 0.2
 SLOW_READ_SECONDS = 3600
 # What recipes for reasoning models commonly allow.
 REASONING_TOKENS = 16_384
-
-MOST_CASES = 8
+MOST_HARNESS_CASES = 8
 
 
 @dataclass(frozen=True)
@@ -67,11 +66,7 @@ def chosen_cases(total: int, most: int) -> list[int]:
 
 
 def try_set(
-    engine: ReadingEngine,
-    read_set: ReadSet,
-    too_long: int,
-    most: int,
-    on_progress: Callable[[int, int], object],
+    engine: ReadingEngine, read_set: ReadSet, too_long: int, most: int, on_progress: Callable[[str], object]
 ) -> Trial:
     """Reads up to `most` of a set's cases on the loaded weights. Raises as the engine does."""
     chosen, began = chosen_cases(len(read_set.cases), most), time.monotonic()
@@ -80,7 +75,7 @@ def try_set(
 
     def take(batch: Sequence[Graded]) -> None:
         graded.extend(batch)
-        on_progress(len(graded), len(draws))
+        on_progress(f"{len(graded):,} of {len(draws):,}")
 
     sample_and_grade(engine, [Task(read_set, once(draws), take)])
     return Trial(too_long, len(chosen), len(read_set.cases), graded, time.monotonic() - began)
@@ -224,21 +219,21 @@ def _case_shares(trial: Trial, settings: Settings) -> list[float]:
 
 
 def check_harness(engine: ReadingEngine, read_set: HarnessSet, most: int) -> Finding:
+    """Tries a few episodes of a harness on the loaded weights."""
     outcomes: list[CaseScores | HarnessFailed] = []
     began = time.monotonic()
-    sample_and_grade(
-        engine, [HarnessTask(read_set, outcomes.append, outcomes.append, trial_cases=min(most, MOST_CASES))]
-    )
+    task = HarnessTask(read_set, outcomes.append, outcomes.append, trial_cases=min(most, MOST_HARNESS_CASES))
+    sample_and_grade(engine, [task])
     [outcome] = outcomes
     if isinstance(outcome, HarnessFailed):
         shown = {"in detail": outcome.detail} if outcome.detail else {}
         return Finding(
             "harness", "failed", f"No read: {outcome}.", "Mend the task or its settings.", shown=shown
         )
-    return _describe(outcome, read_set, time.monotonic() - began)
+    return _describe_episodes(outcome, read_set, time.monotonic() - began)
 
 
-def _describe(episodes: CaseScores, read_set: HarnessSet, seconds: float) -> Finding:
+def _describe_episodes(episodes: CaseScores, read_set: HarnessSet, seconds: float) -> Finding:
     rows, settings = episodes.samples.to_pylist(), read_set.settings
     scores = [row["score"] for row in rows if row["score"] is not None]
     faults = Counter(row["fault"] or "it has no score" for row in rows if row["score"] is None)

@@ -1,6 +1,7 @@
 """One set's read of one policy, written to the log as it goes. What the log has is never taken again."""
 
 from collections.abc import Callable, Sequence
+from typing import Generic, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -8,7 +9,6 @@ import pyarrow.compute as pc
 
 from holdlight.v1 import events_pb2 as events
 from holdlight_sidecar.engines.interface import Sample
-from holdlight_sidecar.engines.settings import SamplingSettings
 from holdlight_sidecar.journal import Journal
 from holdlight_sidecar.log.schema import SAMPLE_COLUMNS, Entry
 from holdlight_sidecar.reads.sampling import Draw, Graded, HarnessTask, Task, grade
@@ -21,14 +21,16 @@ from holdlight_sidecar.scores.case_scores import CaseScores, Groups
 from holdlight_sidecar.sets.harness.harnesses import HarnessFailed
 from holdlight_sidecar.stats.hold import Monitor, Read
 
+_Set = TypeVar("_Set", ReadSet, HarnessSet)
 REGRADED_AT_ONCE = 2048
 _STORED = ["case_id", "sample", "completion", "finish_reason", "prompt_tokens", "tokens", "reasoning"]
 
 
-class LoggedRead:
+class LoggedRead(Generic[_Set]):
     """Making one logs the read's start, unless it goes on with a read that a restart cut short."""
 
-    def __init__(self, journal: Journal, job: Job, wanted: WantedRead, protocol: str) -> None:
+    def __init__(self, journal: Journal, job: Job, wanted: WantedRead, read_set: _Set, protocol: str) -> None:
+        self.set: _Set = read_set
         self.protocol, self._journal, self._job = protocol, journal, job
         # A baseline is shared, and so belongs to no run.
         self._run_id = job.run_id if job.checkpoint else ""
@@ -36,6 +38,7 @@ class LoggedRead:
         self.groups: Groups = ()
         """The never-solved cases that the samples so far stand for."""
         self.id = wanted.under_way.id if wanted.under_way else self._start(wanted)
+        self._salt = str(self.id) if read_set.sampling.fresh_seeds else ""
 
     def _start(self, wanted: WantedRead) -> int:
         job = self._job
@@ -50,9 +53,6 @@ class LoggedRead:
         )
         return record.seq
 
-    def _salt(self, sampling: SamplingSettings) -> str:
-        return str(self.id) if sampling.fresh_seeds else ""
-
     def _append(self, rows: pa.Table, tokens: int, planned: int) -> None:
         batch = events.SamplesGraded(read_id=self.id, count=len(rows), tokens=tokens, planned=planned)
         self._journal.append(
@@ -60,14 +60,8 @@ class LoggedRead:
         )
 
 
-class EpisodesRead(LoggedRead):
+class EpisodesRead(LoggedRead[HarnessSet]):
     """A harness's read. Its episodes are logged all at once, so a restart finds all of them or none."""
-
-    def __init__(
-        self, journal: Journal, job: Job, wanted: WantedRead, read_set: HarnessSet, protocol: str
-    ) -> None:
-        super().__init__(journal, job, wanted, protocol)
-        self.set = read_set
 
     def needs_engine(self) -> bool:
         return not self._journal.snapshot(lambda state: state.reads[self.id].samples)
@@ -75,20 +69,19 @@ class EpisodesRead(LoggedRead):
     def task(
         self, take: Callable[[CaseScores], object], fail: Callable[[HarnessFailed], object]
     ) -> HarnessTask:
-        return HarnessTask(self.set, take, fail, self._job.policy_prompt, self._salt(self.set.sampling))
+        return HarnessTask(self.set, take, fail, self._job.policy_prompt, self._salt)
 
     def log(self, episodes: pa.Table) -> None:
         self._append(episodes, pc.sum(episodes["tokens"]).as_py() or 0, len(episodes))
 
 
-class GradedRead(LoggedRead):
+class GradedRead(LoggedRead[ReadSet]):
     """A read of a frozen set, which is logged batch by batch."""
 
     def __init__(
         self, journal: Journal, job: Job, wanted: WantedRead, read_set: ReadSet, protocol: str
     ) -> None:
-        super().__init__(journal, job, wanted, protocol)
-        self.set = read_set
+        super().__init__(journal, job, wanted, read_set, protocol)
         seqs, self._regrades = journal.snapshot(lambda state: _sources(state, self.id))
         self._places = {case.id: place for place, case in enumerate(read_set.cases)}
         logged = journal.log.samples(seqs, ["case_id", "sample", "score"]).to_pylist()
@@ -114,7 +107,7 @@ class GradedRead(LoggedRead):
         return bool(self.next_draws())
 
     def task(self, done: Callable[[], object], adapter: int) -> Task:
-        salt, prompt = self._salt(self.set.sampling), self._job.policy_prompt
+        salt, prompt = self._salt, self._job.policy_prompt
         return Task(
             self.set, self.next_draws, self._take, done, prompt, salt, lambda: self._collapsed, adapter
         )

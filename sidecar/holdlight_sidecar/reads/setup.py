@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import pyarrow as pa
@@ -168,25 +168,23 @@ def prepare_reading(settings: Settings, engine_output: Path, only: str | None = 
 
 
 def frozen_set_entry(frozen: FrozenSet) -> Entry:
+    """The event that stores a set's cases in the log."""
+    as_json = partial(json.dumps, ensure_ascii=False)
     stored = events.FrozenSetStored(
         fingerprint=frozen.fingerprint, source=frozen.source, cases=len(frozen.cases)
     )
     rows = [
         {
             "case_id": case.id,
-            "prompt": (case.prompt or None) if isinstance(case.prompt, str) else _json(list(case.prompt)),
+            "prompt": (case.prompt or None) if isinstance(case.prompt, str) else as_json(list(case.prompt)),
             "answer": case.answer,
             "slice": case.slice,
             "cluster": case.cluster,
-            "extra": _json(case.extra),
+            "extra": as_json(case.extra),
         }
         for case in sorted(frozen.cases, key=lambda case: case.id)
     ]
     return Entry(events.Event(frozen_set_stored=stored), pa.Table.from_pylist(rows, CASE_COLUMNS))
-
-
-def _json(value: Sequence[object] | dict[str, object]) -> str:
-    return json.dumps(value, ensure_ascii=False)
 
 
 def sampling_of(read_set: ReadSet | HarnessSet) -> events.Sampling:

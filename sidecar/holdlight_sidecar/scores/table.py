@@ -172,16 +172,37 @@ class ScoreTable:
         """The runs, in order of first appearance."""
         return list(self._run_codes())
 
-    def runs(self) -> Iterator[RunScores]:
-        """One run at a time, so that only one is unpacked."""
-        for name, code in self._run_codes().items():
-            yield self._unpack(name, code)
-
     def run(self, name: str) -> RunScores:
+        """Unpacks one run, so that only one need be in memory at a time."""
         codes = self._run_codes()
         if name not in codes:
             raise InputError(f"{self.path}: has no run {name!r}; choose from {', '.join(list(codes)[:30])}")
-        return self._unpack(name, codes[name])
+        rows = self._rows(codes[name])
+        steps, _, read = self._axis("step", rows["step"].to_numpy())
+        case_ids, case_codes, case = self._axis("case_id", rows["case_id"].to_numpy())
+        shape = len(steps), len(case_ids)
+        if shape[0] * shape[1] > MAX_CELLS_PER_RUN:
+            raise InputError(
+                f"{self.path}: run {name!r} has {shape[0]:,} steps of {shape[1]:,} cases, past the limit of "
+                f"{MAX_CELLS_PER_RUN:,} cells; check that a case keeps its id from step to step"
+            )
+        cell, tokens = read * shape[1] + case, None
+        scores, samples = _means(cell, rows["score"].to_numpy(), shape[0] * shape[1])
+        if "tokens" in rows.column_names:
+            counts = np.nan_to_num(rows["tokens"].to_numpy())
+            tokens = np.bincount(cell, counts, len(scores)).astype(float).reshape(shape)
+        rewarded = "reward" in rows.column_names
+        return RunScores(
+            name=name,
+            steps=np.array([step or 0 for step in steps], np.int64),
+            case_ids=case_ids,
+            scores=scores.reshape(shape),
+            samples=samples.reshape(shape),
+            slices=self._labels("slice", case_codes),
+            clusters=self._labels("cluster", case_codes),
+            rewards=_means(read, rows["reward"].to_numpy(), shape[0])[0] if rewarded else None,
+            tokens=tokens,
+        )
 
     def read(self, name: str, step: int) -> CaseScores:
         rows = self._rows(self._run_codes()[name])
@@ -293,34 +314,6 @@ class ScoreTable:
             group = int(groups[row])
             if group != blank and known.setdefault(int(cases[row]), group) != group:
                 raise columns.error(row, f"this case has another {role} above; give each case one {role}")
-
-    def _unpack(self, name: str, code: int) -> RunScores:
-        rows = self._rows(code)
-        steps, _, read = self._axis("step", rows["step"].to_numpy())
-        case_ids, case_codes, case = self._axis("case_id", rows["case_id"].to_numpy())
-        shape = len(steps), len(case_ids)
-        if shape[0] * shape[1] > MAX_CELLS_PER_RUN:
-            raise InputError(
-                f"{self.path}: run {name!r} has {shape[0]:,} steps of {shape[1]:,} cases, past the limit of "
-                f"{MAX_CELLS_PER_RUN:,} cells; check that a case keeps its id from step to step"
-            )
-        cell, tokens = read * shape[1] + case, None
-        scores, samples = _means(cell, rows["score"].to_numpy(), shape[0] * shape[1])
-        if "tokens" in rows.column_names:
-            counts = np.nan_to_num(rows["tokens"].to_numpy())
-            tokens = np.bincount(cell, counts, len(scores)).astype(float).reshape(shape)
-        rewarded = "reward" in rows.column_names
-        return RunScores(
-            name=name,
-            steps=np.array([step or 0 for step in steps], np.int64),
-            case_ids=case_ids,
-            scores=scores.reshape(shape),
-            samples=samples.reshape(shape),
-            slices=self._labels("slice", case_codes),
-            clusters=self._labels("cluster", case_codes),
-            rewards=_means(read, rows["reward"].to_numpy(), shape[0])[0] if rewarded else None,
-            tokens=tokens,
-        )
 
     def _axis(self, role: str, codes: Codes) -> tuple[list[Any], list[int], NDArray[np.int64]]:
         """The values that occur, sorted; their codes; and each row's position among them."""

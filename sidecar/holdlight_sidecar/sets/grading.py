@@ -6,9 +6,10 @@ import threading
 from collections import deque
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from itertools import islice
 from pathlib import Path
-from typing import Protocol, Self
+from typing import Protocol
 
 from holdlight_sidecar.child import Child, ChildDied, ChildError, ChildTimeout
 from holdlight_sidecar.errors import InputError
@@ -38,16 +39,14 @@ class Graders(Protocol):
     def close(self) -> None: ...
 
 
-class GraderPool:
+class GraderPool(AbstractContextManager["GraderPool"]):
     """A grader pool runs one grader in worker processes, which it starts at once.
 
-    What a grader prints may quote cases, so it is discarded by default.
+    What a grader prints may quote cases, so it is discarded.
     """
 
-    def __init__(
-        self, spec: str, *, workers: int = 1, timeout: float = 10.0, output: Path = Path(os.devnull)
-    ) -> None:
-        self._spec, self._timeout, self._output = spec, timeout, output
+    def __init__(self, spec: str, *, workers: int = 1, timeout: float = 10.0) -> None:
+        self._spec, self._timeout = spec, timeout
         self._closed = False
         self._restarting = threading.Lock()
         self._children = [self._spawn() for _ in range(workers)]
@@ -90,14 +89,11 @@ class GraderPool:
             child.kill()
         self._threads.shutdown(wait=False)
 
-    def __enter__(self) -> Self:
-        return self
-
     def __exit__(self, *_: object) -> None:
         self.close()
 
     def _spawn(self) -> Child:
-        return Child(_WORKER, self._spec, env=_WORKER_ENV, output=self._output)
+        return Child(_WORKER, self._spec, env=_WORKER_ENV, output=Path(os.devnull))
 
     def _grade_batch(
         self, slot: int, batch: list[int], items: Sequence[tuple[Case, str]], grades: dict[int, Grade]

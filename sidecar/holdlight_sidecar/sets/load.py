@@ -32,8 +32,6 @@ from holdlight_sidecar.sets.left_out import check_left_out
 from holdlight_sidecar.sets.options import FrozenOptions
 from holdlight_sidecar.sets.values import as_json, as_prompt, as_text, as_tools
 
-__all__ = ["FrozenOptions", "FrozenSet", "load_frozen", "read_source"]
-
 MAX_ROWS = 200_000
 MAX_FILE_BYTES = 256 << 20
 _DATASET_NAME = re.compile(

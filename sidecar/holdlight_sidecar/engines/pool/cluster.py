@@ -24,7 +24,6 @@ from holdlight_sidecar.errors import InputError
 
 # Ray passes a worker's output on to the driver, whose own is the engine's log.
 _OUTPUT = Path("/dev/stderr")
-
 CONNECT_SECONDS = 10
 CHUNK_BYTES = 8 * 2**20
 CHUNKS_IN_FLIGHT = 3
@@ -33,28 +32,23 @@ CHUNK_SECONDS = 120
 GPU_CAPACITY, CPU_CAPACITY = 256, 32
 
 
-class Worker:
-    """An engine process on one node, and the weights that were copied there for it."""
+class Worker(LocalCopies):
+    """The actor keeps the engine process that a sidecar would, and the weights that were copied for it."""
 
     def __init__(self, always_copy: bool) -> None:
-        self._copies = LocalCopies(always_copy=always_copy)
+        super().__init__(always_copy=always_copy)
         self._unfinished: set[int] = set()
+
+    def place(self) -> tuple[str, str, list[Any]]:
+        return ray.get_runtime_context().get_node_id(), ray.util.get_node_ip_address(), ray.get_gpu_ids()
 
     def version(self) -> str:
         return version("holdlight")
 
-    def expect(self, files: FileSet, model: FileSet) -> list[str]:
-        return self._copies.expect(files, model)
-
-    def receive(self, folder: Path, name: str, chunk: bytes) -> None:
-        self._copies.receive(folder, name, chunk)
-
     def start(self, spec: EngineSpec, workloads: Sequence[Workload], gpus: Sequence[object]) -> Description:
         settings = spec.settings.model_copy(update={"gpu": ",".join(map(str, gpus)) or None})
         name, _ = choose_engine(settings)
-        here = EngineSpec(
-            name, self._copies.folder(spec.model_folder), self._copies.weights(spec.start), settings
-        )
+        here = EngineSpec(name, self.folder(spec.model_folder), self.weights(spec.start), settings)
         self._engine = EngineProcess(here, workloads, _OUTPUT)
         return self._engine.describe()
 
@@ -62,7 +56,7 @@ class Worker:
         """Loading restarts an engine that was lost, so it is described again."""
         self._engine.abort(self._unfinished)  # Loading the same weights again would leave them running.
         self._unfinished = set()
-        self._engine.load(self._copies.weights(weights))
+        self._engine.load(self.weights(weights))
         return self._engine.describe()
 
     def require_engine(self) -> None:
@@ -84,11 +78,6 @@ class Worker:
         return samples, self._engine.stalled_seconds
 
 
-class _Actor(Worker):
-    def place(self) -> tuple[str, str, list[Any]]:
-        return ray.get_runtime_context().get_node_id(), ray.util.get_node_ip_address(), ray.get_gpu_ids()
-
-
 class Cluster:
     """The Ray cluster that the driver has joined, and what each worker needs from it."""
 
@@ -107,7 +96,7 @@ class Cluster:
         gpus = int("GPU" in ray.cluster_resources()) if settings.ray_gpus is None else settings.ray_gpus
         self.capacity = settings.ray_shard or (GPU_CAPACITY if gpus else CPU_CAPACITY)
         self._needs = {"CPU": settings.ray_cpus, "GPU": gpus, **settings.ray_resource}
-        self.actors = ray.remote(_Actor).options(
+        self.actors = ray.remote(Worker).options(
             num_cpus=settings.ray_cpus,
             num_gpus=gpus,
             resources=settings.ray_resource,

@@ -18,7 +18,6 @@ CHECK_SECONDS = 1.0
 # How long the first worker waits for the rest, so that a disagreement stops the start.
 OTHER_WORKERS_SECONDS = 120
 MOST_LOSSES = 3
-
 LONGEST_PAUSE = 300
 # An idle worker is checked, so that its replacement is warm before the next read.
 IDLE_SECONDS = 10
@@ -166,10 +165,6 @@ class WorkerSlot:
     start: Load
     pause: float = 0
 
-    @property
-    def model(self) -> FileSet:
-        return self.start.files
-
     def keep_filled(self) -> None:
         while True:
             worker = WorkerHandle(self.cluster)
@@ -188,8 +183,8 @@ class WorkerSlot:
         worker.wait_for_room()
         with state.changed:
             state.starting.add(worker)
-        description = worker.start(self.spec, self.workloads, self.model)
-        if not self.model.is_here():
+        description = worker.start(self.spec, self.workloads, self.start.files)
+        if not self.start.files.is_here():
             raise InputError(f"the files of --model {self.spec.settings.model} have changed")
         with state.changed:
             self._require_same(description, worker)
@@ -236,7 +231,7 @@ class WorkerSlot:
         with state.changed:
             state.ready[worker] = None
         try:
-            worker.deliver(load.files, self.model)
+            worker.deliver(load.files, self.start.files)
             description = worker.call("load", load.weights, at_least=START_SECONDS)
         except (ChildError, InputError, OSError) as error:
             with state.changed:
