@@ -12,10 +12,12 @@ import numpy as np
 
 from holdlight_sidecar.engines.interface import ReadingEngine, Sample
 from holdlight_sidecar.preflight.finding import Finding, Status
-from holdlight_sidecar.reads.sampling import Draw, Graded, Task, once, sample_and_grade
-from holdlight_sidecar.reads.setup import ReadSet
+from holdlight_sidecar.reads.sampling import Draw, Graded, HarnessTask, Task, once, sample_and_grade
+from holdlight_sidecar.reads.setup import HarnessSet, ReadSet
+from holdlight_sidecar.scores.case_scores import CaseScores
 from holdlight_sidecar.sets.case import Case
 from holdlight_sidecar.sets.grading import Grade
+from holdlight_sidecar.sets.harness.harnesses import HarnessFailed
 from holdlight_sidecar.settings import Settings
 from holdlight_sidecar.stats import power
 from holdlight_sidecar.stats.hold.paired import Precision, mean_interval
@@ -26,6 +28,7 @@ FLIPPING = 0.2
 SLOW_READ_SECONDS = 3600
 # What recipes for reasoning models commonly allow.
 REASONING_TOKENS = 16_384
+MOST_HARNESS_CASES = 8
 
 
 @dataclass(frozen=True)
@@ -63,11 +66,7 @@ def chosen_cases(total: int, most: int) -> list[int]:
 
 
 def try_set(
-    engine: ReadingEngine,
-    read_set: ReadSet,
-    too_long: int,
-    most: int,
-    on_progress: Callable[[int, int], object],
+    engine: ReadingEngine, read_set: ReadSet, too_long: int, most: int, on_progress: Callable[[str], object]
 ) -> Trial:
     """Reads up to `most` of a set's cases on the loaded weights. Raises as the engine does."""
     chosen, began = chosen_cases(len(read_set.cases), most), time.monotonic()
@@ -76,7 +75,7 @@ def try_set(
 
     def take(batch: Sequence[Graded]) -> None:
         graded.extend(batch)
-        on_progress(len(graded), len(draws))
+        on_progress(f"{len(graded):,} of {len(draws):,}")
 
     sample_and_grade(engine, [Task(read_set, once(draws), take)])
     return Trial(too_long, len(chosen), len(read_set.cases), graded, time.monotonic() - began)
@@ -217,3 +216,55 @@ def _case_shares(trial: Trial, settings: Settings) -> list[float]:
         if grade.score is not None:
             by_case.setdefault(draw.case, []).append((grade.score - low) / (high - low))
     return list(map(fmean, by_case.values()))
+
+
+def check_harness(engine: ReadingEngine, read_set: HarnessSet, most: int) -> Finding:
+    """Tries a few episodes of a harness on the loaded weights."""
+    outcomes: list[CaseScores | HarnessFailed] = []
+    began = time.monotonic()
+    task = HarnessTask(read_set, outcomes.append, outcomes.append, trial_cases=min(most, MOST_HARNESS_CASES))
+    sample_and_grade(engine, [task])
+    [outcome] = outcomes
+    if isinstance(outcome, HarnessFailed):
+        shown = {"in detail": outcome.detail} if outcome.detail else {}
+        return Finding(
+            "harness", "failed", f"No read: {outcome}.", "Mend the task or its settings.", shown=shown
+        )
+    return _describe_episodes(outcome, read_set, time.monotonic() - began)
+
+
+def _describe_episodes(episodes: CaseScores, read_set: HarnessSet, seconds: float) -> Finding:
+    rows, settings = episodes.samples.to_pylist(), read_set.settings
+    scores = [row["score"] for row in rows if row["score"] is not None]
+    faults = Counter(row["fault"] or "it has no score" for row in rows if row["score"] is None)
+    cut = episodes.share_with("finish_reason", "length") or 0
+    summary = f"{len(rows):,} episodes of {len(episodes.by_case):,} cases took {seconds:.0f} s."
+    if scores:
+        summary += f" The starting model scores {fmean(scores):.3g} on them."
+    status: Status = "warning"
+    if not all(settings.score_low <= score <= settings.score_high for score in scores):
+        summary += f" Scores run from {min(scores):g} to {max(scores):g}, outside the set's range."
+        status, cure = "failed", "Give the set a score_low and a score_high."
+    elif faults:
+        summary += f" {faults.total():,} are unscorable: {faults.most_common(1)[0][0]}."
+        cure = "Unscorable episodes are left out of every comparison: mend the task or its sandbox."
+        status = "failed" if faults.total() > SOME * len(rows) else "warning"
+    elif cut > SOME:
+        summary += f" {cut:.0%} were cut off by a limit."
+        cure = "Raise the set's max_tokens, or the task's own limits."
+    elif set(scores) == {settings.score_high if settings.lower_is_better else settings.score_low}:
+        cure = (
+            "No fall can show from the worst score. See whether the model's tool calls and answers are found."
+        )
+    else:
+        status, cure = "ok", ""
+    transcript = next((row["completion"] for row in rows if row["completion"]), None)
+    figures = {
+        "episodes": len(rows),
+        "score": fmean(scores) if scores else None,
+        "unscorable_share": faults.total() / len(rows),
+        "truncated_share": cut,
+        "seconds": seconds,
+    }
+    shown = {"an episode": transcript} if transcript else {}
+    return Finding("harness", status, summary, cure, figures, shown, estimate=True)
