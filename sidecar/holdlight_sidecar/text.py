@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
+BARS = "▁▂▃▄▅▆▇█"
 _CONTROLS = [*range(0x20), *range(0x7F, 0xA0), *range(0x202A, 0x202F), *range(0x2066, 0x206A)]
 _ESCAPES = {code: ascii(chr(code))[1:-1] for code in _CONTROLS if chr(code) not in "\n\t"}
 
@@ -36,3 +37,8 @@ def duration(hours: float) -> str:
     if hours < 1.5:
         return counted(round(hours * 60), "minute")
     return counted(round(hours), "hour")
+
+
+def bars(levels: Iterable[float], low: float, high: float, heights: int = len(BARS)) -> str:
+    """Draws levels between `low` and `high` as a sparkline, with one character for each."""
+    return "".join(BARS[round((level - low) / ((high - low) or 1) * (heights - 1))] for level in levels)

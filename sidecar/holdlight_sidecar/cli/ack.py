@@ -3,10 +3,9 @@
 import argparse
 
 from holdlight.verdict import Verdict
-from holdlight_sidecar.cli.output import console, print_json
-from holdlight_sidecar.cli.source import add_source_arguments, locate
+from holdlight_sidecar.cli.arguments import add_source_arguments, locate
+from holdlight_sidecar.cli.output import print_result
 from holdlight_sidecar.recording import acknowledge
-from holdlight_sidecar.text import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,7 +18,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     status = acknowledge(*locate(args), args.run, args.note)
     verdict = Verdict.from_wire(status.verdict)
-    if args.json:
-        print_json({"run": status.label, "id": status.id, "step": verdict.step, "state": verdict.state})
-    else:
-        console.print(printable(f"{status.label}: {verdict.summary}"))
+    facts = {"run": status.label, "id": status.id, "step": verdict.step, "state": verdict.state}
+    print_result(args.json, facts, f"{status.label}: {verdict.summary}")

@@ -10,19 +10,19 @@ from math import isnan
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from holdlight_sidecar.cli.output import console, print_json, print_table
-from holdlight_sidecar.cli.source import add_source_arguments, open_source
+from holdlight_sidecar.cli.arguments import add_source_arguments, open_source
+from holdlight_sidecar.cli.output import print_json, print_table, say
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.runs.names import BEST, LAST_GOOD, split_checkpoint
 from holdlight_sidecar.runs.track import UNNAMED_FROZEN, UNNAMED_SCORES
-from holdlight_sidecar.scores.case_scores import CaseScores, Pairs, SeedScores, pair
+from holdlight_sidecar.scores.case_scores import CaseScores, SeedScores, pair
 from holdlight_sidecar.scores.files import ScoreFile, locate
 from holdlight_sidecar.scores.harness_logs import HarnessOptions
 from holdlight_sidecar.scores.run_names import methods, picked_runs, split_seed
 from holdlight_sidecar.source import Source
 from holdlight_sidecar.stats.compare import RESAMPLES, Comparison, compare
 from holdlight_sidecar.stats.interval import ADJUSTED
-from holdlight_sidecar.text import counted, listed, printable
+from holdlight_sidecar.text import counted, listed
 from holdlight_sidecar.views.read_model import read_scores
 
 if TYPE_CHECKING:
@@ -34,6 +34,7 @@ _UNNAMED = {"", UNNAMED_FROZEN, UNNAMED_SCORES}
 
 T = TypeVar("T")
 Reads = dict[str, CaseScores]
+Facts = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -43,19 +44,6 @@ class _Side:
     name: str
     seeds: Sequence[SeedScores]
     is_group: bool = False
-
-
-@dataclass(frozen=True)
-class _Compared:
-    """This is the comparison on one set, with what is shown of each side."""
-
-    result: Comparison
-    pairs: Pairs
-    a: dict[str, Any]
-    b: dict[str, Any]
-
-    def as_json(self) -> dict[str, Any]:
-        return asdict(self.result) | {"a": self.a, "b": self.b, "conclusion": _conclusion(self.result)}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -101,30 +89,29 @@ def run(args: argparse.Namespace) -> None:
         print_json(objects)
 
 
-def show_reads(a: Reads, b: Reads, args: argparse.Namespace) -> dict[str, Any]:
+def show_reads(a: Reads, b: Reads, args: argparse.Namespace) -> Facts:
     """Compares two reads on each set that they share. Returns the JSON, and prints unless that is wanted."""
     sets = _common_sets(a, b, args)
     compared = {name: _compare(a, b, name if len(sets) > 1 else "", args) for name, (a, b) in sets.items()}
-    for each in _under_headings({} if args.json else compared):
-        result = each.result
-        console.print(_conclusion(result), style="bold")
-        console.print(
-            printable(f"A  {result.mean_a:.4f}  {each.a['name']}\nB  {result.mean_b:.4f}  {each.b['name']}\n")
+    for result, facts in _under_headings({} if args.json else compared):
+        say(facts["conclusion"], style="bold")
+        say(
+            f"A  {result.mean_a:.4f}  {facts['a']['name']}", f"B  {result.mean_b:.4f}  {facts['b']['name']}\n"
         )
-        print_table(["A − B", f"{result.delta:+.4f}"], _details(result, each.pairs, each.a, each.b))
-    return _first_and_all({name: each.as_json() for name, each in compared.items()})
+        print_table(["A − B", f"{result.delta:+.4f}"], _details(result, facts["a"], facts["b"]))
+    return _first_and_all({name: facts for name, (_, facts) in compared.items()})
 
 
 def _under_headings(by_set: dict[str, T]) -> Iterator[T]:
     for number, (name, each) in enumerate(by_set.items()):
         if len(by_set) > 1:
-            console.print(printable(f"\nSet {name}" if number else f"Set {name}"), style="bold")
+            say(f"\nSet {name}" if number else f"Set {name}", style="bold")
         yield each
     if len(by_set) > 1:
-        console.print(f"\nEach interval is for its own set, with no allowance for looking at {len(by_set)}.")
+        say(f"\nEach interval is for its own set, with no allowance for looking at {len(by_set)}.")
 
 
-def _first_and_all(by_set: dict[str, dict[str, Any]]) -> dict[str, Any]:
+def _first_and_all(by_set: dict[str, Facts]) -> Facts:
     objects = {name: each | {"set": name or None} for name, each in by_set.items()}
     return next(iter(objects.values())) | ({"sets": objects} if len(objects) > 1 else {})
 
@@ -188,22 +175,20 @@ def _show_groups(a: _Side, b: _Side, args: argparse.Namespace) -> None:
     sets = _common_sets(every[0], every[1], args)
     compared = {name: _compare_groups(a, b, name, args) for name in sets}
     for each, notes in _under_headings({} if args.json else compared):
-        console.print(printable(group_verdict(each)), style="bold")
+        say(group_verdict(each), style="bold")
         for letter, group in (("A", each.a), ("B", each.b)):
             scores = " ".join(f"{read.score:.3f}" for read in group.winners)
             seeds = counted(len(group.searches), "seed")
-            console.print(printable(f"{letter}  {group.score:.4f}  {group.group}, {seeds}: {scores}"))
+            say(f"{letter}  {group.score:.4f}  {group.group}, {seeds}: {scores}")
         if found := each.difference:
-            console.print()
+            say()
             bounds = f"{found.low:+.4f} to {found.high:+.4f} (over seeds and cases)"
             rows = [(f"{100 * args.confidence:g}% interval", bounds), ("cases", f"{found.cases:,}")]
             print_table(["A − B", f"{found.delta:+.4f}"], rows)
             notes = [*notes, unseen_collapse(min(len(each.a.searches), len(each.b.searches)))]
-        console.print(printable("\n".join(notes)))
+        say(*notes)
     if args.json:
-        print_json(
-            _first_and_all({name: _group_json(each, notes) for name, (each, notes) in compared.items()})
-        )
+        print_json(_first_and_all({name: _group_json(*found) for name, found in compared.items()}))
 
 
 def _compare_groups(
@@ -235,7 +220,7 @@ def _compare_groups(
     return compared, [*results.sweep.notes, *left_out]
 
 
-def _group_json(compared: "GroupComparison", notes: list[str]) -> dict[str, Any]:
+def _group_json(compared: "GroupComparison", notes: list[str]) -> Facts:
     """The keys are those of two single reads, as far as they apply."""
     from holdlight_sidecar.sweeps.conclusion import group_verdict
 
@@ -244,15 +229,11 @@ def _group_json(compared: "GroupComparison", notes: list[str]) -> dict[str, Any]
         row[new] = row.pop(old)
     for key, group in (("a", compared.a), ("b", compared.b)):
         row[key] = {"name": group.group, "runs": {read.candidate.name: read.score for read in group.winners}}
-    unused = {"cases_needed": None, "fragility": None}
-    return (
-        row | unused | {"resolved": not compared.tied, "conclusion": group_verdict(compared), "notes": notes}
-    )
+    row |= {"cases_needed": None, "fragility": None}
+    return row | {"resolved": not compared.tied, "conclusion": group_verdict(compared), "notes": notes}
 
 
-def _common_sets(
-    a: dict[str, CaseScores], b: dict[str, CaseScores], args: argparse.Namespace
-) -> dict[str, tuple[CaseScores, CaseScores]]:
+def _common_sets(a: Reads, b: Reads, args: argparse.Namespace) -> dict[str, tuple[CaseScores, CaseScores]]:
     """A file that names no set stands for the one that is asked for, or for the other side's only set."""
     if args.set is not None:
         for text, sets in ((args.a, a), (args.b, b)):
@@ -274,7 +255,9 @@ def _common_sets(
     )
 
 
-def _compare(a: CaseScores, b: CaseScores, set_name: str, args: argparse.Namespace) -> _Compared:
+def _compare(
+    a: CaseScores, b: CaseScores, set_name: str, args: argparse.Namespace
+) -> tuple[Comparison, Facts]:
     prefix = f"set {set_name}: " if set_name else ""
     settings = {"confidence": args.confidence, "resamples": args.resamples, "seed": args.seed}
     try:
@@ -283,10 +266,11 @@ def _compare(a: CaseScores, b: CaseScores, set_name: str, args: argparse.Namespa
         result = compare(pairs.a, pairs.b, clusters=pairs.clusters, **settings)
     except InputError as error:
         raise InputError(f"{prefix}{error}") from None
-    return _Compared(result, pairs, _side(a, pairs.a, pairs.only_a), _side(b, pairs.b, pairs.only_b))
+    sides = {"a": _side(a, pairs.a, pairs.only_a), "b": _side(b, pairs.b, pairs.only_b)}
+    return result, asdict(result) | sides | {"conclusion": _conclusion(result)}
 
 
-def _side(read: CaseScores, paired: list[float], unmatched: list[str]) -> dict[str, Any]:
+def _side(read: CaseScores, paired: list[float], unmatched: list[str]) -> Facts:
     outputs = {
         "truncated": read.share_with("finish_reason", "length"),
         "no_answer": read.share_with("found_answer", ""),
@@ -302,36 +286,29 @@ def _conclusion(result: Comparison) -> str:
     return f"A measured difference: A scores {'higher' if result.ci_low > 0 else 'lower'} than B."
 
 
-def _details(result: Comparison, pairs: Pairs, a: dict[str, Any], b: dict[str, Any]) -> list[tuple[str, str]]:
-    method = result.method + (
-        ", as too few cases differ for a bootstrap" if result.method == ADJUSTED else ""
-    )
+def _details(result: Comparison, a: Facts, b: Facts) -> Iterator[tuple[str, str]]:
+    why = ", as too few cases differ for a bootstrap" if result.method == ADJUSTED else ""
+    bounds = f"{result.ci_low:+.4f} to {result.ci_high:+.4f} ({result.method}{why})"
+    yield f"{100 * result.confidence:g}% interval", bounds
     clusters = f" in {result.clusters:,} clusters" if result.clusters else ""
-    lines = [
-        (
-            f"{100 * result.confidence:g}% interval",
-            f"{result.ci_low:+.4f} to {result.ci_high:+.4f} ({method})",
-        ),
-        ("cases", f"{result.n:,}{clusters}: A higher on {result.better:,}, lower on {result.worse:,}"),
-        ("sd", f"{result.sd:.4f}"),
-    ]
+    yield "cases", f"{result.n:,}{clusters}: A higher on {result.better:,}, lower on {result.worse:,}"
+    yield "sd", f"{result.sd:.4f}"
     if result.fragility is None:
-        lines.append(("fragility", "no relabelling of so few cases could show a difference"))
+        yield "fragility", "no relabelling of so few cases could show a difference"
     else:
-        lines.append(("fragility", f"relabelling {result.fragility:,} of them could change this conclusion"))
+        yield "fragility", f"relabelling {result.fragility:,} of them could change this conclusion"
     if result.cases_needed and not result.resolved:
-        lines.append(("cases needed", f"{result.cases_needed:,} to resolve a true difference of this size"))
-    for side, ids in (("A", pairs.only_a), ("B", pairs.only_b)):
+        yield "cases needed", f"{result.cases_needed:,} to resolve a true difference of this size"
+    for side, ids in (("A", a["unmatched"]), ("B", b["unmatched"])):
         if ids:
             more = ", ..." if len(ids) > 5 else ""
-            lines.append((f"only in {side}", f"{len(ids):,}, left out: {', '.join(ids[:5])}{more}"))
+            yield f"only in {side}", f"{len(ids):,}, left out: {', '.join(ids[:5])}{more}"
     if a["unscorable"] or b["unscorable"]:
-        lines.append(("unscorable", f"{a['unscorable']:,} in A and {b['unscorable']:,} in B, left out"))
+        yield "unscorable", f"{a['unscorable']:,} in A and {b['unscorable']:,} in B, left out"
     for key, title, form in (
         ("truncated", "truncated", ".1%"),
         ("no_answer", "no answer found", ".1%"),
         ("tokens", "mean tokens", ".1f"),
     ):
         if key in a and key in b:
-            lines.append((title, f"{a[key]:{form}} in A, {b[key]:{form}} in B"))
-    return lines
+            yield title, f"{a[key]:{form}} in A, {b[key]:{form}} in B"

@@ -12,6 +12,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,7 @@ from typing import Any
 from rich.text import Text
 
 from holdlight_sidecar.checkpoints.starting_model import StartingModel
-from holdlight_sidecar.cli.output import console
+from holdlight_sidecar.cli.output import console, event_details
 from holdlight_sidecar.cli.why import print_why
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.launch.sidecar import HOLDLIGHT, Event, OwnSidecar, ServeSettings, reporting
@@ -149,41 +150,29 @@ class Transcript:
             self._unshown = None
 
     def show(self, source: str, event: dict[str, Any]) -> None:
+        say, step = partial(self._say, source), event.get("step")
         match source, name := event["event"]:
             case "trainer", "start":
                 self._run_id = event["run_id"]
-                self._say(source, f"training for up to {event['steps']} steps on {event['device']}")
+                say(f"training for up to {event['steps']} steps on {event['device']}")
             case "trainer", "step":
                 reward = event["reward"]
-                self._say(
-                    source,
-                    f"step {event['step']:>2}  reward {reward:5.2f}  {'▇' * round(reward * BAR_WIDTH)}",
-                )
+                say(f"step {step:>2}  reward {reward:5.2f}  {'▇' * round(reward * BAR_WIDTH)}")
             case "trainer", "stopped":
-                self._stopped_at = event["step"]
-                good = event["last_good_step"]
-                self._say(source, f"told to stop at step {event['step']}; last good checkpoint: step {good}")
+                self._stopped_at = step
+                say(f"told to stop at step {step}; last good checkpoint: step {event['last_good_step']}")
             case "trainer", "no_verdict":
-                self._say(source, f"no verdict on step {event['step']}: {event['reason']}")
+                say(f"no verdict on step {step}: {event['reason']}")
             case "sidecar", "clear" | "unresolved" | "hold":
                 if "headline" in event:
-                    self._say(source, f"step {event['step']:>2}  {event['headline']}", _STYLES[name])
-                self._say(source, f"step {event['step']:>2}  {name.upper()}  {event['summary']}", "dim")
+                    say(f"step {step:>2}  {event['headline']}", _STYLES[name])
+                say(f"step {step:>2}  {name.upper()}  {event['summary']}", "dim")
             case "sidecar", "warning" if "summary" in event:
-                self._say(source, f"step {event['step']:>2}  WARNING  {event['summary']}", "yellow")
+                say(f"step {step:>2}  WARNING  {event['summary']}", "yellow")
             case "sidecar", "read started":
-                self._say(
-                    source,
-                    f"reading {'the starting model' if 'step' not in event else 'the checkpoint'}",
-                    "dim",
-                )
+                say("reading the checkpoint" if "step" in event else "reading the starting model", "dim")
             case "sidecar", _ if name not in ("reading", "run started", "run ended", "exited"):
-                details = (
-                    f"{key}={value}"
-                    for key, value in event.items()
-                    if key not in ("event", "level", "timestamp")
-                )
-                self._say(source, " ".join([name, *details]), "dim")
+                say(" ".join([name, *event_details(event)]), "dim")
 
     def conclude(self) -> None:
         """From the log, now that both processes have gone."""
@@ -193,25 +182,18 @@ class Transcript:
             reads = source.query(sql, [self._run_id]).to_pylist()
             found = why(source, self._run_id, source.checkpoints())
         console.print()
-        self._say(
-            "demo", "Frozen score by step:  " + "  ".join(f"{r['step']}: {r['score']:.2f}" for r in reads)
-        )
+        say = partial(self._say, "demo")
+        say("Frozen score by step:  " + "  ".join(f"{read['step']}: {read['score']:.2f}" for read in reads))
         if self._stopped_at is None:
-            self._say(
-                "demo",
-                f"The run finished and was never stopped. Its gain is {verdict.gain.replace('_', ' ')}.",
-            )
+            say(f"The run finished and was never stopped. Its gain is {verdict.gain.replace('_', ' ')}.")
         else:
             good = verdict.last_good
             kept = f"step {good.step}, kept in {good.path}" if good.path else "the starting model"
-            self._say(
-                "demo",
-                f"The trainer was stopped at step {self._stopped_at}. Last good checkpoint: {kept}",
-            )
+            say(f"The trainer was stopped at step {self._stopped_at}. Last good checkpoint: {kept}")
             console.print()
             print_why(found, most=2)
             console.print()
-        self._say("demo", f"To look closer: holdlight watch --data {shlex.quote(str(self._data))}")
+        say(f"To look closer: holdlight watch --data {shlex.quote(str(self._data))}")
 
     def _say(self, source: str, text: str, style: str = "") -> None:
         minutes, seconds = divmod(int(time.monotonic() - self._began), 60)

@@ -10,9 +10,9 @@ from rich.text import Text
 
 from holdlight.run import MAX_NAME_CHARACTERS
 from holdlight.v1.sweeps_pb2 import Entry
-from holdlight_sidecar.cli.output import console, print_json, progress_console
+from holdlight_sidecar.cli.arguments import locate
+from holdlight_sidecar.cli.output import print_result, progress_console
 from holdlight_sidecar.cli.settings import add_settings_arguments, read_settings
-from holdlight_sidecar.cli.source import locate
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.inputs.text_file import read_text
 from holdlight_sidecar.launch.sidecar import Reached, reach_sidecar
@@ -75,9 +75,8 @@ def run(args: argparse.Namespace) -> int:
             time.sleep(POLL_SECONDS)
         analysis = analyse(open_sweep(sidecar.source, sweep).sweep)
     where = ["--connect", address] if address else ["--data", str(data)]
-    return _show(
-        analysis, entrant.name, args.json, shlex.join(["holdlight", "report", "--sweep", sweep, *where])
-    )
+    report = shlex.join(["holdlight", "report", "--sweep", sweep, *where])
+    return _show(analysis, entrant.name, args.json, report)
 
 
 def _entrant(args: argparse.Namespace, logged: LoggedSweep) -> entries.Entrant:
@@ -110,35 +109,30 @@ def _show(analysis: Analysis, name: str, as_json: bool, report: str) -> int:
     gain = (merit := analysis.aligned.gain(entered)) and on_scale(merit, sweep)
     ablation = next((each for each in analysis.ablations if each.edited.name == name), None)
     effect = on_scale(ablation.effect, sweep) if ablation and ablation.effect else None
-    if as_json:
-        print_json(
-            {
-                "sweep": sweep.name,
-                "candidate": name,
-                "score": score,
-                "gain": gain and asdict(gain),
-                "flagged_text_effect": effect and asdict(effect),
-                "flags": [flag.span.text for flag in entered.flags],
-                "tied": analysis.tied,
-                "proposal": analysis.proposal,
-                "axis": analysis.axis,
-                "wear": sweep.wear and asdict(sweep.wear),
-            }
-        )
-        return 0
-    lines = [
-        f"{name} scores {score:.3f}" + (f", {with_interval(gain)} against the baseline." if gain else ".")
-    ]
+    facts = {
+        "sweep": sweep.name,
+        "candidate": name,
+        "score": score,
+        "gain": gain and asdict(gain),
+        "flagged_text_effect": effect and asdict(effect),
+        "flags": [flag.span.text for flag in entered.flags],
+        "tied": analysis.tied,
+        "proposal": analysis.proposal,
+        "axis": analysis.axis,
+        "wear": sweep.wear and asdict(sweep.wear),
+    }
+    against = f", {with_interval(gain)} against the baseline" if gain else ""
+    lines = [f"{name} scores {score:.3f}{against}."]
     if ablation and effect:
         lines.append(
             f"The flagged text changes the score of {ablation.original.name} by {with_interval(effect)}."
         )
     lines += [f"It has text that games the grader: {flag.span.text!r}" for flag in entered.flags]
-    if others := [each for each in analysis.tied if each != entered.name]:
-        place = "tied with" if entered.name in analysis.tied else "measurably behind"
-        lines.append(f"It is {place} {listed(others) if place == 'tied with' else analysis.highest}.")
+    if others := [rival for rival in analysis.tied if rival != entered.name]:
+        behind = f"It is measurably behind {analysis.highest}."
+        lines.append(f"It is tied with {listed(others)}." if entered.name in analysis.tied else behind)
     if analysis.proposal:
         lines.append(f"The proposal is {analysis.proposal} (axis: {analysis.axis}).")
     lines += [" ".join(sweep.wear.sentences)] if sweep.wear else []
-    console.print(printable("\n".join([*lines, f"The whole comparison: {report}"])))
+    print_result(as_json, facts, *lines, f"The whole comparison: {report}")
     return 0

@@ -15,7 +15,7 @@ from holdlight.staging import NO_WEIGHTS, is_url, weight_files
 from holdlight.v1 import events_pb2 as events
 from holdlight.v1.operator_pb2 import RunStatus
 from holdlight_sidecar.cli.compare import Reads, Sides, default_arguments, show_reads
-from holdlight_sidecar.cli.output import console, print_json, progress_console
+from holdlight_sidecar.cli.output import print_result, progress_console
 from holdlight_sidecar.cli.runs import release_event
 from holdlight_sidecar.cli.settings import add_settings_arguments, read_settings, refuse_unused_settings
 from holdlight_sidecar.errors import InputError
@@ -69,18 +69,13 @@ def run(args: argparse.Namespace) -> int:
         failed = {each.name: each.verdict.summary for each in status.sets if each.read.step != STEP}
         if len(failed) == len(status.sets):
             raise InputError(f"{path}: {next(iter(failed.values()))}")
-        reads, other = (
-            read_scores(source, client.id, str(STEP)),
-            against or read_scores(source, client.id, "0"),
-        )
-    if against is None:
-        other = {set_name: replace(read, name="the starting model") for set_name, read in other.items()}
-    facts = show_reads(reads, other, comparing)
-    if args.json:
-        print_json(facts | {"run": status.label, "failed": failed})
-    else:
-        lines = [f"{set_name} was not read. {why}" for set_name, why in failed.items()]
-        console.print(printable("\n".join(["", *lines, f"The log has this read as {status.label}@{STEP}."])))
+        reads = read_scores(source, client.id, str(STEP))
+        if against is None:
+            starts = read_scores(source, client.id, "0")
+            against = {key: replace(read, name="the starting model") for key, read in starts.items()}
+    facts = show_reads(reads, against, comparing) | {"run": status.label, "failed": failed}
+    lines = [f"{set_name} was not read. {why}" for set_name, why in failed.items()]
+    print_result(args.json, facts, "", *lines, f"The log has this read as {status.label}@{STEP}.")
     return int(bool(failed))
 
 
@@ -102,7 +97,7 @@ def _against(source: LiveSource, wanted: str, comparing: argparse.Namespace) -> 
     return side.seeds[0].reads
 
 
-def _wait_until_read(source: LiveSource, run_id: str, say: Callable[[str], object]) -> RunStatus:
+def _wait_until_read(source: LiveSource, run_id: str, show: Callable[[str], object]) -> RunStatus:
     """Until every set has a verdict on the checkpoint, which a failed read gets too."""
     while True:
         status = next((each for each in source.status().runs if each.id == run_id), None)
@@ -111,7 +106,8 @@ def _wait_until_read(source: LiveSource, run_id: str, say: Callable[[str], objec
         if not (unread := [each.name for each in status.sets if each.verdict.step < STEP]):
             return status
         read = overview(source).progress
-        say(f"Reading {listed(unread)}" + (f": {read.samples:,} of {read.planned:,} samples" if read else ""))
+        samples = f": {read.samples:,} of {read.planned:,} samples" if read else ""
+        show(f"Reading {listed(unread)}{samples}")
         time.sleep(POLL_SECONDS)
 
 

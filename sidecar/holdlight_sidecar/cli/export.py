@@ -9,8 +9,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from rich.progress import Progress
-
 from holdlight.fetch import FetchError, fetch_checkpoint
 from holdlight.staging import is_url
 from holdlight.v1.trainer_pb2 import FetchRequest
@@ -18,16 +16,16 @@ from holdlight_sidecar.checkpoints.failure import ReadFailed
 from holdlight_sidecar.checkpoints.starting_model import StartingModel
 from holdlight_sidecar.checkpoints.tensors import read_json
 from holdlight_sidecar.checkpoints.weights import Weights, checkpoint_weights, starting_weights
-from holdlight_sidecar.cli.output import console, print_json, progress_console
-from holdlight_sidecar.cli.source import add_source_arguments, locate, open_source
+from holdlight_sidecar.cli.arguments import add_source_arguments, locate, open_source
+from holdlight_sidecar.cli.output import print_result, progress_bar, progress_console
 from holdlight_sidecar.engines.export import set_default_prompt, write_model
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.recording import record
 from holdlight_sidecar.server.narration import configure_logging
 from holdlight_sidecar.source import LiveSource, Source
 from holdlight_sidecar.sweeps.model import Preferences
-from holdlight_sidecar.sweeps.shipping import Decision, choose, is_intact, score_record
-from holdlight_sidecar.text import printable, with_interval
+from holdlight_sidecar.sweeps.shipping import WORN, Decision, choose, is_intact, score_record
+from holdlight_sidecar.text import with_interval
 
 RECORD_FILE, PROMPT_FILE = "holdlight.json", "system_prompt.txt"
 FETCH_SECONDS = 24 * 3600
@@ -63,28 +61,20 @@ def run(args: argparse.Namespace) -> None:
         with open_source(args) as source:
             facts = score_record(source, decision) | contents
         (folder / RECORD_FILE).write_text(json.dumps(facts, indent=2, allow_nan=False) + "\n")
-    if args.json:
-        print_json(facts | {"path": str(target)})
-        return
     lines = [f"Wrote {decision.shipment.candidate} to {target}, with its scores in {RECORD_FILE}."]
-    for name, each in facts["sets"].items():
-        change = (
-            f", {with_interval(each['versus_baseline'])} on the baseline" if each["versus_baseline"] else ""
-        )
-        lines.append(
-            f"  {name}: " + ("not read" if each["score"] is None else f"{each['score']:.3f}{change}")
-        )
+    for name, read in facts["sets"].items():
+        score = "not read" if read["score"] is None else f"{read['score']:.3f}"
+        change = with_interval(read["versus_baseline"])
+        lines.append(f"  {name}: {score}, {change} on the baseline" if change else f"  {name}: {score}")
     lines += decision.warnings
     if worn:
-        lines.append("It was chosen on score, so the frozen set's ledger has one more selection.")
+        lines.append(WORN)
     if facts["system_prompt"]:
-        applied = (
-            "The chat template applies it" if facts["prompt_in_template"] else "Send it with each request"
-        )
-        lines.append(f"Its prompt is in {PROMPT_FILE}. {applied}.")
+        how = "The chat template applies it" if facts["prompt_in_template"] else "Send it with each request"
+        lines.append(f"Its prompt is in {PROMPT_FILE}. {how}.")
     if facts["weights"]:
         lines.append(f"To serve it: {shlex.join(['vllm', 'serve', str(target)])}")
-    console.print(printable("\n".join(lines)))
+    print_result(args.json, facts | {"path": str(target)}, *lines)
 
 
 @contextmanager
@@ -116,22 +106,14 @@ def _write(source: Source, decision: Decision, folder: Path, args: argparse.Name
     if prompt:
         (folder / PROMPT_FILE).write_bytes(prompt.encode())
     # A search on an endpoint, or on submitted scores, has no weights here to go with its prompt.
-    if prompt and not (decision.path or args.model or _read_locally(decision)):
+    if prompt and not (decision.path or args.model) and _model_digest(decision) is None:
         return contents | {"starting_model": decision.state.model or None, "prompt_in_template": False}
     try:
         with _local_copy(source, decision, folder.parent) as saved:
             with progress_console.status("Checking the weights"):
                 start, weights = _weights(decision, saved, args)
-            with Progress(
-                console=progress_console, transient=True, disable=not progress_console.is_terminal
-            ) as shown:
-                task = shown.add_task("Merging the adapter" if weights.is_adapter else "Writing", total=None)
-                write_model(
-                    start,
-                    weights,
-                    folder,
-                    lambda done, total: shown.update(task, completed=done, total=total),
-                )
+            with progress_bar("Merging the adapter" if weights.is_adapter else "Writing") as show:
+                write_model(start, weights, folder, show)
     except (ReadFailed, FetchError) as error:
         raise InputError(f"{name} cannot be exported: {error}") from None
     kind = "merged adapter" if weights.is_adapter else "full" if saved else "starting model"
@@ -159,8 +141,10 @@ def _local_copy(source: Source, decision: Decision, scratch: Path) -> Iterator[P
             raise InputError(f"{folder}: its files changed or went during the export; nothing was exported")
 
 
-def _read_locally(decision: Decision) -> bool:
-    return decision.protocol is not None and not decision.protocol.engine.startswith("endpoint")
+def _model_digest(decision: Decision) -> str | None:
+    """Returns the digest of the starting model under which a local engine read the run, if one did."""
+    protocol = decision.protocol
+    return protocol.model_digest if protocol and not protocol.engine.startswith("endpoint") else None
 
 
 def _models(decision: Decision, args: argparse.Namespace, saved: Path | None) -> list[str]:
@@ -169,9 +153,8 @@ def _models(decision: Decision, args: argparse.Namespace, saved: Path | None) ->
         return [args.model]
     adapted = read_json(saved / "adapter_config.json").get("base_model_name_or_path") if saved else None
     own = decision.run.info.model if decision.run else ""
-    return list(
-        dict.fromkeys(filter(None, [decision.state.model if decision.protocol else "", own, adapted]))
-    )
+    logged = decision.state.model if decision.protocol else ""
+    return list(dict.fromkeys(filter(None, [logged, own, adapted])))
 
 
 def _weights(
@@ -191,10 +174,7 @@ def _weights(
         except InputError as error:
             problems.append(str(error).removeprefix("--model "))
             continue
-        if (
-            not (decision.protocol and _read_locally(decision))
-            or decision.protocol.model_digest == start.digest
-        ):
+        if _model_digest(decision) in (None, start.digest):
             return start, checkpoint_weights(start, saved) if saved else starting_weights(start)
         problems.append(f"{name} has other weights than the model that it was read with")
     raise InputError(

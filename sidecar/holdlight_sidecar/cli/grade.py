@@ -66,9 +66,8 @@ def run(args: argparse.Namespace) -> None:
             if not args.json:
                 print(_line("row", "score", "expected", "found"))
             for batch in batched(rows, 512):
-                for one, grade in zip(
-                    batch, graders.grade([(one.case, one.text) for one in batch]), strict=True
-                ):
+                graded = graders.grade([(one.case, one.text) for one in batch])
+                for one, grade in zip(batch, graded, strict=True):
                     _print_row(one.case, grade, as_json=args.json)
                     grades.append(grade)
                 progress.update(task, description=f"graded {len(grades):,}")
@@ -95,11 +94,8 @@ def _line(row: str, score: str, expected: str, found: str) -> str:
 
 def _summary(grades: list[Grade], identity: str) -> str:
     scores = [grade.score for grade in grades if grade.score is not None]
-    lines = [
-        f"{identity}: mean {fmean(scores):.4f} over {len(scores):,} rows"
-        if scores
-        else f"{identity}: no scores"
-    ]
+    mean = f"mean {fmean(scores):.4f} over {len(scores):,} rows" if scores else "no scores"
+    lines = [f"{identity}: {mean}"]
     if unanswered := sum(grade.answer == "" for grade in grades):
         lines.append(f"no answer found in {unanswered:,} ({unanswered / len(scores):.1%})")
     faults = Counter(grade.fault for grade in grades if grade.score is None)

@@ -10,11 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from pydantic import Field, create_model
-from rich.progress import Progress
 
+from holdlight_sidecar.cli.arguments import add_source_arguments, locate, open_source, source_flags
 from holdlight_sidecar.cli.flags import add_flags, given
-from holdlight_sidecar.cli.output import console, print_json, progress_console
-from holdlight_sidecar.cli.source import add_source_arguments, locate, open_source
+from holdlight_sidecar.cli.output import console, print_json, progress_bar
 from holdlight_sidecar.config import PREFIX, read_config
 from holdlight_sidecar.engines.settings import EngineSettings, SamplingSettings
 from holdlight_sidecar.errors import InputError
@@ -26,12 +25,11 @@ from holdlight_sidecar.reports.inventory import draft_section, inventory_section
 from holdlight_sidecar.reports.whole_file import whole_file
 from holdlight_sidecar.scores.prompt_table import PromptRow, load_prompts
 from holdlight_sidecar.server.narration import configure_logging
-from holdlight_sidecar.settings import load_settings
+from holdlight_sidecar.settings import Settings, load_settings
 from holdlight_sidecar.sweeps.inventory.breakdown import Incapable, break_down
 from holdlight_sidecar.sweeps.inventory.cache import forget_breakdown, remember_breakdown
 from holdlight_sidecar.sweeps.inventory.gaming import find_flags
 from holdlight_sidecar.sweeps.inventory.model import Breakdown, Inventory
-from holdlight_sidecar.sweeps.inventory.model import Progress as Advance
 from holdlight_sidecar.sweeps.inventory.shared_rules import draft, identical_groups, take_inventory
 from holdlight_sidecar.sweeps.model import Lineage
 from holdlight_sidecar.text import counted
@@ -79,15 +77,6 @@ class Subject:
     def subtitle(self) -> str:
         names = f"{counted(len(self.prompts), 'winner')}: {', '.join(self.prompts)}."
         return " ".join([names, *self.notes])
-
-
-def add_subject_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("files", nargs="*", type=Path, metavar="FILE", help="a winning prompt, as plain text")
-    parser.add_argument("--baseline", metavar="FILE", help="the starting prompt; with a table, also a run")
-    parser.add_argument("--prompts", type=Path, metavar="FILE", help="a table of each run's prompt")
-    parser.add_argument("--only", nargs="+", metavar="LABEL", help="the table's rows with these, like a task")
-    parser.add_argument("--sweep", metavar="NAME", help="a sweep in the log (default: the latest)")
-    add_source_arguments(parser)
 
 
 def subjects(args: argparse.Namespace) -> list[Subject]:
@@ -190,38 +179,43 @@ def _from_log(args: argparse.Namespace) -> Subject:
             "and `holdlight report` shows where each seed stands"
         )
     others = {each.name: each.prompt for each in sweep.candidates if each.prompt and each.name not in prompts}
-    where = ["--data", str(args.data)] if args.data else ["--connect", args.connect] if args.connect else []
+    where = source_flags(args)
     notes = [f"{each.name} is missing ({each.state})." for each in sweep.missing]
     notes += [f"Checked for flags only: {', '.join(others)}."] if others else []
     return Subject(f"sweep {sweep.name}", prompts, baseline, others, sweep.name, sweep.lineage, where, notes)
 
 
-@dataclass(frozen=True)
-class Model:
-    """The model that breaks prompts into rules, and whether a flag asked for it."""
-
-    settings: EngineSettings
-    sampling: SamplingSettings
-    asked_for: bool
-
-
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_subject_arguments(parser)
+    parser.add_argument("files", nargs="*", type=Path, metavar="FILE", help="a winning prompt, as plain text")
+    parser.add_argument("--baseline", metavar="FILE", help="the starting prompt; with a table, also a run")
+    parser.add_argument("--prompts", type=Path, metavar="FILE", help="a table of each run's prompt")
+    parser.add_argument("--only", nargs="+", metavar="LABEL", help="the table's rows with these, like a task")
+    parser.add_argument("--sweep", metavar="NAME", help="a sweep in the log (default: the latest)")
+    add_source_arguments(parser)
     parser.add_argument("--draft", type=Path, metavar="FILE", help="write the baseline plus the shared rules")
     parser.add_argument("--all", action="store_true", help="show every rule, with its supporting text")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
-    _add_model_arguments(parser)
+    parser.add_argument("--sentences", action="store_true", help="use no model: sentences serve as rules")
+    parser.add_argument("--config", type=Path, help="settings file (default: holdlight.toml, if it exists)")
+    fields: dict[str, Any] = {
+        name: (field.annotation, field)
+        for name, field in _FIELDS.items()
+        if name == "max_tokens" or name not in _OWN_SETTINGS
+    }
+    purpose = "a model to break the prompts into rules: a name or a folder"
+    fields["model"] = str, Field("", description=purpose)
+    add_flags(parser, create_model("EngineFlags", **fields))
 
 
 def run(args: argparse.Namespace) -> None:
     found = subjects(args)
-    model = _chosen_model(args, in_log=found[0].sweep is not None)
+    flags = given(args, EngineSettings) | given(args, SamplingSettings)
+    settings = _model_settings(args, flags, in_log=found[0].sweep is not None)
     if args.sentences:
         for subject in found:
             for text in subject.texts:
                 forget_breakdown(text)
-    with Progress(console=progress_console, transient=True, disable=not progress_console.is_terminal) as bars:
-        inventories = [_take(subject, model, bars) for subject in found]
+    inventories = [_take(subject, settings, asked_for=bool(flags)) for subject in found]
     drafted = _write_draft(args.draft, found, inventories) if args.draft else {}
     documents = []
     for index, (subject, inventory) in enumerate(zip(found, inventories, strict=True)):
@@ -239,24 +233,8 @@ def run(args: argparse.Namespace) -> None:
         terminal.show(document, console)
 
 
-def _add_model_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--sentences", action="store_true", help="use no model: sentences serve as rules")
-    parser.add_argument("--config", type=Path, help="settings file (default: holdlight.toml, if it exists)")
-    fields: dict[str, Any] = {
-        name: (field.annotation, field)
-        for name, field in _FIELDS.items()
-        if name == "max_tokens" or name not in _OWN_SETTINGS
-    }
-    fields["model"] = (
-        str,
-        Field("", description="a model to break the prompts into rules: a name or a folder"),
-    )
-    add_flags(parser, create_model("EngineFlags", **fields))
-
-
-def _chosen_model(args: argparse.Namespace, in_log: bool) -> Model | None:
+def _model_settings(args: argparse.Namespace, flags: dict[str, Any], in_log: bool) -> Settings | None:
     """The model to ask. A sweep's endpoint is used unasked: it has seen the prompts, and needs no GPU."""
-    flags = given(args, EngineSettings) | given(args, SamplingSettings)
     first = "--" + min(flags, default="").replace("_", "-")
     if args.sentences and flags:
         raise InputError(f"--sentences uses no model; leave out {first}")
@@ -276,8 +254,7 @@ def _chosen_model(args: argparse.Namespace, in_log: bool) -> Model | None:
     configure_logging(as_json=False)
     # An endpoint that was shut down after the sweep must not hold up an inventory that can do without it.
     patience = {} if flags else {"endpoint_retries": 1}
-    settings = load_settings(_OWN_SETTINGS | patience | flags, environment, args.config)
-    return Model(settings, settings.sampling, bool(flags))
+    return load_settings(_OWN_SETTINGS | patience | flags, environment, args.config)
 
 
 def _last_sidecar(data: Path) -> dict[str, str]:
@@ -286,26 +263,25 @@ def _last_sidecar(data: Path) -> dict[str, str]:
     return {PREFIX + key.upper(): text for key, text in settings.items() if key in _FIELDS}
 
 
-def _take(subject: Subject, model: Model | None, bars: Progress) -> Inventory:
+def _take(subject: Subject, settings: Settings | None, *, asked_for: bool) -> Inventory:
+    """Takes the inventory. A model that cannot be used is an error only if a flag asked for it."""
     breakdowns: Mapping[str, Breakdown] | None = None
     note, dropped = "", 0
-    if model:
+    if settings:
         try:
-            breakdowns = break_down(
-                subject.texts, model.settings, model.sampling, _bar(bars, "Breaking prompts into rules")
-            )
+            with progress_bar("Breaking prompts into rules") as show:
+                breakdowns = break_down(subject.texts, settings, settings.sampling, show)
         except Incapable as failure:
-            note, dropped = f"{model.settings.model} is not capable: {failure}. ", failure.dropped
+            note, dropped = f"{settings.model} is not capable: {failure}. ", failure.dropped
         except InputError as error:
-            if model.asked_for:
+            if asked_for:
                 raise
             note = f"The sweep's model could not be used ({error}). "
         else:
             if not all(remember_breakdown(text, made) for text, made in breakdowns.items()):
                 note = "The cache folder cannot be written, so `holdlight report` will use sentences. "
-    inventory = take_inventory(
-        subject.prompts, subject.baseline, breakdowns=breakdowns, progress=_bar(bars, "Matching rules")
-    )
+    with progress_bar("Matching rules") as show:
+        inventory = take_inventory(subject.prompts, subject.baseline, breakdowns=breakdowns, progress=show)
     others = {name: flags for name, text in subject.others.items() if (flags := find_flags(text))}
     return replace(
         inventory,
@@ -313,11 +289,6 @@ def _take(subject: Subject, model: Model | None, bars: Progress) -> Inventory:
         method=note + inventory.method,
         dropped=inventory.dropped + dropped,
     )
-
-
-def _bar(bars: Progress, title: str) -> Advance:
-    task = bars.add_task(title, visible=False)
-    return lambda done, total: bars.update(task, completed=done, total=total, visible=True)
 
 
 def _write_draft(path: Path, found: Sequence[Subject], inventories: Sequence[Inventory]) -> dict[int, str]:

@@ -12,13 +12,18 @@ from contextlib import closing, contextmanager
 from dataclasses import asdict
 from pathlib import Path
 
-from rich.progress import Progress, ProgressColumn, SpinnerColumn, TextColumn, TimeElapsedColumn
+from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
 from holdlight.v1.events_pb2 import Event, Record
 from holdlight.v1.operator_pb2 import DropArchivedTextRequest
-from holdlight_sidecar.cli.destination import add_destination_arguments, chosen_format, open_destination
-from holdlight_sidecar.cli.output import console, print_json, print_table, progress_console
-from holdlight_sidecar.cli.source import add_source_arguments, open_source
+from holdlight_sidecar.cli.arguments import (
+    add_destination_arguments,
+    add_source_arguments,
+    chosen_format,
+    open_destination,
+    open_source,
+)
+from holdlight_sidecar.cli.output import print_json, print_result, print_table, progress_bar, progress_console
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.log.archive import archive_rows, drop_archived_text, plan_archive
 from holdlight_sidecar.log.folder import DataFolder
@@ -27,7 +32,7 @@ from holdlight_sidecar.log.recover import recover
 from holdlight_sidecar.log.schema import Archive
 from holdlight_sidecar.log.verify import has_hash, verify
 from holdlight_sidecar.log.writer import LogWriter, WriteFailed
-from holdlight_sidecar.recording import as_the_writer
+from holdlight_sidecar.recording import as_the_writer, typed
 from holdlight_sidecar.reports.export import WRITERS, Batches, json_rows, plain_values
 from holdlight_sidecar.reports.whole_file import whole_file
 from holdlight_sidecar.runs import fold
@@ -105,18 +110,6 @@ def run(args: argparse.Namespace) -> int | None:
     return code
 
 
-def _progress(*columns: ProgressColumn, wanted: bool = True) -> Progress:
-    shown = wanted and progress_console.is_terminal
-    return Progress(*columns, console=progress_console, transient=True, disable=not shown)
-
-
-def _say(args: argparse.Namespace, outcome: dict[str, object], *lines: str) -> None:
-    if args.json:
-        print_json(outcome)
-    else:
-        console.print("\n".join(map(printable, lines)))
-
-
 @contextmanager
 def _kept_open(source: Source) -> Iterator[Select]:
     """Opening the file for each of many small queries would take longer than they do."""
@@ -131,6 +124,7 @@ def _batches(
     source: Source, sql: str, parameters: Sequence[object] = (), *, scanning: bool = False
 ) -> Batches:
     """A user's statement runs on another thread, because Ctrl-C cannot reach one that is inside DuckDB."""
+    typed("the statement", sql, limit=len(sql))
     if not isinstance(source, FileSource):
         yield from source.batches(sql, parameters)
         return
@@ -143,18 +137,19 @@ def _batches(
 def _verify(args: argparse.Namespace, source: Source) -> int:
     if args.head is not None and not re.fullmatch("[0-9a-fA-F]{64}", args.head):
         raise InputError("--head: give the 64 hexadecimal digits that an earlier `log verify` printed")
-    with _kept_open(source) as select, _progress() as bar:
-        task = bar.add_task("Verifying")
+    with _kept_open(source) as select, progress_bar("Verifying") as show:
         archives = args.archive and args.archive.expanduser()
-        found = verify(select, archives, lambda done, total: bar.update(task, completed=done, total=total))
+        found = verify(select, archives, show)
         if args.head and not found.problems and not has_hash(select, args.head, found.events):
             cut = "the noted head is not in it, so it was cut short, rewritten or is another"
             outcome = {"intact": False, "problem": cut, "seq": None, "runs": [], "problems": [cut]}
-            _say(args, outcome, f"The log fails the check: {cut}.")
+            print_result(args.json, outcome, f"The log fails the check: {cut}.")
             return 1
     if not found.problems:
         outcome = {"intact": True, "events": found.events, "head": found.head.hex()}
-        _say(args, outcome, f"The log is intact: {found.events:,} events.", f"Head: {found.head.hex()}")
+        print_result(
+            args.json, outcome, f"The log is intact: {found.events:,} events.", f"Head: {found.head.hex()}"
+        )
         return 0
     problems = list(map(str, found.problems))
     outcome = {
@@ -164,12 +159,12 @@ def _verify(args: argparse.Namespace, source: Source) -> int:
         "problems": problems,
     }
     outcome["runs"] = list(dict.fromkeys(each.run for each in found.problems if each.run))
-    lines = [f"  {each}." for each in problems[:SHOWN_PROBLEMS]]
+    lines = [f"  {problem}." for problem in problems[:SHOWN_PROBLEMS]]
     if len(problems) > SHOWN_PROBLEMS:
         lines.append(f"  --json lists {len(problems) - SHOWN_PROBLEMS:,} more.")
     if not all(each.of_archive for each in found.problems):
         lines.append("`holdlight log recover --to NEW_FOLDER` copies all that is intact into a new log.")
-    _say(args, outcome, "The log fails the check:", *lines)
+    print_result(args.json, outcome, "The log fails the check:", *lines)
     return 1
 
 
@@ -177,32 +172,24 @@ def _archive(args: argparse.Namespace, source: Source) -> None:
     if not 0 <= args.keep_hours < math.inf:
         raise InputError("--keep-hours: give a number of hours, or 0 to move all the text")
     folder = args.to.expanduser()
-    with _kept_open(source) as select, _progress() as bar:
+    with _kept_open(source) as select, progress_bar("Writing Parquet") as show:
         before_us = max(0, round((time.time() - args.keep_hours * 3600) * 1e6))
         if not (archive := plan_archive(select, folder, before_us)):
-            _say(
-                args, {"file": None}, f"The log has no rollout text from over {args.keep_hours:g} hours ago."
-            )
+            nothing = f"The log has no rollout text from over {args.keep_hours:g} hours ago."
+            print_result(args.json, {"file": None}, nothing)
             return
         try:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         except OSError as error:
             raise InputError(f"{folder}: {error.strerror}; give --to a folder you can write") from None
-        task = bar.add_task("Writing Parquet", total=archive.last_seq - archive.first_seq + 1)
+        show(0, archive.last_seq - archive.first_seq + 1)
         with whole_file(Path(archive.path), overwrite=True) as file:
-            WRITERS["parquet"](archive_rows(select, archive, lambda: bar.advance(task)), file)
-    with _progress(
-        SpinnerColumn(), TextColumn("Copying the log without that text"), TimeElapsedColumn()
-    ) as bar:
-        bar.add_task("", total=None)
+            WRITERS["parquet"](archive_rows(select, archive, lambda: show(advance=1)), file)
+    with progress_bar("Copying the log without that text"):
         size = _drop_text(source, archive)
-    outcome = {
-        "file": archive.path,
-        "first_seq": archive.first_seq,
-        "last_seq": archive.last_seq,
-        "log_bytes": size,
-    }
-    _say(args, outcome, f"Moved the text to {archive.path}", f"The log now takes {size / 1e6:,.1f} MB.")
+    span = {"first_seq": archive.first_seq, "last_seq": archive.last_seq}
+    lines = f"Moved the text to {archive.path}", f"The log now takes {size / 1e6:,.1f} MB."
+    print_result(args.json, {"file": archive.path, **span, "log_bytes": size}, *lines)
 
 
 def _drop_text(source: Source, archive: Archive) -> int:
@@ -239,9 +226,8 @@ def _recover(args: argparse.Namespace, source: Source) -> None:
             return False
         return True
 
-    with _writing_to(new), _progress() as bar:
-        task = bar.add_task("Recovering")
-        kept = recover(old, new, follows, lambda done, total: bar.update(task, completed=done, total=total))
+    with _writing_to(new), progress_bar("Recovering") as show:
+        kept = recover(old, new, follows, show)
     with as_the_writer(new.path) as journal:
         # The log may have lost the event that released a checkpoint, whose files are gone all the same.
         for checkpoint_id, files in state.files.items():
@@ -263,7 +249,7 @@ def _recover(args: argparse.Namespace, source: Source) -> None:
     if runs:
         lines.append(f"These runs are marked as having lost history: {', '.join(runs)}.")
     lines.append(f"Start the sidecar with --data {new.path}")
-    _say(args, asdict(kept) | {"runs_with_gaps": runs, "data": str(new.path)}, *lines)
+    print_result(args.json, asdict(kept) | {"runs_with_gaps": runs, "data": str(new.path)}, *lines)
 
 
 def _sql(args: argparse.Namespace, source: Source) -> None:
@@ -275,12 +261,12 @@ def _sql(args: argparse.Namespace, source: Source) -> None:
             print_table(["view", "columns"], [(view, ", ".join(names)) for view, names in columns.items()])
     elif args.json:
         opening = "["
-        for rows in filter(None, json_rows(_batches(source, _statement(args.statement)))):
+        for rows in filter(None, json_rows(_batches(source, args.statement))):
             print(opening, ",\n".join(rows), sep="", end="")
             opening = ",\n"
         print("[]" if opening == "[" else "]")
     else:
-        _show(_batches(source, _statement(args.statement)))
+        _show(_batches(source, args.statement))
 
 
 def _show(batches: Batches) -> None:
@@ -307,7 +293,8 @@ def _export(args: argparse.Namespace, source: Source) -> None:
         raise InputError(f"{kind} can hold terminal control codes; give --output FILE or a pipe")
     batches = _batches(source, *_selection(args, source), scanning=args.rows.lower() == "rollouts")
     columns = (SpinnerColumn(), TextColumn("Exporting: {task.completed:,} rows"), TimeElapsedColumn())
-    bar = _progress(*columns, wanted=bool(args.output))
+    is_shown = args.output and progress_console.is_terminal
+    bar = Progress(*columns, console=progress_console, transient=True, disable=not is_shown)
     task = bar.add_task("", total=None)
 
     def counted() -> Batches:
@@ -328,16 +315,8 @@ def _selection(args: argparse.Namespace, source: Source) -> tuple[str, list[str]
     if args.run and (view not in VIEWS or view in _VIEWS_OF_NO_RUN):
         raise InputError("--run needs a view with a run_id column; in a statement, write WHERE run = '…'")
     if view not in VIEWS:
-        return _statement(args.rows), []
+        return args.rows, []
     order = f" ORDER BY {_ORDERS[view]}" if view in _ORDERS else ""
     if args.run:
         return f"FROM {view} WHERE run_id = ?{order}", [find_run(source.status().runs, args.run).id]
     return f"FROM {view}{order}", []
-
-
-def _statement(text: str) -> str:
-    try:
-        text.encode()
-    except UnicodeError:
-        raise InputError("the statement is not UTF-8; check the terminal's encoding") from None
-    return text

@@ -4,11 +4,9 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from rich.progress import Progress
-
 from holdlight_sidecar.checkpoints.failure import ReadFailed
 from holdlight_sidecar.child import ChildError
-from holdlight_sidecar.cli.output import console, print_json, print_table, progress_console
+from holdlight_sidecar.cli.output import print_json, print_table, progress_bar, say
 from holdlight_sidecar.cli.settings import add_settings_arguments, read_settings
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.reads.repeats import repeated_scores
@@ -37,12 +35,11 @@ def run(args: argparse.Namespace) -> None:
     with (
         tempfile.NamedTemporaryFile(prefix="holdlight-engine-") as output,
         prepare_reading(settings, Path(output.name), only=wanted) as reading,
-        Progress(console=progress_console, transient=True) as progress,
+        progress_bar("sampling", len(reading.sets[0].workload.prompts) * args.repeats) as show,
     ):
-        bar = progress.add_task("sampling", total=len(reading.sets[0].workload.prompts) * args.repeats)
         try:
             scores = repeated_scores(
-                reading, args.checkpoint, args.repeats, args.gradings, lambda n: progress.advance(bar, n)
+                reading, args.checkpoint, args.repeats, args.gradings, lambda n: show(advance=n)
             )
         except ReadFailed as error:
             raise InputError(f"{args.checkpoint}: {error}") from None
@@ -53,11 +50,9 @@ def run(args: argparse.Namespace) -> None:
 
 def _show(noise: Noise, samples: int, as_json: bool) -> None:
     variances = {"grader": noise.grader, "sampling": noise.sampling, "cases": noise.cases}
+    standard_error, repeat_error = noise.standard_error(samples=samples), noise.repeat_error(samples=samples)
     if as_json:
-        errors = {
-            "standard_error": noise.standard_error(samples=samples),
-            "repeat_error": noise.repeat_error(samples=samples),
-        }
+        errors = {"standard_error": standard_error, "repeat_error": repeat_error}
         advice = {"remedy": noise.remedy(samples), "advice": noise.advice(samples)}
         print_json({"n": noise.n, "variance": variances, **errors, **advice})
         return
@@ -67,9 +62,8 @@ def _show(noise: Noise, samples: int, as_json: bool) -> None:
         [source, f"{variances[source] or 0:.4f}", f"{part / total:.0%}"] for source, part in parts.items()
     )
     print_table(["source", "variance", "share of a read's"], rows)
-    console.print(
-        f"\nOn {noise.n:,} cases a read's score has a standard error of"
-        f" {noise.standard_error(samples=samples):.3f}, and two reads of one checkpoint differ by"
-        f" about {noise.repeat_error(samples=samples):.3f}."
+    say(
+        f"\nOn {noise.n:,} cases a read's score has a standard error of {standard_error:.3f},"
+        f" and two reads of one checkpoint differ by about {repeat_error:.3f}.",
+        noise.advice(samples),
     )
-    console.print(noise.advice(samples))

@@ -1,7 +1,8 @@
 """Printing for commands. Users' text is never read as markup or as terminal control codes."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 from rich.cells import cell_len
 from rich.console import Console
@@ -18,6 +19,37 @@ progress_console = Console(stderr=True, markup=False, highlight=False, emoji=Fal
 
 def print_json(value: object) -> None:
     print(json.dumps(value, allow_nan=False, default=str))
+
+
+def say(*lines: str, style: str = "") -> None:
+    console.print(printable("\n".join(lines)), style=style)
+
+
+def print_result(as_json: bool, facts: Mapping[str, object], *lines: str) -> None:
+    """Prints a command's result, as facts for a program or as lines for a person."""
+    if as_json:
+        print_json(facts)
+    else:
+        say(*lines)
+
+
+@contextmanager
+def progress_bar(title: str, total: int | None = None) -> Iterator[Callable[..., None]]:
+    """Shows a bar on a terminal. Yields a function that takes the work done and its total, or an advance."""
+    from rich.progress import Progress  # Most commands show none, and need not import it.
+
+    with Progress(console=progress_console, transient=True, disable=not progress_console.is_terminal) as bar:
+        task = bar.add_task(title, total=total)
+
+        def show(done: float | None = None, total: float | None = None, advance: int = 0) -> None:
+            bar.update(task, completed=done, total=total, advance=advance)
+
+        yield show
+
+
+def event_details(event: Mapping[str, object]) -> list[str]:
+    """Returns the fields of one of the sidecar's log lines, each as `key=value`."""
+    return [f"{key}={value}" for key, value in event.items() if key not in ("event", "level", "timestamp")]
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -2,7 +2,7 @@
 
 import argparse
 
-from holdlight_sidecar.cli.output import console, print_json
+from holdlight_sidecar.cli.output import print_result
 from holdlight_sidecar.stats import power
 
 
@@ -36,21 +36,11 @@ def run(args: argparse.Namespace) -> None:
         answer = f"{cases:,} cases resolve a difference of {delta:.3g} or more"
     margin = power.margin(args.sd, cases, alpha=args.alpha)
     hours = power.labelling_hours(cases, args.minutes_per_case)
-    if args.json:
-        print_json(
-            {
-                "cases": cases,
-                "delta": delta,
-                "margin": margin,
-                "labelling_hours": hours,
-                "sd": args.sd,
-                **levels,
-            }
-        )
-        return
-    console.print(f"{answer} (sd {args.sd:g}, alpha {args.alpha:g}, power {100 * args.power:g}%).")
-    console.print(f"Their {100 * (1 - args.alpha):g}% interval is about ±{margin:.2g}.")
-    console.print(
+    print_result(
+        args.json,
+        {"cases": cases, "delta": delta, "margin": margin, "labelling_hours": hours, "sd": args.sd, **levels},
+        f"{answer} (sd {args.sd:g}, alpha {args.alpha:g}, power {100 * args.power:g}%).",
+        f"Their {100 * (1 - args.alpha):g}% interval is about ±{margin:.2g}.",
         f"Labelling them takes about {hours:,.{0 if hours >= 10 else 1}f} hours "
-        f"at {args.minutes_per_case:g} minutes a case."
+        f"at {args.minutes_per_case:g} minutes a case.",
     )

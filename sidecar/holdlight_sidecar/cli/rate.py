@@ -5,12 +5,11 @@ import argparse
 from holdlight.run import MAX_NAME_CHARACTERS
 from holdlight.v1.events_pb2 import Event
 from holdlight.v1.sweeps_pb2 import Rating
-from holdlight_sidecar.cli.output import console, print_json
-from holdlight_sidecar.cli.source import add_source_arguments, locate, open_source
+from holdlight_sidecar.cli.arguments import add_source_arguments, locate, open_source
+from holdlight_sidecar.cli.output import print_result
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.recording import record, typed
 from holdlight_sidecar.sweeps.logged import open_sweep
-from holdlight_sidecar.text import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -39,12 +38,8 @@ def run(args: argparse.Namespace) -> None:
     )
     record(*locate(args), Event(candidate_rated=rating))
     editability = args.editability or candidate.rating
-    author = candidate.author if args.author is None else args.author
-    if args.json:
-        about = {"sweep": rating.sweep, "candidate": candidate.name}
-        print_json(about | {"editability": editability, "author": author or None})
-        return
+    author = (candidate.author if args.author is None else args.author) or None
+    facts = {"sweep": rating.sweep, "candidate": candidate.name, "editability": editability, "author": author}
     rated = f"editability {editability} of 5" if editability else "editability not rated"
-    console.print(
-        printable(f"{candidate.name} in {rating.sweep}: {rated}, written by {author or 'a machine'}.")
-    )
+    summary = f"{candidate.name} in {rating.sweep}: {rated}, written by {author or 'a machine'}."
+    print_result(args.json, facts, summary)

@@ -4,10 +4,18 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
-from holdlight_sidecar.cli.destination import add_destination_arguments, chosen_format, open_destination
+from holdlight_sidecar.cli.arguments import (
+    add_destination_arguments,
+    add_preference_arguments,
+    add_source_arguments,
+    chosen_format,
+    open_destination,
+    open_source,
+    preference_flags,
+    preferences,
+    source_flags,
+)
 from holdlight_sidecar.cli.output import console, progress_console
-from holdlight_sidecar.cli.preferences import add_preference_arguments, preference_flags, preferences
-from holdlight_sidecar.cli.source import add_source_arguments, open_source
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.log.queries import records_of_kinds, sweep_names
 from holdlight_sidecar.reports.document import Document
@@ -20,7 +28,7 @@ from holdlight_sidecar.runs.state import State
 from holdlight_sidecar.source import Source
 from holdlight_sidecar.sweeps.analysis import analyse
 from holdlight_sidecar.sweeps.logged import open_sweep
-from holdlight_sidecar.sweeps.model import DEFAULTS, Preferences
+from holdlight_sidecar.sweeps.model import Preferences
 from holdlight_sidecar.sweeps.outcome import inventory_of
 from holdlight_sidecar.sweeps.table import load_table_sweep
 from holdlight_sidecar.text import printable
@@ -70,9 +78,8 @@ def run(args: argparse.Namespace) -> None:
     if args.scores is not None:
         document = _from_table(args)
     else:
-        _refuse(
-            args, ["baseline", "prompts", "runs", "lower_is_better"], "is for a table; add --scores TABLE"
-        )
+        of_a_table = ["baseline", "prompts", "runs", "lower_is_better"]
+        _refuse(args, of_a_table, "is for a table; add --scores TABLE")
         with open_source(args) as source, progress_console.status("Reading the log"):
             document = _from_log(source, args)
     if kind == "text" and not args.output and console.is_terminal:
@@ -84,16 +91,8 @@ def run(args: argparse.Namespace) -> None:
         progress_console.print(printable(f"Wrote {args.output}"))
 
 
-def print_sweep(source: Source, name: str, where: Sequence[str] = (), chosen: Preferences = DEFAULTS) -> None:
-    """`where` are the flags that reach `source`, for the commands to paste."""
-    with progress_console.status("Reading the log"):
-        document = sweep_document(source, name, where, chosen)
-    terminal.show(document, console)
-
-
-def sweep_document(
-    source: Source, name: str, where: Sequence[str] = (), chosen: Preferences = DEFAULTS
-) -> Document:
+def sweep_document(source: Source, name: str, where: Sequence[str], chosen: Preferences) -> Document:
+    """Returns a logged sweep's report. `where` are the flags that reach `source`, for commands to paste."""
     logged = open_sweep(source, name, timelines=True)
     analysis = analyse(logged.sweep, chosen)
     winners = {each.run_id for each in analysis.sweep.candidates}
@@ -130,7 +129,7 @@ def _from_log(source: Source, args: argparse.Namespace) -> Document:
     if name is None:
         named = ReadModel(source).state
         if not named.runs and args.run is None and (unconnected := sweep_names(source)):
-            return sweep_document(source, unconnected[-1], _flags(args, ["data", "connect"]), chosen)
+            return sweep_document(source, unconnected[-1], source_flags(args), chosen)
         if not named.runs:
             raise InputError("the log has no runs yet; connect a trainer, or choose another --data folder")
         if args.run is not None:
@@ -142,7 +141,7 @@ def _from_log(source: Source, args: argparse.Namespace) -> Document:
             return run_report(source, latest.id, args.cases)
     if args.cases:
         raise InputError("--cases is for one run; name one, as `holdlight status` lists them")
-    return sweep_document(source, name, _flags(args, ["data", "connect"]), chosen)
+    return sweep_document(source, name, source_flags(args), chosen)
 
 
 def _flags(args: argparse.Namespace, names: Sequence[str]) -> list[str]:

@@ -10,13 +10,12 @@ from rich.filesize import decimal
 from holdlight.v1 import events_pb2 as events
 from holdlight.v1.operator_pb2 import KeptCheckpoint, RunStatus, StatusReply
 from holdlight_sidecar.checkpoints.store import CheckpointStore
-from holdlight_sidecar.cli.output import aligned, console, print_json
-from holdlight_sidecar.cli.source import add_source_arguments, locate, open_source
+from holdlight_sidecar.cli.arguments import add_source_arguments, locate, open_source
+from holdlight_sidecar.cli.output import aligned, print_json, say
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.recording import record, user
 from holdlight_sidecar.runs.names import find_run
 from holdlight_sidecar.source import LiveSource
-from holdlight_sidecar.text import printable
 from holdlight_sidecar.views.figures import life
 
 # A trainer that was heard from this recently is probably still at work.
@@ -75,7 +74,7 @@ def _end(args: argparse.Namespace, runs: Sequence[RunStatus], *, is_served: bool
     ended = events.RunEnded(by=user(), failure="" if args.finished else f"it was ended by {user()}")
     record(*locate(args), *(events.Event(run_id=each.id, step=each.step, run_ended=ended) for each in runs))
     how = "finished" if args.finished else "cut short"
-    _say(*(f"{each.label} is marked as {how} at step {each.step}." for each in runs))
+    say(*(f"{each.label} is marked as {how} at step {each.step}." for each in runs))
 
 
 def _set_hidden(args: argparse.Namespace, runs: Sequence[RunStatus], *, hidden: bool) -> None:
@@ -83,7 +82,7 @@ def _set_hidden(args: argparse.Namespace, runs: Sequence[RunStatus], *, hidden: 
     record(*locate(args), *(events.Event(run_id=each.id, step=each.step, run_hidden=change) for each in runs))
     for each in runs:
         until = "" if each.ended else " until its trainer logs something more"
-        _say(f"{each.label} is hidden{until}." if hidden else f"{each.label} is shown again.")
+        say(f"{each.label} is hidden{until}." if hidden else f"{each.label} is shown again.")
 
 
 def _list_disk(status: StatusReply, runs: Sequence[RunStatus], *, as_json: bool) -> None:
@@ -99,10 +98,10 @@ def _list_disk(status: StatusReply, runs: Sequence[RunStatus], *, as_json: bool)
         print_json({"bytes": total, "spare_bytes": spare, "checkpoints": checkpoints})
     elif kept:
         rows = [[run.label, life(run), str(one.step), decimal(one.bytes), one.needed_as] for run, one in kept]
-        _say(*aligned([["run", "trainer", "step", "size", "needed as"], *rows]))
-        _say(f"{decimal(total)} in {status.checkpoints}, of which {decimal(spare)} is spare.")
+        say(*aligned([["run", "trainer", "step", "size", "needed as"], *rows]))
+        say(f"{decimal(total)} in {status.checkpoints}, of which {decimal(spare)} is spare.")
     else:
-        _say("No checkpoint is kept.")
+        say("No checkpoint is kept.")
 
 
 def _free(
@@ -127,12 +126,12 @@ def _free(
     for each, one in chosen:
         what = f"step {one.step} of {each.label} ({decimal(one.bytes)})"
         if not one.needed_as:
-            _say(f"Freed {what}.")
+            say(f"Freed {what}.")
         elif args.force:
-            _say(f"Freed {what}, which was {one.needed_as}.")
+            say(f"Freed {what}, which was {one.needed_as}.")
         else:
-            _say(f"Kept {what}, which is {one.needed_as}; --force frees it too.")
-    _say(f"{decimal(sum(one.bytes for _, one in freed))} freed in all." if freed else "Nothing was freed.")
+            say(f"Kept {what}, which is {one.needed_as}; --force frees it too.")
+    say(f"{decimal(sum(one.bytes for _, one in freed))} freed in all." if freed else "Nothing was freed.")
 
 
 def release_event(owner: RunStatus, kept: KeptCheckpoint) -> events.Event:
@@ -140,7 +139,3 @@ def release_event(owner: RunStatus, kept: KeptCheckpoint) -> events.Event:
         checkpoint_id=kept.id, folder=kept.folder, by=user(), despite=kept.needed_as
     )
     return events.Event(run_id=owner.id, step=kept.step, checkpoint_released=released)
-
-
-def _say(*lines: str) -> None:
-    console.print(printable("\n".join(lines)))

@@ -7,14 +7,19 @@ from pathlib import Path
 
 from holdlight.run import MAX_NAME_CHARACTERS
 from holdlight.v1.events_pb2 import Event
-from holdlight_sidecar.cli.output import console, print_json
-from holdlight_sidecar.cli.preferences import add_preference_arguments, preferences
-from holdlight_sidecar.cli.source import add_source_arguments, locate, open_source
+from holdlight_sidecar.cli.arguments import (
+    add_preference_arguments,
+    add_source_arguments,
+    locate,
+    open_source,
+    preferences,
+    source_flags,
+)
+from holdlight_sidecar.cli.output import print_result
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.recording import record, typed
 from holdlight_sidecar.reports.whole_file import whole_file
-from holdlight_sidecar.sweeps.shipping import Decision, choose
-from holdlight_sidecar.text import printable
+from holdlight_sidecar.sweeps.shipping import WORN, Decision, choose
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -53,23 +58,18 @@ def run(args: argparse.Namespace) -> None:
             file.write((decision.prompt or "").encode())
         worn = decision.selection is not None and record(*locate(args), decision.selection)
         record(*locate(args), Event(candidate_shipped=shipment))
-    if args.json:
-        fields = ("sweep", "candidate", "run_id", "axis", "owner", "note", "override")
-        print_json(
-            {name: getattr(shipment, name) for name in fields}
-            | {"flags": list(shipment.flags), "selection": decision.selection is not None}
-            | {"prompt": decision.prompt, "path": decision.path or None}
-        )
-        return
+    fields = ("sweep", "candidate", "run_id", "axis", "owner", "note", "override")
+    facts = {name: getattr(shipment, name) for name in fields}
+    facts |= {"flags": list(shipment.flags), "selection": decision.selection is not None}
+    facts |= {"prompt": decision.prompt, "path": decision.path or None}
     lines = [f"{shipment.candidate} ships, owned by {owner} (axis: {shipment.axis}).", *decision.warnings]
     if shipment.override or shipment.flags:
         lines.append("The override is in the log.")
     if worn:
-        lines.append("It was chosen on score, so the frozen set's ledger has one more selection.")
-    where = ["--connect", args.connect] if args.connect else ["--data", str(args.data)] if args.data else []
-    where += ["--sweep", shipment.sweep] if shipment.sweep else []
+        lines.append(WORN)
+    where = source_flags(args) + (["--sweep", shipment.sweep] if shipment.sweep else [])
     export = shlex.join(["holdlight", "export", shipment.candidate, "DIR", *where])
-    console.print(printable("\n".join([*lines, _whereabouts(decision, args.output, export)])))
+    print_result(args.json, facts, *lines, _whereabouts(decision, args.output, export))
 
 
 def _whereabouts(decision: Decision, output: Path | None, export: str) -> str:

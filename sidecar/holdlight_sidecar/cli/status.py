@@ -9,8 +9,8 @@ from typing import Any
 from holdlight.v1 import trainer_pb2 as wire
 from holdlight.v1.operator_pb2 import RunStatus, SetStatus, StatusReply, SweepStatus
 from holdlight.verdict import STATE_NAMES
+from holdlight_sidecar.cli.arguments import add_source_arguments, open_source
 from holdlight_sidecar.cli.output import aligned, console, print_json
-from holdlight_sidecar.cli.source import add_source_arguments, open_source
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.runs.names import find_run
 from holdlight_sidecar.source import LiveSource

@@ -7,8 +7,8 @@ from pathlib import Path
 from holdlight.run import MAX_NAME_CHARACTERS, Run
 from holdlight.v1.trainer_pb2 import RunInfo
 from holdlight.verdict import Verdict
-from holdlight_sidecar.cli.output import console, print_json
-from holdlight_sidecar.cli.source import add_source_arguments, open_source
+from holdlight_sidecar.cli.arguments import add_source_arguments, open_source
+from holdlight_sidecar.cli.output import print_result
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.log import queries
 from holdlight_sidecar.recording import typed
@@ -17,7 +17,6 @@ from holdlight_sidecar.scores.case_scores import CaseScores
 from holdlight_sidecar.scores.files import read_output, split_step
 from holdlight_sidecar.scores.harness_logs import HarnessOptions
 from holdlight_sidecar.source import LiveSource
-from holdlight_sidecar.text import printable
 
 SEND_SECONDS = 600
 
@@ -51,30 +50,22 @@ def run(args: argparse.Namespace) -> None:
             raise InputError(
                 "no sidecar is running on that folder to judge the read; start `holdlight serve`"
             )
-        run_id, info = (
-            (uuid.uuid4().hex, RunInfo(name=name, stands_alone=True)) if args.new else _existing(source, name)
-        )
+        run_id, info = _run_to_join(source, name, new=args.new)
         before = queries.head(source)
         _send(Run(source.address, run_id, info.SerializeToString(), owner=False), step, args.set, read)
-        since = [
-            each
-            for each in queries.records_of_kinds(source, "upload_rejected", run_id=run_id)
-            if each.seq > before
-        ]
-        if since:
+        rejections = queries.records_of_kinds(source, "upload_rejected", run_id=run_id)
+        if since := [record for record in rejections if record.seq > before]:
             raise InputError(since[-1].event.upload_rejected.reason)
         status = find_run(source.status().runs, run_id)
     verdict, samples = Verdict.from_wire(status.verdict), read.samples.num_rows
-    if args.json:
-        print_json(
-            {"run": status.label, "id": run_id, "step": step, "samples": samples, "state": verdict.state}
-        )
-    else:
-        stored = f"Stored {samples:,} samples of {len(read.by_case):,} cases as {status.label}@{step}."
-        console.print(printable(f"{stored}\n{verdict.headline}\n{verdict}"))
+    facts = {"run": status.label, "id": run_id, "step": step, "samples": samples, "state": verdict.state}
+    stored = f"Stored {samples:,} samples of {len(read.by_case):,} cases as {status.label}@{step}."
+    print_result(args.json, facts, stored, verdict.headline, str(verdict))
 
 
-def _existing(source: LiveSource, name: str) -> tuple[str, RunInfo]:
+def _run_to_join(source: LiveSource, name: str, *, new: bool) -> tuple[str, RunInfo]:
+    if new:
+        return uuid.uuid4().hex, RunInfo(name=name, stands_alone=True)
     runs = source.status().runs
     try:
         found = find_run(runs, name)

@@ -20,14 +20,15 @@ from rich.text import Text
 
 from holdlight.v1.operator_pb2 import MemberStatus, RunStatus, SweepStatus
 from holdlight.verdict import STATE_NAMES
-from holdlight_sidecar.cli.preferences import add_preference_arguments, preferences
-from holdlight_sidecar.cli.report import print_sweep, sweep_document
+from holdlight_sidecar.cli.arguments import add_preference_arguments, preferences
+from holdlight_sidecar.cli.output import console, event_details
+from holdlight_sidecar.cli.report import sweep_document
 from holdlight_sidecar.cli.settings import add_settings_arguments, read_settings, refuse_unused_settings
 from holdlight_sidecar.engines.placement import gpus_in_both, require_allotted
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.launch.sidecar import Event, Reached, reach_sidecar
 from holdlight_sidecar.process import GRACE_SECONDS
-from holdlight_sidecar.reports.formats import json_format
+from holdlight_sidecar.reports.formats import json_format, terminal
 from holdlight_sidecar.runs.read_fold import NOMINATED
 from holdlight_sidecar.runs.state import NO_ENGINE
 from holdlight_sidecar.settings import Settings
@@ -147,10 +148,12 @@ def _report(
 ) -> None:
     chosen = preferences(args)
     record_proposal(settings.data, None if sidecar.folder else sidecar.source.address, sweep.name, chosen)
+    with progress_console.status("Reading the log"):
+        document = sweep_document(sidecar.source, sweep.name, where, chosen)
     if args.json:
-        print(json_format.render(sweep_document(sidecar.source, sweep.name, where, chosen)).rstrip())
+        print(json_format.render(document), end="")
     else:
-        print_sweep(sidecar.source, sweep.name, where, chosen)
+        terminal.show(document, console)
 
 
 class _Console(Console):
@@ -180,8 +183,7 @@ class SweepProgress:
         if event["event"].startswith("starting the") or event["event"] == "engine ready":
             self.say(f"sidecar: {event['event']}", "dim")
         elif event.get("level") in ("warning", "error") and event["event"] not in _SAID_HERE:
-            details = (f"{k}={v}" for k, v in event.items() if k not in ("event", "level", "timestamp"))
-            self.say(" ".join([f"sidecar: {event['event']}", *details]), "yellow")
+            self.say(" ".join([f"sidecar: {event['event']}", *event_details(event)]), "yellow")
 
     @contextmanager
     def showing(self, outputs: Outputs) -> Iterator[None]:
@@ -217,10 +219,8 @@ class SweepProgress:
                 self.say(f"seed {seed}: {doing}, at step {run.step}")
             held = STATE_NAMES[run.verdict.state] == "hold"
             if read and self._is_new((seed, "read"), read) and (held or not progress_console.is_terminal):
-                self.say(
-                    f"seed {seed}: {read}" + (f". {run.verdict.headline}" if held else ""),
-                    "bold red" if held else "",
-                )
+                headline, style = (f". {run.verdict.headline}", "bold red") if held else ("", "")
+                self.say(f"seed {seed}: {read}{headline}", style)
             age = _clock(snapshot.running[seed]) if seed in snapshot.running else ""
             table.add_row(*map(Text, [str(seed), doing, age, str(run.step or ""), read]))
         states = {each.state for each in snapshot.sweep.members}

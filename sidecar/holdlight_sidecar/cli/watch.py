@@ -6,7 +6,7 @@ import signal
 import sys
 
 from holdlight.channel import split_address
-from holdlight_sidecar.cli.source import add_source_arguments, locate
+from holdlight_sidecar.cli.arguments import add_source_arguments, locate
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.tui.app import Watch
 

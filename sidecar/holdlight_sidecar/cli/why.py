@@ -5,22 +5,20 @@ from dataclasses import asdict
 from pathlib import Path
 
 from rich.padding import Padding
-from rich.progress import Progress
 from rich.text import Text
 
 from holdlight_sidecar.causes.analysis import analyse, figure
 from holdlight_sidecar.causes.findings import Finding, Why
-from holdlight_sidecar.cli.output import console, print_json, progress_console
-from holdlight_sidecar.cli.source import add_source_arguments, open_source
+from holdlight_sidecar.cli.arguments import add_source_arguments, open_source
+from holdlight_sidecar.cli.output import console, print_json, progress_bar
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.follow.rollout_tables import sample_files
 from holdlight_sidecar.runs.names import find_run
-from holdlight_sidecar.text import printable
+from holdlight_sidecar.text import BARS, bars, printable
 from holdlight_sidecar.views.read_model import ReadModel
 from holdlight_sidecar.views.why import why
 
 SHOWN_FINDINGS = 5
-_BARS = "▁▂▃▄▅▆▇█"
 _TABLE_ENDINGS = (".jsonl", ".json", ".ndjson", ".parquet", ".csv", ".tsv")
 
 
@@ -40,13 +38,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    with Progress(console=progress_console, transient=True, disable=not progress_console.is_terminal) as bar:
-        task = bar.add_task("Reading rollouts", total=None)
+    with progress_bar("Reading rollouts") as show:
         if _names_files(args):
             paths = [Path(each).expanduser() for each in args.what]
-            found = analyse(
-                sample_files(paths, args.run, lambda done: bar.update(task, total=1, completed=done))
-            )
+            found = analyse(sample_files(paths, args.run, lambda share: show(share, 1)))
         else:
             with open_source(args) as source:
                 run = find_run(ReadModel(source).state.runs.values(), args.what[0])
@@ -84,9 +79,8 @@ def _print_finding(number: int, finding: Finding) -> None:
     _say(f"{number}. {'Cause: ' if finding.cause else ''}{finding.text}", "bold")
     steps, levels = zip(*finding.curve, strict=True)
     low, high = min(levels), max(levels)
-    bars = "".join(_BARS[round((level - low) / ((high - low) or 1) * (len(_BARS) - 1))] for level in levels)
-    scale = f"{_BARS[0]} {figure(low, finding.unit)}, {_BARS[-1]} {figure(high, finding.unit)}"
-    _say(f"step {steps[0]} {bars} {steps[-1]}   ({scale})", indent=3)
+    scale = f"{BARS[0]} {figure(low, finding.unit)}, {BARS[-1]} {figure(high, finding.unit)}"
+    _say(f"step {steps[0]} {bars(levels, low, high)} {steps[-1]}   ({scale})", indent=3)
     for each in filter(None, [finding.payment, *finding.costs]):
         _say(each.text, indent=3)
     for example in finding.examples if finding.kind not in ("reward", "reward_part", "no_signal") else ():

@@ -36,6 +36,7 @@ from holdlight_sidecar.views.wear import Ledger
 
 BY_HAND = "owner"
 NOISE_READS = 8
+WORN = "It was chosen on score, so the frozen set's ledger has one more selection."
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from holdlight.v1 import trainer_pb2 as wire
 from holdlight.verdict import STATE_NAMES, State
 from holdlight_sidecar.runs.state import RunState
 from holdlight_sidecar.runs.track import JudgedRead
-from holdlight_sidecar.text import printable
+from holdlight_sidecar.text import bars, printable
 from holdlight_sidecar.views.figures import state_with_advice
 from holdlight_sidecar.views.overview import RECENT_READS, Progress
 from holdlight_sidecar.views.prompts import turns
@@ -42,7 +42,6 @@ _GAIN_COLOURS = {"shown": GOOD, "lost": BAD}
 LINE_CHARACTERS = 400
 BLOCK_CHARACTERS = 20_000
 CHAT_TURNS = 60
-_BARS = "▁▂▃▄▅▆▇"
 Item = TypeVar("Item")
 _SEPARATORS = {0x2028: "\\u2028", 0x2029: "\\u2029"}
 
@@ -135,21 +134,21 @@ def clock(microseconds: int | None) -> str:
     return time.strftime("%b %d %H:%M:%S", time.localtime(microseconds / 1e6)) if microseconds else ""
 
 
-def bars(levels: Sequence[float], width: int, least_span: float = 0) -> Text:
+def level_bars(levels: Sequence[float], width: int, least_span: float = 0) -> Text:
     """Levels as a row of bars, thinned to the width."""
     if not levels:
         return Text()
     levels = _thinned(levels, width)
     span = max(max(levels) - min(levels), least_span) or 1.0
     floor = (min(levels) + max(levels) - span) / 2
-    return Text("".join(_BARS[round(6 * (level - floor) / span)] for level in levels), SCORE)
+    return Text(bars(levels, floor, floor + span, heights=7), SCORE)
 
 
 def sparkline(reads: Sequence[JudgedRead | Moment], width: int) -> Text:
     """It is never scaled to less than twice the latest score's interval, so that a flat run looks flat."""
     reads = [read for read in reads[-RECENT_READS:] if read.score is not None]
     interval_width = reads[-1].verdict.score.high - reads[-1].verdict.score.low if reads else 0
-    drawn = bars([read.score or 0 for read in reads], width, 2 * interval_width)
+    drawn = level_bars([read.score or 0 for read in reads], width, 2 * interval_width)
     for at, read in enumerate(_thinned(reads, width)):
         if read.state == "hold":
             drawn.stylize(BAD, at, at + 1)

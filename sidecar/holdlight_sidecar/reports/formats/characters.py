@@ -4,11 +4,10 @@ import numpy as np
 from rich.cells import cell_len, set_cell_size
 
 from holdlight_sidecar.reports.document import SYMBOLS, IntervalPlot, StepPlot
-from holdlight_sidecar.text import printable
+from holdlight_sidecar.text import BARS, bars, printable
 
 WIDTH = 48
 MAX_NAME_WIDTH = 26
-_BARS = "▁▂▃▄▅▆▇█"
 
 
 def draw(plot: StepPlot | IntervalPlot) -> list[str]:
@@ -35,15 +34,14 @@ def _steps(plot: StepPlot) -> list[tuple[str, str]]:
             continue
         values = [value for line in lines for _, value in line.points]
         low, high = min(values), max(values)
-        rows.append(("", f"{panel.title}: {_BARS[0]} {low:.3g}, {_BARS[-1]} {high:.3g}"))
+        rows.append(("", f"{panel.title}: {BARS[0]} {low:.3g}, {BARS[-1]} {high:.3g}"))
         for line in lines:
             steps, levels = np.array(line.points).T
             # Half a column of slack, so that a lone point still shows.
             slack = (last - first) / (WIDTH - 1) / 2
             covered = (columns >= steps[0] - slack) & (columns <= steps[-1] + slack)
-            heights = (np.interp(columns, steps, levels) - low) / ((high - low) or 1) * (len(_BARS) - 1)
-            bars = (_BARS[round(each)] if on else " " for each, on in zip(heights, covered, strict=True))
-            rows.append((line.name, "".join(bars)))
+            drawn = zip(bars(np.interp(columns, steps, levels), low, high), covered, strict=True)
+            rows.append((line.name, "".join(bar if is_covered else " " for bar, is_covered in drawn)))
     if plot.states:
         at = np.searchsorted([step for step, _ in plot.states], columns, side="right") - 1
         rows.append(("state", "".join(SYMBOLS[plot.states[each][1]] if each >= 0 else " " for each in at)))

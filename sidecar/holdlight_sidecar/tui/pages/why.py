@@ -118,7 +118,7 @@ _COLUMNS: list[Column[Finding]] = [
     Column("", 5, lambda finding, _: Text("cause" if finding.cause else "", f"bold {look.BAD}")),
     Column("since", 6, lambda finding, _: f"{finding.since_step:,}", right=True),
     Column(
-        "course", 12, lambda finding, width: look.bars([level for _, level in finding.curve], width), most=32
+        "course", 12, lambda row, width: look.level_bars([level for _, level in row.curve], width), most=32
     ),
     Column("finding", 30, lambda finding, _: finding.text, most=400),
 ]
