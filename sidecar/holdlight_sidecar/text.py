@@ -1,5 +1,6 @@
 """Small pieces of text that every view words in the same way, and making users' text safe to show."""
 
+import math
 from collections.abc import Iterable, Mapping
 
 BARS = "▁▂▃▄▅▆▇█"
@@ -42,3 +43,12 @@ def duration(hours: float) -> str:
 def bars(levels: Iterable[float], low: float, high: float, heights: int = len(BARS)) -> str:
     """Draws levels between `low` and `high` as a sparkline, with one character for each."""
     return "".join(BARS[round((level - low) / ((high - low) or 1) * (heights - 1))] for level in levels)
+
+
+def ticks(span: tuple[float, float], most: int, smallest_gap: float = 0) -> list[float]:
+    """Returns the round numbers within a span at which to label an axis."""
+    rough = max((span[1] - span[0]) / max(most, 1), smallest_gap)
+    power = 10 ** math.floor(math.log10(rough))
+    gap = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= rough)
+    first, last = math.ceil(span[0] / gap - 1e-9), math.floor(span[1] / gap + 1e-9)
+    return [gap * index for index in range(first, last + 1)]

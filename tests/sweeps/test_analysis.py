@@ -4,11 +4,12 @@ from itertools import permutations
 import numpy as np
 import pytest
 
+from holdlight.v1.sweeps_pb2 import Shipment
 from holdlight_sidecar.reports.formats import html, json_format, markdown, terminal
 from holdlight_sidecar.reports.next_step import Origin
 from holdlight_sidecar.reports.sweep import sweep_report
 from holdlight_sidecar.sweeps.analysis import analyse
-from holdlight_sidecar.sweeps.model import Candidate, Lineage, Missing, Preferences, Shipment, Sweep
+from holdlight_sidecar.sweeps.model import Candidate, Lineage, Missing, Preferences, Sweep
 from holdlight_sidecar.sweeps.outcome import inventory_of, name_outcome
 
 CASES = 100
@@ -208,7 +209,11 @@ def test_each_outcome_has_its_next_step():
         (sweep(prompt=UNRELATED, start="Help."), "no_shared_rule", "--owner NAME --note WHY"),
         (sweep(), "plateau", "holdlight ship a --sweep s"),
         (sweep((0.6, 0.8, 0.6)), "winners_differ", "holdlight ship b --sweep s"),
-        (sweep(fields={"shipped": Shipment("c", "score", "ops", "", True)}), "plateau", "an override"),
+        (
+            sweep(fields={"shipped": Shipment(candidate="c", axis="score", owner="ops", override=True)}),
+            "plateau",
+            "an override",
+        ),
         (replace(sweep(), baseline=None), "no_baseline", "starting point"),
         (Sweep("s", [], missing=[Missing("a", 1, "running", "")]), "running", "holdlight watch"),
         (Sweep("s", []), "no_result", "holdlight status"),

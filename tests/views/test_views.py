@@ -1,15 +1,16 @@
 import json
+from functools import partial
 
 import pytest
 
+from holdlight_sidecar.log.queries import latest_events, latest_rollouts
 from holdlight_sidecar.runs.names import matching_runs
 from holdlight_sidecar.views.cases import EVERY_CHANGE, compare_cases
 from holdlight_sidecar.views.figures import lag
 from holdlight_sidecar.views.overview import RECENT_READS, overview
 from holdlight_sidecar.views.prompts import question, turns
 from holdlight_sidecar.views.read_model import ReadModel, timeline
-from holdlight_sidecar.views.rollouts import recent_events, recent_rollouts, reward_parts
-from holdlight_sidecar.views.timeline import slices
+from holdlight_sidecar.views.timeline import reward_parts
 from holdlight_sidecar.views.wear import wear
 from views.scripted_log import Script, answers, write_sweep
 
@@ -78,7 +79,7 @@ def test_flipped_cases_have_both_completions_and_steady_cases_come_first(source)
     assert (first.before.step, first.before.completion) == (16, "The sum of 16 and 17 is 33.")
     assert (first.now.step, first.now.score) == (24, 0)
     assert [case.case_id for case in found.cases if case.leaked] == ["sum-4"]
-    assert [each.name for each in slices(timeline(source, "grpo-1").moments[-1])] == ["carry", "plain"]
+    assert [each.name for each in timeline(source, "grpo-1").moments[-1].issued.slices] == ["carry", "plain"]
 
 
 def test_search_filter_and_limit_leave_the_counts_whole(source):
@@ -137,11 +138,13 @@ def test_wear_counts_rollbacks_but_not_plain_resumes(source, tmp_path):
 
 def test_rollouts_and_events_stop_at_the_time_asked_for(source):
     moment = timeline(source, "grpo-1").moments[2]
-    assert [row.step for row in recent_rollouts(source, "grpo-1", moment.seq, limit=3)] == [8, 8, 7]
-    assert [row.step for row in recent_rollouts(source, "grpo-1", 10**6, search="BOLD")] == [24, 24]
-    assert recent_events(source, "grpo-1", moment.seq)[0].seq == moment.seq
-    assert [row.run_id for row in recent_events(source, None, 10**6, search="leak found")] == ["grpo-1"]
-    assert recent_events(source, "grpo-2", 10**6, search="leak found") == []
+    rollouts = partial(latest_rollouts, source, "grpo-1", uploads=64, search="", limit=200)
+    events = partial(latest_events, source, search="", limit=200)
+    assert [row["step"] for row in rollouts(moment.seq, limit=3)] == [8, 8, 7]
+    assert [row["step"] for row in rollouts(10**6, search="BOLD")] == [24, 24]
+    assert events("grpo-1", moment.seq)[0]["seq"] == moment.seq
+    assert [row["run_id"] for row in events(None, 10**6, search="leak found")] == ["grpo-1"]
+    assert events("grpo-2", 10**6, search="leak found") == []
 
 
 def test_chat_prompts_are_read_as_turns_and_nothing_else_is():

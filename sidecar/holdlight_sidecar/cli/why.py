@@ -13,9 +13,8 @@ from holdlight_sidecar.cli.arguments import add_source_arguments, open_source
 from holdlight_sidecar.cli.output import console, print_json, progress_bar
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.follow.rollout_tables import sample_files
-from holdlight_sidecar.runs.names import find_run
 from holdlight_sidecar.text import BARS, bars, printable
-from holdlight_sidecar.views.read_model import ReadModel
+from holdlight_sidecar.views.read_model import run_named
 from holdlight_sidecar.views.why import why
 
 SHOWN_FINDINGS = 5
@@ -44,8 +43,7 @@ def run(args: argparse.Namespace) -> None:
             found = analyse(sample_files(paths, args.run, lambda share: show(share, 1)))
         else:
             with open_source(args) as source:
-                run = find_run(ReadModel(source).state.runs.values(), args.what[0])
-                found = why(source, run.id, source.checkpoints())
+                found = why(source, run_named(source, args.what[0]).id, source.checkpoints())
     if args.json:
         print_json(asdict(found))
     else:

@@ -1,18 +1,10 @@
 """A sweep's candidates side by side, in the order of their seeds and never ranked."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
 
 from holdlight_sidecar.reports import evidence
-from holdlight_sidecar.reports.document import (
-    Block,
-    Column,
-    Interval,
-    IntervalPlot,
-    Paragraph,
-    Row,
-    Section,
-    Table,
-)
+from holdlight_sidecar.reports.document import Block, Column, IntervalPlot, Paragraph, Row, Section, Table
 from holdlight_sidecar.stats.seeds import Difference
 from holdlight_sidecar.sweeps.analysis import Analysis
 from holdlight_sidecar.sweeps.conclusion import describe, set_names
@@ -28,28 +20,19 @@ def difference_row(difference: Difference | None, analysis: Analysis) -> Row | N
 def candidates(analysis: Analysis) -> Section:
     rows = [_row(analysis, each, read) for each in analysis.everyone for read in each.reads]
     level = "tied" if len(analysis.tied) > 1 else "leads"
-    columns = [
-        evidence.text("Candidate", "name"),
-        *([evidence.number("Step", "step", "")] if any(row["step"] for row in rows) else []),
-        evidence.number("Score", "score"),
-        evidence.difference_column("Minus the baseline", "versus_baseline"),
-        Column("Note", lambda row: _note(row, level, len(analysis.sets) > 1)),
-    ]
+    columns = [*_read_columns(rows), Column("Note", lambda row: _note(row, level, len(analysis.sets) > 1))]
     blocks: list[Block] = [Table("candidates", rows, columns)]
     gains = [(row["name"], row["versus_baseline"]) for row in rows]
     gains += [
         (f"mean of {name or 'seeds'}", difference_row(each.mean_gain, analysis))
         for name, each in analysis.groups.items()
     ]
-    if drawn := [Interval(name, gain["delta"], gain["low"], gain["high"]) for name, gain in gains if gain]:
+    if drawn := [{"name": name, **gain} for name, gain in gains if gain]:
         title = "Minus the baseline, paired by case, with 95% intervals. Only a mean allows for seed luck."
         blocks.append(IntervalPlot(title, drawn))
     if any(row["cases"] < len(analysis.aligned.cases.clusters) for row in rows):
-        blocks.append(
-            Paragraph(
-                "A score leaves out its unscored cases, and a difference those unscored on either side."
-            )
-        )
+        unscored = "A score leaves out its unscored cases, and a difference those unscored on either side."
+        blocks.append(Paragraph(unscored))
     return Section("Candidates", [*blocks, *_traits(analysis), *map(Paragraph, analysis.sweep.notes)])
 
 
@@ -70,14 +53,8 @@ def other_sets(analysis: Analysis) -> Section:
         for read in policy.reads
         for gain in [policy is not each.aligned.baseline and each.aligned.gain(read)]
     ]
-    columns = [
-        evidence.text("Set", "set"),
-        evidence.text("Candidate", "name"),
-        *([evidence.number("Step", "step", "")] if any(row["step"] for row in rows) else []),
-        evidence.number("Score", "score"),
-        evidence.difference_column("Minus the baseline", "versus_baseline"),
-        Column("Note", lambda row: "held" if row["held"] else ""),
-    ]
+    note = Column("Note", lambda row: "held" if row["held"] else "")
+    columns = [evidence.text("Set", "set"), *_read_columns(rows), note]
     words = [
         f"The sweep ranks on {analysis.sweep.set_name} alone, and proposes nothing that is held on any set."
     ]
@@ -94,6 +71,15 @@ def other_sets(analysis: Analysis) -> Section:
     }
     blocks: list[Block] = [Table("other_sets", rows, columns), Paragraph(" ".join(words))]
     return Section("Other sets", blocks if len(analysis.sets) > 1 else [], facts)
+
+
+def _read_columns(rows: Sequence[Row]) -> list[Column]:
+    return [
+        evidence.text("Candidate", "name"),
+        *([evidence.number("Step", "step", "")] if any(row["step"] for row in rows) else []),
+        evidence.number("Score", "score"),
+        evidence.difference_column("Minus the baseline", "versus_baseline"),
+    ]
 
 
 def _row(analysis: Analysis, policy: Policy, read: Read) -> Row:

@@ -98,24 +98,15 @@ class StepPlot:
 
 
 @dataclass(frozen=True)
-class Interval:
-    """A named difference, with its bounds."""
-
-    name: str
-    value: float
-    low: float
-    high: float
-
-
-@dataclass(frozen=True)
 class IntervalPlot:
     """Differences against zero, in the order given."""
 
     title: str
-    intervals: Sequence[Interval]
+    rows: Sequence[Row]
+    """Each has a `name`, a `delta`, and the `low` and `high` of its interval."""
 
     def extent(self) -> tuple[float, float]:
-        ends = [0.0, *(end for each in self.intervals for end in (each.low, each.high))]
+        ends = [0.0, *(row[end] for row in self.rows for end in ("low", "high"))]
         return min(ends), max(ends)
 
 

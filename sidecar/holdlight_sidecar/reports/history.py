@@ -27,8 +27,8 @@ def history_section(history: Timeline, *, name_leaks: bool) -> Section:
         who = f"{each.by or 'Someone'} acknowledged the hold at step {each.step}"
         blocks.append(Paragraph(f"{who} on {evidence.utc(each.logged_at_us)}: {each.note or 'no note.'}"))
     for change in history.warnings[-SHOWN_VERDICTS:]:
-        began = f"A warning began at step {change.step}: {change.text}"
-        ended = f"The warning of {change.kind.replace('_', ' ')} ended at step {change.step}."
+        began = f"A warning began at step {change.step}: {change.warning.text}"
+        ended = f"The warning of {change.warning.kind.replace('_', ' ')} ended at step {change.step}."
         blocks.append(Paragraph(began if change.active else ended))
     names = [track.name for track in run.sets]
     verdicts = verdict_rows(history)

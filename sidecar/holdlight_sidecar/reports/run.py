@@ -12,7 +12,6 @@ from holdlight_sidecar.reports.document import (
     Block,
     Column,
     Document,
-    Interval,
     IntervalPlot,
     Line,
     Panel,
@@ -28,11 +27,10 @@ from holdlight_sidecar.reports.provenance import method
 from holdlight_sidecar.source import Source
 from holdlight_sidecar.text import counted, with_interval
 from holdlight_sidecar.views.cases import compare_cases
-from holdlight_sidecar.views.figures import life, set_values, warning_values
+from holdlight_sidecar.views.figures import life, set_values, slice_values, warning_values
 from holdlight_sidecar.views.prompts import as_text
 from holdlight_sidecar.views.read_model import timeline
-from holdlight_sidecar.views.rollouts import reward_parts
-from holdlight_sidecar.views.timeline import Moment, Timeline, slices
+from holdlight_sidecar.views.timeline import Moment, Timeline, reward_parts
 from holdlight_sidecar.views.wear import wear
 from holdlight_sidecar.views.why import why
 
@@ -161,12 +159,11 @@ def _sets(rows: Sequence[Row]) -> Section:
 def _slices(reads: Sequence[Moment], sets: dict[str, dict[str, Any]]) -> Section:
     blocks: list[Block] = []
     for read in (each for each in reads if each.issued.slices):
-        rows = sets[read.set]["slices"] = list(map(asdict, slices(read)))
+        rows = sets[read.set]["slices"] = slice_values(read.issued)
         shown = [row for index, row in enumerate(rows) if index < SHOWN_SLICES or row["caused_hold"]]
         which = f"the worst {len(shown)} of {len(rows):,}" if len(shown) < len(rows) else "worst first"
         where = f"On {read.set}, step" if len(sets) > 1 else "Step"
-        intervals = [Interval(row["name"], row["delta"], row["low"], row["high"]) for row in shown]
-        blocks.append(IntervalPlot(f"{where} {read.step} minus the reference, {which}", intervals))
+        blocks.append(IntervalPlot(f"{where} {read.step} minus the reference, {which}", shown))
         blocks.append(Table(None, rows, _SLICE_COLUMNS, shown))
     return Section("Slices", blocks, _of_the_target(sets, "slices"))
 

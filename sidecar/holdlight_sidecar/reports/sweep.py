@@ -34,6 +34,7 @@ from holdlight_sidecar.text import counted, duration
 from holdlight_sidecar.views.timeline import Moment, Timeline
 from holdlight_sidecar.views.wear import Wear, wear
 
+_SHIPMENT_FIELDS = ("candidate", "axis", "owner", "note", "override")
 _BY_WORDS = " Rules were matched by their words alone, so a shared one may have been missed."
 
 
@@ -246,7 +247,7 @@ def _outcome(analysis: Analysis, inventory: Inventory | None, origin: Origin, ru
         "missing": list(map(asdict, analysis.aligned.missing)),
         "lower_is_better": sweep.lower_is_better,
         "tokens_estimated": not analysis.tokens_counted,
-        "shipped": sweep.shipped and asdict(sweep.shipped),
+        "shipped": sweep.shipped and {name: getattr(sweep.shipped, name) for name in _SHIPMENT_FIELDS},
         "wear": sweep.wear and asdict(sweep.wear),
         "seconds": sweep.seconds,
         "run_seconds": sweep.run_seconds,
@@ -272,11 +273,8 @@ def _warnings(analysis: Analysis, runs: Runs | None) -> list[Paragraph]:
             )
             warnings.append(Paragraph(worn, lead="Wear:"))
     if shipped := sweep.shipped:
-        how = (
-            "chosen by score among tied candidates, an override"
-            if shipped.override
-            else f"axis: {shipped.axis}"
-        )
+        override = "chosen by score among tied candidates, an override"
+        how = override if shipped.override else f"axis: {shipped.axis}"
         owned = f"{shipped.candidate} ({how}), owned by {shipped.owner}. {shipped.note}"
         warnings.append(Paragraph(owned, lead="Shipped:"))
     return warnings

@@ -40,10 +40,6 @@ class Reproduction:
         return [read for search in self.searches for read in search]
 
     @property
-    def merits(self) -> Floats:
-        return _merits(self.searches)
-
-    @property
     def score(self) -> float:
         """The mean over its distinct seeds."""
         return fmean(fmean(read.score for read in search) for search in self.searches)
@@ -110,9 +106,9 @@ class SetResults:
         """None unless both groups were read on this set."""
         if not {a, b} <= self.groups.keys():
             return None
-        merit = self.aligned.cases.between(self.groups[a].merits, self.groups[b].merits, alpha)
-        difference = merit and on_scale(merit, self.sweep)
-        return GroupComparison(self.sweep.set_name, self.groups[a], self.groups[b], difference)
+        first, second = self.groups[a], self.groups[b]
+        merit = self.aligned.cases.between(_merits(first.searches), _merits(second.searches), alpha)
+        return GroupComparison(self.sweep.set_name, first, second, merit and on_scale(merit, self.sweep))
 
 
 def reproduce(aligned: Aligned, group: str, lineage: Lineage | None) -> Reproduction:
@@ -183,12 +179,9 @@ class Variance:
 
 
 def split_variance(aligned: Aligned, seeds: Reproduction) -> Variance | None:
-    twins = [
-        aligned.cases.spread(np.array([read.merit for read in each.reads])) for each in _repeated(aligned)
-    ]
     repeats = [read.repeat_variance for read in seeds.winners if read.repeat_variance is not None]
     read_sd, source = None, None
-    if reread := [each.noise**2 for each in twins if each]:
+    if reread := [spread.noise**2 for spread in _rereads(aligned).values()]:
         read_sd, source = float(np.mean(reread)) ** 0.5, "the reads of identical candidates"
     elif repeats:
         read_sd, source = float(np.mean(repeats)) ** 0.5, "the repeated samples of each case"
@@ -201,13 +194,14 @@ def split_variance(aligned: Aligned, seeds: Reproduction) -> Variance | None:
 
 def drifting(aligned: Aligned) -> list[Policy]:
     """The policies whose repeated reads differ by more than noise in single cases would make them."""
-    return [
-        each
-        for each in _repeated(aligned)
-        if (spread := aligned.cases.spread(np.array([read.merit for read in each.reads]), ALPHA / 5))
-        and spread.seeds_low > 0
-    ]
+    return [policy for policy, spread in _rereads(aligned, ALPHA / 5).items() if spread.seeds_low > 0]
 
 
-def _repeated(aligned: Aligned) -> list[Policy]:
-    return [each for each in aligned.policies if len(each.reads) > 1]
+def _rereads(aligned: Aligned, alpha: float = ALPHA) -> dict[Policy, SeedSpread]:
+    """Returns the spread between the reads of each policy that was read more than once."""
+    merits = {policy: [read.merit for read in policy.reads] for policy in aligned.policies}
+    return {
+        policy: spread
+        for policy, reads in merits.items()
+        if len(reads) > 1 and (spread := aligned.cases.spread(np.array(reads), alpha))
+    }

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from itertools import combinations
-from typing import Literal
 
 import pyarrow.compute as pc
 
@@ -30,7 +29,7 @@ from holdlight_sidecar.runs.winners import result_read, standing, winning_checkp
 from holdlight_sidecar.scores.case_scores import CaseScores, SeedScores, pooled
 from holdlight_sidecar.scores.run_names import picked_runs
 from holdlight_sidecar.source import Source
-from holdlight_sidecar.sweeps.model import Candidate, Lineage, Missing, Shipment, Sweep
+from holdlight_sidecar.sweeps.model import Candidate, Kind, Lineage, Missing, Sweep
 from holdlight_sidecar.text import listed
 from holdlight_sidecar.views.read_model import ReadModel
 from holdlight_sidecar.views.wear import Ledger, SetKey
@@ -60,6 +59,7 @@ class LoggedSweep:
     def __post_init__(self) -> None:
         self.state = self.model.state
         self._guarded = cache(lambda name: check_winner(self.state, self.model, self._read[name][0]))
+        self._ledger, self._checkpoints = cache(lambda: Ledger(self.source)), cache(self.source.checkpoints)
         self.members = {each.name: each for each in members(self.logged)}
         self._standings = {name: standing(self.state, self.logged, m) for name, m in self.members.items()}
         self._read = {
@@ -95,7 +95,7 @@ class LoggedSweep:
 
     def candidate(self, wanted: str) -> Candidate:
         name, sweep = self.name_for(wanted), self.sweep
-        for each in filter(None, [sweep.baseline, *sweep.candidates]):
+        for each in sweep.everyone:
             if each.name == name:
                 return each
         why = next((each.reason for each in sweep.missing if each.name == name), "it has not been read")
@@ -106,11 +106,8 @@ class LoggedSweep:
 
     @property
     def set_key(self) -> SetKey:
-        return self._fingerprint or next((read.id for _, read in self._read.values()), 0)
-
-    @property
-    def _fingerprint(self) -> str:
-        return self.protocol.frozen_set or self.protocol.harness if self.protocol else ""
+        fingerprint = self.protocol and (self.protocol.frozen_set or self.protocol.harness)
+        return fingerprint or next((read.id for _, read in self._read.values()), 0)
 
     @cached_property
     def sweep(self) -> Sweep:
@@ -119,7 +116,7 @@ class LoggedSweep:
         target = replace(target, protocol=self.logged.protocol, scale=self.scale)
         reads = {name: read for name, (_, read) in self._read.items()}
         sweep = self._on_set(target, reads, self._starts(), self.set_key)
-        everyone = _on_the_same_requests([*filter(None, [sweep.baseline]), *sweep.candidates])
+        everyone = _on_the_same_requests(sweep.everyone)
         problems = {missing.name: missing for missing in sweep.missing}
         for name, (state, reason, read) in self._standings.items():
             if read is None:
@@ -136,7 +133,9 @@ class LoggedSweep:
             baseline=everyone[0] if sweep.baseline else None,
             missing=missing,
             lineage=lineage(seeds, {absent.name for absent in missing if absent.state == "failed"}),
-            shipped=self._shipped(),
+            shipped=next(
+                (last for last in self.state.shipments[::-1] if last.sweep == self.logged.name), None
+            ),
             seconds=max(self.logged.latest_us - self.logged.started_us, 0) / 1e6 or None,
             run_seconds=status.run_seconds or None,
             cost=status.cost if status.HasField("cost") else None,
@@ -169,7 +168,7 @@ class LoggedSweep:
             track.scale.low,
             track.scale.high,
             track.scale.lower_is_better,
-            wear=self._ledger.of(key) if key else None,
+            wear=self._ledger().of(key) if key else None,
             notes=self._notes(leaked),
             set_name=track.name,
         )
@@ -195,10 +194,6 @@ class LoggedSweep:
             if who not in reads
         ]
         return replace(other, missing=[*other.missing, *unread], lineage=sweep.lineage, notes=())
-
-    @cached_property
-    def _ledger(self) -> Ledger:
-        return Ledger(self.source)
 
     @property
     def _share_a_start(self) -> bool:
@@ -230,69 +225,59 @@ class LoggedSweep:
     def _baseline(self, samples: CaseScores) -> Candidate:
         prompt = self.first_run.info.prompt if self.first_run else ""
         own_start = bool(self.first_run and self.first_run.start)
-        searched = any(each.winner and each.winner.is_prompt for each in self.logged.runs)
-        weights = any(each.winner and not each.winner.is_prompt for each in self.logged.runs)
-        return self._rated(
-            replace(
-                as_candidate(samples, BASELINE, "baseline"),
-                step=0,
-                prompt=prompt if prompt or (searched and not weights and self.protocol) else None,
-                weights_digest=self.protocol.model_digest
-                if self.protocol and weights and not own_start
-                else "",
-                latencies=self.logged.timings.get((self.logged.protocol, 0), ()),
-            )
+        searched = any(run.winner and run.winner.is_prompt for run in self.logged.runs)
+        weights = any(run.winner and not run.winner.is_prompt for run in self.logged.runs)
+        return replace(
+            self._candidate(BASELINE, "baseline", samples),
+            step=0,
+            prompt=prompt if prompt or (searched and not weights and self.protocol) else None,
+            weights_digest=self.protocol.model_digest if self.protocol and weights and not own_start else "",
+            latencies=self.logged.timings.get((self.logged.protocol, 0), ()),
         )
 
     def _winner(self, name: str, read: ReadLog, samples: CaseScores) -> Candidate:
-        (run, _), checkpoint = self._read[name], self.checkpoint_of(name)
-        is_target = read is self._read[name][1]
-        original = run.info.entry.ablation_of
-        return self._rated(
-            replace(
-                as_candidate(samples, name, "entered" if run.entered else "seed"),
-                seed=run.seed,
-                run_id=run.id,
-                step=None if run.entered else checkpoint.step if checkpoint and is_target else read.step,
-                prompt=checkpoint.announced.prompt if checkpoint and checkpoint.is_prompt else None,
-                weights_digest=read.weights_digest,
-                path=self._path_of(checkpoint),
-                latencies=self.logged.timings.get((self.logged.protocol, checkpoint.id), ())
-                if checkpoint
-                else (),
-                author=run.info.entry.author,
-                held_on=self._guarded(name).held_on,
-                unread_on=self._guarded(name).unread_on,
-                group=self.members[name].group,
-                ablation_of=self._name_of(original),
-                removed=tuple(run.info.entry.removed),
-            )
+        (run, result), checkpoint = self._read[name], self.checkpoint_of(name)
+        entry, timings = run.info.entry, self.logged.timings
+        return replace(
+            self._candidate(name, "entered" if run.entered else "seed", samples, run.id, entry.author),
+            seed=run.seed,
+            step=None if run.entered else checkpoint.step if checkpoint and read is result else read.step,
+            prompt=checkpoint.announced.prompt if checkpoint and checkpoint.is_prompt else None,
+            weights_digest=read.weights_digest,
+            path=self._path_of(checkpoint),
+            latencies=timings.get((self.logged.protocol, checkpoint.id), ()) if checkpoint else (),
+            held_on=self._guarded(name).held_on,
+            unread_on=self._guarded(name).unread_on,
+            group=self.members[name].group,
+            ablation_of=self._name_of(entry.ablation_of),
+            removed=tuple(entry.removed),
+        )
+
+    def _candidate(
+        self, name: str, kind: Kind, read: CaseScores, run_id: str = "", author: str = ""
+    ) -> Candidate:
+        """Returns a candidate with what its read measured, and what `holdlight rate` last said of it."""
+        ratings = [rating for rating in reversed(self.logged.ratings) if rating.run_id == run_id]
+        return Candidate(
+            name,
+            kind,
+            read.by_case,
+            run_id=run_id,
+            prompt_tokens=read.mean_of("prompt_tokens"),
+            completion_tokens=read.mean_of("tokens"),
+            read_seconds=read.seconds,
+            author=next((rating.author for rating in ratings if rating.HasField("author")), author),
+            rating=next((rating.editability for rating in ratings if rating.HasField("editability")), None),
         )
 
     def _path_of(self, checkpoint: Checkpoint | None) -> str:
         kept = checkpoint is not None and checkpoint.announced.folder and checkpoint.is_available
-        return f"{self._checkpoints}/{checkpoint.announced.folder}" if checkpoint and kept else ""
-
-    @cached_property
-    def _checkpoints(self) -> str:
-        return self.source.checkpoints()
+        return f"{self._checkpoints()}/{checkpoint.announced.folder}" if checkpoint and kept else ""
 
     def _name_of(self, run_id: str) -> str:
         if (run := self.state.runs.get(run_id)) is None:
             return run_id
         return next((name for name, each in self.members.items() if each.run is run), run.label)
-
-    def _rated(self, candidate: Candidate) -> Candidate:
-        for each in self.logged.ratings:
-            if each.run_id == candidate.run_id:
-                rating = each.editability if each.HasField("editability") else candidate.rating
-                author = each.author if each.HasField("author") else candidate.author
-                candidate = replace(candidate, rating=rating, author=author)
-        return candidate
-
-    def _shipped(self) -> Shipment | None:
-        last = next((each for each in reversed(self.state.shipments) if each.sweep == self.logged.name), None)
-        return Shipment(last.candidate, last.axis, last.owner, last.note, last.override) if last else None
 
     def _notes(self, leaked: set[str]) -> list[str]:
         notes = []
@@ -354,17 +339,6 @@ def problem_with(read: CaseScores, scale: wire.Scale) -> str:
         return "has no scorable case"
     inside = scale.low <= lowest <= highest <= scale.high
     return "" if inside else f"has scores outside the range {scale.low:g} to {scale.high:g}"
-
-
-def as_candidate(read: CaseScores, name: str, kind: Literal["baseline", "seed", "entered"]) -> Candidate:
-    return Candidate(
-        name,
-        kind,
-        read.by_case,
-        prompt_tokens=read.mean_of("prompt_tokens"),
-        completion_tokens=read.mean_of("tokens"),
-        read_seconds=read.seconds,
-    )
 
 
 def lineage(seeds: Sequence[Member], failed: set[str]) -> Lineage:

@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING, Literal, get_args
 from holdlight_sidecar.stats.power import MINUTES_PER_CASE
 
 if TYPE_CHECKING:
+    from holdlight.v1.sweeps_pb2 import Shipment
     from holdlight_sidecar.views.wear import Selections
+Kind = Literal["baseline", "seed", "entered"]
 TieBreak = Literal["tokens", "cost", "latency", "editability"]
 Axis = TieBreak | Literal["score", "none"]
 TIE_BREAKS: tuple[TieBreak, ...] = get_args(TieBreak)
@@ -18,7 +20,7 @@ class Candidate:
     """A candidate is the baseline, a seed's winner, or a prompt that a person entered."""
 
     name: str
-    kind: Literal["baseline", "seed", "entered"]
+    kind: Kind
     samples: Mapping[str, Sequence[float]]
     """Each case's scores, by case id; NaN if unscorable."""
     seed: int | None = None
@@ -75,18 +77,6 @@ class Lineage:
 
 
 @dataclass(frozen=True)
-class Shipment:
-    """A shipment is the candidate that shipped, who owns it, and what chose it."""
-
-    candidate: str
-    axis: str
-    owner: str
-    note: str
-    override: bool
-    """It was chosen among tied candidates by score."""
-
-
-@dataclass(frozen=True)
 class Sweep:
     """A sweep is the candidates' scores on the first set, with all else that is known of them."""
 
@@ -101,7 +91,7 @@ class Sweep:
     lower_is_better: bool = False
     lineage: Lineage | None = None
     wear: "Selections | None" = None
-    shipped: Shipment | None = None
+    shipped: "Shipment | None" = None
     seconds: float | None = None
     """From the first launch to the last read."""
     run_seconds: float | None = None
@@ -112,6 +102,10 @@ class Sweep:
     set_name: str = ""
     other_sets: Sequence["Sweep"] = ()
     """The same candidates on each further set. They are shown, and never ranked."""
+
+    @property
+    def everyone(self) -> list[Candidate]:
+        return [*filter(None, [self.baseline]), *self.candidates]
 
 
 @dataclass(frozen=True)

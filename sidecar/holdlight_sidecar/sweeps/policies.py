@@ -108,10 +108,9 @@ def policy_key(candidate: Candidate) -> tuple[str | None, str]:
 
 def align(sweep: Sweep) -> Aligned:
     """Puts every read on the same cases, and sets aside those that have too few of them."""
-    everyone = [*filter(None, [sweep.baseline]), *sweep.candidates]
-    ids = sorted(set().union(*(each.samples for each in everyone)))
+    ids = sorted(set().union(*(each.samples for each in sweep.everyone)))
     places = {case: place for place, case in enumerate(ids)}
-    reads = [_read(each, places, sweep.lower_is_better) for each in everyone]
+    reads = [_read(each, places, sweep.lower_is_better) for each in sweep.everyone]
     # More than half of the same cases, so that any two have some in common.
     usual = ~np.isnan(max(reads, key=lambda read: read.cases).merit) if reads else np.zeros(0, bool)
     groups: dict[object, list[Read]] = {}

@@ -143,7 +143,9 @@ def propose(
     barred = {each: bar for each, bar in bars if bar}
     allowed = [each for each in aligned.policies if each not in barred]
     if not allowed:
-        return Choice(_fallback(aligned, preferences), "none", barred)
+        # The baseline stands, unless it games the grader too.
+        is_flagged = aligned.baseline and aligned.baseline.flags and not preferences.allow_flagged
+        return Choice(None if is_flagged else aligned.baseline, "none", barred)
     # Being behind a barred candidate says nothing of how the rest compare with each other.
     tied = (find_ties(allowed, aligned.cases, ties.alpha) if barred else ties).tied
     pool = [traits[each] for each in tied]
@@ -189,12 +191,3 @@ def _exclusion(
     if not aligned.gains(each):
         return "no_gain"
     return None if any(group.reproduces for group in behind) or beats_baseline(each, aligned) else "unproven"
-
-
-def _fallback(aligned: Aligned, preferences: Preferences) -> Policy | None:
-    """The baseline, unless it games the grader too."""
-    return (
-        None
-        if aligned.baseline and aligned.baseline.flags and not preferences.allow_flagged
-        else aligned.baseline
-    )

@@ -17,7 +17,7 @@ from holdlight_sidecar.log.queries import sweep_names
 from holdlight_sidecar.recording import record
 from holdlight_sidecar.runs.choice import best_checkpoint, fallen_on, is_vouched_for, usable, vouching_reads
 from holdlight_sidecar.runs.guarding import check_winner
-from holdlight_sidecar.runs.names import BEST, find_checkpoint, find_run, policies, split_checkpoint
+from holdlight_sidecar.runs.names import BEST, find_checkpoint, policies, split_checkpoint
 from holdlight_sidecar.runs.state import Checkpoint, RunState, State
 from holdlight_sidecar.runs.track import JudgedRead, Track
 from holdlight_sidecar.runs.winners import is_the_start
@@ -31,7 +31,7 @@ from holdlight_sidecar.sweeps.model import DEFAULTS, Candidate, Preferences
 from holdlight_sidecar.sweeps.policies import Aligned, Policy, policy_key
 from holdlight_sidecar.text import listed
 from holdlight_sidecar.views.figures import read_values
-from holdlight_sidecar.views.read_model import ReadModel
+from holdlight_sidecar.views.read_model import ReadModel, run_named
 from holdlight_sidecar.views.wear import Ledger
 
 BY_HAND = "owner"
@@ -80,7 +80,7 @@ def choose(
     name, which = split_checkpoint(wanted or "")
     member = logged.members.get(name) if logged else None
     try:
-        found = member.run if member and member.run else find_run(ReadModel(source).state.runs.values(), name)
+        found = member.run if member and member.run else run_named(source, name)
     except InputError:
         if logged and which is None:
             logged.name_for(name)  # its refusal lists the candidates
@@ -132,15 +132,10 @@ def _located(source: Source, decision: Decision) -> Decision:
     saved_at = checkpoint.announced.path
     if not (path := _folder_of(checkpoints, checkpoint) or (saved_at if is_url(saved_at) else "")):
         steps = sorted({each.step for each in usable(run) if _folder_of(checkpoints, each)})
-        raise InputError(
-            f"the weights of {decision.shipment.candidate} are gone: the sidecar has no copy"
-            + (f", and {saved_at} no longer has them" if saved_at else "")
-            + (
-                f"; choose a step that is kept: {listed(map(str, steps), 20, 'or')}"
-                if steps
-                else "; none is kept"
-            )
-        )
+        name = decision.shipment.candidate
+        trainer = f", and {saved_at} no longer has them" if saved_at else ""
+        cure = f"choose a step that is kept: {listed(map(str, steps), 20, 'or')}" if steps else "none is kept"
+        raise InputError(f"the weights of {name} are gone: the sidecar has no copy{trainer}; {cure}")
     return replace(decision, path=path)
 
 
@@ -193,11 +188,8 @@ def _of_a_sweep(
         why = next((each.reason for each in analysis.aligned.missing if each.name == name), "it was not read")
         raise InputError(f"{name} cannot ship: {why}")
     flags = accepted_flags(name, chosen.first.prompt, preferences)
-    axis, selection, among_tied = (
-        analysis.axis if chosen is analysis.choice.proposal else BY_HAND,
-        None,
-        False,
-    )
+    axis = analysis.axis if chosen is analysis.choice.proposal else BY_HAND
+    selection, among_tied = None, False
     if axis == BY_HAND and (rivals := _outscored(analysis, chosen)) is not None:
         axis, among_tied = "score", bool(rivals)
         if among_tied and not override:

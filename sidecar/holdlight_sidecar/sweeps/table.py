@@ -80,7 +80,18 @@ def sweep_of(
 ) -> Sweep:
     """A sweep of these reads, on the cases that they share and on the scale that their scores show."""
     baseline, winners, notes = on_shared_cases(path, baseline, winners)
-    return _with_scale(Sweep(path.name, winners, baseline, clusters=clusters, notes=notes), lower_is_better)
+    sweep = Sweep(path.name, winners, baseline, clusters=clusters, notes=notes)
+    by_case = (scores for candidate in sweep.everyone for scores in candidate.samples.values())
+    scores = np.fromiter(chain.from_iterable(by_case), float)
+    if np.isnan(scores).all():
+        raise InputError(f"{sweep.name}: every score of these runs is blank; fill in the score column")
+    low, high = float(np.nanmin(scores)), float(np.nanmax(scores))
+    if max(-low, high) > 1e100:
+        raise InputError(f"{sweep.name}: a score is infinite or nearly so; leave it blank if it has none")
+    # Scores that fit in 0 to 1 are taken to have that range; others, the range that was seen.
+    if low >= 0 and high <= 1:
+        low, high = 0.0, 1.0
+    return replace(sweep, low=low, high=high if high > low else low + 1, lower_is_better=lower_is_better)
 
 
 def _on_set(sweep: Sweep, table: ScoreTable, *, named_start: bool) -> Sweep | None:
@@ -88,12 +99,9 @@ def _on_set(sweep: Sweep, table: ScoreTable, *, named_start: bool) -> Sweep | No
 
     def reread(candidate: Candidate) -> Candidate | None:
         run = candidate.name if candidate.name in table.names else split_step(candidate.name)[0]
-        steps = (
-            [step for step in table.steps(run) if step <= (candidate.step or 0)] if run in table.names else []
-        )
-        return (
-            replace(candidate, samples=table.read(run, steps[-1]).by_case, step=steps[-1]) if steps else None
-        )
+        steps = table.steps(run) if run in table.names else []
+        step = max((step for step in steps if step <= (candidate.step or 0)), default=None)
+        return None if step is None else replace(candidate, samples=table.read(run, step).by_case, step=step)
 
     reads = {each.name: reread(each) for each in sweep.candidates}
     start = reread(sweep.baseline) if sweep.baseline and named_start else None
@@ -181,20 +189,6 @@ def _named_baseline(table: ScoreTable, wanted: str) -> Candidate:
     read = _candidate(table, name, steps[-1] if step is None else step)
     # A run that went on from the baseline's step is still a seed.
     return replace(read, kind="baseline", seed=None, name=name if read.step == steps[-1] else wanted)
-
-
-def _with_scale(sweep: Sweep, lower_is_better: bool) -> Sweep:
-    """Scores that fit in 0 to 1 are taken to have that range; others, the range that was seen."""
-    everyone = [*filter(None, [sweep.baseline]), *sweep.candidates]
-    scores = np.fromiter(chain.from_iterable(s for each in everyone for s in each.samples.values()), float)
-    if np.isnan(scores).all():
-        raise InputError(f"{sweep.name}: every score of these runs is blank; fill in the score column")
-    low, high = float(np.nanmin(scores)), float(np.nanmax(scores))
-    if max(-low, high) > 1e100:
-        raise InputError(f"{sweep.name}: a score is infinite or nearly so; leave it blank if it has none")
-    if low >= 0 and high <= 1:
-        low, high = 0.0, 1.0
-    return replace(sweep, low=low, high=high if high > low else low + 1, lower_is_better=lower_is_better)
 
 
 def _with_first_steps(sweep: Sweep, table: ScoreTable) -> Sweep:
@@ -301,21 +295,17 @@ def with_prompts(sweep: Sweep, path: Path) -> Sweep:
         run, step = split_step(start.name)[0], start.step or 0
         # A seed's row that names no step is its winner's.
         own = [row for row in rows if row not in matched.values()]
-        found = [row for name in (start.name, run, "baseline") for row in _match(own, name, step, path)]
+        names = (start.name, run, "baseline")
+        found = [row for name in names for row in match_prompts(own, {name: step}, path).values()]
         found += [row for row in own if row.step == step and row.run in matched]
         matched |= {start.name: found[0]} if found else {}
-    everyone = [*filter(None, [start]), *sweep.candidates]
-    lacking = [each.name for each in everyone if each.name not in matched]
+    lacking = [candidate.name for candidate in sweep.everyone if candidate.name not in matched]
     return replace(
         sweep,
         candidates=[_described(each, matched) for each in sweep.candidates],
         baseline=start and _described(start, matched),
         notes=[*sweep.notes, *([f"{path.name} has no prompt for {listed(lacking)}."] if lacking else [])],
     )
-
-
-def _match(rows: Sequence[PromptRow], name: str, step: int, path: Path) -> list[PromptRow]:
-    return list(match_prompts(rows, {name: step}, path).values())
 
 
 def _described(candidate: Candidate, rows: Mapping[str, PromptRow]) -> Candidate:

@@ -3,7 +3,8 @@
 import asyncio
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
@@ -15,6 +16,7 @@ from textual.widgets import Footer
 
 from holdlight.v1.events_pb2 import Record
 from holdlight_sidecar.runs.names import matching_runs
+from holdlight_sidecar.runs.state import RunState
 from holdlight_sidecar.text import printable
 from holdlight_sidecar.tui import dialogs, look
 from holdlight_sidecar.tui.link import Link, News, Presence
@@ -89,16 +91,16 @@ def _status_line(session: Session, width: int) -> Text:
     return _spread(left, Text("  ").join(tally), width)
 
 
-def _tabs_line(session: Session, names: Sequence[str], shown: int, of_one_run: bool, width: int) -> Text:
+def _tabs_line(session: Session, shown: int, width: int) -> Text:
     left = Text()
-    for index, name in enumerate(names):
+    for index, page in enumerate(PAGES):
         style = f"bold {look.BACKGROUND} on {look.SCORE}" if index == shown else look.MUTED
-        tab = Text(f" {index + 1} {name} ", style)
+        tab = Text(f" {index + 1} {page.NAME} ", style)
         if index != shown:
             tab.apply_meta({"@click": f"app.page({index})"})
         left += tab
     run = session.run
-    label = look.line(run.label, "bold") if run and of_one_run else Text()
+    label = look.line(run.label, "bold") if run and PAGES[shown].OF_ONE_RUN else Text()
     label.truncate(max(width - left.cell_len - 2, 1), overflow="ellipsis")
     return _spread(left, label, width)
 
@@ -130,17 +132,24 @@ def _vacancy_line(session: Session, wanted: str | None) -> Text:
     )
 
 
+def _alarms_of(run: RunState) -> Iterator[tuple[str, bool]]:
+    """Yields each thing that is amiss with a run, and whether it is a hold."""
+    if run.state == "hold":
+        yield "should stop" if run.standing.stop else "is on hold", True
+    for warning in run.warnings.values():
+        yield f"has a warning: {warning.kind.replace('_', ' ')}", False
+
+
 def _spread(left: Text, right: Text, width: int) -> Text:
     left.truncate(max(width - right.cell_len - 2, 1), overflow="ellipsis", pad=True)
     return Text.assemble(left, " ", right)
 
 
+@dataclass
 class Heard(Message):
     """News from the link's thread, on its way to the UI's."""
 
-    def __init__(self, news: News) -> None:
-        super().__init__()
-        self.news = news
+    news: News
 
 
 class Watch(App[None]):
@@ -186,7 +195,7 @@ class Watch(App[None]):
         self._status, self._tabs = Label("status", "line"), Label("tabs", "line")
         self._notice, self._vacancy = Label("notice", "line"), Label("vacancy")
         self._keys: tuple[object, ...] = ()
-        self._alarms: set[tuple[str, str]] | None = None
+        self._alarms: set[tuple[str, str, bool]] | None = None
 
     @property
     def page(self) -> Page:
@@ -239,17 +248,14 @@ class Watch(App[None]):
             if self.screen_stack[0].focused is None:
                 page.take_focus()
         self._status.say(_status_line(session, width))
-        self._tabs.say(
-            _tabs_line(session, [each.NAME for each in PAGES], self._shown, page.OF_ONE_RUN, width)
-        )
+        self._tabs.say(_tabs_line(session, self._shown, width))
         notice = _notice_line(session, page.OF_ONE_RUN)
         if self._wanted and not (self._opened or vacant or notice):
             notice = look.line(f" Waiting for the run {self._wanted}")
         self._notice.display = bool(notice)
         self._notice.say(notice)
-        if (
-            keys := tuple(self.check_action(each, ()) for each in ("acknowledge", "step", "next_set"))
-        ) != self._keys:
+        keys = tuple(self.check_action(action, ()) for action in ("acknowledge", "step", "next_set"))
+        if keys != self._keys:
             self._keys = keys
             self.refresh_bindings()
 
@@ -308,22 +314,12 @@ class Watch(App[None]):
     def _announce_alarms(self) -> None:
         """Tell of each hold, stop and warning that has begun since the log was first shown."""
         session, runs = self.session, self.session.overview.shown
-        alarms = {
-            (run.id, "should stop" if run.standing.stop else "is on hold")
-            for run in runs
-            if run.state == "hold"
-        }
-        warned = {
-            (run.id, f"has a warning: {each.kind.replace('_', ' ')}")
-            for run in runs
-            for each in run.warnings.values()
-        }
-        for run_id, what in (alarms | warned) - self._alarms if self._alarms is not None else ():
-            run, is_hold = session.overview.runs[run_id], (run_id, what) in alarms
+        alarms = {(run.id, what, is_hold) for run in runs for what, is_hold in _alarms_of(run)}
+        for run_id, what, is_hold in alarms - self._alarms if self._alarms is not None else ():
+            run = session.overview.runs[run_id]
             if is_hold:
                 self.bell()
             if run is not session.run or self._shown != RUN:
-                self.notify(
-                    printable(f"{run.label} {what}"), severity="error" if is_hold else "warning", markup=False
-                )
-        self._alarms = alarms | warned if session.attachments else None
+                message = printable(f"{run.label} {what}")
+                self.notify(message, severity="error" if is_hold else "warning", markup=False)
+        self._alarms = alarms if session.attachments else None

@@ -1,6 +1,5 @@
 """Lines in braille dots over a band in eighths of a cell."""
 
-import math
 from itertools import groupby
 
 import numpy as np
@@ -92,12 +91,3 @@ class Canvas:
 def _scaled(values: Floats, span: Span, places: int) -> NDArray[np.int64]:
     share = (values - span[0]) / (span[1] - span[0])
     return np.clip(share * places, 0, places - 1).astype(np.int64)
-
-
-def ticks(span: Span, most: int, smallest_gap: float = 0) -> list[float]:
-    """Round numbers within the span."""
-    rough = max((span[1] - span[0]) / max(most, 1), smallest_gap)
-    power = 10 ** math.floor(math.log10(rough))
-    gap = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= rough)
-    first, last = math.ceil(span[0] / gap - 1e-9), math.floor(span[1] / gap + 1e-9)
-    return [gap * index for index in range(first, last + 1)]

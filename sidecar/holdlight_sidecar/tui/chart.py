@@ -14,10 +14,11 @@ from textual.strip import Strip
 from textual.widget import Widget
 
 from holdlight.verdict import State
+from holdlight_sidecar.text import ticks
 from holdlight_sidecar.tui import look
-from holdlight_sidecar.tui.canvas import Canvas, ticks
+from holdlight_sidecar.tui.canvas import Canvas
 from holdlight_sidecar.tui.series import HIGH, LOW, REFERENCE, STEP, VALUE, Frame, Series, padded
-from holdlight_sidecar.views.rollouts import PartCurves
+from holdlight_sidecar.views.timeline import PartCurves
 
 GUTTER = 7
 BAND, HELD, CURSOR = "#1f3857", "#2c191f", "#39404f"

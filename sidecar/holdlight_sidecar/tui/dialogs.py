@@ -35,6 +35,11 @@ _STATES = {
     "unresolved": "the frozen set cannot tell, or the read failed",
     "hold": "fallen below the best level that the run has sustained",
 }
+_WORDS = [
+    ("stop", look.BAD, "advice beside a hold: the run is not coming back"),
+    ("lag", look.MUTED, "steps trained since the last one that has a score"),
+    ("usual", look.MUTED, "a case's mean over the reads of the reference"),
+]
 
 
 class Help(ModalScreen[None]):
@@ -47,15 +52,7 @@ class Help(ModalScreen[None]):
         lines.append(Text())
         for state in look.SYMBOLS:
             lines.append(Text.assemble(look.state(state), " " * (14 - len(state)), _STATES[state]))
-        lines.append(
-            Text.assemble((f"{'stop':<16}", look.BAD), "advice beside a hold: the run is not coming back")
-        )
-        lines.append(
-            Text.assemble((f"{'lag':<16}", look.MUTED), "steps trained since the last one that has a score")
-        )
-        lines.append(
-            Text.assemble((f"{'usual':<16}", look.MUTED), "a case's mean over the reads of the reference")
-        )
+        lines += (Text.assemble((f"{word:<16}", colour), meaning) for word, colour, meaning in _WORDS)
         pane = Pane("help")
         pane.add_class("dialog")
         pane.say("Help", Text("\n").join(lines))

@@ -105,16 +105,16 @@ def number(value: float | None, sign: str = "") -> str:
     return f"{value:{sign}.3f}" if abs(value) < 10 else f"{value:{sign}.4g}"
 
 
-def interval(delta: float, low: float, high: float, style: str = "") -> Text:
-    return Text.assemble((number(delta, "+"), style), (f" [{number(low, '+')}, {number(high, '+')}]", MUTED))
+def interval(change: wire.Difference, style: str = "") -> Text:
+    bounds = f" [{number(change.low, '+')}, {number(change.high, '+')}]"
+    return Text.assemble((number(change.delta, "+"), style), (bounds, MUTED))
 
 
 def gain(verdict: wire.Verdict | wire.PassAt | None) -> Text:
     if verdict is None or not verdict.HasField("versus_baseline"):
         return Text("–", FAINT)
-    change = verdict.versus_baseline
     colour = _GAIN_COLOURS.get(verdict.gain, "") if isinstance(verdict, wire.Verdict) else ""
-    return interval(change.delta, change.low, change.high, colour)
+    return interval(verdict.versus_baseline, colour)
 
 
 def score(verdict: wire.Verdict | wire.PassAt) -> Text:
@@ -161,8 +161,10 @@ def _thinned(items: Sequence[Item], width: int) -> Sequence[Item]:
     return [items[(len(items) - 1) * place // (width - 1)] for place in range(width)]
 
 
-def whiskers(delta: float, low: float, high: float, reach: float, width: int, style: str) -> Text:
-    """An interval on a line from -reach to reach, with zero marked."""
+def whiskers(change: wire.Difference, among: Sequence[wire.Difference], width: int, style: str) -> Text:
+    """Draws an interval on a line that has zero in the middle, and room for all those `among` which it is."""
+    low, delta, high = change.low, change.delta, change.high
+    reach = max(abs(value) for other in among for value in (other.low, other.delta, other.high))
 
     def place(value: float) -> int:
         return round((value / (reach or 1.0) + 1) * ((width - 1) // 2))

@@ -107,6 +107,11 @@ class Frame:
         )
 
 
+def version_of(history: Timeline) -> Hashable:
+    """Returns a value that changes whenever the run's chart gains a point."""
+    return id(history), len(history.moments), len(history.rewards)
+
+
 def _score_row(moment: Moment) -> tuple[float, ...]:
     verdict = moment.verdict
     reference = verdict.reference.level if verdict.HasField("reference") else np.nan

@@ -108,11 +108,8 @@ def _with_texts(
         case["case_id"]: case for case in source.query(_CASES, [moment.frozen_set, case_ids]).to_pylist()
     }
     steps = {each.issued.read_id: each.step for each in history.moments if each.seq <= moment.seq}
-    leaked = {
-        leak.case_id
-        for leak in history.leaks
-        if leak.seq < moment.seq and leak.frozen_set == moment.frozen_set
-    }
+    leaks = (leak for leak in history.leaks if leak.seq < moment.seq)
+    leaked = {leak.case_id for leak in leaks if leak.frozen_set == moment.frozen_set}
 
     def merit(sample: dict[str, Any]) -> float:
         score: float | None = sample["score"]

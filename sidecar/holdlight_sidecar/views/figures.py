@@ -5,6 +5,7 @@ from typing import Any
 
 from holdlight.v1 import operator_pb2 as operator
 from holdlight.v1 import trainer_pb2 as wire
+from holdlight.v1.events_pb2 import VerdictIssued
 from holdlight.verdict import STATE_NAMES, Verdict
 from holdlight_sidecar.runs.state import RunState
 
@@ -51,7 +52,7 @@ def set_values(status: operator.SetStatus) -> dict[str, Any]:
         "stop": status.verdict.stop,
         "reason": status.verdict.reason,
         "leaked_cases": status.leaked_cases,
-        **read_values(status.read if status.HasField("read") else None),
+        **read_values(_optional(status, "read")),
     }
 
 
@@ -70,12 +71,21 @@ def read_values(read: wire.Verdict | None) -> dict[str, Any]:
             {"k": each.k, **_score(each), "versus_baseline": _difference(each, "versus_baseline")}
             for each in verdict.pass_at
         ],
-        "resolvable": verdict.resolvable if verdict.HasField("resolvable") else None,
-        "no_answer_share": output.no_answer_share if output.HasField("no_answer_share") else None,
-        "truncated_share": output.truncated_share if output.HasField("truncated_share") else None,
-        "mean_tokens": output.mean_tokens if output.HasField("mean_tokens") else None,
+        "resolvable": _optional(verdict, "resolvable"),
+        "no_answer_share": _optional(output, "no_answer_share"),
+        "truncated_share": _optional(output, "truncated_share"),
+        "mean_tokens": _optional(output, "mean_tokens"),
         "unscorable_share": output.unscorable_share if verdict.HasField("texture") else None,
     }
+
+
+def slice_values(issued: VerdictIssued) -> list[dict[str, Any]]:
+    """Returns each slice's level in a read and its difference from the reference, worst first."""
+    return [
+        {"name": part.name, "level": _optional(part, "level"), **_bounds(part.difference)}
+        | {"caused_hold": part.name == issued.slice}
+        for part in issued.slices
+    ]
 
 
 def _score(scored: wire.Verdict | wire.PassAt) -> dict[str, float | None]:
@@ -83,7 +93,13 @@ def _score(scored: wire.Verdict | wire.PassAt) -> dict[str, float | None]:
     return {key: value if scored.HasField("score") else None for key, value in values.items()}
 
 
+def _optional(message: Any, field: str) -> Any:
+    return getattr(message, field) if message.HasField(field) else None
+
+
 def _difference(compared: Any, field: str) -> dict[str, float] | None:
-    sent = getattr(compared, field)
-    values = {"delta": sent.delta, "low": sent.low, "high": sent.high, "cases": sent.cases}
-    return values if compared.HasField(field) else None
+    return _bounds(getattr(compared, field)) if compared.HasField(field) else None
+
+
+def _bounds(change: wire.Difference) -> dict[str, float]:
+    return {"delta": change.delta, "low": change.low, "high": change.high, "cases": change.cases}

@@ -18,26 +18,15 @@ class Progress:
     run_id: str
     """It is empty for a baseline."""
     step: int
-    _counts: dict[int, tuple[int, int]] = field(default_factory=dict)
-    _unfinished: set[int] = field(default_factory=set)
-
-    @property
-    def samples(self) -> int:
-        return sum(samples for samples, _ in self._counts.values())
+    samples: int = 0
+    plans: dict[int, int] = field(default_factory=dict)
+    """The samples that each read will take, by its id."""
+    unfinished: set[int] = field(default_factory=set)
 
     @property
     def planned(self) -> int:
         """It is zero until the first samples are in, and grows as each set reports."""
-        return sum(planned for _, planned in self._counts.values())
-
-    def add(self, read_id: int, samples: int, planned: int) -> None:
-        self._counts[read_id] = self._counts.get(read_id, (0, 0))[0] + samples, planned
-        self._unfinished.add(read_id)
-
-    def finish(self, read_id: int) -> bool:
-        """Returns whether every read is now finished."""
-        self._unfinished.discard(read_id)
-        return not self._unfinished
+        return sum(self.plans.values())
 
 
 class _AbridgedReads(dict[int, ReadLog]):
@@ -70,17 +59,21 @@ class Overview:
         event, self.seq = record.event, record.seq
         match event.WhichOneof("kind"):
             case "read_started":
-                self._reading(event).add(record.seq, 0, 0)
+                self._count(event, record.seq, 0, 0)
             case "samples_graded":
                 graded = event.samples_graded
-                self._reading(event).add(graded.read_id, graded.count, graded.planned)
-            case "read_finished" if self.progress and self.progress.finish(event.read_finished.read_id):
-                self.progress = None
+                self._count(event, graded.read_id, graded.count, graded.planned)
+            case "read_finished" if self.progress:
+                self.progress.unfinished.discard(event.read_finished.read_id)
+                if not self.progress.unfinished:
+                    self.progress = None
 
-    def _reading(self, event: events.Event) -> Progress:
+    def _count(self, event: events.Event, read_id: int, samples: int, planned: int) -> None:
         if self.progress is None or (self.progress.run_id, self.progress.step) != (event.run_id, event.step):
             self.progress = Progress(event.run_id, event.step)
-        return self.progress
+        self.progress.samples += samples
+        self.progress.plans[read_id] = planned
+        self.progress.unfinished.add(read_id)
 
     def sweeps(self) -> dict[str, list[RunState]]:
         """Each sweep's runs in the order of their seeds. That is no ranking."""

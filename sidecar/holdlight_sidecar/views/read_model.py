@@ -49,13 +49,6 @@ class ReadModel:
             self.apply(record)
         self.state.seq = seq
 
-    @classmethod
-    def of_run(cls, source: Queries, name: str, *, timelines: bool = False) -> tuple["ReadModel", RunState]:
-        """The model of the run that a person means by a name, and that run."""
-        run_id = find_run(cls(source).state.runs.values(), name).id
-        model = cls(source, [run_id], timelines=timelines)
-        return model, model.state.runs[run_id]
-
     def apply(self, record: Record) -> None:
         """Keep up with the log. A record that it has seen, or one of another run, changes nothing."""
         event, kind = record.event, record.event.WhichOneof("kind")
@@ -113,13 +106,20 @@ class ReadModel:
         return find_checkpoint(run, which, self.comparable_target(run) if which == "best" else run.target)
 
 
+def run_named(source: Queries, name: str) -> RunState:
+    """Returns the run that a person means by a name, with none of its history."""
+    return find_run(ReadModel(source).state.runs.values(), name)
+
+
 def timeline(source: Queries, run_id: str) -> Timeline:
     return ReadModel(source, [run_id], timelines=True).timelines[run_id]
 
 
 def read_scores(source: Queries, name: str, which: str | None) -> dict[str, CaseScores]:
     """A run's latest read of each set, or its latest of one checkpoint. None is of an abandoned step."""
-    model, run = ReadModel.of_run(source, name, timelines=True)
+    run_id = run_named(source, name).id
+    model = ReadModel(source, [run_id], timelines=True)
+    run = model.state.runs[run_id]
     step = None if which is None else int(which) if which.isdecimal() else model.checkpoint(run, which).step
     moments = model.timelines[run.id].moments
     reads = [one for one in moments if one.issued.read_id and one.set != POOLED and one.abandoned_at is None]

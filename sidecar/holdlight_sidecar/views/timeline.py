@@ -8,6 +8,7 @@ from holdlight.v1 import events_pb2 as events
 from holdlight.v1 import trainer_pb2 as wire
 from holdlight.v1.operator_pb2 import SetStatus
 from holdlight.verdict import STATE_NAMES, State
+from holdlight_sidecar.log.queries import STANDING_UPLOADS, Queries
 from holdlight_sidecar.runs import fold
 from holdlight_sidecar.runs.read_fold import ABANDONED
 from holdlight_sidecar.runs.state import RunState
@@ -15,6 +16,13 @@ from holdlight_sidecar.runs.state import State as Folded
 from holdlight_sidecar.runs.status import set_statuses
 from holdlight_sidecar.runs.track import Track
 from holdlight_sidecar.runs.upgrade import upgrade
+
+PartCurves = dict[str, list[tuple[int, float]]]
+"""For each reward part, its mean at each step, in the order of the steps."""
+
+_MEANS = f"""SELECT part.key AS name, step, avg(part.value) AS mean FROM (
+    SELECT step, unnest(map_entries(parts)) AS part FROM rollout_rows JOIN ({STANDING_UPLOADS}) USING (seq)
+) WHERE isfinite(part.value) GROUP BY ALL ORDER BY name, step"""
 
 
 @dataclass(slots=True, kw_only=True)
@@ -125,23 +133,8 @@ class WarningChange:
 
     seq: int
     step: int
-    kind: str
-    text: str
-    since_step: int
+    warning: wire.RolloutWarning
     active: bool
-
-
-@dataclass(frozen=True)
-class Slice:
-    """One slice's level in a read, and its difference from the reference."""
-
-    name: str
-    level: float | None
-    delta: float
-    low: float
-    high: float
-    cases: int
-    caused_hold: bool
 
 
 class Timeline:
@@ -199,11 +192,11 @@ class Timeline:
         frozen_set = self._state.fingerprint_of(self.run.tracks.get(name, Track(name)))
         return [each for each in self.leaks if each.frozen_set == frozen_set and each.seq <= seq]
 
-    def warnings_at(self, seq: int) -> list[WarningChange]:
+    def warnings_at(self, seq: int) -> list[wire.RolloutWarning]:
         """Those that were in force in the launch that had the run then."""
         launched = max((each.seq for each in self.resumes if each.launch and each.seq <= seq), default=0)
-        latest = {each.kind: each for each in self.warnings if launched < each.seq <= seq}
-        return [each for each in latest.values() if each.active]
+        latest = {change.warning.kind: change for change in self.warnings if launched < change.seq <= seq}
+        return [change.warning for change in latest.values() if change.active]
 
     def apply(self, record: events.Record, earlier: "Timeline | None") -> None:
         """Fold one of the run's records. `earlier` is the launch that it goes on from with this record."""
@@ -314,10 +307,8 @@ class Timeline:
                     Leak(seq, step, case, found.frozen_set) for case in found.case_ids if case not in known
                 ]
             case "warning_changed":
-                warning, active = event.warning_changed.warning, event.warning_changed.active
-                self.warnings.append(
-                    WarningChange(seq, step, warning.kind, warning.text, warning.since_step, active)
-                )
+                change = event.warning_changed
+                self.warnings.append(WarningChange(seq, step, change.warning, change.active))
 
     def _note_abandoned(self, seq: int) -> None:
         last_steps = {(attempt.run_id, attempt.number): attempt.last_step for attempt in self.run.attempts}
@@ -354,17 +345,9 @@ class Timeline:
                         moments.pop(read_id).replaced_at = seq
 
 
-def slices(moment: Moment) -> list[Slice]:
-    """A read's slices, worst first."""
-    return [
-        Slice(
-            each.name,
-            each.level if each.HasField("level") else None,
-            each.difference.delta,
-            each.difference.low,
-            each.difference.high,
-            each.difference.cases,
-            each.name == moment.issued.slice,
-        )
-        for each in moment.issued.slices
-    ]
+def reward_parts(source: Queries, history: Timeline) -> PartCurves:
+    """Steps that a resume abandoned are left out."""
+    curves = defaultdict(list)
+    for row in source.query(_MEANS, history.run.standing_steps()).to_pylist():
+        curves[row["name"]].append((row["step"], row["mean"]))
+    return dict(curves)

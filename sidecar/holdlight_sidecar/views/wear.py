@@ -1,20 +1,15 @@
 """Wear is the use that each frozen set has had across a log: its reads, and the selections made on it."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cache
 from hashlib import md5
 from typing import NamedTuple
 
 from holdlight.v1.sweeps_pb2 import Selection
-from holdlight_sidecar.log.queries import (
-    Queries,
-    records_of_kinds,
-    runs_that_may_have_gone_back,
-    sample_rows,
-    select,
-)
+from holdlight_sidecar.log import queries
+from holdlight_sidecar.log.queries import Queries
 from holdlight_sidecar.runs.track import UNNAMED_SCORES
 from holdlight_sidecar.stats.optimism import Optimism, Pick, optimism
 from holdlight_sidecar.views.prompts import turns
@@ -58,16 +53,13 @@ class Selections:
     sentences: Sequence[str]
 
 
-@dataclass
 class Ledger:
     """The ledger is all the selections in a log. It reads them once, and answers for any set."""
 
-    source: Queries
-
-    def __post_init__(self) -> None:
-        self._selections = list(
-            ReadModel(self.source, runs_that_may_have_gone_back(self.source)).state.selections.values()
-        )
+    def __init__(self, source: Queries) -> None:
+        self.source = source
+        model = ReadModel(source, queries.runs_that_may_have_gone_back(source))
+        self._selections = list(model.state.selections.values())
         self._cases, self._name = cache(self._load_cases), cache(self._load_name)
         self._overlap = cache(self._count_overlap)
 
@@ -95,11 +87,12 @@ class Ledger:
         return len(self._cases(then)), _surviving(self._cases(then), self._cases(now))
 
     def _load_name(self, key: SetKey) -> str:
-        return "".join(each.event.scores_submitted.set for each in select(self.source, "seq = ?", [key]))
+        records = queries.select(self.source, "seq = ?", [key])
+        return "".join(record.event.scores_submitted.set for record in records)
 
     def _load_cases(self, key: SetKey) -> list[_Case]:
         if isinstance(key, int):
-            ids = sample_rows(self.source, [key], ["case_id"])["case_id"].unique()
+            ids = queries.sample_rows(self.source, [key], ["case_id"])["case_id"].unique()
             return [_Case(each, None, None) for each in ids.to_pylist()]
         rows = self.source.query("SELECT case_id, prompt, answer FROM cases WHERE frozen_set = ?", [key])
         return [_Case(row["case_id"], _question(row["prompt"]), row["answer"]) for row in rows.to_pylist()]
@@ -173,21 +166,14 @@ class Wear:
         return self.ledger.by_kind.get("rollback", 0)
 
 
-@dataclass
-class _Use:
-    key: SetKey
-    source: str | None
-    cases: int
-    names: set[str] = field(default_factory=set)
-    run_ids: set[str] = field(default_factory=set)
-    read_ids: set[int] = field(default_factory=set)
-
-
 def wear(source: Queries) -> list[Wear]:
     """The log's sets: those from files in the order in which they were stored, and then the others."""
-    logged = [each.event for each in records_of_kinds(source, "frozen_set_stored", "protocol_declared")]
+    records = queries.records_of_kinds(source, "frozen_set_stored", "protocol_declared")
+    logged = [record.event for record in records]
     stored = (each.frozen_set_stored for each in logged if each.HasField("frozen_set_stored"))
-    uses = {each.fingerprint: _Use(each.fingerprint, each.source, each.cases) for each in stored}
+    sets: dict[str, tuple[SetKey, str | None, int]] = {
+        frozen.fingerprint: (frozen.fingerprint, frozen.source, frozen.cases) for frozen in stored
+    }
     protocols = (each.protocol_declared for each in logged if each.HasField("protocol_declared"))
     fingerprints = {each.id: each.frozen_set or each.harness for each in protocols}
     rows = source.query(_USES).to_pylist()
@@ -197,28 +183,19 @@ def wear(source: Queries) -> list[Wear]:
     ]
     found = source.query(_CASE_IDS, [min(firsts), firsts]).to_pylist() if firsts else []
     first_reads = {each["read_id"]: each for each in found}
+    uses = defaultdict(list)
     for row in rows:
         fingerprint = fingerprints.get(row["protocol"], "")
         if first := first_reads.get(min(row["read_ids"], default=0)):
             fingerprint = _hash_of(row["set"], first["case_ids"])
-            uses.setdefault(fingerprint, _Use(first["seq"], None, len(first["case_ids"])))
-        if use := uses.get(fingerprint):
-            use.names.add(row["set"])
-            use.run_ids.add(row["run_id"])
-            use.read_ids.update(row["read_ids"])
-    ledger = Ledger(source)
-    return [
-        Wear(
-            name,
-            use.source,
-            sorted(use.names),
-            use.cases,
-            sorted(use.run_ids),
-            len(use.read_ids),
-            ledger.of(use.key, use.cases),
-        )
-        for name, use in uses.items()
-    ]
+            sets.setdefault(fingerprint, (first["seq"], None, len(first["case_ids"])))
+        uses[fingerprint].append(row)
+    ledger, worn = Ledger(source), []
+    for fingerprint, (key, file, cases) in sets.items():
+        names, run_ids = (sorted({row[column] for row in uses[fingerprint]}) for column in ("set", "run_id"))
+        reads = len({read_id for row in uses[fingerprint] for read_id in row["read_ids"]})
+        worn.append(Wear(fingerprint, file, names, cases, run_ids, reads, ledger.of(key, cases)))
+    return worn
 
 
 def _hash_of(name: str, case_ids: list[str]) -> str:

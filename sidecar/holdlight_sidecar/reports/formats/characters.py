@@ -55,11 +55,11 @@ def _intervals(plot: IntervalPlot) -> list[tuple[str, str]]:
         return round((value - low) / ((high - low) or 1) * (WIDTH - 1))
 
     rows = []
-    for each in plot.intervals:
-        cells = ["─" if column(each.low) <= at <= column(each.high) else " " for at in range(WIDTH)]
+    for row in plot.rows:
+        cells = ["─" if column(row["low"]) <= at <= column(row["high"]) else " " for at in range(WIDTH)]
         cells[column(0)] = "│" if cells[column(0)] == " " else "┼"
-        cells[column(each.value)] = "◆"
-        rows.append((each.name, "".join(cells)))
+        cells[column(row["delta"])] = "◆"
+        rows.append((row["name"], "".join(cells)))
     return [*rows, ("│ is zero", _ends(f"{low:+.3f}", f"{high:+.3f}"))]
 
 

@@ -12,7 +12,7 @@ from jinja2 import Environment, StrictUndefined
 from markupsafe import Markup
 
 from holdlight_sidecar.reports.document import SYMBOLS, Document, IntervalPlot, Line, Panel, StepPlot
-from holdlight_sidecar.text import printable
+from holdlight_sidecar.text import printable, ticks
 
 WIDTH, LEFT, RIGHT = 900, 56, 876
 PANEL_HEIGHTS = (210, 130)
@@ -38,12 +38,6 @@ class _Axis:
 
     def __call__(self, value: float) -> float:
         return round(self.start + (value - self.low) / (self.high - self.low) * (self.end - self.start), 1)
-
-    def ticks(self, most: int, smallest_gap: float = 0) -> list[float]:
-        rough = max((self.high - self.low) / most, smallest_gap)
-        unit = 10 ** math.floor(math.log10(rough))
-        gap = next(unit * factor for factor in (1, 2, 5, 10) if unit * factor >= rough)
-        return [gap * n for n in range(math.ceil(self.low / gap), math.floor(self.high / gap) + 1)]
 
 
 def draw(plot: StepPlot | IntervalPlot) -> str:
@@ -99,7 +93,7 @@ def _steps(root: Element, plot: StepPlot) -> int:
         anchor, offset = ("end", -5) if leftward else ("start", 5)
         _add(root, "text", "label", name, x=x(step) + offset, y=y, text_anchor=anchor)
     axis = bottom + (34 if changes else 20)
-    for tick in x.ticks(8, smallest_gap=1):
+    for tick in ticks((x.low, x.high), 8, smallest_gap=1):
         _add(root, "text", "", f"{tick:,.0f}", x=x(tick), y=axis, text_anchor="middle")
     _add(root, "text", "", "step", x=0, y=axis)
     return axis + 10
@@ -109,7 +103,7 @@ def _panel(root: Element, panel: Panel, x: _Axis, top: int, height: int, colours
     values = [value for line in panel.lines for _, *each in (*line.points, *line.band) for value in each]
     y = _Axis.around(min(values), max(values), top + height, top)
     _add(root, "text", "label", panel.title, x=0, y=top - 13)
-    for tick in y.ticks(height // 22):
+    for tick in ticks((y.low, y.high), height // 22):
         _add(root, "line", "grid", x1=LEFT, x2=RIGHT, y1=y(tick), y2=y(tick))
         _add(root, "text", "", f"{tick:.6g}", x=LEFT - 8, y=y(tick) + 4, text_anchor="end")
     for line in panel.lines:
@@ -144,21 +138,20 @@ def _thin(points: Sequence[tuple[int, float]]) -> Sequence[tuple[int, float]]:
 
 
 def _intervals(root: Element, plot: IntervalPlot) -> int:
-    longest = min(max(len(each.name) for each in plot.intervals), MAX_NAME_CHARACTERS)
+    longest = min(max(len(row["name"]) for row in plot.rows), MAX_NAME_CHARACTERS)
     x = _Axis.around(*plot.extent(), 24 + 8 * longest, RIGHT)
-    bottom = 8 + ROW_HEIGHT * len(plot.intervals)
-    for tick in x.ticks(8):
+    bottom = 8 + ROW_HEIGHT * len(plot.rows)
+    for tick in ticks((x.low, x.high), 8):
         _add(root, "line", "grid" if tick else "mark", x1=x(tick), x2=x(tick), y1=6, y2=bottom)
-        _add(
-            root, "text", "", f"{tick:+.6g}" if tick else "0", x=x(tick), y=bottom + 16, text_anchor="middle"
-        )
-    for index, each in enumerate(plot.intervals):
+        label = f"{tick:+.6g}" if tick else "0"
+        _add(root, "text", "", label, x=x(tick), y=bottom + 16, text_anchor="middle")
+    for index, row in enumerate(plot.rows):
         y = 8 + ROW_HEIGHT * (index + 0.5)
-        name = each.name if len(each.name) <= longest else f"…{each.name[1 - longest :]}"
+        name = row["name"] if len(row["name"]) <= longest else f"…{row['name'][1 - longest :]}"
         _add(root, "text", "label", name, x=0, y=y + 4)
-        _add(root, "line", "curve ink", x1=x(each.low), x2=x(each.high), y1=y, y2=y)
-        dot = _add(root, "circle", "solid-fill ink", cx=x(each.value), cy=y, r=4.5)
-        _add(dot, "title", "", f"{each.name}: {each.value:+.3f}, from {each.low:+.3f} to {each.high:+.3f}")
+        _add(root, "line", "curve ink", x1=x(row["low"]), x2=x(row["high"]), y1=y, y2=y)
+        dot = _add(root, "circle", "solid-fill ink", cx=x(row["delta"]), cy=y, r=4.5)
+        _add(dot, "title", "", "{name}: {delta:+.3f}, from {low:+.3f} to {high:+.3f}".format_map(row))
     return bottom + 24
 
 

@@ -6,11 +6,12 @@ from itertools import pairwise
 from rich.text import Text
 
 from holdlight.v1 import trainer_pb2 as wire
+from holdlight.v1.events_pb2 import SliceDifference
 from holdlight_sidecar.stats import POOLED
 from holdlight_sidecar.text import counted
 from holdlight_sidecar.tui import look
 from holdlight_sidecar.views.figures import state_with_advice
-from holdlight_sidecar.views.timeline import Moment, RunVerdict, Slice, Timeline, WarningChange, slices
+from holdlight_sidecar.views.timeline import Moment, RunVerdict, Timeline
 
 LISTED = 40
 # Beside the chart a path would wrap, and could not be copied.
@@ -37,7 +38,7 @@ def sentences(told: RunVerdict) -> Text:
     return Text("\n").join([look.line(verdict.headline, "bold"), look.block(verdict.summary, look.MUTED)])
 
 
-def cautions(failure: str, warnings: Sequence[WarningChange]) -> Text:
+def cautions(failure: str, warnings: Sequence[wire.RolloutWarning]) -> Text:
     """A line for each thing that is amiss, whatever the state."""
     lines = [look.line(f"✗ The run was cut short: {failure}", look.DOUBT)] if failure else []
     return Text("\n").join([*lines, *(look.warning(each.text) for each in warnings)])
@@ -49,8 +50,8 @@ def brief(history: Timeline, moment: Moment, seq: int) -> Text:
     output = [Text.assemble((f"{name} ", look.MUTED), value) for name, value in _output(moment.verdict)]
     leaked = Text.assemble(("leaks ", look.MUTED), (f"{len(leaks):,}", look.DOUBT if leaks else look.INK))
     worst = [
-        Text.assemble(look.line(each.name, look.INK), " ", _level(each), _change(each, moment))
-        for each in slices(moment)[:6]
+        Text.assemble(look.line(part.name, look.INK), " ", _level(part), _change(part.difference, moment))
+        for part in moment.issued.slices[:6]
     ]
     lines = [look.joined(leaked if moment.frozen_set else None, *output)]
     if worst:
@@ -68,8 +69,7 @@ def details(history: Timeline, moment: Moment, told: RunVerdict, seq: int, width
         ],
         "Slices, worst first": list(_slices(moment, width)),
         f"Leaks: {len(leaks):,}" if leaks else "Leaks: none found": [
-            Text.assemble((f"step {leak.step:<8,} ", look.MUTED), look.line(leak.case_id))
-            for leak in leaks[::-1]
+            _at_step(leak.step, look.line(leak.case_id)) for leak in reversed(leaks)
         ],
         "History": _story(history, seq),
     }
@@ -93,7 +93,7 @@ def _figures(moment: Moment) -> Iterator[tuple[str, Text | str]]:
         yield "reference", Text.assemble(number(verdict.reference.level), (steps, look.MUTED))
     if verdict.HasField("versus_reference"):
         change = verdict.versus_reference
-        yield "vs reference", look.interval(change.delta, change.low, change.high, look.COLOURS[moment.state])
+        yield "vs reference", look.interval(change, look.COLOURS[moment.state])
         yield "paired cases", f"{change.cases:,}"
     if verdict.HasField("versus_baseline"):
         yield "vs baseline", Text.assemble(look.gain(verdict), " ", look.gain_word(verdict))
@@ -137,32 +137,31 @@ def _output(verdict: wire.Verdict) -> Iterator[tuple[str, Text]]:
         yield name, Text.assemble((earlier, look.MUTED), (f"{now:{form}}", look.INK))
 
 
-def _colour(each: Slice, moment: Moment) -> str:
-    if each.low <= 0 <= each.high:
+def _colour(change: wire.Difference, moment: Moment) -> str:
+    if change.low <= 0 <= change.high:
         return look.MUTED
-    return look.GOOD if (each.delta > 0) != moment.scale.lower_is_better else look.BAD
+    return look.GOOD if (change.delta > 0) != moment.scale.lower_is_better else look.BAD
 
 
-def _level(each: Slice) -> str:
+def _level(part: SliceDifference) -> str:
     """Logs of format 1 do not have it."""
-    return "" if each.level is None else f"{look.number(each.level)} "
+    return f"{look.number(part.level)} " if part.HasField("level") else ""
 
 
-def _change(each: Slice, moment: Moment) -> Text:
-    return Text(look.number(each.delta, "+"), _colour(each, moment))
+def _change(change: wire.Difference, moment: Moment) -> Text:
+    return Text(look.number(change.delta, "+"), _colour(change, moment))
 
 
 def _slices(moment: Moment, width: int) -> Iterator[Text]:
-    found = slices(moment)
-    reach = max((abs(value) for each in found for value in (each.low, each.delta, each.high)), default=0)
-    for each in found:
-        name, colour = look.line(f"■ {each.name}" if each.caused_hold else each.name), _colour(each, moment)
+    changes = [part.difference for part in moment.issued.slices]
+    for part in moment.issued.slices:
+        name = look.line(f"■ {part.name}" if part.name == moment.issued.slice else part.name)
         name.truncate(13, overflow="ellipsis", pad=True)
-        figures = look.interval(each.delta, each.low, each.high, colour)
+        colour = _colour(part.difference, moment)
+        figures = look.interval(part.difference, colour)
         figures.truncate(24, overflow="ellipsis", pad=True)
-        said = Text.assemble(name, " ", _level(each), figures)
-        room = min(max(width - said.cell_len, 3), 41)
-        yield said + look.whiskers(each.delta, each.low, each.high, reach, room, colour)
+        said = Text.assemble(name, " ", _level(part), figures)
+        yield said + look.whiskers(part.difference, changes, min(max(width - said.cell_len, 3), 41), colour)
 
 
 def _story(history: Timeline, until_seq: int) -> list[Text]:
@@ -179,21 +178,19 @@ def _story(history: Timeline, until_seq: int) -> list[Text]:
         if each.verdict.reason not in ("resumed", "acknowledged")
     ]
     for resume in history.resumes:
-        how = (
-            f"launched again as {resume.launch}" if resume.launch else f"resumed as attempt {resume.attempt}"
-        )
+        launched = resume.launch and f"launched again as {resume.launch}"
+        how = launched or f"resumed as attempt {resume.attempt}"
         entries.append((resume.seq, resume.step, look.line(f"↺ {how}")))
     for each in history.acknowledgements:
         note = f": {each.note}" if each.note else ""
         entries.append((each.seq, each.step, look.line(f"◆ acknowledged by {each.by}{note}")))
     for change in history.warnings:
-        said = f"warning of {change.kind.replace('_', ' ')}"
-        entries.append(
-            (change.seq, change.step, look.warning(said) if change.active else look.line(f"{said} ended"))
-        )
+        said = f"warning of {change.warning.kind.replace('_', ' ')}"
+        line = look.warning(said) if change.active else look.line(f"{said} ended")
+        entries.append((change.seq, change.step, line))
     entries.sort(key=lambda entry: -entry[0])
-    return [
-        Text.assemble((f"step {step:<8,} ", look.MUTED), what)
-        for seq, step, what in entries
-        if seq <= until_seq
-    ]
+    return [_at_step(step, what) for seq, step, what in entries if seq <= until_seq]
+
+
+def _at_step(step: int, what: Text) -> Text:
+    return Text.assemble((f"step {step:<8,} ", look.MUTED), what)

@@ -12,7 +12,7 @@ from holdlight_sidecar.tui import look
 from holdlight_sidecar.tui.chart import Chart, Picture
 from holdlight_sidecar.tui.page import Label, Page, Pane
 from holdlight_sidecar.tui.pages import cases, facts
-from holdlight_sidecar.tui.series import Frame, Series
+from holdlight_sidecar.tui.series import Frame, Series, version_of
 from holdlight_sidecar.tui.session import Question, Session
 from holdlight_sidecar.tui.table import Column, Table
 from holdlight_sidecar.views.cases import CasePair, Comparison, compare_cases
@@ -128,15 +128,7 @@ class RunPage(Page, can_focus=True):
             self._chart.paint(lambda width, height: [])
             return
         latest_reward = history.rewards[-1].total if history.rewards else None
-        drawn = (
-            id(history),
-            session.set_name,
-            session.cursor,
-            session.place,
-            len(history.moments),
-            len(history.rewards),
-            latest_reward,
-        )
+        drawn = (session.set_name, session.cursor, session.place, version_of(history), latest_reward)
         if drawn != self._drawn:
             series, told = Series.of(history, session.seq, session.set_name), session.verdict
             self._drawn, self._frame = drawn, Frame.around([series])
@@ -169,14 +161,17 @@ def _set_columns(history: Timeline, seq: int, sets: list[SetStatus]) -> list[Col
     def change(own: SetStatus, _: int) -> Text:
         moved = own.read.versus_baseline
         is_worse = moved.low > 0 if own.scale.lower_is_better else moved.high < 0
-        return (
-            look.interval(moved.delta, moved.low, moved.high, look.BAD) if is_worse else look.gain(own.read)
-        )
+        return look.interval(moved, look.BAD) if is_worse else look.gain(own.read)
 
     def no_answer(own: SetStatus, _: int) -> str:
-        return (
-            f"{own.read.texture.no_answer_share:.0%}" if own.read.texture.HasField("no_answer_share") else ""
-        )
+        output = own.read.texture
+        return f"{output.no_answer_share:.0%}" if output.HasField("no_answer_share") else ""
+
+    def step(own: SetStatus, _: int) -> str:
+        return f"{own.read.step:,}" if own.HasField("read") else ""
+
+    def score(own: SetStatus, _: int) -> str:
+        return look.number(own.read.score.value if own.read.HasField("score") else None)
 
     def pass_at(own: SetStatus, _: int) -> Text:
         said = (Text.assemble(f"@{at.k} ", look.score(at), " ", look.gain(at)) for at in own.read.pass_at)
@@ -186,28 +181,13 @@ def _set_columns(history: Timeline, seq: int, sets: list[SetStatus]) -> list[Col
     columns = [
         Column("set", min(max(widest, 3), 12), name, most=min(widest, 32)),
         Column[SetStatus]("state", 12, lambda own, _: look.advice(own.verdict)),
-        Column[SetStatus](
-            "step",
-            6,
-            lambda own, _: f"{own.read.step:,}" if own.HasField("read") else "",
-            right=True,
-            extra=2,
-        ),
-        Column[SetStatus](
-            "score",
-            6,
-            lambda own, _: look.number(own.read.score.value if own.read.HasField("score") else None),
-            right=True,
-        ),
+        Column("step", 6, step, right=True, extra=2),
+        Column("score", 6, score, right=True),
     ]
     if any(no_answer(own, 0) for own in sets):
         columns.append(Column("no answer", 9, no_answer, right=True, extra=1))
-    columns += [
-        Column("against the baseline", 23, change),
-        Column(
-            "reads", 7, course, most=min(max(len(history.of_set(own.name)) for own in sets), RECENT_READS)
-        ),
-    ]
+    reads = min(max(len(history.of_set(own.name)) for own in sets), RECENT_READS)
+    columns += [Column("against the baseline", 23, change), Column("reads", 7, course, most=reads)]
     if any(own.read.pass_at for own in sets):
         columns.append(Column("pass@k, and against the baseline", 48, pass_at, most=150, extra=3))
     return columns

@@ -2,23 +2,26 @@
 
 import json
 from collections.abc import Hashable
-from typing import ClassVar, TypeVar
+from typing import Any, ClassVar
 
 from rich.text import Text
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Horizontal
 
-from holdlight_sidecar.log.queries import Queries
+from holdlight_sidecar.log.queries import Queries, latest_events, latest_rollouts
 from holdlight_sidecar.text import counted
 from holdlight_sidecar.tui import look
 from holdlight_sidecar.tui.page import Label, ListPage, Pane
 from holdlight_sidecar.tui.session import Question, Session
 from holdlight_sidecar.tui.table import Column, Table
 from holdlight_sidecar.views.prompts import last_turn, question
-from holdlight_sidecar.views.rollouts import LoggedEvent, Rollout, recent_events, recent_rollouts
 
-Row = TypeVar("Row", Rollout, LoggedEvent)
+Row = dict[str, Any]
+"""A rollout or an event, with the columns that the log's query gives it."""
+SHOWN_ROWS = 200
+# Rollouts are the bulk of a log, so only a run's last uploads are looked at.
+RECENT_UPLOADS = 64
 _KIND_COLOURS = {
     "verdict_issued": look.SCORE,
     "hold_acknowledged": look.SCORE,
@@ -35,15 +38,15 @@ class StreamPage(ListPage[Row]):
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)
-        self.table, self.caption = Table(self.key), Label(classes="line caption")
+        self.table, self.caption = Table(_key), Label(classes="line caption")
         self._rows: Question[list[Row]] = Question(session)
         self._subject: Hashable = None
         self._seq = 0
 
     def redraw(self) -> None:
         session, subject = self.session, (self.scope(), self.session.cursor, self.search)
-        current = self.table.current
-        paused = subject == self._subject and (self.table.cursor > 0 or self.reading)
+        current, is_reading = self.table.current, isinstance(self.screen.focused, Pane)
+        paused = subject == self._subject and (self.table.cursor > 0 or is_reading)
         if not paused:
             self._subject, self._seq = subject, session.seq
         scope, seq, search = self.scope(), self._seq, self.search
@@ -51,15 +54,11 @@ class StreamPage(ListPage[Row]):
             subject[:2], (seq, search), lambda source: self.load(source, scope, seq, search)
         )
         empty = "Loading…" if rows is None else "Nothing matches." if search else "None yet."
-        self.table.fill(self.columns(), rows or [], empty, self.key(current) if paused and current else None)
+        self.table.fill(self.columns(), rows or [], empty, _key(current) if paused and current else None)
         moving = session.presence.mode == "live" and not session.cursor
         note = Text("paused: g follows again", look.DOUBT) if paused else Text("following", look.MUTED)
         self.caption.say(look.joined(self.describe(len(rows or [])), note if moving else None))
         self.show(self.table.current)
-
-    @property
-    def reading(self) -> bool:
-        return isinstance(self.screen.focused, Pane)
 
     def on_table_moved(self) -> None:
         self.redraw()
@@ -69,9 +68,6 @@ class StreamPage(ListPage[Row]):
 
     def scope(self) -> str | None:
         return self.session.run_id
-
-    def key(self, row: Row) -> Hashable:
-        raise NotImplementedError
 
     def load(self, source: Queries, scope: str | None, seq: int, search: str) -> list[Row]:
         raise NotImplementedError
@@ -86,7 +82,7 @@ class StreamPage(ListPage[Row]):
         raise NotImplementedError
 
 
-class RolloutsPage(StreamPage[Rollout]):
+class RolloutsPage(StreamPage):
     """The run's latest training rollouts, with the chosen one in full."""
 
     NAME = "Rollouts"
@@ -96,35 +92,33 @@ class RolloutsPage(StreamPage[Rollout]):
         yield from (self.caption, self.search_box, self.table)
         yield Horizontal(self._prompt, self._completion, classes="panes")
 
-    def key(self, row: Rollout) -> Hashable:
-        return row.seq, row.position
-
-    def load(self, source: Queries, scope: str | None, seq: int, search: str) -> list[Rollout]:
-        return recent_rollouts(source, scope or "", seq, search=search)
+    def load(self, source: Queries, scope: str | None, seq: int, search: str) -> list[Row]:
+        return latest_rollouts(
+            source, scope or "", seq, uploads=RECENT_UPLOADS, search=search, limit=SHOWN_ROWS
+        )
 
     def describe(self, rows: int) -> str:
         return f"the latest {counted(rows, 'training rollout')}"
 
-    def columns(self) -> list[Column[Rollout]]:
+    def columns(self) -> list[Column[Row]]:
         return [
-            Column("step", 7, lambda row, _: f"{row.step:,}", right=True),
-            Column("reward", 7, lambda row, _: Text(look.number(row.reward), look.REWARD), right=True),
-            Column("prompt", 20, lambda row, _: look.line(question(row.prompt), look.MUTED), most=400),
-            Column("completion", 20, lambda row, _: last_turn(row.completion or ""), most=400),
+            Column("step", 7, lambda row, _: f"{row['step']:,}", right=True),
+            Column("reward", 7, lambda row, _: Text(look.number(row["reward"]), look.REWARD), right=True),
+            Column("prompt", 20, lambda row, _: look.line(question(row["prompt"]), look.MUTED), most=400),
+            Column("completion", 20, lambda row, _: last_turn(row["completion"] or ""), most=400),
         ]
 
-    def show(self, row: Rollout | None) -> None:
-        self._prompt.say("prompt", look.chat(row.prompt) if row else Text())
-        parts = (
-            [look.line(f"{name} {look.number(value)}", look.REWARD) for name, value in row.parts]
-            if row
-            else []
-        )
-        text = Text.assemble(look.chat(row.completion or ""), "\n\n", look.joined(*parts)) if row else Text()
-        self._completion.say(f"completion · reward {look.number(row.reward)}" if row else "completion", text)
+    def show(self, row: Row | None) -> None:
+        self._prompt.say("prompt", look.chat(row["prompt"]) if row else Text())
+        if row is None:
+            self._completion.say("completion", Text())
+            return
+        parts = (look.line(f"{name} {look.number(value)}", look.REWARD) for name, value in row["parts"])
+        text = Text.assemble(look.chat(row["completion"] or ""), "\n\n", look.joined(*parts))
+        self._completion.say(f"completion · reward {look.number(row['reward'])}", text)
 
 
-class EventsPage(StreamPage[LoggedEvent]):
+class EventsPage(StreamPage):
     """The latest events, with the fields of the chosen one."""
 
     NAME = "Events"
@@ -142,42 +136,43 @@ class EventsPage(StreamPage[LoggedEvent]):
     def scope(self) -> str | None:
         return None if self._of_all_runs else self.session.run_id
 
-    def key(self, row: LoggedEvent) -> Hashable:
-        return row.seq
-
-    def load(self, source: Queries, scope: str | None, seq: int, search: str) -> list[LoggedEvent]:
-        return recent_events(source, scope, seq, search=search)
+    def load(self, source: Queries, scope: str | None, seq: int, search: str) -> list[Row]:
+        return latest_events(source, scope, seq, search=search, limit=SHOWN_ROWS)
 
     def describe(self, rows: int) -> str:
         return f"the latest {counted(rows, 'event')} of {'this run' if self.scope() else 'all runs'}"
 
-    def columns(self) -> list[Column[LoggedEvent]]:
+    def columns(self) -> list[Column[Row]]:
         runs = self.session.overview.runs
 
-        def label(row: LoggedEvent, _: int) -> str:
-            return runs[row.run_id].label if row.run_id in runs else ""
+        def label(row: Row, _: int) -> str:
+            return runs[row["run_id"]].label if row["run_id"] in runs else ""
 
         return [
-            Column("seq", 7, lambda row, _: Text(str(row.seq), look.MUTED), right=True, extra=1),
-            Column("logged", 15, lambda row, _: Text(look.clock(row.logged_at_us), look.MUTED)),
+            Column("seq", 7, lambda row, _: Text(str(row["seq"]), look.MUTED), right=True, extra=1),
+            Column("logged", 15, lambda row, _: Text(look.clock(row["logged_at_us"]), look.MUTED)),
             *([] if self.scope() else [Column("run", 12, label, most=24)]),
-            Column("step", 6, lambda row, _: f"{row.step:,}" if row.run_id else "", right=True),
-            Column("event", 20, lambda row, _: look.line(_kind(row), _KIND_COLOURS.get(row.kind, ""))),
+            Column("step", 6, lambda row, _: f"{row['step']:,}" if row["run_id"] else "", right=True),
+            Column("event", 20, lambda row, _: look.line(_kind(row), _KIND_COLOURS.get(row["kind"], ""))),
             Column("", 16, lambda row, _: _gist(row), most=400),
         ]
 
-    def show(self, row: LoggedEvent | None) -> None:
-        text = look.block(json.dumps(json.loads(row.detail), indent=2, ensure_ascii=False) if row else "")
+    def show(self, row: Row | None) -> None:
+        text = look.block(json.dumps(json.loads(row["detail"]), indent=2, ensure_ascii=False) if row else "")
         text.highlight_regex(r'(?m)^ *"\w+":', look.MUTED)
-        self._detail.say(f"{row.seq} · {_kind(row)}" if row else "", text)
+        self._detail.say(f"{row['seq']} · {_kind(row)}" if row else "", text)
 
 
-def _kind(event: LoggedEvent) -> str:
-    return event.kind.replace("_", " ")
+def _key(row: Row) -> Hashable:
+    return row["seq"], row.get("position")
 
 
-def _gist(event: LoggedEvent) -> Text:
-    fields = json.loads(event.detail)
+def _kind(event: Row) -> str:
+    return str(event["kind"]).replace("_", " ")
+
+
+def _gist(event: Row) -> Text:
+    fields = json.loads(event["detail"])
     if verdict := fields.get("verdict"):
         state = verdict["state"].removeprefix("STATE_").lower()
         return Text.assemble(

@@ -16,7 +16,7 @@ from holdlight_sidecar.tui import look
 from holdlight_sidecar.tui.chart import Chart, Picture
 from holdlight_sidecar.tui.page import Label, Page
 from holdlight_sidecar.tui.pages import runs
-from holdlight_sidecar.tui.series import Frame, Series
+from holdlight_sidecar.tui.series import Frame, Series, version_of
 from holdlight_sidecar.tui.session import Question, Session
 from holdlight_sidecar.tui.table import Column, Table
 from holdlight_sidecar.views.wear import Wear, wear
@@ -88,7 +88,7 @@ class SweepsPage(Page):
         loaded = [
             (run, history) for run in seeds[first : first + fit] if (history := self.session.timeline(run.id))
         ]
-        drawn = [chosen.id, *((id(each), len(each.moments), len(each.rewards)) for _, each in loaded)]
+        drawn = [chosen.id, *(version_of(history) for _, history in loaded)]
         if drawn != self._drawn:
             self._drawn = drawn
             shown = [(_title(run, seeds, run is chosen), Series.of(each, each.seq)) for run, each in loaded]
@@ -97,13 +97,11 @@ class SweepsPage(Page):
 
 def _columns(members: list[RunState]) -> list[Column[RunState]]:
     changes = [run.scored.versus_baseline for run in members if run.scored]
-    reach = max((abs(value) for each in changes for value in (each.low, each.delta, each.high)), default=0)
 
     def whiskers(run: RunState, width: int) -> Text:
         if not (run.scored and run.scored.HasField("versus_baseline")):
             return Text()
-        change = run.scored.versus_baseline
-        return look.whiskers(change.delta, change.low, change.high, reach, width, look.SCORE)
+        return look.whiskers(run.scored.versus_baseline, changes, width, look.SCORE)
 
     longest = max((len(run.info.sweep) for run in members), default=0)
     return [

@@ -14,7 +14,7 @@ from holdlight_sidecar.tui.page import Label, Page, Pane
 from holdlight_sidecar.tui.session import Question, Session
 from holdlight_sidecar.tui.table import Column, Table
 from holdlight_sidecar.views.prompts import question
-from holdlight_sidecar.views.rollouts import PartCurves, reward_parts
+from holdlight_sidecar.views.timeline import PartCurves, reward_parts
 
 # The analysis reads a sample of the whole run, so it is not repeated for each new step.
 REFRESH_SECONDS = 60
