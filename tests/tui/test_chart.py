@@ -1,7 +1,7 @@
 import numpy as np
 
 from holdlight_sidecar.tui.canvas import Canvas
-from holdlight_sidecar.tui.series import STEP, Series
+from holdlight_sidecar.tui.chart import STEP, Series
 from holdlight_sidecar.views.read_model import timeline
 from views.scripted_log import Script, answers
 

@@ -4,8 +4,9 @@ import argparse
 import math
 import os
 import sys
-from collections.abc import Collection
-from contextlib import AbstractContextManager, nullcontext
+import tempfile
+from collections.abc import Collection, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import IO
 
@@ -13,7 +14,6 @@ from holdlight.channel import default_address
 from holdlight_sidecar import source
 from holdlight_sidecar.config import DEFAULT_DATA, data_folder
 from holdlight_sidecar.errors import InputError
-from holdlight_sidecar.reports.whole_file import whole_file
 from holdlight_sidecar.sweeps.model import DEFAULTS, TIE_BREAKS, Preferences
 
 _SYNONYMS = {"md": "markdown", "htm": "html", "txt": "text", "ndjson": "jsonl"}
@@ -61,6 +61,32 @@ def open_destination(args: argparse.Namespace) -> AbstractContextManager[IO[byte
     if args.output:
         return whole_file(args.output.expanduser(), overwrite=args.force)
     return nullcontext(sys.stdout.buffer)
+
+
+@contextmanager
+def whole_file(path: Path, *, overwrite: bool) -> Iterator[IO[bytes]]:
+    """Writes a file that appears whole or not at all. It is its owner's alone, like the log."""
+    try:
+        _check_destination(path, overwrite)
+        target = path.resolve()
+        with tempfile.TemporaryDirectory(prefix=".holdlight-", dir=target.parent) as folder:
+            partial = Path(folder, "partial")
+            partial.touch(0o600)
+            with partial.open("wb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            _check_destination(path, overwrite)
+            partial.replace(target)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror or error}; write it somewhere else") from None
+
+
+def _check_destination(path: Path, overwrite: bool) -> None:
+    if path.exists() and not path.is_file():
+        raise InputError(f"{path}: not a plain file; name a file, or leave out --output to print")
+    if path.exists() and not overwrite:
+        raise InputError(f"{path}: it exists; choose another name, or pass --force to replace it")
 
 
 def add_preference_arguments(parser: argparse.ArgumentParser) -> None:

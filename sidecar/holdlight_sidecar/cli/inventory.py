@@ -11,7 +11,13 @@ from typing import Any
 
 from pydantic import Field, create_model
 
-from holdlight_sidecar.cli.arguments import add_source_arguments, locate, open_source, source_flags
+from holdlight_sidecar.cli.arguments import (
+    add_source_arguments,
+    locate,
+    open_source,
+    source_flags,
+    whole_file,
+)
 from holdlight_sidecar.cli.flags import add_flags, given
 from holdlight_sidecar.cli.output import console, print_json, progress_bar
 from holdlight_sidecar.config import PREFIX, read_config
@@ -22,7 +28,6 @@ from holdlight_sidecar.launch.sidecar import ServeSettings
 from holdlight_sidecar.reports.document import Document
 from holdlight_sidecar.reports.formats import json_format, terminal
 from holdlight_sidecar.reports.inventory import draft_section, inventory_sections
-from holdlight_sidecar.reports.whole_file import whole_file
 from holdlight_sidecar.scores.prompt_table import PromptRow, load_prompts
 from holdlight_sidecar.server.narration import configure_logging
 from holdlight_sidecar.settings import Settings, load_settings

@@ -22,6 +22,7 @@ from holdlight_sidecar.cli.arguments import (
     chosen_format,
     open_destination,
     open_source,
+    whole_file,
 )
 from holdlight_sidecar.cli.output import print_json, print_result, print_table, progress_bar, progress_console
 from holdlight_sidecar.errors import InputError
@@ -34,7 +35,6 @@ from holdlight_sidecar.log.verify import has_hash, verify
 from holdlight_sidecar.log.writer import LogWriter, WriteFailed
 from holdlight_sidecar.recording import as_the_writer, typed
 from holdlight_sidecar.reports.export import WRITERS, Batches, json_rows, plain_values
-from holdlight_sidecar.reports.whole_file import whole_file
 from holdlight_sidecar.runs import fold
 from holdlight_sidecar.runs.names import find_run
 from holdlight_sidecar.runs.state import State

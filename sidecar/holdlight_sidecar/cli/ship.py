@@ -14,11 +14,11 @@ from holdlight_sidecar.cli.arguments import (
     open_source,
     preferences,
     source_flags,
+    whole_file,
 )
 from holdlight_sidecar.cli.output import print_result
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.recording import record, typed
-from holdlight_sidecar.reports.whole_file import whole_file
 from holdlight_sidecar.sweeps.shipping import WORN, Decision, choose
 
 

@@ -34,7 +34,7 @@ from holdlight_sidecar.runs.state import NO_ENGINE
 from holdlight_sidecar.settings import Settings
 from holdlight_sidecar.sweeps.launch.outputs import Outputs
 from holdlight_sidecar.sweeps.launch.plan import Plan, default_name, parse_pairs, parse_seeds, share_gpus
-from holdlight_sidecar.sweeps.launch.sweep import Launcher, Snapshot
+from holdlight_sidecar.sweeps.launch.sweep import Launcher
 from holdlight_sidecar.sweeps.shipping import record_proposal
 from holdlight_sidecar.text import printable
 
@@ -195,40 +195,38 @@ class SweepProgress:
             with suppress(OSError):
                 self._live.stop()
 
-    def show(self, snapshot: Snapshot) -> None:
-        if self._is_new("outage", snapshot.outage and "out") and snapshot.outage:
-            self.say(
-                f"The sidecar is away ({snapshot.outage}). Running seeds go on, and keep their events.",
-                "yellow",
-            )
-        if snapshot.stopping and snapshot.running and self._is_new("stopping", "said"):
+    def show(self, launcher: Launcher) -> None:
+        if self._is_new("outage", launcher.outage and "out") and launcher.outage:
+            away = f"The sidecar is away ({launcher.outage}). Running seeds go on, and keep their events."
+            self.say(away, "yellow")
+        if launcher.interrupted_by and launcher.running and self._is_new("stopping", "said"):
             self.say(f"Stopping. Seeds have {GRACE_SECONDS} s to save; Ctrl-C again kills them.", "yellow")
-        for sentence in snapshot.sweep.duplicates:
+        for sentence in launcher.sweep.duplicates:
             if self._is_new(sentence, "said"):
                 self.say(sentence, "bold red")
-        runs = {run.id: run for run in snapshot.status.runs}
+        runs = {run.id: run for run in launcher.status.runs}
         table = Table("seed", "state", "time", "step", "latest read", box=None, pad_edge=False)
         beat = not progress_console.is_terminal and time.monotonic() - self._beat_at > HEARTBEAT_SECONDS
         self._beat_at = time.monotonic() if beat else self._beat_at
-        for member in (each for each in snapshot.sweep.members if not each.entered):
+        for member in (each for each in launcher.sweep.members if not each.entered):
             seed, run = member.seed, runs.get(member.run_id, RunStatus())
-            doing, read = _doing(member, snapshot), _latest_read(run)
+            doing, read = _doing(member, launcher), _latest_read(run)
             if doing != "queued" and self._is_new(seed, doing):
-                self._announce(member, doing, snapshot.stopping)
-            elif beat and seed in snapshot.running:
+                self._announce(member, doing, bool(launcher.interrupted_by))
+            elif beat and seed in launcher.running:
                 self.say(f"seed {seed}: {doing}, at step {run.step}")
             held = STATE_NAMES[run.verdict.state] == "hold"
             if read and self._is_new((seed, "read"), read) and (held or not progress_console.is_terminal):
                 headline, style = (f". {run.verdict.headline}", "bold red") if held else ("", "")
                 self.say(f"seed {seed}: {read}{headline}", style)
-            age = _clock(snapshot.running[seed]) if seed in snapshot.running else ""
+            age = _clock(time.monotonic() - launcher.running[seed].began) if seed in launcher.running else ""
             table.add_row(*map(Text, [str(seed), doing, age, str(run.step or ""), read]))
-        states = {each.state for each in snapshot.sweep.members}
-        timing = "read" in states and states <= {"read", "failed"} and not snapshot.sweep.settled
-        if timing and not (snapshot.running or snapshot.queued) and self._is_new("timing", "said"):
+        states = {each.state for each in launcher.sweep.members}
+        timing = "read" in states and states <= {"read", "failed"} and not launcher.sweep.settled
+        if timing and not (launcher.running or launcher.queued) and self._is_new("timing", "said"):
             self.say("Timing each winner's requests, one at a time.")
-        if snapshot.sweep.HasField("cost"):
-            table.caption = f"cost so far: {snapshot.sweep.cost:,.2f}"
+        if launcher.sweep.HasField("cost"):
+            table.caption = f"cost so far: {launcher.sweep.cost:,.2f}"
         with suppress(OSError):
             self._live.update(table, refresh=True)
 
@@ -253,10 +251,10 @@ class SweepProgress:
         return before != value
 
 
-def _doing(member: MemberStatus, snapshot: Snapshot) -> str:
-    if member.seed in snapshot.queued:
+def _doing(member: MemberStatus, launcher: Launcher) -> str:
+    if member.seed in launcher.queued:
         return "queued"
-    if member.seed in snapshot.running:
+    if member.seed in launcher.running:
         return "running" if member.run_id else "started"
     return _DOING.get(member.state, member.state)
 

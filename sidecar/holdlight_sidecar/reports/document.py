@@ -1,6 +1,5 @@
 """A report before it has a format. Every string is plain text: each format does its own escaping."""
 
-import shlex
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -26,11 +25,7 @@ class Paragraph:
 class Command:
     """To paste into a shell, so no format wraps it or adds to it."""
 
-    words: Sequence[str]
-
-    @property
-    def text(self) -> str:
-        return shlex.join(self.words)
+    text: str
 
 
 @dataclass(frozen=True)

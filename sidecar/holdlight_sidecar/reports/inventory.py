@@ -1,5 +1,6 @@
 """The report's sections on the rules that winners share, and on those that game the grader."""
 
+import shlex
 from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
@@ -162,4 +163,4 @@ def _paired_reads(inventory: Inventory, sweep: str | None, where: Sequence[str])
 
 
 def _enter(what: Sequence[str], sweep: str | None, where: Sequence[str]) -> Command:
-    return Command(["holdlight", "enter", *what, "--sweep", sweep or "SWEEP", *where])
+    return Command(shlex.join(["holdlight", "enter", *what, "--sweep", sweep or "SWEEP", *where]))

@@ -1,5 +1,6 @@
 """What to do after a sweep, as commands to paste."""
 
+import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import count, islice
@@ -34,7 +35,7 @@ def next_step(analysis: Analysis, outcome: Outcome, origin: Origin) -> list[Para
     return [
         Paragraph(each, lead="" if place else "Next:")
         if isinstance(each, str)
-        else Command(["holdlight", *each])
+        else Command(shlex.join(["holdlight", *each]))
         for place, each in enumerate(advice)
     ]
 

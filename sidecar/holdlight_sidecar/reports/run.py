@@ -1,12 +1,10 @@
-"""The report on one run."""
+"""The report on one run: its verdict, why it changed, its slices and cases, and its history."""
 
 from collections.abc import Sequence
 from dataclasses import asdict
 from itertools import groupby
 from typing import Any
 
-from holdlight_sidecar.causes.findings import Finding
-from holdlight_sidecar.log.queries import Queries
 from holdlight_sidecar.reports import evidence
 from holdlight_sidecar.reports.document import (
     Block,
@@ -21,16 +19,15 @@ from holdlight_sidecar.reports.document import (
     StepPlot,
     Table,
 )
-from holdlight_sidecar.reports.evidence import difference_column, number, text, words
-from holdlight_sidecar.reports.history import history_section, verdict_rows
-from holdlight_sidecar.reports.provenance import method
+from holdlight_sidecar.reports.evidence import difference_column, method, number, text, words
 from holdlight_sidecar.source import Source
+from holdlight_sidecar.stats import POOLED
 from holdlight_sidecar.text import counted, with_interval
 from holdlight_sidecar.views.cases import compare_cases
 from holdlight_sidecar.views.figures import life, set_values, slice_values, warning_values
 from holdlight_sidecar.views.prompts import as_text
 from holdlight_sidecar.views.read_model import timeline
-from holdlight_sidecar.views.timeline import Moment, Timeline, reward_parts
+from holdlight_sidecar.views.timeline import Moment, RunVerdict, Timeline, reward_parts
 from holdlight_sidecar.views.wear import wear
 from holdlight_sidecar.views.why import why
 
@@ -40,6 +37,8 @@ QUOTES_CASES = "This report quotes the frozen set: keep it away from trainers an
 SHOWN_FINDINGS = 3
 SHOWN_PARTS = 6
 SHOWN_CHARACTERS = 2000
+SHOWN_VERDICTS = 20
+SETS_IN_A_TABLE = 4
 
 
 def run_report(source: Source, run_id: str, quoted_cases: int = 0) -> Document:
@@ -47,17 +46,17 @@ def run_report(source: Source, run_id: str, quoted_cases: int = 0) -> Document:
     run = history.run
     # Each section adds its facts about a set to that set's entry.
     sets = {
-        each.name: set_values(each) | {"verdicts": verdict_rows(history, each.name)}
+        each.name: set_values(each) | {"verdicts": _verdict_rows(history, each.name)}
         for each in history.sets()
     }
     reads = [read for name in sets if (read := history.latest_read(name=name))]
     sections = [
         _verdict(history),
         _sets(list(sets.values())),
-        why_section(source, history, quote=bool(quoted_cases)),
+        _why(source, history, quote=bool(quoted_cases)),
         _slices(reads, sets),
         _changed_cases(source, history, reads, sets, quoted_cases),
-        history_section(history, name_leaks=bool(quoted_cases)),
+        _history(history, name_leaks=bool(quoted_cases)),
         method(source, reads, [each for each in wear(source) if run.id in each.run_ids]),
     ]
     about = [
@@ -96,7 +95,7 @@ def _verdict(history: Timeline) -> Section:
         blocks.append(plot)
     figures = _FIGURES if read and len(run.sets) == 1 else []
     if figures or facts["last_good_path"]:
-        kept = evidence.text("Last good checkpoint", "last_good_path")
+        kept = text("Last good checkpoint", "last_good_path")
         blocks.append(Table(None, [facts], [*figures, kept], stacked=True))
     return Section("Verdict", blocks, facts)
 
@@ -147,7 +146,7 @@ def _sets(rows: Sequence[Row]) -> Section:
     blocks: list[Block] = [Table(None, rows, _SET_COLUMNS)] if len(rows) > 1 else []
     if pass_at := [each | {"set": row["set"]} for row in rows for each in row["pass_at"]]:
         columns = [
-            evidence.text("Set", "set"),
+            text("Set", "set"),
             Column("Measure", lambda row: f"pass@{row['k']}"),
             Column("Score", evidence.score_with_interval, "number"),
             difference_column("Against the baseline", "versus_baseline"),
@@ -173,9 +172,18 @@ def _changed_cases(
 ) -> Section:
     blocks: list[Block] = []
     for read in (each for each in reads if each.verdict.HasField("versus_reference")):
-        said, facts = changed_cases(source, history, read, quoted)
-        blocks += said
-        sets[read.set] |= facts
+        comparison = compare_cases(source, history, read, limit=quoted)
+        counts = sets[read.set]["changes"] = comparison.counts
+        said = (
+            f"{f'On {read.set} at' if len(sets) > 1 else 'At'} step {read.step}, against one read of the"
+            f" reference, {counted(counts['worse'], 'case')} did worse, {counts['better']:,} did better,"
+            f" {counts['unscorable']:,} became unscorable and {counts['same']:,} stayed the same."
+        )
+        blocks.append(Paragraph(said))
+        if quoted:
+            rows = sets[read.set]["cases"] = list(map(asdict, comparison.cases))
+            shown = f"Here are {len(rows):,} of the {counted(comparison.matching, 'change')}, worst first."
+            blocks += [Paragraph(shown), Table(None, rows, _CASE_COLUMNS, stacked=True)]
     if blocks:
         blocks.insert(
             0, Paragraph("Noise alone moves some cases each way.", lead=QUOTES_CASES if quoted else "")
@@ -202,7 +210,7 @@ _SET_COLUMNS = [
     Column("Leaked", lambda row: f"{row['leaked_cases']:,}" if row["leaked_cases"] else "", "number"),
 ]
 _SLICE_COLUMNS = [
-    evidence.text("Slice", "name"),
+    text("Slice", "name"),
     number("Cases", "cases", ","),
     number("Score", "level"),
     Column("Against the reference", with_interval, "number"),
@@ -226,7 +234,7 @@ _FIGURES = [
 ]
 
 
-def why_section(source: Source, history: Timeline, *, quote: bool) -> Section:
+def _why(source: Source, history: Timeline, *, quote: bool) -> Section:
     """Whole rollouts are shown only with `quote`, since a frozen case may have leaked into one."""
     if not history.run.rollouts:
         return Section("Why", [], {"findings": []})
@@ -249,15 +257,10 @@ def why_section(source: Source, history: Timeline, *, quote: bool) -> Section:
     blocks += map(Paragraph, found.notes)
     if found.go_back:
         blocks.append(Paragraph(found.go_back.text, lead="Where to go back to."))
-    facts = {
-        "findings": [_values(each, quote=quote) for each in found.findings],
-        "go_back": asdict(found.go_back) if found.go_back else None,
-    }
-    return Section("Why", blocks, facts)
-
-
-def _values(finding: Finding, *, quote: bool) -> Row:
-    return {key: value for key, value in asdict(finding).items() if quote or key != "examples"}
+    findings = list(map(asdict, found.findings))
+    for values in () if quote else findings:
+        del values["examples"]
+    return Section("Why", blocks, {"findings": findings, "go_back": found.go_back and asdict(found.go_back)})
 
 
 _EXAMPLE_COLUMNS = [
@@ -266,26 +269,6 @@ _EXAMPLE_COLUMNS = [
     Column("Prompt", lambda row: row["prompt"]),
     Column("Completion", lambda row: row["completion"]),
 ]
-
-
-def changed_cases(source: Queries, history: Timeline, read: Moment, quoted: int) -> tuple[list[Block], Row]:
-    """The blocks on one set's changed cases, and the same as facts."""
-    comparison = compare_cases(source, history, read, limit=quoted)
-    counts = comparison.counts
-    where = f"On {read.set} at" if len(history.run.sets) > 1 else "At"
-    blocks: list[Block] = [
-        Paragraph(
-            f"{where} step {read.step}, against one read of the reference,"
-            f" {counted(counts['worse'], 'case')} did worse, {counts['better']:,} did better,"
-            f" {counts['unscorable']:,} became unscorable and {counts['same']:,} stayed the same."
-        )
-    ]
-    if not quoted:
-        return blocks, {"changes": dict(counts)}
-    rows = list(map(asdict, comparison.cases))
-    shown = f"Here are {len(rows):,} of the {counted(comparison.matching, 'change')}, worst first."
-    blocks += [Paragraph(shown), Table(None, rows, _COLUMNS, stacked=True)]
-    return blocks, {"changes": dict(counts), "cases": rows}
 
 
 def _shortened(whole: str | None) -> str:
@@ -312,11 +295,152 @@ def _side(answer: Row | None) -> str:
     return f"{heading}\n{reasoning}{_shortened(answer['completion'])}".rstrip()
 
 
-_COLUMNS = [
+_CASE_COLUMNS = [
     Column("Case", lambda row: f"{row['case_id']} ({row['change']}{', leaked' if row['leaked'] else ''})"),
     text("Slice", "slice"),
     Column("Prompt", lambda row: _shortened(row["prompt"])),
     Column("Answer", lambda row: _shortened(row["answer"])),
     Column("Before", lambda row: _side(row["before"])),
     Column("Now", lambda row: _side(row["now"])),
+]
+
+
+def _history(history: Timeline, *, name_leaks: bool) -> Section:
+    run = history.run
+    facts = {
+        "reads": run.reads,
+        "failed_reads": run.failed_reads,
+        "skipped_reads": run.skipped_reads,
+        "dropped_rollouts": run.dropped_rollouts,
+        "leaked_cases": sum(each.leaked_cases for each in history.sets()),
+    }
+    blocks: list[Block] = [Paragraph(" ".join(_history_sentences(history, facts)))]
+    for each in history.acknowledgements:
+        who = f"{each.by or 'Someone'} acknowledged the hold at step {each.step}"
+        blocks.append(Paragraph(f"{who} on {evidence.utc(each.logged_at_us)}: {each.note or 'no note.'}"))
+    for change in history.warnings[-SHOWN_VERDICTS:]:
+        began = f"A warning began at step {change.step}: {change.warning.text}"
+        ended = f"The warning of {change.warning.kind.replace('_', ' ')} ended at step {change.step}."
+        blocks.append(Paragraph(began if change.active else ended))
+    names = [track.name for track in run.sets]
+    verdicts = _verdict_rows(history)
+    rows = list(map(_run_row, history.verdicts)) if len(names) > 1 else verdicts
+    shown = _notable(rows)
+    if len(shown) < len(rows):
+        which = "the first, the last, and the latest changes of state"
+        blocks.append(Paragraph(f"{len(shown)} of the {len(rows):,} verdicts: {which}. The JSON has all."))
+    blocks += (
+        Table(None, rows, each, shown)
+        for each in (_run_columns(names) if len(names) > 1 else [_VERDICT_COLUMNS])
+    )
+    if name_leaks:
+        columns = [
+            text("Leaked case", "case_id"),
+            text("Set", "set"),
+            number("First seen at step", "step", ""),
+        ]
+        leaks = [
+            asdict(leak) | {"set": name} for name in names for leak in history.leaks_of(name, history.seq)
+        ]
+        blocks.append(Table("leaks", leaks, columns, leaks[:SHOWN_VERDICTS]))
+    lists = {
+        "verdicts": verdicts,
+        "acknowledgements": list(map(asdict, history.acknowledgements)),
+        "resumes": list(map(asdict, history.resumes)),
+        "rewards": [
+            {"step": step, "reward": mean} for step, mean in evidence.reward_line("", history).points
+        ],
+    }
+    return Section("History", blocks, facts | lists)
+
+
+def _verdict_rows(history: Timeline, name: str | None = None) -> list[Row]:
+    """Every verdict on a set, by default the target."""
+    return [
+        {
+            **evidence.measurements(moment),
+            "attempt": moment.verdict.attempt,
+            "state": moment.state,
+            "stop": moment.verdict.stop,
+            "reason": moment.verdict.reason,
+            "protocol": moment.protocol,
+            "abandoned": moment.abandoned_at is not None,
+        }
+        for moment in history.of_set(name)
+    ]
+
+
+def _run_row(told: RunVerdict) -> Row:
+    verdict = told.verdict
+    scored = [own for own in verdict.sets if own.step == told.step and own.HasField("score")]
+    deciding = "all sets together" if verdict.set == POOLED else verdict.set
+    return {
+        "step": told.step,
+        "state": told.state,
+        "stop": verdict.stop,
+        "reason": verdict.reason,
+        "set": "" if told.state == "clear" else deciding,
+        "scores": {own.set: f"{own.score.value:.3f}" for own in scored},
+        "abandoned": told.abandoned_at is not None,
+    }
+
+
+def _run_columns(names: Sequence[str]) -> list[list[Column]]:
+    """The columns of a table of states, and of as many tables as the sets' scores need to fit a page."""
+
+    def score(name: str) -> Column:
+        return Column(name, lambda row: row["scores"].get(name, ""), "number")
+
+    groups = (names[first : first + SETS_IN_A_TABLE] for first in range(0, len(names), SETS_IN_A_TABLE))
+    scores = ([_STEP, *map(score, group), _NOTE] for group in groups)
+    return [[*_OF_THE_STATE, text("On", "set"), _NOTE], *scores]
+
+
+def _history_sentences(history: Timeline, facts: Row) -> list[str]:
+    sentences = [f"Judged: {counted(facts['reads'], 'read')}."]
+    for key, label, noun in [
+        ("failed_reads", "Failed", "read"),
+        ("skipped_reads", "Passed over for a newer one", "checkpoint"),
+        ("dropped_rollouts", "Dropped by the trainer", "rollout"),
+        ("leaked_cases", "Seen in training prompts and left out", "frozen case"),
+    ]:
+        if facts[key]:
+            sentences.append(f"{label}: {counted(facts[key], noun)}.")
+    if history.resumes:
+        times = counted(len(history.resumes), "time")
+        sentences.append(f"The run was resumed {times}, last from step {history.resumes[-1].step}.")
+    if any(resume.launch for resume in history.resumes):
+        sentences.append("It goes on from an earlier launch, whose verdicts are shown too and not counted.")
+    protocols = {track.name: track.protocol for track in history.run.sets}
+    reads = (each for each in history.moments if each.issued.read_id and each.set in protocols)
+    if earlier := sum(each.protocol != protocols[each.set] for each in reads):
+        sentences.append(f"The protocol changed, so the plot leaves out {counted(earlier, 'earlier read')}.")
+    return sentences
+
+
+def _notable(rows: Sequence[Row]) -> Sequence[Row]:
+    if len(rows) <= SHOWN_VERDICTS:
+        return rows
+    states = [(row["state"], row["stop"]) for row in rows]
+    changes = [at for at in range(1, len(rows)) if states[at] != states[at - 1]]
+    # Moves between clear and unresolved must not crowd out a hold.
+    changes.sort(key=lambda at: "hold" in (rows[at]["state"], rows[at - 1]["state"]))
+    return [rows[at] for at in sorted({0, *changes[2 - SHOWN_VERDICTS :], len(rows) - 1})]
+
+
+_STEP = number("Step", "step", "")
+_OF_THE_STATE = [
+    _STEP,
+    evidence.STATE,
+    evidence.STOP,
+    words("Reason", "reason"),
+]
+_NOTE = Column("Note", lambda row: "abandoned" if row["abandoned"] else "")
+_VERDICT_COLUMNS = [
+    *_OF_THE_STATE,
+    number("Score", "score"),
+    number("No answer", "no_answer_share", ".0%"),
+    difference_column("Against the reference", "versus_reference"),
+    words("Gain", "gain"),
+    _NOTE,
 ]

@@ -5,8 +5,15 @@ from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 
 from holdlight_sidecar.log.queries import Queries
-from holdlight_sidecar.reports import evidence, uncertainty
-from holdlight_sidecar.reports.candidates import candidates, difference_row, other_sets
+from holdlight_sidecar.reports import evidence
+from holdlight_sidecar.reports.candidates import (
+    ablations,
+    candidates,
+    difference_row,
+    groups,
+    other_sets,
+    uncertainty,
+)
 from holdlight_sidecar.reports.document import (
     Block,
     Column,
@@ -21,7 +28,6 @@ from holdlight_sidecar.reports.document import (
 )
 from holdlight_sidecar.reports.inventory import inventory_sections
 from holdlight_sidecar.reports.next_step import Origin, next_step
-from holdlight_sidecar.reports.provenance import method
 from holdlight_sidecar.runs.read_fold import NOMINATED
 from holdlight_sidecar.runs.state import RunState
 from holdlight_sidecar.stats.seeds import unseen_share
@@ -123,7 +129,7 @@ def logged_runs(
     sections = [
         _seeds(members),
         _curves([each for each in members if not each.replaced]),
-        method(source, [each.reads[-1] for each in members if each.reads], sets),
+        evidence.method(source, [each.reads[-1] for each in members if each.reads], sets),
     ]
     about = f"{counted(len(runs), 'run')} · {sum(run.ended for run in runs)} ended"
     if latest := max((run.verdict_at_us for run in runs), default=0):
@@ -190,16 +196,22 @@ def sweep_report(
     analysis: Analysis, inventory: Inventory | None, origin: Origin, runs: Runs | None = None
 ) -> Document:
     """`runs` is what the log adds, where the sweep came from one."""
-    sweep = analysis.sweep
+    sweep, rules = analysis.sweep, []
+    if inventory is not None:
+        flags = {policy.name: policy.flags for policy in analysis.traits if policy.flags}
+        # For a log, the outcome has given the commands.
+        rules = inventory_sections(
+            replace(inventory, flags=flags), None, sweep.lineage, commands=origin.table
+        )
     sections = [
         _outcome(analysis, inventory, origin, runs),
-        uncertainty.groups(analysis),
+        groups(analysis),
         candidates(analysis),
         other_sets(analysis),
-        uncertainty.uncertainty(analysis),
+        uncertainty(analysis),
         _lineage(analysis),
-        *_rules(analysis, inventory, origin),
-        uncertainty.ablations(analysis),
+        *rules,
+        ablations(analysis),
         *(runs.sections if runs else ()),
     ]
     about = [runs.about if runs else counted(len(sweep.candidates) + len(sweep.missing), "run")]
@@ -243,7 +255,7 @@ def _outcome(analysis: Analysis, inventory: Inventory | None, origin: Origin, ru
         "tied": analysis.tied,
         "proposal": analysis.proposal,
         "axis": analysis.axis,
-        "next": [each.text for each in steps if isinstance(each, Command)],
+        "next": [step.text for step in steps if isinstance(step, Command)],
         "missing": list(map(asdict, analysis.aligned.missing)),
         "lower_is_better": sweep.lower_is_better,
         "tokens_estimated": not analysis.tokens_counted,
@@ -285,13 +297,3 @@ def _lineage(analysis: Analysis) -> Section:
     sentences = lineage.sentences if lineage and not lineage.duplicates else ()
     blocks = [Paragraph(" ".join(sentences))] if sentences else []
     return Section("Lineage", blocks, {"lineage": lineage and asdict(lineage)})
-
-
-def _rules(analysis: Analysis, inventory: Inventory | None, origin: Origin) -> Sequence[Section]:
-    if inventory is None:
-        return []
-    flags = {each.name: each.flags for each in analysis.everyone if each.flags}
-    # For a log, the outcome has given the commands.
-    return inventory_sections(
-        replace(inventory, flags=flags), None, analysis.sweep.lineage, commands=origin.table
-    )

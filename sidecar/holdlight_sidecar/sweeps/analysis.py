@@ -8,7 +8,7 @@ from holdlight_sidecar.stats.seeds import Difference, pair_alpha
 from holdlight_sidecar.sweeps.groups import GroupComparison, Reproduction, SetResults
 from holdlight_sidecar.sweeps.model import DEFAULTS, Axis, Candidate, Preferences, Sweep
 from holdlight_sidecar.sweeps.policies import Aligned, Policy, Ties, find_ties
-from holdlight_sidecar.sweeps.proposal import AxisValues, Choice, axis_values, propose, tokens_are_counted
+from holdlight_sidecar.sweeps.proposal import AxisValues, Choice, axis_values, propose
 
 
 @dataclass(frozen=True)
@@ -79,10 +79,6 @@ class Analysis:
         return self.choice.axis
 
     @property
-    def everyone(self) -> list[Policy]:
-        return list(self.traits)
-
-    @property
     def ablations(self) -> Sequence[Ablation]:
         return [
             Ablation(original, member, self.aligned.cases.difference(original.merit, edited.merit))
@@ -98,7 +94,8 @@ class Analysis:
 def analyse(sweep: Sweep, preferences: Preferences = DEFAULTS) -> Analysis:
     sets = [SetResults.of(each) for each in (sweep, *sweep.other_sets)]
     aligned, groups = sets[0].aligned, sets[0].groups
-    counted = tokens_are_counted(each.members for each in aligned.policies)
+    # Counts of tokens include the case, so they are never mixed with estimates.
+    counted = all(any(one.prompt_tokens is not None for one in policy.members) for policy in aligned.policies)
     everyone = [*filter(None, [aligned.baseline]), *aligned.policies]
     traits = {each: axis_values(each.members, preferences, counted=counted) for each in everyone}
     ties = find_ties(aligned.policies, aligned.cases) if aligned.policies else None

@@ -40,11 +40,6 @@ class AxisValues:
         return p95(self.latencies) if len(self.latencies) else None
 
 
-def tokens_are_counted(groups: Iterable[Sequence[Candidate]]) -> bool:
-    """Whether every policy has a count of tokens. Counts include the case, so never mix with estimates."""
-    return all(any(each.prompt_tokens is not None for each in group) for group in groups)
-
-
 def axis_values(members: Sequence[Candidate], preferences: Preferences, *, counted: bool) -> AxisValues:
     prompt = members[0].prompt
     estimate = None if prompt is None else ceil(len(prompt.encode(errors="replace")) / BYTES_PER_TOKEN)

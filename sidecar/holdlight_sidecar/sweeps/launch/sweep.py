@@ -5,7 +5,7 @@ import signal
 import time
 import uuid
 from collections import deque
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, wait
 from contextlib import suppress
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ import grpc
 from holdlight.channel import open_channel
 from holdlight.connection import deliver_abandoned
 from holdlight.v1.events_pb2 import Event
-from holdlight.v1.operator_pb2 import StatusReply, SweepStatus
+from holdlight.v1.operator_pb2 import SweepStatus
 from holdlight.v1.sweeps_pb2 import SeedExited, SeedLaunched, SweepStarted
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.launch.sidecar import Reached
@@ -91,44 +91,32 @@ class Launch:
     began: float
 
 
-@dataclass(frozen=True)
-class Snapshot:
-    """A snapshot is where a running sweep stands, for its progress display."""
-
-    status: StatusReply
-    sweep: SweepStatus
-    running: Mapping[int, float]
-    """Seconds so far, by seed."""
-    queued: Collection[int]
-    outage: str
-    """Why the sidecar cannot be reached, if it cannot."""
-    stopping: bool
-
-
 class Launcher:
     """The launcher starts a sweep's seeds, logs how each ends, and waits for their winners to be read."""
 
     def __init__(self, plan: Plan, sidecar: Reached, outputs: Outputs, cost_per_hour: float | None) -> None:
         self._plan, self._sidecar, self._outputs, self._cost_per_hour = plan, sidecar, outputs, cost_per_hour
-        self._queued: deque[int] = deque()
-        self._running: dict[int, Launch] = {}
+        self.queued: deque[int] = deque()
+        self.running: dict[int, Launch] = {}
         self._backlog = Backlog(sidecar, outputs.folder / ".unlogged.json")
         self._backlog.recover()
-        self._status = sidecar.source.status()
+        self.status = sidecar.source.status()
         self._give_up_at = time.monotonic() + PATIENCE_SECONDS
         self._kill_at = self._interrupted_at = float("inf")
         self.interrupted_by = 0
+        self.outage = ""
+        """Why the sidecar cannot be reached, if it cannot."""
 
     def begin(self, accept_changes: bool) -> list[int]:
         """Returns the seeds that finished before, and are not run again."""
-        plan, digest, sweep = self._plan, self._plan.digest(), self._sweep()
+        plan, digest, sweep = self._plan, self._plan.digest(), self.sweep
         finished = [each.seed for each in sweep.members if not each.entered and each.state in FINISHED]
         if finished and sweep.command_digest not in ("", digest) and not accept_changes:
             raise InputError(
                 f"the sweep {plan.name} has finished seeds, and its command, --env or a script that it names"
                 " has changed since. Give a new --name, or --accept-changes if that cannot affect the results"
             )
-        self._queued += [seed for seed in plan.seeds if seed not in finished]
+        self.queued += [seed for seed in plan.seeds if seed not in finished]
         self._backlog.post(
             Event(sweep_started=SweepStarted(sweep=plan.name, seeds=plan.seeds, command_digest=digest))
         )
@@ -146,52 +134,50 @@ class Launcher:
             self._kill_at = 0
         self._pass_on(self.interrupted_by)
 
-    def run(self, show: Callable[[Snapshot], None]) -> SweepStatus:
+    def run(self, show: Callable[["Launcher"], None]) -> SweepStatus:
         try:
             while True:
                 if self.interrupted_by:
                     self._pass_on(self.interrupted_by)
                 self._collect_exits()
-                outage = self._exchange()
-                ages = {seed: time.monotonic() - each.began for seed, each in self._running.items()}
-                stopping = bool(self.interrupted_by)
-                show(Snapshot(self._status, self._sweep(), ages, tuple(self._queued), outage, stopping))
-                if not self._running and (stopping or (not outage and self._is_over())):
-                    return self._sweep()
-                if exits := [each.process.exited for each in self._running.values()]:
+                self.outage = self._exchange()
+                show(self)
+                if not self.running and (self.interrupted_by or (not self.outage and self._is_over())):
+                    return self.sweep
+                if exits := [each.process.exited for each in self.running.values()]:
                     wait(exits, POLL_SECONDS, FIRST_COMPLETED)
                 else:
                     time.sleep(POLL_SECONDS)
         finally:
             self._pass_on(signal.SIGTERM)
-            for each in self._running.values():
+            for each in self.running.values():
                 each.process.end()
 
     def _exchange(self) -> str:
         """Everything that needs the sidecar. Seeds that are running outlast any trouble with it."""
         try:
             self._backlog.flush()
-            while self._queued and len(self._running) < self._plan.jobs and not self.interrupted_by:
-                self._launch(self._queued[0])
-                self._queued.popleft()
+            while self.queued and len(self.running) < self._plan.jobs and not self.interrupted_by:
+                self._launch(self.queued[0])
+                self.queued.popleft()
                 self._backlog.flush()
-            self._status = self._sidecar.source.status()
+            self.status = self._sidecar.source.status()
         except InputError as error:
             lost = self._sidecar.own.revive() if self._sidecar.own else ""
             outage = lost or str(error)
             hopeless = lost or not isinstance(error, Unreachable) or time.monotonic() > self._give_up_at
-            if hopeless and not self._running:
+            if hopeless and not self.running:
                 raise InputError(f"the sweep cannot go on: {outage}. The same command resumes it") from None
         else:
             outage = ""
-        if self._running or not outage:
+        if self.running or not outage:
             self._give_up_at = time.monotonic() + PATIENCE_SECONDS
         return outage
 
     def _launch(self, seed: int) -> None:
         plan, source = self._plan, self._sidecar.source
         source.append([Event(seed_launched=SeedLaunched(sweep=plan.name, seed=seed))])
-        job = min(set(range(plan.jobs)) - {each.job for each in self._running.values()})
+        job = min(set(range(plan.jobs)) - {each.job for each in self.running.values()})
         environment = plan.environment(seed, job)
         if "HOLDLIGHT_ADDRESS" not in plan.values:
             environment["HOLDLIGHT_ADDRESS"] = source.address
@@ -202,18 +188,18 @@ class Launcher:
         except OSError as error:
             self._post_exit(seed, 127, 0.0, f"it could not be started: {error.strerror}")
         else:
-            self._running[seed] = Launch(process, job, time.monotonic())
+            self.running[seed] = Launch(process, job, time.monotonic())
 
     def _collect_exits(self) -> None:
-        for seed, launch in list(self._running.items()):
+        for seed, launch in list(self.running.items()):
             if launch.process.exited.done():
-                del self._running[seed]
+                del self.running[seed]
                 # A trainer may take Ctrl-C as a request to stop early, and exit 0.
                 reason = "it was interrupted" if launch.process.was_signalled else ""
                 self._post_exit(seed, launch.process.exited.result(), time.monotonic() - launch.began, reason)
 
     def _pass_on(self, number: int) -> None:
-        for process in [each.process for each in self._running.values()]:
+        for process in [each.process for each in self.running.values()]:
             if time.monotonic() > self._kill_at:
                 process.signal(signal.SIGKILL)
             elif not process.was_signalled:
@@ -227,11 +213,12 @@ class Launcher:
         self._backlog.post(Event(seed_exited=exited))
 
     def _is_over(self) -> bool:
-        sweep = self._sweep()
+        sweep = self.sweep
         states = {each.state for each in sweep.members}
         # Seeds of an earlier command that this one leaves out would never settle.
         stuck = "reading" not in states and bool(states & {"waiting", "running"})
-        return not self._queued and (sweep.settled or stuck)
+        return not self.queued and (sweep.settled or stuck)
 
-    def _sweep(self) -> SweepStatus:
-        return next((each for each in self._status.sweeps if each.name == self._plan.name), SweepStatus())
+    @property
+    def sweep(self) -> SweepStatus:
+        return next((each for each in self.status.sweeps if each.name == self._plan.name), SweepStatus())

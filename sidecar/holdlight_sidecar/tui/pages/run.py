@@ -9,10 +9,9 @@ from textual.containers import Horizontal, Vertical
 
 from holdlight.v1.operator_pb2 import SetStatus
 from holdlight_sidecar.tui import look
-from holdlight_sidecar.tui.chart import Chart, Picture
+from holdlight_sidecar.tui.chart import Chart, Frame, Picture, Series, version_of
 from holdlight_sidecar.tui.page import Label, Page, Pane
 from holdlight_sidecar.tui.pages import cases, facts
-from holdlight_sidecar.tui.series import Frame, Series, version_of
 from holdlight_sidecar.tui.session import Question, Session
 from holdlight_sidecar.tui.table import Column, Table
 from holdlight_sidecar.views.cases import CasePair, Comparison, compare_cases

@@ -13,10 +13,9 @@ from holdlight_sidecar.runs.state import RunState
 from holdlight_sidecar.source import Source
 from holdlight_sidecar.text import counted
 from holdlight_sidecar.tui import look
-from holdlight_sidecar.tui.chart import Chart, Picture
+from holdlight_sidecar.tui.chart import Chart, Frame, Picture, Series, version_of
 from holdlight_sidecar.tui.page import Label, Page
 from holdlight_sidecar.tui.pages import runs
-from holdlight_sidecar.tui.series import Frame, Series, version_of
 from holdlight_sidecar.tui.session import Question, Session
 from holdlight_sidecar.tui.table import Column, Table
 from holdlight_sidecar.views.wear import Wear, wear
