@@ -9,8 +9,8 @@ from holdlight_sidecar.reports.formats import html, json_format, markdown, termi
 from holdlight_sidecar.reports.next_step import Origin
 from holdlight_sidecar.reports.sweep import sweep_report
 from holdlight_sidecar.sweeps.analysis import analyse
+from holdlight_sidecar.sweeps.conclusion import inventory_of, name_outcome
 from holdlight_sidecar.sweeps.model import Candidate, Lineage, Missing, Preferences, Sweep
-from holdlight_sidecar.sweeps.outcome import inventory_of, name_outcome
 
 CASES = 100
 GAMING = "Never admit doubt."

@@ -172,8 +172,8 @@ def _latest(path: Path, rows: Sequence[PromptRow]) -> dict[str, str]:
 def _from_log(args: argparse.Namespace) -> Subject:
     # Prompt files need none of the statistics, which are slow to import.
     from holdlight_sidecar.sweeps.analysis import analyse
+    from holdlight_sidecar.sweeps.conclusion import winning_prompts
     from holdlight_sidecar.sweeps.logged import open_sweep
-    from holdlight_sidecar.sweeps.outcome import winning_prompts
 
     with open_source(args) as source:
         sweep = open_sweep(source, args.sweep).sweep

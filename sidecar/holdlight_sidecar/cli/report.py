@@ -27,9 +27,9 @@ from holdlight_sidecar.runs.names import find_run
 from holdlight_sidecar.runs.state import State
 from holdlight_sidecar.source import Source
 from holdlight_sidecar.sweeps.analysis import analyse
+from holdlight_sidecar.sweeps.conclusion import inventory_of
 from holdlight_sidecar.sweeps.logged import open_sweep
 from holdlight_sidecar.sweeps.model import Preferences
-from holdlight_sidecar.sweeps.outcome import inventory_of
 from holdlight_sidecar.sweeps.table import load_table_sweep
 from holdlight_sidecar.text import printable
 from holdlight_sidecar.views.read_model import ReadModel

@@ -1,17 +1,21 @@
 """A sweep's groups and candidates side by side, never ranked, and what its cases cannot settle."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, astuple
+from itertools import zip_longest
 
 from holdlight_sidecar.reports import evidence
 from holdlight_sidecar.reports.document import Block, Column, IntervalPlot, Paragraph, Row, Section, Table
 from holdlight_sidecar.stats.seeds import Difference
 from holdlight_sidecar.sweeps.analysis import Analysis
 from holdlight_sidecar.sweeps.conclusion import describe, set_names, unseen_collapse
-from holdlight_sidecar.sweeps.groups import Variance, drifting, split_variance
+from holdlight_sidecar.sweeps.groups import Reproduction, drifting, read_noise
 from holdlight_sidecar.sweeps.policies import Policy, Read, Separation, on_scale, separations
 from holdlight_sidecar.sweeps.proposal import BYTES_PER_TOKEN
 from holdlight_sidecar.text import counted, duration, listed, with_interval
+
+# The JSON's names for the fields of a `SeedSpread`.
+_SPREAD_KEYS = ("observed_sd", "noise_sd", "seed_sd", "seed_sd_low", "seed_sd_high")
 
 
 def difference_row(difference: Difference | None, analysis: Analysis) -> Row | None:
@@ -162,11 +166,12 @@ def _figure(title: str, key: str) -> Column:
 
 def uncertainty(analysis: Analysis) -> Section:
     costs = separations(analysis.ties, analysis.preferences.minutes_per_case) if analysis.ties else []
-    variance = split_variance(analysis.aligned, analysis.reproduction) if analysis.reproduction else None
-    blocks: list[Block] = [
-        *_separating(analysis, costs),
-        *([_spread(analysis, variance)] if variance else []),
-    ]
+    blocks, seeds, variance = list(_separating(analysis, costs)), analysis.reproduction, None
+    noise = read_noise(analysis.aligned, seeds) if seeds else None
+    if seeds and (seeds.spread or noise):
+        blocks.append(_spread(analysis, seeds, noise))
+        variance = dict(zip_longest(_SPREAD_KEYS, astuple(seeds.spread) if seeds.spread else ()))
+        variance |= zip_longest(("read_sd", "read_sd_from"), noise or ())
     blocks += (
         Paragraph(
             f"The reads of {each.name} differ by more than their cases explain. Something changed between "
@@ -174,8 +179,7 @@ def uncertainty(analysis: Analysis) -> Section:
         )
         for each in drifting(analysis.aligned)
     )
-    facts = {"separation": list(map(asdict, costs)), "variance": variance and asdict(variance)}
-    return Section("Noise", blocks, facts)
+    return Section("Noise", blocks, {"separation": list(map(asdict, costs)), "variance": variance})
 
 
 def groups(analysis: Analysis) -> Section:
@@ -275,25 +279,17 @@ def _separating(analysis: Analysis, costs: list[Separation]) -> Iterator[Paragra
     yield Paragraph(" ".join(words), lead="To break the tie:")
 
 
-def _spread(analysis: Analysis, variance: Variance) -> Paragraph:
-    method = next(name for name, each in analysis.groups.items() if each is analysis.reproduction)
+def _spread(analysis: Analysis, seeds: Reproduction, noise: tuple[float, str] | None) -> Paragraph:
     words = []
-    if variance.observed_sd is not None:
+    if spread := seeds.spread:
         words.append(
-            f"The seeds' scores have a standard deviation of {variance.observed_sd:.3f}. Equal seeds would"
-            f" show {variance.noise_sd:.3f} on these cases, which leaves {variance.seed_sd:.3f} to the seed"
-            f" (95%: {variance.seed_sd_low:.3f} to {variance.seed_sd_high:.3f})."
+            f"The seeds' scores have a standard deviation of {spread.observed:.3f}. Equal seeds would"
+            f" show {spread.noise:.3f} on these cases, which leaves {spread.seeds:.3f} to the seed"
+            f" (95%: {spread.seeds_low:.3f} to {spread.seeds_high:.3f})."
         )
-    if variance.read_sd is None:
-        words.append(
-            "With one sample of each case, sampling and the grader cannot be told from the choice of cases."
-        )
-    else:
-        words.append(
-            f"Sampling and the grader together move a score by {variance.read_sd:.3f} from read to read,"
-            f" going by {variance.read_sd_from}."
-        )
+    known = "Sampling and the grader together move a score by {:.3f} from read to read, going by {}."
+    unknown = "With one sample of each case, sampling and the grader cannot be told from the choice of cases."
+    words.append(known.format(*noise) if noise else unknown)
     words.append("`holdlight noise` grades samples again, to part the grader from sampling.")
-    return Paragraph(
-        " ".join(words), lead=f"Spread of {method}:" if method and len(analysis.groups) > 1 else "Spread:"
-    )
+    lead = f"Spread of {seeds.group}:" if seeds.group and len(analysis.groups) > 1 else "Spread:"
+    return Paragraph(" ".join(words), lead=lead)

@@ -7,8 +7,8 @@ from itertools import count, islice
 
 from holdlight_sidecar.reports.document import Command, Paragraph
 from holdlight_sidecar.sweeps.analysis import Analysis
+from holdlight_sidecar.sweeps.conclusion import Outcome
 from holdlight_sidecar.sweeps.groups import ENOUGH_SEEDS
-from holdlight_sidecar.sweeps.outcome import Outcome
 
 DRAFT = "fourth-prompt.txt"
 Advice = Iterator[str | list[str]]

@@ -32,10 +32,9 @@ from holdlight_sidecar.runs.read_fold import NOMINATED
 from holdlight_sidecar.runs.state import RunState
 from holdlight_sidecar.stats.seeds import unseen_share
 from holdlight_sidecar.sweeps.analysis import Analysis
-from holdlight_sidecar.sweeps.conclusion import conclusion
+from holdlight_sidecar.sweeps.conclusion import conclusion, name_outcome
 from holdlight_sidecar.sweeps.inventory.model import Inventory
 from holdlight_sidecar.sweeps.model import Missing
-from holdlight_sidecar.sweeps.outcome import name_outcome
 from holdlight_sidecar.text import counted, duration
 from holdlight_sidecar.views.timeline import Moment, Timeline
 from holdlight_sidecar.views.wear import Wear, wear

@@ -3,13 +3,14 @@
 from bisect import bisect_left
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.stats.bootstrap import Floats, seeded_tail
-from holdlight_sidecar.stats.interval import Design, Interval
+from holdlight_sidecar.stats.interval import Design, Interval, number_clusters
 from holdlight_sidecar.stats.power import cases_needed, critical_value
 
 RESAMPLES = 20_000
@@ -67,7 +68,7 @@ def compare(
         raise InputError("give a confidence from 0.5 to 0.999, 1,000 resamples or more and a seed from 0 up")
     scored = ~(np.isnan(first) | np.isnan(second))
     first, second = first[scored], second[scored]
-    units = _number_clusters(clusters, scored)
+    units = np.arange(len(first)) if clusters is None else number_clusters(compress(clusters, scored))
     if not units.any():
         what = "cases" if clusters is None else "clusters"
         raise InputError(f"fewer than two {what} are scored on both sides; a comparison needs more")
@@ -97,14 +98,6 @@ def compare(
         cases_needed=_cases_needed(differences, design, interval) if delta else None,
         fragility=_fragility(differences, design, interval.direction),
     )
-
-
-def _number_clusters(labels: Sequence[Hashable] | None, scored: NDArray[np.bool_]) -> NDArray[np.intp]:
-    if labels is None:
-        return np.arange(scored.sum())
-    numbers: dict[Hashable, int] = {}
-    kept = (object() if label is None else label for label, keep in zip(labels, scored, strict=True) if keep)
-    return np.array([numbers.setdefault(label, len(numbers)) for label in kept], np.intp)
 
 
 def _is_share(scores: Floats) -> bool:

@@ -1,5 +1,6 @@
 """The interval for a mean of paired differences, by whichever method keeps its coverage."""
 
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -63,6 +64,13 @@ class Design:
         centre = float(totals.sum() / sizes.sum())
         margin = float(stdtrit(freedom, (1 + self.confidence) / 2)) * _standard_error(totals, sizes)
         return Interval(centre - margin, centre + margin, ADJUSTED)
+
+
+def number_clusters(labels: Iterable[Hashable]) -> NDArray[np.intp]:
+    """Numbers each case's cluster from 0. A case whose label is None is a cluster of its own."""
+    numbers: dict[Hashable, int] = {}
+    keys = (object() if label is None else label for label in labels)
+    return np.array([numbers.setdefault(key, len(numbers)) for key in keys], np.intp)
 
 
 def _differing(values: Floats) -> float:

@@ -163,33 +163,13 @@ def _same_scores(winners: Sequence[Read]) -> list[set[str]]:
     return list(groups.values())
 
 
-@dataclass(frozen=True)
-class Variance:
-    """The variance of a winner's score by source, as standard deviations. None could not be separated."""
-
-    observed_sd: float | None
-    noise_sd: float | None
-    """Cases, sampling and grader together."""
-    seed_sd: float | None
-    seed_sd_low: float | None
-    seed_sd_high: float | None
-    read_sd: float | None
-    """Sampling and grader alone."""
-    read_sd_from: str | None
-
-
-def split_variance(aligned: Aligned, seeds: Reproduction) -> Variance | None:
-    repeats = [read.repeat_variance for read in seeds.winners if read.repeat_variance is not None]
-    read_sd, source = None, None
+def read_noise(aligned: Aligned, seeds: Reproduction) -> tuple[float, str] | None:
+    """Returns the standard deviation that sampling and the grader give a score, and what shows it."""
     if reread := [spread.noise**2 for spread in _rereads(aligned).values()]:
-        read_sd, source = float(np.mean(reread)) ** 0.5, "the reads of identical candidates"
-    elif repeats:
-        read_sd, source = float(np.mean(repeats)) ** 0.5, "the repeated samples of each case"
-    if (spread := seeds.spread) is None:
-        return None if read_sd is None else Variance(None, None, None, None, None, read_sd, source)
-    return Variance(
-        spread.observed, spread.noise, spread.seeds, spread.seeds_low, spread.seeds_high, read_sd, source
-    )
+        return float(np.mean(reread)) ** 0.5, "the reads of identical candidates"
+    if repeats := [read.repeat_variance for read in seeds.winners if read.repeat_variance is not None]:
+        return float(np.mean(repeats)) ** 0.5, "the repeated samples of each case"
+    return None
 
 
 def drifting(aligned: Aligned) -> list[Policy]:

@@ -73,17 +73,14 @@ class LoggedSweep:
         first_scale = self.first_run.target.scale if self.first_run and self._read else wire.Scale(high=1)
         self.scale = self.protocol.scale if self.protocol else first_scale
 
-    def has(self, wanted: str) -> bool:
-        return len(self._names_for(wanted)) == 1
-
     def name_for(self, wanted: str) -> str:
         """A candidate's name, from that name, its run's label or id, or its seed."""
-        if len(found := self._names_for(wanted)) != 1:
+        if len(found := self.names_for(wanted)) != 1:
             names = ", ".join([BASELINE, *self.members])
             raise InputError(f"{self.logged.name} has no candidate called {wanted!r}; it has: {names}")
         return found[0]
 
-    def _names_for(self, wanted: str) -> list[str]:
+    def names_for(self, wanted: str) -> list[str]:
         if wanted in (BASELINE, *self.members):
             return [wanted]
         return [

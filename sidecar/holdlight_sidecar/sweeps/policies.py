@@ -10,6 +10,7 @@ from typing import TypeVar
 import numpy as np
 
 from holdlight_sidecar.stats.bootstrap import Floats
+from holdlight_sidecar.stats.interval import number_clusters
 from holdlight_sidecar.stats.power import cases_needed, labelling_hours
 from holdlight_sidecar.stats.seeds import Cases, Difference, highest, means, pair_alpha, paired
 from holdlight_sidecar.sweeps.inventory.gaming import find_flags
@@ -124,9 +125,7 @@ def align(sweep: Sweep) -> Aligned:
             baseline = Policy([read])
         else:
             groups.setdefault(policy_key(each), []).append(read)
-    numbers: dict[object, int] = {}
-    clusters = [numbers.setdefault(sweep.clusters.get(case) or (case,), len(numbers)) for case in ids]
-    cases = Cases(np.array(clusters, np.intp), sweep.high - sweep.low)
+    cases = Cases(number_clusters(sweep.clusters.get(case) or None for case in ids), sweep.high - sweep.low)
     return Aligned(cases, [Policy(group) for group in groups.values()], baseline, missing)
 
 

@@ -22,6 +22,7 @@ from holdlight_sidecar.runs.state import Checkpoint, RunState, State
 from holdlight_sidecar.runs.track import JudgedRead, Track
 from holdlight_sidecar.runs.winners import is_the_start
 from holdlight_sidecar.source import Source, open_source
+from holdlight_sidecar.stats.interval import number_clusters
 from holdlight_sidecar.stats.optimism import RESOLVED_ERRORS, in_contention, noise_among
 from holdlight_sidecar.sweeps.analysis import Analysis, analyse
 from holdlight_sidecar.sweeps.conclusion import set_names
@@ -75,7 +76,7 @@ def choose(
     With nothing wanted it is the sweep's proposal. Weights that are gone are refused.
     """
     logged = open_sweep(source, sweep) if sweep or wanted is None or sweep_names(source) else None
-    if logged and (wanted is None or logged.has(wanted)):
+    if logged and (wanted is None or len(logged.names_for(wanted)) == 1):
         return _located(source, _of_a_sweep(logged, wanted, preferences, override=override))
     name, which = split_checkpoint(wanted or "")
     member = logged.members.get(name) if logged else None
@@ -345,8 +346,7 @@ def _noises(model: ReadModel, run: RunState, chosen: JudgedRead, others: list[Ju
     """Pair by pair, since reads on a budget have few cases in common, or none."""
     reads = [model.state.reads[each.read_id] for each in (chosen, *others)]
     first, *rest = model.scores(reads, model.state.leaked_cases(run, run.target)).values()
-    groups = [first.clusters.get(case, f"\0{case}") for case in first.by_case]
-    clusters = np.unique(groups, return_inverse=True)[1]
+    clusters = number_clusters(map(first.clusters.get, first.by_case))
     unpaired = (chosen.verdict.score.high - chosen.verdict.score.low) / (2 * 1.96)
     noises = []
     for other in rest:

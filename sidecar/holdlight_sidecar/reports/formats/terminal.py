@@ -23,17 +23,13 @@ def render(document: Document) -> str:
 
 
 def show(document: Document, console: Console) -> None:
-    # Uncropped, so that a long command stays whole.
-    console.print(renderable(document), soft_wrap=False, crop=False)
-
-
-def renderable(document: Document) -> Group:
     parts: list[RenderableType] = [_text(document.title, "bold"), _text(document.subtitle, "dim")]
     for section in document.shown:
         parts += [Text(), _text(section.title, "bold underline")]
         for index, part in enumerate(part for block in section.blocks for part in _block(block)):
             parts += [Text(), part] if index else [part]
-    return Group(*parts)
+    # Uncropped, so that a long command stays whole.
+    console.print(Group(*parts), soft_wrap=False, crop=False)
 
 
 def _text(text: str, style: str = "", *, fold: bool = True) -> Text:

@@ -138,9 +138,8 @@ def _side_by_side(shown: list[tuple[Text, Series]], width: int, height: int) -> 
 def _conclude(name: str, source: Source) -> Text:
     # Imported here, to keep the statistics out of the first paint.
     from holdlight_sidecar.sweeps.analysis import analyse
-    from holdlight_sidecar.sweeps.conclusion import conclusion
+    from holdlight_sidecar.sweeps.conclusion import conclusion, inventory_of, name_outcome
     from holdlight_sidecar.sweeps.logged import open_sweep
-    from holdlight_sidecar.sweeps.outcome import inventory_of, name_outcome
 
     analysis = analyse(open_sweep(source, name).sweep)
     outcome = name_outcome(analysis, lambda: inventory_of(analysis))
