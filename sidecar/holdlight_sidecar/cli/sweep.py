@@ -20,20 +20,21 @@ from rich.text import Text
 
 from holdlight.v1.operator_pb2 import MemberStatus, RunStatus, SweepStatus
 from holdlight.verdict import STATE_NAMES
-from holdlight_sidecar.cli.preferences import add_preference_arguments, preferences
-from holdlight_sidecar.cli.report import print_sweep, sweep_document
+from holdlight_sidecar.cli.arguments import add_preference_arguments, preferences
+from holdlight_sidecar.cli.output import console, event_details
+from holdlight_sidecar.cli.report import sweep_document
 from holdlight_sidecar.cli.settings import add_settings_arguments, read_settings, refuse_unused_settings
 from holdlight_sidecar.engines.placement import gpus_in_both, require_allotted
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.launch.sidecar import Event, Reached, reach_sidecar
 from holdlight_sidecar.process import GRACE_SECONDS
-from holdlight_sidecar.reports.formats import json_format
+from holdlight_sidecar.reports.formats import json_format, terminal
 from holdlight_sidecar.runs.read_fold import NOMINATED
 from holdlight_sidecar.runs.state import NO_ENGINE
 from holdlight_sidecar.settings import Settings
 from holdlight_sidecar.sweeps.launch.outputs import Outputs
 from holdlight_sidecar.sweeps.launch.plan import Plan, default_name, parse_pairs, parse_seeds, share_gpus
-from holdlight_sidecar.sweeps.launch.sweep import Launcher, Snapshot
+from holdlight_sidecar.sweeps.launch.sweep import Launcher
 from holdlight_sidecar.sweeps.shipping import record_proposal
 from holdlight_sidecar.text import printable
 
@@ -147,10 +148,12 @@ def _report(
 ) -> None:
     chosen = preferences(args)
     record_proposal(settings.data, None if sidecar.folder else sidecar.source.address, sweep.name, chosen)
+    with progress_console.status("Reading the log"):
+        document = sweep_document(sidecar.source, sweep.name, where, chosen)
     if args.json:
-        print(json_format.render(sweep_document(sidecar.source, sweep.name, where, chosen)).rstrip())
+        print(json_format.render(document), end="")
     else:
-        print_sweep(sidecar.source, sweep.name, where, chosen)
+        terminal.show(document, console)
 
 
 class _Console(Console):
@@ -180,8 +183,7 @@ class SweepProgress:
         if event["event"].startswith("starting the") or event["event"] == "engine ready":
             self.say(f"sidecar: {event['event']}", "dim")
         elif event.get("level") in ("warning", "error") and event["event"] not in _SAID_HERE:
-            details = (f"{k}={v}" for k, v in event.items() if k not in ("event", "level", "timestamp"))
-            self.say(" ".join([f"sidecar: {event['event']}", *details]), "yellow")
+            self.say(" ".join([f"sidecar: {event['event']}", *event_details(event)]), "yellow")
 
     @contextmanager
     def showing(self, outputs: Outputs) -> Iterator[None]:
@@ -193,42 +195,38 @@ class SweepProgress:
             with suppress(OSError):
                 self._live.stop()
 
-    def show(self, snapshot: Snapshot) -> None:
-        if self._is_new("outage", snapshot.outage and "out") and snapshot.outage:
-            self.say(
-                f"The sidecar is away ({snapshot.outage}). Running seeds go on, and keep their events.",
-                "yellow",
-            )
-        if snapshot.stopping and snapshot.running and self._is_new("stopping", "said"):
+    def show(self, launcher: Launcher) -> None:
+        if self._is_new("outage", launcher.outage and "out") and launcher.outage:
+            away = f"The sidecar is away ({launcher.outage}). Running seeds go on, and keep their events."
+            self.say(away, "yellow")
+        if launcher.interrupted_by and launcher.running and self._is_new("stopping", "said"):
             self.say(f"Stopping. Seeds have {GRACE_SECONDS} s to save; Ctrl-C again kills them.", "yellow")
-        for sentence in snapshot.sweep.duplicates:
+        for sentence in launcher.sweep.duplicates:
             if self._is_new(sentence, "said"):
                 self.say(sentence, "bold red")
-        runs = {run.id: run for run in snapshot.status.runs}
+        runs = {run.id: run for run in launcher.status.runs}
         table = Table("seed", "state", "time", "step", "latest read", box=None, pad_edge=False)
         beat = not progress_console.is_terminal and time.monotonic() - self._beat_at > HEARTBEAT_SECONDS
         self._beat_at = time.monotonic() if beat else self._beat_at
-        for member in (each for each in snapshot.sweep.members if not each.entered):
+        for member in (each for each in launcher.sweep.members if not each.entered):
             seed, run = member.seed, runs.get(member.run_id, RunStatus())
-            doing, read = _doing(member, snapshot), _latest_read(run)
+            doing, read = _doing(member, launcher), _latest_read(run)
             if doing != "queued" and self._is_new(seed, doing):
-                self._announce(member, doing, snapshot.stopping)
-            elif beat and seed in snapshot.running:
+                self._announce(member, doing, bool(launcher.interrupted_by))
+            elif beat and seed in launcher.running:
                 self.say(f"seed {seed}: {doing}, at step {run.step}")
             held = STATE_NAMES[run.verdict.state] == "hold"
             if read and self._is_new((seed, "read"), read) and (held or not progress_console.is_terminal):
-                self.say(
-                    f"seed {seed}: {read}" + (f". {run.verdict.headline}" if held else ""),
-                    "bold red" if held else "",
-                )
-            age = _clock(snapshot.running[seed]) if seed in snapshot.running else ""
+                headline, style = (f". {run.verdict.headline}", "bold red") if held else ("", "")
+                self.say(f"seed {seed}: {read}{headline}", style)
+            age = _clock(time.monotonic() - launcher.running[seed].began) if seed in launcher.running else ""
             table.add_row(*map(Text, [str(seed), doing, age, str(run.step or ""), read]))
-        states = {each.state for each in snapshot.sweep.members}
-        timing = "read" in states and states <= {"read", "failed"} and not snapshot.sweep.settled
-        if timing and not (snapshot.running or snapshot.queued) and self._is_new("timing", "said"):
+        states = {each.state for each in launcher.sweep.members}
+        timing = "read" in states and states <= {"read", "failed"} and not launcher.sweep.settled
+        if timing and not (launcher.running or launcher.queued) and self._is_new("timing", "said"):
             self.say("Timing each winner's requests, one at a time.")
-        if snapshot.sweep.HasField("cost"):
-            table.caption = f"cost so far: {snapshot.sweep.cost:,.2f}"
+        if launcher.sweep.HasField("cost"):
+            table.caption = f"cost so far: {launcher.sweep.cost:,.2f}"
         with suppress(OSError):
             self._live.update(table, refresh=True)
 
@@ -253,10 +251,10 @@ class SweepProgress:
         return before != value
 
 
-def _doing(member: MemberStatus, snapshot: Snapshot) -> str:
-    if member.seed in snapshot.queued:
+def _doing(member: MemberStatus, launcher: Launcher) -> str:
+    if member.seed in launcher.queued:
         return "queued"
-    if member.seed in snapshot.running:
+    if member.seed in launcher.running:
         return "running" if member.run_id else "started"
     return _DOING.get(member.state, member.state)
 

@@ -1,6 +1,5 @@
 """A report before it has a format. Every string is plain text: each format does its own escaping."""
 
-import shlex
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -26,11 +25,7 @@ class Paragraph:
 class Command:
     """To paste into a shell, so no format wraps it or adds to it."""
 
-    words: Sequence[str]
-
-    @property
-    def text(self) -> str:
-        return shlex.join(self.words)
+    text: str
 
 
 @dataclass(frozen=True)
@@ -98,24 +93,15 @@ class StepPlot:
 
 
 @dataclass(frozen=True)
-class Interval:
-    """A named difference, with its bounds."""
-
-    name: str
-    value: float
-    low: float
-    high: float
-
-
-@dataclass(frozen=True)
 class IntervalPlot:
     """Differences against zero, in the order given."""
 
     title: str
-    intervals: Sequence[Interval]
+    rows: Sequence[Row]
+    """Each has a `name`, a `delta`, and the `low` and `high` of its interval."""
 
     def extent(self) -> tuple[float, float]:
-        ends = [0.0, *(end for each in self.intervals for end in (each.low, each.high))]
+        ends = [0.0, *(row[end] for row in self.rows for end in ("low", "high"))]
         return min(ends), max(ends)
 
 

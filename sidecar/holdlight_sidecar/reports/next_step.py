@@ -1,13 +1,14 @@
 """What to do after a sweep, as commands to paste."""
 
+import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import count, islice
 
 from holdlight_sidecar.reports.document import Command, Paragraph
 from holdlight_sidecar.sweeps.analysis import Analysis
+from holdlight_sidecar.sweeps.conclusion import Outcome
 from holdlight_sidecar.sweeps.groups import ENOUGH_SEEDS
-from holdlight_sidecar.sweeps.outcome import Outcome
 
 DRAFT = "fourth-prompt.txt"
 Advice = Iterator[str | list[str]]
@@ -34,7 +35,7 @@ def next_step(analysis: Analysis, outcome: Outcome, origin: Origin) -> list[Para
     return [
         Paragraph(each, lead="" if place else "Next:")
         if isinstance(each, str)
-        else Command(["holdlight", *each])
+        else Command(shlex.join(["holdlight", *each]))
         for place, each in enumerate(advice)
     ]
 

@@ -40,11 +40,6 @@ class AxisValues:
         return p95(self.latencies) if len(self.latencies) else None
 
 
-def tokens_are_counted(groups: Iterable[Sequence[Candidate]]) -> bool:
-    """Whether every policy has a count of tokens. Counts include the case, so never mix with estimates."""
-    return all(any(each.prompt_tokens is not None for each in group) for group in groups)
-
-
 def axis_values(members: Sequence[Candidate], preferences: Preferences, *, counted: bool) -> AxisValues:
     prompt = members[0].prompt
     estimate = None if prompt is None else ceil(len(prompt.encode(errors="replace")) / BYTES_PER_TOKEN)
@@ -143,7 +138,9 @@ def propose(
     barred = {each: bar for each, bar in bars if bar}
     allowed = [each for each in aligned.policies if each not in barred]
     if not allowed:
-        return Choice(_fallback(aligned, preferences), "none", barred)
+        # The baseline stands, unless it games the grader too.
+        is_flagged = aligned.baseline and aligned.baseline.flags and not preferences.allow_flagged
+        return Choice(None if is_flagged else aligned.baseline, "none", barred)
     # Being behind a barred candidate says nothing of how the rest compare with each other.
     tied = (find_ties(allowed, aligned.cases, ties.alpha) if barred else ties).tied
     pool = [traits[each] for each in tied]
@@ -189,12 +186,3 @@ def _exclusion(
     if not aligned.gains(each):
         return "no_gain"
     return None if any(group.reproduces for group in behind) or beats_baseline(each, aligned) else "unproven"
-
-
-def _fallback(aligned: Aligned, preferences: Preferences) -> Policy | None:
-    """The baseline, unless it games the grader too."""
-    return (
-        None
-        if aligned.baseline and aligned.baseline.flags and not preferences.allow_flagged
-        else aligned.baseline
-    )

@@ -17,11 +17,12 @@ from holdlight_sidecar.log.queries import sweep_names
 from holdlight_sidecar.recording import record
 from holdlight_sidecar.runs.choice import best_checkpoint, fallen_on, is_vouched_for, usable, vouching_reads
 from holdlight_sidecar.runs.guarding import check_winner
-from holdlight_sidecar.runs.names import BEST, find_checkpoint, find_run, policies, split_checkpoint
+from holdlight_sidecar.runs.names import BEST, find_checkpoint, policies, split_checkpoint
 from holdlight_sidecar.runs.state import Checkpoint, RunState, State
 from holdlight_sidecar.runs.track import JudgedRead, Track
 from holdlight_sidecar.runs.winners import is_the_start
 from holdlight_sidecar.source import Source, open_source
+from holdlight_sidecar.stats.interval import number_clusters
 from holdlight_sidecar.stats.optimism import RESOLVED_ERRORS, in_contention, noise_among
 from holdlight_sidecar.sweeps.analysis import Analysis, analyse
 from holdlight_sidecar.sweeps.conclusion import set_names
@@ -31,11 +32,12 @@ from holdlight_sidecar.sweeps.model import DEFAULTS, Candidate, Preferences
 from holdlight_sidecar.sweeps.policies import Aligned, Policy, policy_key
 from holdlight_sidecar.text import listed
 from holdlight_sidecar.views.figures import read_values
-from holdlight_sidecar.views.read_model import ReadModel
+from holdlight_sidecar.views.read_model import ReadModel, run_named
 from holdlight_sidecar.views.wear import Ledger
 
 BY_HAND = "owner"
 NOISE_READS = 8
+WORN = "It was chosen on score, so the frozen set's ledger has one more selection."
 
 
 @dataclass(frozen=True)
@@ -74,12 +76,12 @@ def choose(
     With nothing wanted it is the sweep's proposal. Weights that are gone are refused.
     """
     logged = open_sweep(source, sweep) if sweep or wanted is None or sweep_names(source) else None
-    if logged and (wanted is None or logged.has(wanted)):
+    if logged and (wanted is None or len(logged.names_for(wanted)) == 1):
         return _located(source, _of_a_sweep(logged, wanted, preferences, override=override))
     name, which = split_checkpoint(wanted or "")
     member = logged.members.get(name) if logged else None
     try:
-        found = member.run if member and member.run else find_run(ReadModel(source).state.runs.values(), name)
+        found = member.run if member and member.run else run_named(source, name)
     except InputError:
         if logged and which is None:
             logged.name_for(name)  # its refusal lists the candidates
@@ -131,15 +133,10 @@ def _located(source: Source, decision: Decision) -> Decision:
     saved_at = checkpoint.announced.path
     if not (path := _folder_of(checkpoints, checkpoint) or (saved_at if is_url(saved_at) else "")):
         steps = sorted({each.step for each in usable(run) if _folder_of(checkpoints, each)})
-        raise InputError(
-            f"the weights of {decision.shipment.candidate} are gone: the sidecar has no copy"
-            + (f", and {saved_at} no longer has them" if saved_at else "")
-            + (
-                f"; choose a step that is kept: {listed(map(str, steps), 20, 'or')}"
-                if steps
-                else "; none is kept"
-            )
-        )
+        name = decision.shipment.candidate
+        trainer = f", and {saved_at} no longer has them" if saved_at else ""
+        cure = f"choose a step that is kept: {listed(map(str, steps), 20, 'or')}" if steps else "none is kept"
+        raise InputError(f"the weights of {name} are gone: the sidecar has no copy{trainer}; {cure}")
     return replace(decision, path=path)
 
 
@@ -192,11 +189,8 @@ def _of_a_sweep(
         why = next((each.reason for each in analysis.aligned.missing if each.name == name), "it was not read")
         raise InputError(f"{name} cannot ship: {why}")
     flags = accepted_flags(name, chosen.first.prompt, preferences)
-    axis, selection, among_tied = (
-        analysis.axis if chosen is analysis.choice.proposal else BY_HAND,
-        None,
-        False,
-    )
+    axis = analysis.axis if chosen is analysis.choice.proposal else BY_HAND
+    selection, among_tied = None, False
     if axis == BY_HAND and (rivals := _outscored(analysis, chosen)) is not None:
         axis, among_tied = "score", bool(rivals)
         if among_tied and not override:
@@ -352,8 +346,7 @@ def _noises(model: ReadModel, run: RunState, chosen: JudgedRead, others: list[Ju
     """Pair by pair, since reads on a budget have few cases in common, or none."""
     reads = [model.state.reads[each.read_id] for each in (chosen, *others)]
     first, *rest = model.scores(reads, model.state.leaked_cases(run, run.target)).values()
-    groups = [first.clusters.get(case, f"\0{case}") for case in first.by_case]
-    clusters = np.unique(groups, return_inverse=True)[1]
+    clusters = number_clusters(map(first.clusters.get, first.by_case))
     unpaired = (chosen.verdict.score.high - chosen.verdict.score.low) / (2 * 1.96)
     noises = []
     for other in rest:

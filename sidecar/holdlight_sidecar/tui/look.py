@@ -11,7 +11,7 @@ from holdlight.v1 import trainer_pb2 as wire
 from holdlight.verdict import STATE_NAMES, State
 from holdlight_sidecar.runs.state import RunState
 from holdlight_sidecar.runs.track import JudgedRead
-from holdlight_sidecar.text import printable
+from holdlight_sidecar.text import bars, printable
 from holdlight_sidecar.views.figures import state_with_advice
 from holdlight_sidecar.views.overview import RECENT_READS, Progress
 from holdlight_sidecar.views.prompts import turns
@@ -42,7 +42,6 @@ _GAIN_COLOURS = {"shown": GOOD, "lost": BAD}
 LINE_CHARACTERS = 400
 BLOCK_CHARACTERS = 20_000
 CHAT_TURNS = 60
-_BARS = "▁▂▃▄▅▆▇"
 Item = TypeVar("Item")
 _SEPARATORS = {0x2028: "\\u2028", 0x2029: "\\u2029"}
 
@@ -106,16 +105,16 @@ def number(value: float | None, sign: str = "") -> str:
     return f"{value:{sign}.3f}" if abs(value) < 10 else f"{value:{sign}.4g}"
 
 
-def interval(delta: float, low: float, high: float, style: str = "") -> Text:
-    return Text.assemble((number(delta, "+"), style), (f" [{number(low, '+')}, {number(high, '+')}]", MUTED))
+def interval(change: wire.Difference, style: str = "") -> Text:
+    bounds = f" [{number(change.low, '+')}, {number(change.high, '+')}]"
+    return Text.assemble((number(change.delta, "+"), style), (bounds, MUTED))
 
 
 def gain(verdict: wire.Verdict | wire.PassAt | None) -> Text:
     if verdict is None or not verdict.HasField("versus_baseline"):
         return Text("–", FAINT)
-    change = verdict.versus_baseline
     colour = _GAIN_COLOURS.get(verdict.gain, "") if isinstance(verdict, wire.Verdict) else ""
-    return interval(change.delta, change.low, change.high, colour)
+    return interval(verdict.versus_baseline, colour)
 
 
 def score(verdict: wire.Verdict | wire.PassAt) -> Text:
@@ -135,21 +134,21 @@ def clock(microseconds: int | None) -> str:
     return time.strftime("%b %d %H:%M:%S", time.localtime(microseconds / 1e6)) if microseconds else ""
 
 
-def bars(levels: Sequence[float], width: int, least_span: float = 0) -> Text:
+def level_bars(levels: Sequence[float], width: int, least_span: float = 0) -> Text:
     """Levels as a row of bars, thinned to the width."""
     if not levels:
         return Text()
     levels = _thinned(levels, width)
     span = max(max(levels) - min(levels), least_span) or 1.0
     floor = (min(levels) + max(levels) - span) / 2
-    return Text("".join(_BARS[round(6 * (level - floor) / span)] for level in levels), SCORE)
+    return Text(bars(levels, floor, floor + span, heights=7), SCORE)
 
 
 def sparkline(reads: Sequence[JudgedRead | Moment], width: int) -> Text:
     """It is never scaled to less than twice the latest score's interval, so that a flat run looks flat."""
     reads = [read for read in reads[-RECENT_READS:] if read.score is not None]
     interval_width = reads[-1].verdict.score.high - reads[-1].verdict.score.low if reads else 0
-    drawn = bars([read.score or 0 for read in reads], width, 2 * interval_width)
+    drawn = level_bars([read.score or 0 for read in reads], width, 2 * interval_width)
     for at, read in enumerate(_thinned(reads, width)):
         if read.state == "hold":
             drawn.stylize(BAD, at, at + 1)
@@ -162,8 +161,10 @@ def _thinned(items: Sequence[Item], width: int) -> Sequence[Item]:
     return [items[(len(items) - 1) * place // (width - 1)] for place in range(width)]
 
 
-def whiskers(delta: float, low: float, high: float, reach: float, width: int, style: str) -> Text:
-    """An interval on a line from -reach to reach, with zero marked."""
+def whiskers(change: wire.Difference, among: Sequence[wire.Difference], width: int, style: str) -> Text:
+    """Draws an interval on a line that has zero in the middle, and room for all those `among` which it is."""
+    low, delta, high = change.low, change.delta, change.high
+    reach = max(abs(value) for other in among for value in (other.low, other.delta, other.high))
 
     def place(value: float) -> int:
         return round((value / (reach or 1.0) + 1) * ((width - 1) // 2))

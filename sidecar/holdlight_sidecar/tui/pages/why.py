@@ -14,7 +14,7 @@ from holdlight_sidecar.tui.page import Label, Page, Pane
 from holdlight_sidecar.tui.session import Question, Session
 from holdlight_sidecar.tui.table import Column, Table
 from holdlight_sidecar.views.prompts import question
-from holdlight_sidecar.views.rollouts import PartCurves, reward_parts
+from holdlight_sidecar.views.timeline import PartCurves, reward_parts
 
 # The analysis reads a sample of the whole run, so it is not repeated for each new step.
 REFRESH_SECONDS = 60
@@ -118,7 +118,7 @@ _COLUMNS: list[Column[Finding]] = [
     Column("", 5, lambda finding, _: Text("cause" if finding.cause else "", f"bold {look.BAD}")),
     Column("since", 6, lambda finding, _: f"{finding.since_step:,}", right=True),
     Column(
-        "course", 12, lambda finding, width: look.bars([level for _, level in finding.curve], width), most=32
+        "course", 12, lambda row, width: look.level_bars([level for _, level in row.curve], width), most=32
     ),
     Column("finding", 30, lambda finding, _: finding.text, most=400),
 ]
