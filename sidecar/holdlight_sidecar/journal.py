@@ -309,7 +309,8 @@ class Journal:
 
     def _runs_in(self, records: Sequence[Record], kinds: frozenset[str]) -> list[RunState]:
         run_ids = dict.fromkeys(record.event.run_id for record in records if kind_of(record.event) in kinds)
-        return [self._state.runs[run_id] for run_id in run_ids]
+        # The read of a baseline that runs share belongs to none of them.
+        return [self._state.runs[run_id] for run_id in run_ids if run_id]
 
     def _answer(self, due: Record) -> list[Record]:
         """A fault in one run's evidence fails that run's read, and never the sidecar."""

@@ -8,7 +8,7 @@ import pytest
 
 from holdlight_sidecar.engines.prompts import end_of_turn, render
 from holdlight_sidecar.engines.settings import SamplingSettings
-from holdlight_sidecar.engines.vllm_server import choose_parsers
+from holdlight_sidecar.engines.vllm_parsers import choose_parsers
 from holdlight_sidecar.sets.reasoning import opened_by_prompt, part_reasoning
 
 ANALYSIS = "<|channel|>analysis<|message|>Is it A?"

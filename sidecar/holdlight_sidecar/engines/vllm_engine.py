@@ -9,7 +9,8 @@ from vllm.sampling_params import RequestOutputKind
 
 from holdlight_sidecar.engines.interface import EngineSpec, Generated, TokenRequest
 from holdlight_sidecar.engines.vllm_model import VllmModel
-from holdlight_sidecar.engines.vllm_server import VllmServer, choose_parsers
+from holdlight_sidecar.engines.vllm_parsers import choose_parsers
+from holdlight_sidecar.engines.vllm_server import VllmServer
 
 
 class VllmDecoder(VllmModel):

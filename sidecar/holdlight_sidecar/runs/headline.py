@@ -90,7 +90,7 @@ def _fall(track: Track) -> str:
     read = track.reads[-1].verdict if track.reads and track.reads[-1].state == "hold" else track.standing
     if read.slice and read.HasField("fall"):
         return f"{_name(track)}, slice {_cut(read.slice)}, {read.fall.delta:+.2f}"
-    if not (read.HasField("fall") and read.HasField("score")):
+    if read.slice or not (read.HasField("reference") and read.HasField("score")):
         return f"{_name(track)} fell"
     before, now = read.reference.level, read.score.value
     if (now - before) * read.fall.delta < read.fall.delta**2 / 2:  # most of the fall has been made good
@@ -119,7 +119,8 @@ def _of_no_fall(verdict: wire.Verdict, sets: Sequence[Track]) -> list[str]:
     elif read.reason == "at_floor":
         level += ", too near the worst score for a fall to show"
     elif (most := _largest_drop(first, read)) > 0:
-        level += f", at most {_figure(ceil(100 * most) / 100)} {'over' if first.scale.lower_is_better else 'under'} its best"
+        side = "over" if first.scale.lower_is_better else "under"
+        level += f", at most {_figure(ceil(100 * most) / 100)} {side} its best"
     else:
         level += ", its best so far"
     doubts = [

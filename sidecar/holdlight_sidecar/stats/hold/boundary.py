@@ -67,7 +67,7 @@ def overlap(reads: int, climbing: bool, log2_total: int) -> float:
     times. Each draw is a run of Gaussian noise, conditioned on one comparison crossing. It counts nothing if
     one of the last few looks had crossed already, and otherwise 1 over the number that cross now.
     """
-    looks = {end: comparisons(end, 0, climbing) for end in range(max(reads - 6, 2), reads + 1)}
+    looks = {end: comparisons(end, 0, climbing) for end in range(max(reads - 8, 2), reads + 1)}
     first, last, recent, weight = (
         np.concatenate([getattr(look, name) for look in looks.values()])[:, None]
         for name in ("first", "last", "recent", "weight")
