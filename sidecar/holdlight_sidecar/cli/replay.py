@@ -15,7 +15,6 @@ from math import isfinite
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 from rich.progress import Progress
 
 from holdlight_sidecar.cli.output import progress_console
@@ -32,6 +31,7 @@ from holdlight_sidecar.stats.hold import (
     backtest_sets,
     run_state,
 )
+from holdlight_sidecar.stats.interval import number_clusters
 from holdlight_sidecar.text import printable
 
 READS_PER_WORKER = 2000  # fewer do not repay starting a process
@@ -217,7 +217,7 @@ def _lines(args: argparse.Namespace, sets: RunSets) -> Iterator[Line]:
 def _recorded(args: argparse.Namespace, scores: RunScores) -> Recorded:
     design = Design(
         cases=len(scores.case_ids),
-        clusters=_numbered(scores.clusters) if scores.clusters else None,
+        clusters=number_clusters(scores.clusters) if scores.clusters else None,
         slices=scores.slices,
         low=args.range[0],
         high=args.range[1],
@@ -229,14 +229,6 @@ def _recorded(args: argparse.Namespace, scores: RunScores) -> Recorded:
         patience=args.patience,
     )
     return Recorded(design, scores.steps.tolist(), scores.scores, scores.samples > 0, scores.tokens)
-
-
-def _numbered(clusters: list[str | None]) -> NDArray[np.intp]:
-    """A case with no cluster stands alone."""
-    first: dict[str, int] = {}
-    return np.array(
-        [case if name is None else first.setdefault(name, case) for case, name in enumerate(clusters)]
-    )
 
 
 def _as_json(name: str, line: Line, sets: list[str]) -> str:
@@ -295,6 +287,10 @@ def _note(verdict: Judgement) -> str:
         notes.append("stop")
     if verdict.reads_until_stop:
         notes.append(f"a stop if it stays down for {verdict.reads_until_stop} more")
+    if verdict.climbing_back and not verdict.stop:
+        notes.append("climbing back")
+    elif verdict.trend and verdict.state != "hold":
+        notes.append(f"{verdict.trend} since step {verdict.trend_since_step}")
     if verdict.unscorable:
         notes.append(f"{verdict.unscorable:.1%} unscorable")
     if verdict.cases_needed:
@@ -318,4 +314,4 @@ def _in(set_name: str) -> str:
 
 
 def _interval(difference: Difference | None) -> str:
-    return f"{difference.delta:+.3f} [{difference.low:+.3f}, {difference.high:+.3f}]" if difference else ""
+    return f"{difference.delta:+z.3f} [{difference.low:+.3f}, {difference.high:+.3f}]" if difference else ""

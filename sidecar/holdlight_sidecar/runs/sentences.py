@@ -156,7 +156,7 @@ def _baseline_faults(texture: wire.Texture) -> str:
 
 
 def _interval(difference: wire.Difference) -> str:
-    return f"{difference.delta:+.3f}, from {difference.low:+.3f} to {difference.high:+.3f}"
+    return f"{difference.delta:+z.3f}, from {difference.low:+.3f} to {difference.high:+.3f}"
 
 
 def _against_reference(verdict: wire.Verdict, *, with_interval: bool = True) -> str:
