@@ -20,9 +20,9 @@ import holdlight
 from holdlight import ranks
 from holdlight.encode import RolloutBatches
 from holdlight.v1 import trainer_pb2 as wire
-from holdlight_sidecar.checkpoints.failure import ReadFailed
 from holdlight_sidecar.child import ChildError
 from holdlight_sidecar.engines.interface import Description, RenderedPrompts, Sample
+from holdlight_sidecar.errors import ReadFailed
 from holdlight_sidecar.log.reader import fetch_table
 from holdlight_sidecar.reads.setup import Reading, ReadSet
 from holdlight_sidecar.runs.admission import Origin

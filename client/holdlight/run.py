@@ -1,6 +1,7 @@
 """The trainer's handle. A caller's own mistake raises at the call; nothing about the sidecar does."""
 
 import atexit
+import logging
 import os
 import sys
 import threading
@@ -34,6 +35,8 @@ SIGTERM_WAIT_SECONDS = 3.0
 HANDOVER_SECONDS = 30.0
 # What is left of a message beside the texts of a read.
 MAX_SCORES_BYTES = 56 * 2**20
+
+log = logging.getLogger("holdlight")
 
 
 def connect(
@@ -118,6 +121,7 @@ class Run:
         self._pid = os.getpid()
         self._closed = False
         self._announced = False
+        self._logged_advice = False, False
         self._answered_step: int | None = None
         self._start, self._helper = start, helper
         self._attempt: TrainerAttempt | None = None
@@ -241,8 +245,11 @@ class Run:
 
     def should_stop(self) -> bool:
         """True once the verdict advises a stop. Ranks that each call it once a step get the same answer."""
-        stop = self._sender.verdict.stop
-        return stop if self._forked else self._ranks.should_stop(stop)
+        verdict = self._sender.verdict
+        before, self._logged_advice = self._logged_advice, (verdict.hold, verdict.stop)
+        if verdict.hold and self._logged_advice != before and self._ranks.leads:
+            log.warning("holdlight: %s\n%s", verdict.headline, verdict)
+        return verdict.stop if self._forked else self._ranks.should_stop(verdict.stop)
 
     def wait(self, step: int, timeout: float | None = 600) -> Verdict | None:
         """Block until every set has judged `step` or later, or the run holds there. None on a timeout."""

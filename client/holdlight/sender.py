@@ -95,11 +95,8 @@ class BackgroundSender:
         with self._posting:
             self._resumes_waiting += 1
             self.latest = None
-            summary, headline = (
-                f"Resumed from step {step}.",
-                f"No fall seen since the resume from step {step}.",
-            )
-            self.verdict = Verdict(reason="resumed", summary=summary, headline=headline)
+            summary = f"Resumed from step {step}."
+            self.verdict = Verdict(reason="resumed", summary=summary, headline=f"{summary} No verdict yet.")
             self.post(wire.Upload(resume=wire.Resume(step=step)), attempt)
 
     @property

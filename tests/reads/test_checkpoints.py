@@ -9,10 +9,10 @@ import pytest
 from safetensors.numpy import save_file
 
 from holdlight.staging import stage
-from holdlight_sidecar.checkpoints.failure import ReadFailed
 from holdlight_sidecar.checkpoints.starting_model import StartingModel
 from holdlight_sidecar.checkpoints.store import CheckpointStore
 from holdlight_sidecar.checkpoints.weights import checkpoint_weights
+from holdlight_sidecar.errors import ReadFailed
 
 EMBEDDING, UP, HEAD = "model.embed_tokens.weight", "model.layers.0.up_proj.weight", "lm_head.weight"
 TENSORS = {EMBEDDING: np.ones((5, 2), np.float32), UP: np.zeros((3, 2), np.float32)}

@@ -9,11 +9,11 @@ from transformers import AutoTokenizer
 
 import families
 from families import edit_json, edit_tensors, save_checkpoint
-from holdlight_sidecar.checkpoints.failure import ReadFailed
 from holdlight_sidecar.checkpoints.loading import ModelBuilder, mapped_tensors
 from holdlight_sidecar.checkpoints.starting_model import StartingModel
 from holdlight_sidecar.checkpoints.weights import checkpoint_weights, starting_weights
 from holdlight_sidecar.engines.vllm_conversion import Converter
+from holdlight_sidecar.errors import ReadFailed
 from tiny_model import CHAT_TEMPLATE
 
 pytestmark = pytest.mark.slow

@@ -13,8 +13,8 @@ import holdlight
 from arrived import outcomes, save
 from holdlight.v1 import trainer_pb2 as wire
 from holdlight_sidecar.checkpoints import remote
-from holdlight_sidecar.checkpoints.failure import BadCheckpoint
 from holdlight_sidecar.checkpoints.store import CheckpointStore
+from holdlight_sidecar.errors import BadCheckpoint
 from sidecar_process import Sidecar, eventually
 
 ROOT = "s3://bucket/runs"

@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pytest
 
 from holdlight.integrations.dashboards import latest_figures
@@ -107,3 +108,103 @@ def test_a_dashboard_gets_the_first_sets_score_under_its_own_step(world):
         submit(world, run, 0, 400, name)
     figures = latest_figures(submit(world, run, 10, 20, "second"))
     assert (figures["holdlight/state"], figures["holdlight/read_step"]) == (-1, 0)
+
+
+@pytest.mark.parametrize("others_go_on", [False, True])
+def test_a_set_whose_scores_stop_coming_leaves_the_run_not_guarded(world, others_go_on):
+    run, flags = connect(), []
+    for step in range(0, 100, 10):
+        if others_go_on:
+            submit(world, run, step, 300, "other")
+        elif step:
+            world.save(run, step)
+        if step <= 20:
+            submit(world, run, step, 300)
+        world.deliver(run)
+        flags.append(told(world, run).unguarded)
+    assert flags == [False] * 7 + [True] * 3
+    verdict = told(world, run)
+    assert verdict.state == "unresolved"
+    assert verdict.headline == "Not guarded: no scores have come for agent since step 20."
+    assert not submit(world, run, 90, 300).unguarded
+
+
+def test_a_set_that_is_scored_at_every_eighth_checkpoint_is_not_missed(world):
+    run = connect()
+    for step in range(30):
+        if step:
+            world.save(run, step)
+        if step % 8 == 0:
+            submit(world, run, step, 300)
+        world.deliver(run)
+        assert not told(world, run).unguarded
+
+
+def test_checkpoints_with_no_model_and_no_scores_are_not_guarded(world):
+    run = connect()
+    for step in (1, 2, 3):
+        world.save(run, step)
+        world.deliver(run)
+    assert told(world, run).headline.startswith("Not guarded: the sidecar has no --model")
+    assert not submit(world, run, 3, 300).unguarded
+
+
+def test_a_restart_without_the_model_leaves_a_sampled_run_not_guarded(engine_world):
+    world = engine_world
+    run = world.train(connect(), [1, 2], submits=False)
+    world.frozen = {}
+    world.start().train(run, [3], submits=False)
+    assert (told(world, run).state, told(world, run).unguarded) == ("unresolved", True)
+
+
+def test_neither_a_resume_nor_a_new_grader_mends_refused_checkpoints(engine_world):
+    world = engine_world
+    run = world.train(connect(), [1], submits=False)
+    world.save(run, 2)
+    world.deliver(run)
+    world.work(refuses=True)
+    world.deliver(connect(resume=run.id, resume_step=2))
+    assert told(world, run).unguarded
+    world.grader = "second"
+    world.start().work()
+    assert (told(world, run).state, told(world, run).unguarded) == ("unresolved", True)
+
+
+def test_a_hold_does_not_hide_that_nothing_can_be_scored(world):
+    run = connect()
+    for step, right in enumerate([300, 300, 240]):
+        submit(world, run, step, right)
+    run.scores(3, set="agent", case_ids=range(500), scores=[None] * 500)
+    world.deliver(run)
+    assert told(world, run).headline.startswith("Hold. agent 0.60 → 0.48 since step 2. Not guarded since")
+
+
+def test_a_fall_on_a_watched_set_is_named(world):
+    world.settings = {"sets": {"aime": {"role": "watch"}, "agent": {}}}
+    world.start()
+    run = connect()
+    for step, right in enumerate([400, 400, 50]):
+        submit(world, run, step, right, "aime")
+        verdict = submit(world, run, step, 300)
+    assert verdict.headline.endswith("aime 0.80 → 0.10 since step 2, but it is only watched.")
+    assert not verdict.hold
+
+
+def test_a_stop_outlasts_a_lucky_read_and_not_a_recovery(world):
+    run = connect()
+    rights = [300] * 4 + [250] * 6 + [270, 280, 300]
+    stops = [submit(world, run, step, right).stop for step, right in enumerate(rights)]
+    assert stops[8:12] == [False, True, True, True]
+    assert not stops[-1]
+
+
+def test_a_small_fall_on_many_noisy_sets_always_leaves_a_checkpoint_to_go_back_to(world):
+    run, rng = connect(), np.random.default_rng(1)
+    for step, level in enumerate([0.6] * 5 + [0.53] * 8):
+        if step:
+            world.save(run, step)
+        for number in range(6):
+            run.scores(step, set=f"s{number}", case_ids=range(200), scores=rng.random(200) < level)
+        world.deliver(run)
+    assert told(world, run).stop
+    assert told(world, run).last_good_step in range(1, 5)

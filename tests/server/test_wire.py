@@ -153,11 +153,12 @@ def test_a_subscriber_hears_each_later_event_in_order(channel):
     )
     send(channel, hello, [rollout(1), rollout(2)])
     heard = []
-    while len(heard) < 3:
+    # Other tests' runs share the sidecar, and may still be ending.
+    while len(own := [record for record in heard if record.event.run_id == hello.run_id]) < 3:
         heard += next(feed).records
     feed.cancel()
-    assert [record.seq for record in heard] == [seq + 1, seq + 2, seq + 3]
-    assert heard[0].event.run_started.name == "raw"
+    assert [record.seq for record in heard] == list(range(seq + 1, seq + 1 + len(heard)))
+    assert own[0].event.run_started.name == "raw"
 
 
 @pytest.mark.slow

@@ -55,18 +55,3 @@ def resuming(checkpoint: Path, step: int) -> dict[str, Any]:
             return {"resume": run_id, "resume_step": step}
     log.warning("holdlight: %s names no run, so this is a new one", checkpoint)
     return {}
-
-
-class StopAdvice:
-    """Polls a run once a step, and logs its verdict when a hold begins and when it becomes a stop."""
-
-    def __init__(self, run: Run, *, logs: bool = True) -> None:
-        self._run, self._logs = run, logs
-        self._logged = False, False
-
-    def should_stop(self) -> bool:
-        stop, verdict = self._run.should_stop(), self._run.verdict
-        before, self._logged = self._logged, (verdict.hold, verdict.stop)
-        if self._logs and verdict.hold and self._logged != before:
-            log.warning("holdlight: %s\n%s", verdict.headline, verdict)
-        return stop

@@ -14,7 +14,7 @@ from transformers import TrainerCallback
 import holdlight
 from holdlight.integrations.dashboards import UnplottedReads, latest_figures
 from holdlight.integrations.layouts import recognise
-from holdlight.integrations.reporting import StopAdvice, announce, method_config, note_run, resuming
+from holdlight.integrations.reporting import announce, method_config, note_run, resuming
 
 START_FOLDER = "holdlight-start"
 # Settings for logging, saving, evaluating and launching, in which the seeds of one method may differ.
@@ -69,7 +69,6 @@ class HoldlightCallback(TrainerCallback):  # type: ignore[misc]
             options["start"] = Path(args.output_dir, START_FOLDER)
             trainer.save_model(str(options["start"]), _internal_call=True)
         self.run = holdlight.connect(self._address, **options)
-        self._advice = StopAdvice(self.run, logs=state.is_world_process_zero)
         self._unplotted = UnplottedReads(self.run)
         if args.save_strategy == "no" and state.is_world_process_zero:
             log.warning(
@@ -97,7 +96,7 @@ class HoldlightCallback(TrainerCallback):  # type: ignore[misc]
         self.run.close()
 
     def _heed(self, control: Any) -> None:
-        if self._advice.should_stop() and self._stop_on_hold:
+        if self.run.should_stop() and self._stop_on_hold:
             control.should_training_stop = True
 
     def _save_and_announce(self, *given: Any, **named: Any) -> None:

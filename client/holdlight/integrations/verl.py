@@ -24,7 +24,6 @@ import holdlight
 from holdlight.integrations import layouts
 from holdlight.integrations.dashboards import READ_STEP, UnplottedReads, latest_figures
 from holdlight.integrations.reporting import (
-    StopAdvice,
     announce,
     announce_failure,
     method_config,
@@ -68,7 +67,7 @@ class HoldlightCallback(CheckpointCallback):  # type: ignore[misc]
         _warn_of_settings(config)
         self._rollouts = _RolloutFolder(config.trainer.get("rollout_data_dir"))
         self._unfinished: Path | None = None
-        self._advice, self._unplotted = StopAdvice(self.run), UnplottedReads(self.run)
+        self._unplotted = UnplottedReads(self.run)
         self._attached = False
         self._sending, self._ended = threading.Lock(), threading.Event()
         threading.Thread(target=self._watch, name="holdlight-verl", daemon=True).start()
@@ -119,7 +118,7 @@ class HoldlightCallback(CheckpointCallback):  # type: ignore[misc]
             row: dict[str, float] = {}
             with _harmless():
                 data = data | latest_figures(self.run.verdict)
-                if self._advice.should_stop() and self._stop_on_hold:
+                if self.run.should_stop() and self._stop_on_hold:
                     trainer.total_training_steps = trainer.global_steps
                 if backend is None:
                     row = plot_a_read()

@@ -253,7 +253,7 @@ class RolloutWarning(_message.Message):
     def __init__(self, kind: _Optional[str] = ..., text: _Optional[str] = ..., since_step: _Optional[int] = ...) -> None: ...
 
 class Verdict(_message.Message):
-    __slots__ = ("state", "reason", "summary", "step", "attempt", "starting_model", "score", "reference", "versus_reference", "versus_baseline", "gain", "since_step", "last_good", "reward", "texture", "resolvable", "cases_needed", "samples_needed", "leaked_cases", "identical_weights", "rule_version", "fall", "stop", "set", "sets", "role", "slice", "pass_at", "reads_until_stop", "cause", "diagnosis", "headline", "unguarded", "trend", "trend_since_step", "climbing_back", "sustained_gain", "problem")
+    __slots__ = ("state", "reason", "summary", "step", "attempt", "starting_model", "score", "reference", "versus_reference", "versus_baseline", "gain", "since_step", "last_good", "reward", "texture", "resolvable", "cases_needed", "samples_needed", "leaked_cases", "identical_weights", "rule_version", "fall", "stop", "set", "sets", "role", "slice", "pass_at", "reads_until_stop", "cause", "diagnosis", "headline", "unguarded", "trend", "trend_since_step", "climbing_back", "sustained_gain", "problem", "unread")
     STATE_FIELD_NUMBER: _ClassVar[int]
     REASON_FIELD_NUMBER: _ClassVar[int]
     SUMMARY_FIELD_NUMBER: _ClassVar[int]
@@ -292,6 +292,7 @@ class Verdict(_message.Message):
     CLIMBING_BACK_FIELD_NUMBER: _ClassVar[int]
     SUSTAINED_GAIN_FIELD_NUMBER: _ClassVar[int]
     PROBLEM_FIELD_NUMBER: _ClassVar[int]
+    UNREAD_FIELD_NUMBER: _ClassVar[int]
     state: State
     reason: str
     summary: str
@@ -330,7 +331,8 @@ class Verdict(_message.Message):
     climbing_back: bool
     sustained_gain: Difference
     problem: str
-    def __init__(self, state: _Optional[_Union[State, str]] = ..., reason: _Optional[str] = ..., summary: _Optional[str] = ..., step: _Optional[int] = ..., attempt: _Optional[int] = ..., starting_model: bool = ..., score: _Optional[_Union[Estimate, _Mapping]] = ..., reference: _Optional[_Union[Reference, _Mapping]] = ..., versus_reference: _Optional[_Union[Difference, _Mapping]] = ..., versus_baseline: _Optional[_Union[Difference, _Mapping]] = ..., gain: _Optional[str] = ..., since_step: _Optional[int] = ..., last_good: _Optional[_Union[LastGood, _Mapping]] = ..., reward: _Optional[_Union[RewardTrend, _Mapping]] = ..., texture: _Optional[_Union[Texture, _Mapping]] = ..., resolvable: _Optional[float] = ..., cases_needed: _Optional[int] = ..., samples_needed: _Optional[int] = ..., leaked_cases: _Optional[int] = ..., identical_weights: bool = ..., rule_version: _Optional[str] = ..., fall: _Optional[_Union[Difference, _Mapping]] = ..., stop: bool = ..., set: _Optional[str] = ..., sets: _Optional[_Iterable[_Union[Verdict, _Mapping]]] = ..., role: _Optional[str] = ..., slice: _Optional[str] = ..., pass_at: _Optional[_Iterable[_Union[PassAt, _Mapping]]] = ..., reads_until_stop: _Optional[int] = ..., cause: _Optional[str] = ..., diagnosis: _Optional[str] = ..., headline: _Optional[str] = ..., unguarded: bool = ..., trend: _Optional[str] = ..., trend_since_step: _Optional[int] = ..., climbing_back: bool = ..., sustained_gain: _Optional[_Union[Difference, _Mapping]] = ..., problem: _Optional[str] = ...) -> None: ...
+    unread: str
+    def __init__(self, state: _Optional[_Union[State, str]] = ..., reason: _Optional[str] = ..., summary: _Optional[str] = ..., step: _Optional[int] = ..., attempt: _Optional[int] = ..., starting_model: bool = ..., score: _Optional[_Union[Estimate, _Mapping]] = ..., reference: _Optional[_Union[Reference, _Mapping]] = ..., versus_reference: _Optional[_Union[Difference, _Mapping]] = ..., versus_baseline: _Optional[_Union[Difference, _Mapping]] = ..., gain: _Optional[str] = ..., since_step: _Optional[int] = ..., last_good: _Optional[_Union[LastGood, _Mapping]] = ..., reward: _Optional[_Union[RewardTrend, _Mapping]] = ..., texture: _Optional[_Union[Texture, _Mapping]] = ..., resolvable: _Optional[float] = ..., cases_needed: _Optional[int] = ..., samples_needed: _Optional[int] = ..., leaked_cases: _Optional[int] = ..., identical_weights: bool = ..., rule_version: _Optional[str] = ..., fall: _Optional[_Union[Difference, _Mapping]] = ..., stop: bool = ..., set: _Optional[str] = ..., sets: _Optional[_Iterable[_Union[Verdict, _Mapping]]] = ..., role: _Optional[str] = ..., slice: _Optional[str] = ..., pass_at: _Optional[_Iterable[_Union[PassAt, _Mapping]]] = ..., reads_until_stop: _Optional[int] = ..., cause: _Optional[str] = ..., diagnosis: _Optional[str] = ..., headline: _Optional[str] = ..., unguarded: bool = ..., trend: _Optional[str] = ..., trend_since_step: _Optional[int] = ..., climbing_back: bool = ..., sustained_gain: _Optional[_Union[Difference, _Mapping]] = ..., problem: _Optional[str] = ..., unread: _Optional[str] = ...) -> None: ...
 
 class PassAt(_message.Message):
     __slots__ = ("k", "score", "versus_baseline")

@@ -14,10 +14,10 @@ import jinja2
 import torch
 import transformers
 
-from holdlight_sidecar.checkpoints.failure import ReadFailed
 from holdlight_sidecar.checkpoints.loading import ModelBuilder, published_tensors
 from holdlight_sidecar.checkpoints.tensors import language_part, named_like, read_json
 from holdlight_sidecar.checkpoints.weights import Findings, Weights, refuse
+from holdlight_sidecar.errors import ReadFailed
 
 # Settings that serve only training or bookkeeping, and those that are read from the tensors themselves.
 _FREE_SETTINGS = re.compile(

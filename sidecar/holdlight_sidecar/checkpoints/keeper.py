@@ -11,8 +11,8 @@ from contextlib import suppress
 import structlog
 
 from holdlight.v1 import events_pb2 as events
-from holdlight_sidecar.checkpoints.failure import BadCheckpoint
 from holdlight_sidecar.checkpoints.store import CheckpointStore
+from holdlight_sidecar.errors import BadCheckpoint
 from holdlight_sidecar.journal import Journal
 from holdlight_sidecar.log.writer import WriteFailed
 from holdlight_sidecar.runs.checkpoints import holders

@@ -11,9 +11,9 @@ import torch
 import transformers
 from safetensors import safe_open
 
-from holdlight_sidecar.checkpoints.failure import BadCheckpoint
 from holdlight_sidecar.checkpoints.tensors import Tensor, as_text_model, named_like, read_tensors
 from holdlight_sidecar.checkpoints.weights import Weights, refuse
+from holdlight_sidecar.errors import BadCheckpoint
 
 PEFT_PREFIX = "base_model.model."
 _WHOLE_EMBEDDING = re.compile(r"\.(embed_tokens|wte|lm_head)\.(\w+\.)*(?<!lora_[AB]\.)weight$")

@@ -15,7 +15,7 @@ import structlog
 
 from holdlight.staging import DESCRIPTION_FILES, NO_WEIGHTS, OVERWRITTEN, weight_names
 from holdlight.v1 import trainer_pb2 as wire
-from holdlight_sidecar.checkpoints.failure import BadCheckpoint
+from holdlight_sidecar.errors import BadCheckpoint
 
 MAX_FILES = 10_000
 MAX_DESCRIPTION_BYTES = 64 * 2**20

@@ -9,9 +9,8 @@ from pathlib import Path, PurePath
 
 import numpy as np
 
-from holdlight_sidecar.checkpoints.failure import BadCheckpoint, ReadFailed
 from holdlight_sidecar.checkpoints.tensors import Tensor, digest, read_json, read_tensors
-from holdlight_sidecar.errors import InputError
+from holdlight_sidecar.errors import BadCheckpoint, InputError, ReadFailed
 
 DESCRIBING_FILES = ["*.json", "*.jinja", "*.txt", "*.model", "*.tiktoken"]
 NO_WEIGHTS_ON_ENDPOINT = (

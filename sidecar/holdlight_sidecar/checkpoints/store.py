@@ -14,9 +14,9 @@ from pathlib import Path
 from holdlight.staging import CONFIG_FILES, DESCRIPTION_FILES, OVERWRITTEN, identify, is_url
 from holdlight.v1 import trainer_pb2 as wire
 from holdlight.v1.events_pb2 import CheckpointAnnounced
-from holdlight_sidecar.checkpoints.failure import BadCheckpoint
 from holdlight_sidecar.checkpoints.remote import MAX_DESCRIPTION_BYTES, require_under, without_secrets
 from holdlight_sidecar.checkpoints.tensors import files_in_use, read_json, read_tensors
+from holdlight_sidecar.errors import BadCheckpoint
 from holdlight_sidecar.log.database import make_durable
 
 COPIED_AT_ONCE_BYTES = 64 * 2**20

@@ -14,7 +14,7 @@ from safetensors import SafetensorError, safe_open
 
 from holdlight.integrations.weight_files import read_header
 from holdlight.staging import weight_files
-from holdlight_sidecar.checkpoints.failure import BadCheckpoint
+from holdlight_sidecar.errors import BadCheckpoint
 
 T = TypeVar("T")
 INDEX_FILE = "model.safetensors.index.json"

@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any
 
 from holdlight.staging import TOKENIZER_FILES
-from holdlight_sidecar.checkpoints.failure import BadCheckpoint, ReadFailed
 from holdlight_sidecar.checkpoints.starting_model import NO_WEIGHTS_ON_ENDPOINT, ServedModel, StartingModel
 from holdlight_sidecar.checkpoints.tensors import (
     Tensor,
@@ -26,6 +25,7 @@ from holdlight_sidecar.checkpoints.tensors import (
     without_buffers,
 )
 from holdlight_sidecar.child import Child, ChildError
+from holdlight_sidecar.errors import BadCheckpoint, ReadFailed
 
 INSPECTION_SECONDS = 1800
 _INSPECTOR = "holdlight_sidecar.checkpoints.inspection:Inspector"

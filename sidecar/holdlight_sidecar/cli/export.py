@@ -12,14 +12,13 @@ from typing import Any
 from holdlight.fetch import FetchError, fetch_checkpoint
 from holdlight.staging import is_url
 from holdlight.v1.trainer_pb2 import FetchRequest
-from holdlight_sidecar.checkpoints.failure import ReadFailed
 from holdlight_sidecar.checkpoints.starting_model import StartingModel
 from holdlight_sidecar.checkpoints.tensors import read_json
 from holdlight_sidecar.checkpoints.weights import Weights, checkpoint_weights, starting_weights
 from holdlight_sidecar.cli.arguments import add_source_arguments, locate, open_source
 from holdlight_sidecar.cli.output import print_result, progress_bar, progress_console
 from holdlight_sidecar.engines.export import set_default_prompt, write_model
-from holdlight_sidecar.errors import InputError
+from holdlight_sidecar.errors import InputError, ReadFailed
 from holdlight_sidecar.recording import record
 from holdlight_sidecar.server.narration import configure_logging
 from holdlight_sidecar.source import LiveSource, Source

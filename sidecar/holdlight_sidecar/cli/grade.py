@@ -2,18 +2,15 @@
 
 import argparse
 import os
-import sys
 from collections import Counter
 from contextlib import closing
 from itertools import chain
 from pathlib import Path
 from statistics import fmean
 
-from rich.progress import Progress
-
 from holdlight_sidecar.child import ChildError
 from holdlight_sidecar.cli.flags import add_flags, from_flags
-from holdlight_sidecar.cli.output import print_json, progress_console
+from holdlight_sidecar.cli.output import print_json, progress_bar
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.inputs.cells import batched
 from holdlight_sidecar.reads.setup import start_graders
@@ -57,12 +54,9 @@ def run(args: argparse.Namespace) -> None:
         for batch in chain([first], batches)
     )
     grades: list[Grade] = []
-    # On a terminal the rows themselves show the progress.
-    is_shown = progress_console.is_terminal and not sys.stdout.isatty()
-    progress = Progress(console=progress_console, transient=True, redirect_stdout=False, disable=not is_shown)
+    bar = progress_bar("Grading", prints=True)
     try:
-        with closing(start_graders(settings, (), Path(os.devnull))) as graders, progress:
-            task = progress.add_task("grading", total=None)
+        with closing(start_graders(settings, (), Path(os.devnull))) as graders, bar as show:
             if not args.json:
                 print(_line("row", "score", "expected", "found"))
             for batch in batched(rows, 512):
@@ -70,7 +64,7 @@ def run(args: argparse.Namespace) -> None:
                 for one, grade in zip(batch, graded, strict=True):
                     _print_row(one.case, grade, as_json=args.json)
                     grades.append(grade)
-                progress.update(task, description=f"graded {len(grades):,}")
+                show(len(grades))
     except ChildError as error:
         raise InputError(f"the grader stopped after {len(grades):,} rows: {error}") from None
     if not args.json:

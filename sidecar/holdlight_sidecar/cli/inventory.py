@@ -11,13 +11,7 @@ from typing import Any
 
 from pydantic import Field, create_model
 
-from holdlight_sidecar.cli.arguments import (
-    add_source_arguments,
-    locate,
-    open_source,
-    source_flags,
-    whole_file,
-)
+from holdlight_sidecar.cli import arguments
 from holdlight_sidecar.cli.flags import add_flags, given
 from holdlight_sidecar.cli.output import console, print_json, progress_bar
 from holdlight_sidecar.config import PREFIX, read_config
@@ -175,7 +169,7 @@ def _from_log(args: argparse.Namespace) -> Subject:
     from holdlight_sidecar.sweeps.conclusion import winning_prompts
     from holdlight_sidecar.sweeps.logged import open_sweep
 
-    with open_source(args) as source:
+    with arguments.open_source(args) as source:
         sweep = open_sweep(source, args.sweep).sweep
     prompts, baseline = winning_prompts(analyse(sweep))
     if not prompts:
@@ -184,7 +178,7 @@ def _from_log(args: argparse.Namespace) -> Subject:
             "and `holdlight report` shows where each seed stands"
         )
     others = {each.name: each.prompt for each in sweep.candidates if each.prompt and each.name not in prompts}
-    where = source_flags(args)
+    where = arguments.source_flags(args)
     notes = [f"{each.name} is missing ({each.state})." for each in sweep.missing]
     notes += [f"Checked for flags only: {', '.join(others)}."] if others else []
     return Subject(f"sweep {sweep.name}", prompts, baseline, others, sweep.name, sweep.lineage, where, notes)
@@ -196,7 +190,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--prompts", type=Path, metavar="FILE", help="a table of each run's prompt")
     parser.add_argument("--only", nargs="+", metavar="LABEL", help="the table's rows with these, like a task")
     parser.add_argument("--sweep", metavar="NAME", help="a sweep in the log (default: the latest)")
-    add_source_arguments(parser)
+    arguments.add_source_arguments(parser)
     parser.add_argument("--draft", type=Path, metavar="FILE", help="write the baseline plus the shared rules")
     parser.add_argument("--all", action="store_true", help="show every rule, with its supporting text")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
@@ -251,7 +245,7 @@ def _model_settings(args: argparse.Namespace, flags: dict[str, Any], in_log: boo
         return bool(flags.get(key) or environment.get(PREFIX + key.upper()) or config.get(key))
 
     if in_log and not args.connect and not named("model"):
-        environment = _last_sidecar(locate(args)[0]) | environment
+        environment = _last_sidecar(arguments.locate(args)[0]) | environment
     if flags and not named("model"):
         raise InputError(f"{first} needs --model, to break the prompts into rules")
     if not (flags or (named("model") and named("endpoint"))):
@@ -306,7 +300,7 @@ def _write_draft(path: Path, found: Sequence[Subject], inventories: Sequence[Inv
     for index in sharing:
         content = draft(inventories[index], found[index].baseline).encode(errors="replace")
         if not path.exists():
-            with whole_file(path, overwrite=False) as file:
+            with arguments.whole_file(path, overwrite=False) as file:
                 file.write(content)
         elif not (path.is_file() and os.access(path, os.R_OK) and path.read_bytes() == content):
             raise InputError(f"{path}: it exists and may hold your edits; give --draft another name")

@@ -16,14 +16,7 @@ from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
 from holdlight.v1.events_pb2 import Event, Record
 from holdlight.v1.operator_pb2 import DropArchivedTextRequest
-from holdlight_sidecar.cli.arguments import (
-    add_destination_arguments,
-    add_source_arguments,
-    chosen_format,
-    open_destination,
-    open_source,
-    whole_file,
-)
+from holdlight_sidecar.cli import arguments
 from holdlight_sidecar.cli.output import print_json, print_result, print_table, progress_bar, progress_console
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.log.archive import archive_rows, drop_archived_text, plan_archive
@@ -78,7 +71,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     export = actions.add_parser("export", help="write a view or a query as Parquet, JSONL or CSV")
     export.add_argument("rows", metavar="VIEW|SQL", help=f"{', '.join(VIEWS)}, or a SELECT statement")
     export.add_argument("--run", help="only this run's rows of the view")
-    add_destination_arguments(export, WRITERS)
+    arguments.add_destination_arguments(export, WRITERS)
 
     archive = actions.add_parser("archive", help="move the text of old rollouts to Parquet, to free the disk")
     archive.add_argument("--to", type=Path, required=True, metavar="DIR", help="the folder for the file")
@@ -100,12 +93,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     for each in (check, archive, salvage):
         each.add_argument("--json", action="store_true", help="print one JSON object")
     for each, action in ((check, _verify), (sql, _sql), (export, _export), (archive, _archive)):
-        add_source_arguments(each)
+        arguments.add_source_arguments(each)
         each.set_defaults(action=action)
 
 
 def run(args: argparse.Namespace) -> int | None:
-    with open_source(args) as source:
+    with arguments.open_source(args) as source:
         code: int | None = args.action(args, source)
     return code
 
@@ -183,7 +176,7 @@ def _archive(args: argparse.Namespace, source: Source) -> None:
         except OSError as error:
             raise InputError(f"{folder}: {error.strerror}; give --to a folder you can write") from None
         show(0, archive.last_seq - archive.first_seq + 1)
-        with whole_file(Path(archive.path), overwrite=True) as file:
+        with arguments.whole_file(Path(archive.path), overwrite=True) as file:
             WRITERS["parquet"](archive_rows(select, archive, lambda: show(advance=1)), file)
     with progress_bar("Copying the log without that text"):
         size = _drop_text(source, archive)
@@ -288,7 +281,7 @@ def _cell(value: object) -> str:
 
 
 def _export(args: argparse.Namespace, source: Source) -> None:
-    kind = chosen_format(args, WRITERS, printed="jsonl")
+    kind = arguments.chosen_format(args, WRITERS, printed="jsonl")
     if kind != "jsonl" and not args.output and sys.stdout.isatty():
         raise InputError(f"{kind} can hold terminal control codes; give --output FILE or a pipe")
     batches = _batches(source, *_selection(args, source), scanning=args.rows.lower() == "rollouts")
@@ -302,7 +295,7 @@ def _export(args: argparse.Namespace, source: Source) -> None:
             bar.advance(task, batch.num_rows)
             yield batch
 
-    with open_destination(args) as file, bar:
+    with arguments.open_destination(args) as file, bar:
         WRITERS[kind](counted(), file)
     if args.output:
         progress_console.print(printable(f"Wrote {bar.tasks[0].completed:,} rows to {args.output}"))

@@ -4,11 +4,10 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from holdlight_sidecar.checkpoints.failure import ReadFailed
 from holdlight_sidecar.child import ChildError
 from holdlight_sidecar.cli.output import print_json, print_table, progress_bar, say
 from holdlight_sidecar.cli.settings import add_settings_arguments, read_settings
-from holdlight_sidecar.errors import InputError
+from holdlight_sidecar.errors import InputError, ReadFailed
 from holdlight_sidecar.reads.sampling import repeated_scores
 from holdlight_sidecar.reads.setup import prepare_reading
 from holdlight_sidecar.stats.noise import Noise, split_noise

@@ -34,11 +34,15 @@ def print_result(as_json: bool, facts: Mapping[str, object], *lines: str) -> Non
 
 
 @contextmanager
-def progress_bar(title: str, total: int | None = None) -> Iterator[Callable[..., None]]:
+def progress_bar(
+    title: str, total: int | None = None, *, prints: bool = False
+) -> Iterator[Callable[..., None]]:
     """Shows a bar on a terminal. Yields a function that takes the work done and its total, or an advance."""
     from rich.progress import Progress  # Most commands show none, and need not import it.
 
-    with Progress(console=progress_console, transient=True, disable=not progress_console.is_terminal) as bar:
+    # Where the work `prints` to a terminal, its lines are their own progress.
+    is_hidden = not progress_console.is_terminal or (prints and console.is_terminal)
+    with Progress(console=progress_console, transient=True, redirect_stdout=False, disable=is_hidden) as bar:
         task = bar.add_task(title, total=total)
 
         def show(done: float | None = None, total: float | None = None, advance: int = 0) -> None:

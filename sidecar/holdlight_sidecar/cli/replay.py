@@ -4,7 +4,6 @@ import argparse
 import json
 import multiprocessing
 import os
-import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ProcessPoolExecutor
@@ -15,9 +14,8 @@ from math import isfinite
 from pathlib import Path
 
 import numpy as np
-from rich.progress import Progress
 
-from holdlight_sidecar.cli.output import progress_console
+from holdlight_sidecar.cli.output import progress_bar
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.scores.table import RunScores, ScoreTable, load_score_sets
 from holdlight_sidecar.stats import POOLED
@@ -129,11 +127,10 @@ def run(args: argparse.Namespace) -> None:
     reads = sum(_checked_reads(scores, args) for name in names for scores in unpack(name).values())
     workers = min(os.cpu_count() or 1, len(names), reads // READS_PER_WORKER)
     reports = _in_order(partial(_report, args), map(unpack, names), workers)
-    # Lines that reach the terminal are their own progress.
-    quiet = sys.stdout.isatty() or not progress_console.is_terminal
-    with Progress(console=progress_console, transient=True, redirect_stdout=False, disable=quiet) as progress:
-        for report in progress.track(reports, len(names), description="Replaying runs"):
+    with progress_bar("Replaying runs", len(names), prints=True) as show:
+        for report in reports:
             print(report)
+            show(advance=1)
 
 
 def _check_flags(args: argparse.Namespace) -> None:

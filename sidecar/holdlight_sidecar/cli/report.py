@@ -4,17 +4,7 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
-from holdlight_sidecar.cli.arguments import (
-    add_destination_arguments,
-    add_preference_arguments,
-    add_source_arguments,
-    chosen_format,
-    open_destination,
-    open_source,
-    preference_flags,
-    preferences,
-    source_flags,
-)
+from holdlight_sidecar.cli import arguments
 from holdlight_sidecar.cli.output import console, progress_console
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.log.queries import records_of_kinds, sweep_names
@@ -45,8 +35,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     subject.add_argument("--sweep", metavar="NAME", help="report on this sweep's runs")
     subject.add_argument("--scores", type=Path, metavar="TABLE", help="report on a score table's runs")
-    add_source_arguments(parser)
-    add_destination_arguments(parser, FORMATS)
+    arguments.add_source_arguments(parser)
+    arguments.add_destination_arguments(parser, FORMATS)
     parser.add_argument("--json", action="store_const", dest="format", const="json", help="--format json")
     parser.add_argument(
         "--cases",
@@ -68,11 +58,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--runs", nargs="+", action="extend", metavar="PATTERN", help="only these: names, methods or globs"
     )
     table.add_argument("--lower-is-better", action="store_true", help="the scores are losses or errors")
-    add_preference_arguments(parser)
+    arguments.add_preference_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    kind = chosen_format(args, FORMATS, printed="text")
+    kind = arguments.chosen_format(args, FORMATS, printed="text")
     if not 0 <= args.cases <= MAX_CASES:
         raise InputError(f"--cases takes up to {MAX_CASES:,}; `holdlight log export samples` gives them all")
     if args.scores is not None:
@@ -80,12 +70,12 @@ def run(args: argparse.Namespace) -> None:
     else:
         of_a_table = ["baseline", "prompts", "runs", "lower_is_better"]
         _refuse(args, of_a_table, "is for a table; add --scores TABLE")
-        with open_source(args) as source, progress_console.status("Reading the log"):
+        with arguments.open_source(args) as source, progress_console.status("Reading the log"):
             document = _from_log(source, args)
     if kind == "text" and not args.output and console.is_terminal:
         terminal.show(document, console)
         return
-    with open_destination(args) as file:
+    with arguments.open_destination(args) as file:
         file.write(FORMATS[kind].render(document).encode())
     if args.output:
         progress_console.print(printable(f"Wrote {args.output}"))
@@ -100,13 +90,13 @@ def sweep_document(source: Source, name: str, where: Sequence[str], chosen: Pref
     histories = [logged.model.timelines[run.id] for run in in_order]
     runs = logged_runs(source, histories, winners, analysis.aligned.missing)
     labels = {each.run.id: each.run.label for each in runs.members}
-    origin = Origin(where, preference_flags(chosen), labels=labels)
+    origin = Origin(where, arguments.preference_flags(chosen), labels=labels)
     return sweep_report(analysis, inventory_of(analysis), origin, runs)
 
 
 def _from_table(args: argparse.Namespace) -> Document:
     _refuse(args, ["data", "connect", "cases"], "is for a log, and --scores reads none; leave one out")
-    chosen, prompts = preferences(args), args.prompts and args.prompts.expanduser()
+    chosen, prompts = arguments.preferences(args), args.prompts and args.prompts.expanduser()
     with progress_console.status("Reading the table"):
         sweep = load_table_sweep(
             args.scores.expanduser(),
@@ -125,11 +115,11 @@ def _from_table(args: argparse.Namespace) -> Document:
 
 
 def _from_log(source: Source, args: argparse.Namespace) -> Document:
-    chosen, name = preferences(args), args.sweep
+    chosen, name = arguments.preferences(args), args.sweep
     if name is None:
         named = ReadModel(source).state
         if not named.runs and args.run is None and (unconnected := sweep_names(source)):
-            return sweep_document(source, unconnected[-1], source_flags(args), chosen)
+            return sweep_document(source, unconnected[-1], arguments.source_flags(args), chosen)
         if not named.runs:
             raise InputError("the log has no runs yet; connect a trainer, or choose another --data folder")
         if args.run is not None:
@@ -141,7 +131,7 @@ def _from_log(source: Source, args: argparse.Namespace) -> Document:
             return run_report(source, latest.id, args.cases)
     if args.cases:
         raise InputError("--cases is for one run; name one, as `holdlight status` lists them")
-    return sweep_document(source, name, source_flags(args), chosen)
+    return sweep_document(source, name, arguments.source_flags(args), chosen)
 
 
 def _flags(args: argparse.Namespace, names: Sequence[str]) -> list[str]:

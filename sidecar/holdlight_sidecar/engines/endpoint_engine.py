@@ -9,7 +9,6 @@ from typing import Any
 
 import structlog
 
-from holdlight_sidecar.checkpoints.failure import BadCheckpoint
 from holdlight_sidecar.checkpoints.starting_model import NO_WEIGHTS_ON_ENDPOINT
 from holdlight_sidecar.checkpoints.weights import Weights
 from holdlight_sidecar.endpoint.client import Client, EndpointFailed
@@ -25,7 +24,7 @@ from holdlight_sidecar.engines.interface import (
 )
 from holdlight_sidecar.engines.prompts import as_messages, as_text, until_stop
 from holdlight_sidecar.engines.settings import SamplingSettings
-from holdlight_sidecar.errors import InputError
+from holdlight_sidecar.errors import BadCheckpoint, InputError
 from holdlight_sidecar.sets.reasoning import closed_unopened, opened_by_prompt, part_reasoning
 
 _PROBE = "Reply with the word OK."

@@ -10,7 +10,6 @@ from typing import Any
 import torch
 from safetensors.torch import save_file
 
-from holdlight_sidecar.checkpoints.failure import BadCheckpoint
 from holdlight_sidecar.checkpoints.loading import PEFT_PREFIX, ModelBuilder, mapped_tensors, published_tensors
 from holdlight_sidecar.checkpoints.tensors import (
     Tensor,
@@ -21,6 +20,7 @@ from holdlight_sidecar.checkpoints.tensors import (
     read_tensors,
 )
 from holdlight_sidecar.checkpoints.weights import Weights, completed
+from holdlight_sidecar.errors import BadCheckpoint
 
 # vLLM passes over the parts of an adapter that it cannot place, and some of its models compute around a layer
 # that it has adapted. So it applies only what tests/reads/test_families.py shows to agree with PEFT.

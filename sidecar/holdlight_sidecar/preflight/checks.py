@@ -7,10 +7,9 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from holdlight_sidecar.checkpoints.failure import ReadFailed
 from holdlight_sidecar.checkpoints.weights import starting_weights
 from holdlight_sidecar.child import ChildError
-from holdlight_sidecar.errors import InputError
+from holdlight_sidecar.errors import InputError, ReadFailed
 from holdlight_sidecar.preflight import machine, read_checks
 from holdlight_sidecar.preflight.finding import Finding
 from holdlight_sidecar.preflight.grader import check_grader

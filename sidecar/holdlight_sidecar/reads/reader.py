@@ -14,12 +14,11 @@ import structlog
 
 from holdlight.v1 import events_pb2 as events
 from holdlight.v1.sweeps_pb2 import RequestsTimed
-from holdlight_sidecar.checkpoints.failure import BadCheckpoint, ReadFailed
 from holdlight_sidecar.checkpoints.keeper import Keeper
 from holdlight_sidecar.checkpoints.store import CheckpointStore
 from holdlight_sidecar.checkpoints.weights import Weights, checkpoint_weights, starting_weights
 from holdlight_sidecar.child import ChildDied, ChildError, ChildTimeout
-from holdlight_sidecar.errors import InputError
+from holdlight_sidecar.errors import BadCheckpoint, InputError, ReadFailed
 from holdlight_sidecar.journal import Journal
 from holdlight_sidecar.log.reader import LogDamaged
 from holdlight_sidecar.log.writer import WriteFailed

@@ -75,7 +75,7 @@ class Member:
     def problem(self) -> str:
         if self.run.state == "hold":
             return "on hold"
-        if self.history.moments and self.history.moments[-1].failed:
+        if self.history.moments and self.history.moments[-1].is_failing:
             return "last read failed"
         return "no result" if self.missing and not self.result else ""
 

@@ -67,6 +67,10 @@ def last_good(
     state: State, run: RunState, good: Sequence[tuple[Track, Ranks]], latest_step: float = inf
 ) -> wire.LastGood | None:
     """The best checkpoint that is good on all these tracks, of those whose files are the sidecar's own."""
+    # Among many sets that fell, one will by luck allow for a much earlier start than the others show.
+    held = sorted((t.reads[max(ranks, default=0)].step, t.name) for t, ranks in good if t.hold)
+    outvoted = {name for _, name in held[: max(len(held) - 1, 0) // 2]}
+    good = [(track, outside_falls(track) if track.name in outvoted else ranks) for track, ranks in good]
 
     def rank(checkpoint: Checkpoint) -> tuple[int, int] | None:
         for track, ranks in good:
@@ -86,8 +90,14 @@ def last_good(
     ranked = [(merit, checkpoint) for checkpoint in in_time if (merit := rank(checkpoint)) is not None]
     # The starting policy comes before any fall, so it is the last resort.
     best = min(ranked, key=lambda pair: pair[0])[1] if ranked else run.start
+    if best is None and has_sampled:
+        return wire.LastGood(starting_model=True)
+    if best is None:  # With no such policy, the oldest that is in no fall is the nearest thing to it.
+        tracks = [track for track, _ in good]
+        sound = (c for c in candidates if all(is_vouched_for(t, c) for t in tracks) and c.step <= latest_step)
+        best = min((c for c in sound if not fallen_on(tracks, c.step)), key=lambda c: c.step, default=None)
     if best is None:
-        return wire.LastGood(starting_model=True) if has_sampled else None
+        return None
     if best.id and not best.is_owned:
         return None
     path = f"{state.checkpoint_folder}/{best.announced.folder}" if best.announced.folder else ""

@@ -17,10 +17,6 @@ from holdlight_sidecar.stats import POOLED
 
 # Events that can close a round, or take one back.
 _TURNING_KINDS = frozenset({"checkpoint_announced", "verdict_issued", "attempt_started", "run_ended"})
-NO_MODEL = (
-    "the sidecar has no --model, so it reads no checkpoint; verdicts come only from run.scores, and"
-    " checkpoints are kept for rollback"
-)
 
 
 def fold(batches: Iterable[Iterable[events.Record]], checkpoint_folder: str = "") -> State:
@@ -263,7 +259,7 @@ def _start_run(state: State, record: events.Record) -> None:
 
 def _announce(state: State, run: RunState, record: events.Record) -> None:
     event = record.event
-    if (checkpoint := checkpoints.announce(state, run, record)) is None:
+    if checkpoints.announce(state, run, record) is None:
         return
     if _reach(run, event):
         run.close_rounds(event.step)
@@ -272,8 +268,6 @@ def _announce(state: State, run: RunState, record: events.Record) -> None:
     run.engine_is_off &= not event.attempt
     _align_tracks(state, run)
     checkpoints.queue_newest(state, run)
-    if not state.has_engine and checkpoint.number == 2 and not run.tracks:
-        run.notice = NO_MODEL
 
 
 def _start_attempt(state: State, run: RunState, record: events.Record) -> None:

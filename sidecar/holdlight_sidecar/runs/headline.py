@@ -4,12 +4,13 @@ It is worded from the logged facts each time that it is shown, so the verdicts o
 """
 
 from collections.abc import Sequence
+from itertools import takewhile
 from math import ceil
 from textwrap import shorten
 
 from holdlight.v1 import trainer_pb2 as wire
 from holdlight.verdict import Verdict
-from holdlight_sidecar.runs.track import Track
+from holdlight_sidecar.runs.track import CARRIED, Track
 from holdlight_sidecar.stats import POOLED
 from holdlight_sidecar.text import counted, listed
 
@@ -41,26 +42,19 @@ def _gap_in_the_guard(verdict: wire.Verdict, sets: Sequence[Track]) -> str:
     """Why a fall would go unseen on one of these sets, as a clause, or nothing if it would be seen."""
     if verdict.reason == "no_guard":
         return 'every set is only watched; give one the role "guard"'
-    if verdict.reason == "no_model":
-        return "the sidecar has no model, so its sampled sets are not being read"
     guards = [track for track in sets if track.guards or len(sets) == 1]
-    if failing := [track for track in guards if track.failures]:
-        worst = max(failing, key=lambda track: track.failures)
-        things = "submissions" if worst.submitted else "checkpoints"
-        what = (
-            f"the last {worst.failures:,} {things}" if worst.failures > 1 else f"step {worst.standing.step}"
-        )
-        what = "the starting model" if worst.standing.starting_model else what
-        where = f" on {listed(map(_name, failing), 2)}" if len(failing) < len(guards) else ""
-        return f"{what} could not be read{where} ({worst.standing.problem})"
+    if failing := {track.failure: track for track in guards if track.failure}:
+        worst, names = max(failing), [_name(track) for track in guards if track.failure]
+        things = "submissions" if failing[worst].submitted else "checkpoints"
+        what = f"the last {worst.reads:,} {things}" if worst.reads > 1 else f"step {worst.step}"
+        what = "the starting model" if worst.starting_model else what
+        where = f" on {listed(names, 2)}" if len(names) < len(guards) else ""
+        return f"{what} could not be read{where} ({worst.problem})"
     for track in guards:
-        if track.standing.reason == "unscorable" and track.standing.texture.unscorable_share >= 0.5:
-            return f"{track.standing.texture.unscorable_share:.0%} of {_name(track)} could not be scored"
-    # Each set's first scores come in their own time, so they are missed only once another has had two.
-    silent = [track for track in guards if track.awaits_first_scores]
-    if silent and any(len(track.reads) > 1 for track in sets):
-        return f"no scores have come for {listed(map(_name, silent), 2)}"
-    return ""
+        read = track.reads[-1] if track.reads else None
+        if read and not read.is_sound and read.unscorable_share >= 0.5:
+            return f"{read.unscorable_share:.0%} of {_name(track)} could not be scored"
+    return verdict.unread
 
 
 def _of_a_hold(verdict: wire.Verdict, sets: Sequence[Track], gap: str) -> list[str]:
@@ -74,9 +68,11 @@ def _of_a_hold(verdict: wire.Verdict, sets: Sequence[Track], gap: str) -> list[s
     if verdict.stop:
         back = f"Go back to {good}." if verdict.HasField("last_good") else "No good checkpoint is kept."
         return [f"Stop. {back}", f"{falls}{_reward(verdict.reward)}."]
-    advice = "Runs often recover; it is a stop only if the fall deepens or lasts."
+    advice = "Runs often recover; it is a stop if the fall deepens."
+    if not any(track.guards for track in sets):
+        return [f"Hold. {falls} since step {verdict.since_step}.", "It is only watched, and stops nothing."]
     if gap:
-        advice = f"Not guarded since: {shorten(gap, 80, placeholder='…')}."
+        advice = f"Not guarded since: {shorten(gap, 80, placeholder=' …')}."
     elif verdict.HasField("reads_until_stop"):
         advice = f"Runs often recover; it is a stop in {counted(verdict.reads_until_stop, 'more such read')}."
     elif verdict.climbing_back:
@@ -87,10 +83,11 @@ def _of_a_hold(verdict: wire.Verdict, sets: Sequence[Track], gap: str) -> list[s
 
 def _fall(track: Track) -> str:
     """A held set's level before its fall and after it. A read that failed has no figures of its own."""
-    read = track.reads[-1].verdict if track.reads and track.reads[-1].state == "hold" else track.standing
+    held = takewhile(lambda read: read.state == "hold", reversed(track.reads))
+    read = next((read.verdict for read in held if read.is_sound), track.carried_hold or track.standing)
     if read.slice and read.HasField("fall"):
         return f"{_name(track)}, slice {_cut(read.slice)}, {read.fall.delta:+.2f}"
-    if read.slice or not (read.HasField("reference") and read.HasField("score")):
+    if read.slice or read.reason == CARRIED or not (read.HasField("reference") and read.HasField("score")):
         return f"{_name(track)} fell"
     before, now = read.reference.level, read.score.value
     if (now - before) * read.fall.delta < read.fall.delta**2 / 2:  # most of the fall has been made good
@@ -113,6 +110,9 @@ def _of_no_fall(verdict: wire.Verdict, sets: Sequence[Track]) -> list[str]:
     if not (scored := [(track, read) for track, read in scored if read.HasField("score")]):
         return [Verdict.headline]
     (first, read), others = scored[0], scored[1:]
+    if watched := next((track for track in sets if track.hold and not track.guards), None):
+        fall = f"{_fall(watched)} since step {watched.standing.since_step}"
+        return ["No fall seen on a guarding set.", f"{fall}, but it is only watched."]
     level = f"{_name(first)} {_figure(read.score.value)}"
     if not read.HasField("versus_reference"):
         level += " is the baseline" if read.reason == "baseline" else ""
@@ -130,7 +130,9 @@ def _of_no_fall(verdict: wire.Verdict, sets: Sequence[Track]) -> list[str]:
         for track, own in scored
         if own.reason in ("possible_fall", "unscorable") and (track.guards or track is first)
     ]
-    trend = f"{read.trend.capitalize()} since step {read.trend_since_step}." if read.trend else ""
+    words = {"rising": "improving", "falling": "worsening"} if first.scale.lower_is_better else {}
+    trend = f"{words.get(read.trend, read.trend).capitalize()} since step {read.trend_since_step}."
+    trend = trend if read.trend and read.reason != "possible_fall" else ""
     guards = sum(track.guards for track, _ in others)
     rest = f"No fall on {counted(guards, 'other set')} either." if guards and not doubts else ""
     return ["No fall seen.", f"{level}.", *doubts[:1], trend, rest]

@@ -27,7 +27,8 @@ from holdlight_sidecar.runs.evidence import (
 from holdlight_sidecar.runs.read_fold import ABANDONED, NOMINATED, REPEATED, advanced, is_current
 from holdlight_sidecar.runs.schedule import due_sets
 from holdlight_sidecar.runs.state import Life, ReadLog, ReadUse, RunState, State
-from holdlight_sidecar.runs.track import CARRIED, JudgedRead, Phase, Track
+from holdlight_sidecar.runs.track import CARRIED, NO_VERDICT, JudgedRead, Phase, Track
+from holdlight_sidecar.runs.unread import note_unread
 from holdlight_sidecar.scores.case_scores import Groups
 from holdlight_sidecar.stats import POOLED
 from holdlight_sidecar.stats.hold import difference, level
@@ -113,8 +114,7 @@ class Judge:
                 one.last_good_read_id = choice.read_of(run, tracks[one.verdict.set], good)
         told = verdicts.run_verdict(run, sets, tracks.get(POOLED), last.verdict)
         told.attempt = run.current.number
-        if not self.state.has_engine:
-            verdicts.note_unread(told, sets)
+        note_unread(told, run, sets, has_engine=self.state.has_engine)
         verdicts.name_last_good(told, good)
         is_urgent = told.state == wire.STATE_HOLD and (not run.hold or told.stop > run.own_verdict.stop)
         is_counted = before is None or before.name in (POOLED, *(track.name for track in sets))
@@ -138,7 +138,9 @@ class Judge:
     def revision(self, run: RunState) -> list[events.Event]:
         """The run's verdict again, if its last good checkpoint has changed or it lacks evidence."""
         if not run.verdicts:
-            return []
+            first = wire.Verdict(attempt=run.current.number, summary=NO_VERDICT.summary)
+            note_unread(first, run, run.sets, has_engine=self.state.has_engine)
+            return _revised(run, first) if first.unread and not run.ended else []
         latest, told = run.verdicts[-1], wire.Verdict()
         told.CopyFrom(latest.own)
         known = {track.name: track for track in latest.sets if track.guards}
@@ -149,6 +151,8 @@ class Judge:
                 told, joined.attempt = joined, latest.own.attempt
         if run.history_lost and not latest.lacks_history and told.state == latest.own.state:
             verdicts.note_missing_history(told)
+        if not run.ended:
+            note_unread(told, run, run.sets, has_engine=self.state.has_engine)
         good = latest.own.last_good if latest.own.HasField("last_good") else None
         # A healthy run's next verdict will take in late files and late scores. No other can wait.
         cannot_wait = run.hold or run.ended or good is None
@@ -164,9 +168,7 @@ class Judge:
         if (told.state, told.last_good) != (latest.own.state, latest.own.last_good):
             said = told.summary.removesuffix(sentences.what_next(latest.own))
             told.summary = said + sentences.what_next(told)
-        if told == latest.own:
-            return []
-        return [events.Event(run_id=run.id, step=told.step, verdict_revised={"verdict": told})]
+        return [] if told == latest.own else _revised(run, told)
 
     def warnings(self, run: RunState) -> list[events.Event]:
         """The warnings that have ended or begun since they were last logged."""
@@ -382,6 +384,10 @@ class Judge:
         return choice.last_good(self.state, run, good, min(latest_step, run.step)) if guards else None
 
 
+def _revised(run: RunState, verdict: wire.Verdict) -> list[events.Event]:
+    return [events.Event(run_id=run.id, step=verdict.step, verdict_revised={"verdict": verdict})]
+
+
 def _is_level_with(verdict: wire.Verdict, read: JudgedRead) -> bool:
     return read.score is not None and verdict.score.low <= read.score <= verdict.score.high
 
@@ -398,6 +404,8 @@ def _unjudged(due: events.Record, track: Track, reason: str, summary: str) -> Is
     verdict.starting_model = event.HasField("read_finished") and not event.read_finished.checkpoint_id
     if track.hold:
         verdicts.keep_holding(verdict, track.hold)
+        if track.hold.reads_until_stop:
+            verdict.reads_until_stop = track.hold.reads_until_stop
         verdict.summary += f" The hold from step {verdict.since_step} stands."
     is_late = event.HasField("scores_submitted") and track.is_late(event.step)
     return Issued(verdict=verdict, checkpoint_id=event.read_finished.checkpoint_id, interim=is_late)

@@ -45,25 +45,33 @@ def reward_trend(
     """The latest steps against those up to `good_step`. The set has `lost` that share of its score."""
     # The steps just after a checkpoint are the ones that show what its policy earns.
     later = [rewards[at] for at in sorted(rewards) if good_step < at <= 2 * step - good_step]
+    if 2 * max(rewards, default=0) <= good_step + step:  # the rollouts ended before most of the fall
+        return None
     earlier = [rewards[at] for at in sorted(rewards) if at <= good_step and rewards[at].rewarded]
     width = max(len(later) // 2, 1)
     if not earlier:  # it fell from its starting model, so its first steps stand in
         earlier, later = [first for first in later[:-width][:width] if first.rewarded], later[-width:]
     if not (earlier and later):
         return None
-    start, before = (Rewards.together(part) for part in (earlier[: len(earlier) // 4 + 1], earlier[-width:]))
+    start = Rewards.together(earlier[: len(earlier) // 4 + 1])
+    # A long stretch reaches back into the climb, and would make a reward that fell look level.
+    stretches = [Rewards.together(earlier[-(width >> halvings) :]) for halvings in range(width.bit_length())]
+    before = max(stretches, key=lambda stretch: stretch.mean - stretch.margin(stretches[0]))
     if later[-1].unrewarded > later[-1].rewarded or not later[-1].rewarded:
         return wire.RewardTrend(direction="missing", before=before.mean)
     half, latest = (Rewards.together(later[-length:]) for length in (width, (width + 1) // 2))
     ends = latest, later[-1]
     trend = wire.RewardTrend(direction="flat", before=before.mean, after=latest.mean)
-    # A reward that shared in the fall would have lost as much of its level as the set did.
     meanwhile = Rewards.together([Rewards(), *later[:-1]])
     top = meanwhile if meanwhile.rewarded and meanwhile.mean > before.mean else before
-    keeps_its_level = all(end.mean >= top.mean - lost / 2 * abs(top.mean) for end in ends)
+    # A reward that shared in the fall would have lost as much of its climb as the set did of its score.
+    shared = lost * min(abs(top.mean), max(top.mean - start.mean, 0))
+    keeps_its_level = all(
+        top.mean - end.mean <= max(shared / 2, min(end.margin(top), lost / 2 * abs(top.mean))) for end in ends
+    )
     if keeps_its_level and any(end.mean - before.mean > end.margin(before) for end in (half, latest)):
         trend.direction = "rose" if latest.mean > before.mean else "flat"
-    elif keeps_its_level and half.mean - before.mean + lost * abs(before.mean) > half.margin(before):
+    elif keeps_its_level and half.mean - before.mean + shared > half.margin(before):
         since = Rewards.together([before, half])
         trend.stayed_high = since.mean - start.mean > since.margin(start)
     elif fallen := [end for end in (*ends, half) if top.mean - end.mean > end.margin(top)]:

@@ -40,7 +40,7 @@ def summarise(
     pooled: bool = False,
 ) -> str:
     """The summary of one set's read. `tolerance` is in the score's units."""
-    gain = _gain(verdict, gain_pending)
+    gain = _gain(verdict, gain_pending, lower_is_better)
     if verdict.state == wire.STATE_HOLD:
         sentences = [_hold(verdict, lower_is_better, pooled), verdict.cause]
     elif verdict.reason == "baseline":
@@ -80,7 +80,7 @@ def what_next(hold: wire.Verdict) -> str:
     """What to add to the summary of a run's hold: whether to stop, and what to go back to."""
     if hold.state != wire.STATE_HOLD:
         return ""
-    advice = "It becomes a stop if the fall lasts or deepens."
+    advice = "It becomes a stop if the fall deepens."
     if hold.stop:
         advice = "Stop: the run is not coming back."
     elif hold.HasField("reads_until_stop"):
@@ -181,7 +181,9 @@ def _hold(verdict: wire.Verdict, lower_is_better: bool, pooled: bool) -> str:
     opening += f": {verdict.diagnosis}." if verdict.diagnosis else "."
     # One read can be within its noise of the reference while several together are not.
     if verdict.since_step == verdict.step and not verdict.slice:
-        return f"{opening} {_against_reference(verdict)}."
+        is_open = verdict.stop and verdict.reward.direction == "rose" and not verdict.diagnosis
+        doubt = " One read cannot tell reward hacking from a broken checkpoint." if is_open else ""
+        return f"{opening}{doubt} {_against_reference(verdict)}."
     is_clear = verdict.fall.low * verdict.fall.high > 0
     size = f" Over the reads since, the change is {_interval(verdict.fall)}." if is_clear else ""
     return f"{opening}{size} {_against_reference(verdict, with_interval=False)}."
@@ -217,18 +219,20 @@ def _unresolved(verdict: wire.Verdict, tolerance: float) -> str:
     return f"{_against_reference(verdict)}: too few cases to rule out a drop of {tolerance:.3g}{remedy}."
 
 
-def _gain(verdict: wire.Verdict, pending: bool) -> str:
+def _gain(verdict: wire.Verdict, pending: bool, lower_is_better: bool) -> str:
     if verdict.HasField("sustained_gain"):
         return f"Recent reads together show a gain over the baseline ({_interval(verdict.sustained_gain)})."
     if not verdict.HasField("versus_baseline"):
         return ""
+    if verdict.versus_baseline.low > 0 if lower_is_better else verdict.versus_baseline.high < 0:
+        return f"It is worse than the baseline ({_interval(verdict.versus_baseline)})."
     if pending:
         return f"The score is {verdict.versus_baseline.delta:+.3f} from the baseline's, which may be luck."
     return f"A gain over the baseline {_GAINS[verdict.gain]} ({_interval(verdict.versus_baseline)})."
 
 
 def _trend(verdict: wire.Verdict, tolerance: float) -> str:
-    if verdict.trend != "level" or verdict.state == wire.STATE_HOLD:
+    if verdict.trend != "level" or verdict.state == wire.STATE_HOLD or verdict.reason == "possible_fall":
         return ""
     bound = f"doubling the steps should gain under {LEVEL * tolerance:.3g}"
     return f"It has been level since step {verdict.trend_since_step}: {bound}."

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from itertools import groupby
 from math import inf, isnan
-from typing import Self
+from typing import NamedTuple, Self
 
 from holdlight.v1 import trainer_pb2 as wire
 from holdlight.v1.events_pb2 import VerdictIssued
@@ -94,6 +94,17 @@ class JudgedRead:
         return wire.Verdict.FromString(self.serialized)
 
 
+class Failures(NamedTuple):
+    """A row of failed reads, and the last of them. Only a read of that policy or a later one ends it."""
+
+    reads: int
+    checkpoint_id: int
+    step: int
+    starting_model: bool
+    reason: str
+    problem: str
+
+
 @dataclass(frozen=True)
 class Track(Shared):
     """One run's evidence on one set, under one protocol."""
@@ -108,8 +119,7 @@ class Track(Shared):
     reads: tuple[JudgedRead, ...] = ()
     """Sampled reads are in the order of their checkpoints, and submitted ones in the order of their steps."""
     verdict: wire.Verdict | None = None
-    failures: int = 0
-    """How many reads in a row have failed, up to the latest verdict."""
+    failure: Failures | None = None
     spent_looks: int = 0
     """Reads that have left the evidence. Each had its chance of a false hold, so it still counts."""
     carried_hold: wire.Verdict | None = None
@@ -150,7 +160,7 @@ class Track(Shared):
     @property
     def latest_read(self) -> wire.Verdict | None:
         """The verdict on its latest read. A run whose checkpoints all fail has not scored its baseline's."""
-        has_only_failed = self.standing.problem and not self.submitted and len(self.reads) == 1
+        has_only_failed = self.failure and not self.submitted and len(self.reads) == 1
         return self.reads[-1].verdict if self.reads and not has_only_failed else None
 
     @property
@@ -194,8 +204,17 @@ class Track(Shared):
         verdict.CopyFrom(issued.verdict)
         verdict.set, verdict.role = self.name, self.role
         still_held = verdict.state == wire.STATE_HOLD
-        track = replace(track, verdict=verdict, failures=self.failures + 1 if verdict.problem else 0)
+        track = replace(track, verdict=verdict, failure=self._failure_after(issued))
         return track if still_held else replace(track, carried_hold=None)
+
+    def _failure_after(self, issued: VerdictIssued) -> Failures | None:
+        failure, verdict = self.failure, issued.verdict
+        if failure and issued.checkpoint_id < failure.checkpoint_id and not self.submitted:
+            return failure
+        if verdict.problem:
+            facts = verdict.step, verdict.starting_model, verdict.reason, verdict.problem
+            return Failures(failure.reads + 1 if failure else 1, issued.checkpoint_id, *facts)
+        return None if issued.read_id else failure
 
     def without(self, read_id: int) -> Self:
         """The track without a read that another is to replace."""

@@ -12,7 +12,6 @@ from holdlight_sidecar.runs.state import RunState
 from holdlight_sidecar.runs.track import JudgedRead, Track
 from holdlight_sidecar.stats import POOLED
 from holdlight_sidecar.stats.hold import RULE_VERSION, Difference, Judgement, run_state
-from holdlight_sidecar.text import listed
 
 MAX_REFERENCE_READS = 32
 STATES = {name: wire.State.Name(number) for number, name in STATE_NAMES.items()}
@@ -94,15 +93,17 @@ def as_sent(difference: Difference | None) -> wire.Difference | None:
 def diagnose(verdict: wire.Verdict, *, stays_down: bool, target_gained: bool = False) -> None:
     """Name a hold's kind, if it is plain. `target_gained` says that the target is another set, and gained."""
     reward, output_change = verdict.reward, verdict.versus_reference.texture_change
-    # Weights that blow up at their last update earned no reward, and run on to the token limit.
-    is_noise = verdict.since_step == verdict.step and output_change.truncated_share > 0.5
+    # Weights that blow up at their last update, or are saved wrongly, never earned the reward that is quoted.
+    has_a_cause = verdict.cause and output_change.truncated_share <= 0.5
+    is_trained_in = verdict.since_step < verdict.step or has_a_cause
     if verdict.state != wire.STATE_HOLD:
         return
-    if stays_down and reward.direction in ("fell", "missing"):
+    is_deep = abs(verdict.versus_reference.delta) >= abs(verdict.reference.level) / 3
+    if stays_down and is_deep and reward.direction in ("fell", "missing"):
         verdict.diagnosis = "collapse"
     elif target_gained:
         verdict.diagnosis = "forgetting"
-    elif stays_down and (reward.direction == "rose" or reward.stayed_high) and not is_noise:
+    elif stays_down and (reward.direction == "rose" or reward.stayed_high) and is_trained_in:
         verdict.diagnosis = "reward hacking"
 
 
@@ -133,17 +134,18 @@ def run_verdict(
         verdict.step = max(each.step for each in own.values())
         verdict.starting_model = all(track.verdict.starting_model for track in sets if track.verdict)
         _decide(verdict, own, guards)
+    note_failures(verdict, sets)
     if run.lacks_history:
         note_missing_history(verdict)
     return verdict
 
 
-def note_unread(verdict: wire.Verdict, sets: Sequence[Track]) -> None:
-    """With no engine, the sampled guards fall behind, and their old reads clear nothing."""
-    behind = [t.name for t in sets if t.guards and not t.submitted and t.standing.step < verdict.step]
-    if behind and verdict.state == wire.STATE_CLEAR:
-        verdict.state, verdict.reason = wire.STATE_UNRESOLVED, "no_model"
-        verdict.summary = f"The sidecar has no model, so {listed(behind)} cannot be read. {verdict.summary}"
+def note_failures(verdict: wire.Verdict, sets: Sequence[Track]) -> None:
+    """Reads of older checkpoints, as under a new grader, do not clear a run whose latest ones failed."""
+    failure = next((track.failure for track in sets if track.guards and track.failure), None)
+    if failure and verdict.state == wire.STATE_CLEAR:
+        verdict.state, verdict.reason = wire.STATE_UNRESOLVED, failure.reason
+        verdict.summary = f"The read of step {failure.step} failed: {failure.problem}. {verdict.summary}"
 
 
 def note_missing_history(verdict: wire.Verdict) -> None:

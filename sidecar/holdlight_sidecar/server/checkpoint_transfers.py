@@ -8,9 +8,9 @@ from contextlib import contextmanager, suppress
 
 from holdlight.staging import is_url, superseded, unstage
 from holdlight.v1 import events_pb2 as events
-from holdlight_sidecar.checkpoints.failure import BadCheckpoint
 from holdlight_sidecar.checkpoints.remote import Incoming, RemoteFolder, Unavailable
 from holdlight_sidecar.checkpoints.store import CheckpointStore, failed
+from holdlight_sidecar.errors import BadCheckpoint
 from holdlight_sidecar.journal import Journal
 from holdlight_sidecar.log.writer import WriteFailed
 from holdlight_sidecar.runs.state import Checkpoint, State

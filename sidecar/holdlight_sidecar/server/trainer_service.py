@@ -15,8 +15,8 @@ import grpc
 from holdlight.staging import is_url
 from holdlight.v1 import trainer_pb2 as wire
 from holdlight.v1.events_pb2 import CheckpointAnnounced, Record
-from holdlight_sidecar.checkpoints.failure import BadCheckpoint
 from holdlight_sidecar.checkpoints.remote import Damaged
+from holdlight_sidecar.errors import BadCheckpoint
 from holdlight_sidecar.journal import Journal
 from holdlight_sidecar.log.schema import Entry
 from holdlight_sidecar.log.writer import WriteFailed

@@ -66,7 +66,7 @@ class Moment(RunVerdict):
     """It is empty where the reads bring their own cases."""
     current: bool
     """It gave its set's state, rather than filling in the past."""
-    failed: bool
+    is_failing: bool
     submitted: bool
     replaced_at: int | None = None
     """The seq at which its read was judged again, or another protocol began."""
@@ -168,7 +168,7 @@ class Timeline:
                 each.verdict.CopyFrom(said.verdict if said else Track(each.name).standing)
                 each.leaked_cases = len(self.leaks_of(each.name, seq))
                 each.ClearField("read")
-                has_only_failed = each.verdict.problem and len(self.reads(seq, each.name)) == 1
+                has_only_failed = said and said.is_failing and len(self.reads(seq, each.name)) == 1
                 if read and (read.submitted or not has_only_failed):
                     each.read.CopyFrom(read.verdict)
         return statuses
@@ -227,7 +227,7 @@ class Timeline:
         upgrade(record)
         run, issued = self.run, record.event.verdict_issued
         name = issued.verdict.set
-        before, failures = run.tracks.get(name, Track(name)), run.failed_reads
+        before = run.tracks.get(name, Track(name))
         fold.apply(self._state, record)
         track = run.tracks.get(name, before)
         moment = Moment(
@@ -243,7 +243,7 @@ class Timeline:
             scale=track.scale,
             frozen_set=self._state.fingerprint_of(track),
             current=track.verdict is not before.verdict,
-            failed=run.failed_reads > failures,
+            is_failing=bool(track.failure),
             submitted=track.submitted,
         )
         self.moments.append(moment)

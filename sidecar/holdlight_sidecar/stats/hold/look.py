@@ -109,6 +109,8 @@ class Look:
         level = float((totals[SUM, scored] / totals[COUNT, scored]).mean())
         baseline = compare(self.history, BASELINE, self.latest)
         (gain, shown), (direction, since) = self._gain(hold, baseline), self.trend
+        if hold and direction != "falling" and since < hold.since:  # it is a trend from before the fall
+            direction = None
         facts = replace(
             facts,
             reference=self.layout.score(level),

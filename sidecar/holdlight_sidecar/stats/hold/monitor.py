@@ -114,6 +114,9 @@ class Monitor:
         if scored:
             course.steps.append(step)
             self._history = look.history
+            if hold := course.hold:
+                stays_down = as_held(Judgement("hold", "fell"), self._history, hold).stays_down
+                course.holds[-1] = replace(hold, stays_down=stays_down)
             self._thin()
         self._planner.record(read, self._history.noise)
         self.looks += 1

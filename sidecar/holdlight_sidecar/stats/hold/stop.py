@@ -31,6 +31,7 @@ class Hold:
     group: int
     reference: Window  # the group's best level before the fall
     ended: int | None = None  # the first read after it
+    stays_down: bool = False  # as of the last read that was recorded
 
 
 def as_held(facts: Judgement, history: History, hold: Hold) -> Judgement:
@@ -39,8 +40,10 @@ def as_held(facts: Judgement, history: History, hold: Hold) -> Judgement:
     facts = replace(facts, state="hold", since_step=hold.since_step, slice=name)
     if history.reads <= hold.since:  # the log has a hold, and none of its reads
         return facts
-    is_collapse, is_climbing = has_collapsed(history, hold), _is_climbing_back(history, hold)
-    waiting = 0 if is_collapse else None if is_climbing else _reads_until_stop(history, hold)
+    is_collapse = has_collapsed(history, hold)
+    is_still_down = hold.stays_down and _is_still_down(history, hold)
+    is_climbing = not is_still_down and _is_climbing_back(history, hold)
+    waiting = 0 if is_collapse or is_still_down else None if is_climbing else _reads_until_stop(history, hold)
     facts = replace(facts, climbing_back=is_climbing, stays_down=waiting == 0)
     if (patience := history.layout.design.patience) is not None and not is_collapse:
         waiting = max(patience - (history.reads - hold.raised), 0)
@@ -56,6 +59,14 @@ def has_collapsed(history: History, hold: Hold) -> bool:
     certain = now.drop - now.precision.margin(0.05, tolerance)
     is_wiped_out = now.drop >= max(now.level * 2 / 3, WIPEOUT) and certain >= tolerance
     return is_wiped_out or certain >= COLLAPSE
+
+
+def _is_still_down(history: History, hold: Hold) -> bool:
+    """Whether the latest read may keep half of the fall. A stop is not withdrawn for one lucky read."""
+    _, count, level = history.blocks(hold.since, history.reads, hold.group)
+    drops = history.level(hold.reference, hold.group) - level
+    luck = 3 * sqrt(history.noise / max(count[-1], 1))
+    return bool(drops[-1] + luck >= drops[count > 0].max(initial=0) / 2)
 
 
 def _is_climbing_back(history: History, hold: Hold) -> bool:

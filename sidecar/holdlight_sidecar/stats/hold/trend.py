@@ -8,6 +8,7 @@ from holdlight_sidecar.stats.hold.paired import compare
 from holdlight_sidecar.stats.hold.values import Trend
 
 LEVEL = 0.4  # of the tolerance: what a level run would gain at most from as many reads again
+SLIDING = 0.6  # a level run that seems set to lose this much of it is level no longer
 FEWEST_FOR_LEVEL = 10
 # In standard errors. A trend takes more evidence to begin than to go on, so that it does not flicker.
 MOVE_BEGINS, MOVE_STAYS = 2.8, 1.5
@@ -32,7 +33,8 @@ def trend(history: History, start: int, before: Trend | None) -> tuple[Trend | N
             # Gains slow down, so the score is taken to go on as the square root of the reads.
             doubling = (sqrt(2) - 1) * sqrt(2 * reads) / (sqrt(sum(later)) - sqrt(sum(earlier)))
             most_gained, most_lost = doubling * (margin - paired.drop), doubling * (margin + paired.drop)
-            if most_gained < LEVEL * design.tolerance and most_lost < design.tolerance:
+            may_lose = design.tolerance * (SLIDING if before == "level" else 1)
+            if most_gained < LEVEL * design.tolerance and most_lost < may_lose:
                 return "level", earlier[0]
     return None, reads
 
