@@ -19,7 +19,14 @@ from pathlib import Path
 import duckdb
 from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
 
 import holdlight
 from holdlight.v1 import trainer_pb2 as wire
@@ -248,7 +255,7 @@ class OneHistory(RuleBasedStateMachine):
     @rule(
         number=ANY,
         back=st.integers(0, 2),
-        how=st.sampled_from(["still running", "finished", "preempted", "killed"]),
+        how=st.sampled_from(["still running", "still running", "finished", "preempted", "killed"]),
         differs=st.sampled_from([None, None, "config", "from scratch"]),
         step=STEPS,
     )
@@ -274,39 +281,45 @@ class OneHistory(RuleBasedStateMachine):
         self.take_step(job, **step)
         assert (len(self.world.run(job.id).attempts) > 1) == goes_on
 
+    @precondition(lambda self: self.spools)
     @rule(number=ANY, unseen=st.booleans())
     def deliver_a_spool(self, number, unseen):
-        if self.spools:
-            self.deliver(self.spools.pop(number % len(self.spools)), unseen=unseen)
+        self.deliver(self.spools.pop(number % len(self.spools)), unseen=unseen)
 
+    @precondition(lambda self: self.evaluations)
     @rule(number=ANY)
     def finish_an_evaluation(self, number):
-        if self.evaluations:
-            policy, pickled = self.evaluations.pop(number % len(self.evaluations))
-            with pickle.loads(pickled) as copy:
-                policy.submit(copy)
-            self.deliver(copy)
+        policy, pickled = self.evaluations.pop(number % len(self.evaluations))
+        with pickle.loads(pickled) as copy:
+            policy.submit(copy)
+        self.deliver(copy)
 
     # What the sidecar and its operator do.
 
+    def awaited(self):
+        return [(job.id, one) for job in self.jobs for one in self.world.transfers.awaited(job.id)]
+
+    def held(self):
+        return [job for job, run in self.runs() if run.hold or run.lacks_history]
+
+    @precondition(awaited)
     @rule(number=ANY, outcome=st.sampled_from(["arrived", "arrived", "failed", "skipped"]))
     def end_a_transfer(self, number, outcome):
-        if awaited := [(job.id, one) for job in self.jobs for one in self.world.transfers.awaited(job.id)]:
-            run_id, checkpoint = awaited[number % len(awaited)]
-            if outcome != "arrived":
-                self.given_up.add(Path(checkpoint.announced.path).name)
-            self.world.end_transfer(run_id, checkpoint, outcome)
+        run_id, checkpoint = self.awaited()[number % len(self.awaited())]
+        if outcome != "arrived":
+            self.given_up.add(Path(checkpoint.announced.path).name)
+        self.world.end_transfer(run_id, checkpoint, outcome)
 
     @rule(jobs=st.sampled_from([1, 2, 1000]))
     def read(self, jobs):
         self.world.work(jobs)
 
+    @precondition(held)
     @rule(number=ANY)
     def acknowledge(self, number):
-        job = self.job(number)
-        if (run := self.world.run(job.id)) and (run.hold or run.lacks_history):
-            acknowledge_in(self.world.journal, AcknowledgeRequest(run=job.id))
-            job.was_acknowledged = True
+        job = self.held()[number % len(self.held())]
+        acknowledge_in(self.world.journal, AcknowledgeRequest(run=job.id))
+        job.was_acknowledged = True
 
     @rule(
         change=st.sampled_from(
