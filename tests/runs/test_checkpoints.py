@@ -252,3 +252,15 @@ def test_a_seed_is_proposed_only_with_its_own_read_on_each_of_its_sweeps_guards(
     world.stop()
     said = holdlight_says("ship", "--sweep", "both", "--owner", "me", "--data", world.data)
     assert f"job-{2 if 3 in guard_is_read_at else 1} ships" in said
+
+
+def test_a_checkpoint_is_the_last_good_one_no_longer_once_its_late_scores_show_a_dip(world):
+    Policy("start", 0).submit(run := connect())
+    dipped = world.save(run, 1, BAD)
+    Policy("unsaved", 2).submit(run)
+    world.train(run, [3], BAD)
+    assert world.run(run.id).verdict.last_good.step == 1
+    dipped.submit(run)
+    world.deliver(run)
+    verdict = world.run(run.id).verdict
+    assert (verdict.stop, verdict.HasField("last_good")) == (True, False)

@@ -72,7 +72,7 @@ def last_good(
     outvoted = {name for _, name in held[: max(len(held) - 1, 0) // 2]}
     good = [(track, outside_falls(track) if track.name in outvoted else ranks) for track, ranks in good]
 
-    def rank(checkpoint: Checkpoint) -> tuple[int, int] | None:
+    def rank(checkpoint: Checkpoint, good: Sequence[tuple[Track, Ranks]] = good) -> tuple[int, int] | None:
         for track, ranks in good:
             places = vouching_reads(track, checkpoint)
             if not (places and all(place in ranks and track.reads[place].is_sound for place in places)):
@@ -86,32 +86,32 @@ def last_good(
     else:  # A run that announces no checkpoints keeps its own, so the step alone is of use to it.
         first, ranks = good[0]
         candidates = [Checkpoint.unannounced(first.reads[place].step) for place in ranks]
-    in_time = (checkpoint for checkpoint in candidates if checkpoint.step <= latest_step)
+    in_time = [checkpoint for checkpoint in candidates if checkpoint.step <= latest_step]
     ranked = [(merit, checkpoint) for checkpoint in in_time if (merit := rank(checkpoint)) is not None]
     # The starting policy comes before any fall, so it is the last resort.
     best = min(ranked, key=lambda pair: pair[0])[1] if ranked else run.start
     if best is None and has_sampled:
         return wire.LastGood(starting_model=True)
     if best is None:  # With no such policy, the oldest that is in no fall is the nearest thing to it.
-        tracks = [track for track, _ in good]
-        sound = (c for c in candidates if all(is_vouched_for(t, c) for t in tracks) and c.step <= latest_step)
-        best = min((c for c in sound if not fallen_on(tracks, c.step)), key=lambda c: c.step, default=None)
-    if best is None:
-        return None
-    if best.id and not best.is_owned:
+        unfallen = [(track, outside_falls(track)) for track, _ in good]
+        sound = (c for c in in_time if rank(c, unfallen) and not fallen_on((t for t, _ in good), c.step))
+        best = min(sound, key=lambda checkpoint: checkpoint.step, default=None)
+    if best is None or (best.id and not best.is_owned):
         return None
     path = f"{state.checkpoint_folder}/{best.announced.folder}" if best.announced.folder else ""
     return wire.LastGood(step=best.step, checkpoint_id=best.id, path=path)
 
 
 def outside_falls(track: Track) -> Ranks:
-    """A track's reads that lie in no fall, newest first. It needs only the states that were logged."""
-    falls = track.falls()
-    places = [
-        place
-        for place, read in enumerate(track.reads)
-        if not any(first <= read.step <= last and place for first, last in falls)
-    ]
+    """A track's reads that lie in no fall, newest first. It needs only the verdicts that were logged."""
+    falls, sign, highest, places = track.falls(), -1 if track.scale.lower_is_better else 1, -inf, []
+    for place, read in enumerate(track.reads):
+        # A dip whose scores came after those of its recovery was never held.
+        score = verdict.score if track.submitted and (verdict := read.verdict).reason == "late" else None
+        has_dipped = score and max(sign * score.low, sign * score.high) < highest
+        if not (has_dipped or (place and any(first <= read.step <= last for first, last in falls))):
+            places.append(place)
+        highest = max(highest, sign * read.score) if read.is_sound and read.score is not None else highest
     return {place: rank for rank, place in enumerate(reversed(places))}
 
 
