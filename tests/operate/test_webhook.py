@@ -32,7 +32,7 @@ def tell(webhook, *states, name="run", at_us=FAR_FUTURE_US):
 def test_a_stalled_receiver_delays_no_verdict(sidecar, receiver):
     receiver.open.clear()
     receiver.statuses.append(503)
-    running = sidecar("--webhook", receiver.url)
+    running = sidecar("--webhook", receiver.url, "--no-webhook-holds-only")
     assert play(running, "hack", HACKS).verdict.hold
     receiver.open.set()
     eventually(lambda: receiver.messages and receiver.messages[-1]["state"] == "hold")

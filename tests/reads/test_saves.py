@@ -4,11 +4,11 @@ import shutil
 
 import pytest
 import torch
-from structlog.testing import capture_logs
 from transformers import AutoTokenizer
 
 import families
 from families import edit_json, edit_tensors, save_checkpoint
+from holdlight_sidecar.causes.warnings import FAR_FROM_START
 from holdlight_sidecar.checkpoints.loading import ModelBuilder, mapped_tensors
 from holdlight_sidecar.checkpoints.starting_model import StartingModel
 from holdlight_sidecar.checkpoints.weights import checkpoint_weights, starting_weights
@@ -198,14 +198,12 @@ def test_a_save_that_names_a_sibling_as_its_origin_is_refused(saved, tmp_path):
         checkpoint_weights(start, folder)
 
 
-def test_weights_far_from_the_start_are_warned_of_once(saved, tmp_path):
+def test_a_sibling_is_far_from_the_start_and_a_trained_model_is_near(saved, tmp_path):
     start, far = saved()
     near = shutil.copytree(start.folder, tmp_path / "near")
     edit_tensors(near, lambda tensors: {name: (1.01 * t).bfloat16() for name, t in tensors.items()})
-    for folder, warnings in [(near, 0), (far, 1), (far, 0)]:
-        with capture_logs() as said:
-            checkpoint_weights(start, folder)
-        assert sum("the baseline is wrong" in line["event"] for line in said) == warnings
+    near, far = (start.distance_to(checkpoint_weights(start, folder).tensors) for folder in (near, far))
+    assert 0 < near < FAR_FROM_START < far
 
 
 def test_a_merge_in_bfloat16_keeps_updates_that_are_smaller_than_its_steps(saved, tmp_path):

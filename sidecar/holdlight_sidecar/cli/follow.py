@@ -88,9 +88,10 @@ def run(args: argparse.Namespace) -> int:
                 command.wait()
         if trainer and not notes.progress.latest("checkpoint"):
             log.warning("holdlight: %s", _no_checkpoints(folder.path))
-    if follower.verdict.unguarded:
-        log.error("holdlight: %s", follower.verdict.headline)
-    return trainer.exit_code() if trainer else int(follower.verdict.unguarded)
+    if (verdict := follower.verdict).unguarded:
+        log.error("holdlight: %s", verdict.headline)
+    only_records = verdict.reason == "no_model" and not verdict.sets  # as its operator chose
+    return trainer.exit_code() if trainer else int(verdict.unguarded and not only_records)
 
 
 def _destination(args: argparse.Namespace, folder: Path) -> tuple[str, wire.RunInfo]:
