@@ -1,6 +1,7 @@
 """Reads that take only part of a set: on a budget of tokens, or up to a collapse."""
 
 import json
+from itertools import count
 
 import pytest
 
@@ -68,9 +69,12 @@ def test_never_solved_cases_are_read_rarely_and_every_figure_allows_for_it(sidec
 
 
 def test_a_collapse_that_the_first_block_cannot_show_ends_the_read_at_a_later_one(sidecar, tmp_path):
+    asked = count()
+
     def answer(request):
+        """Blocks are drawn at random, so the first is told by its place in the order of requests."""
         is_ruined = request.body["messages"][0]["content"] == "ruined"
-        return "right" if request.text.isdigit() and int(request.text) % 8 == 0 and not is_ruined else "wrong"
+        return "wrong" if is_ruined and next(asked) >= 64 else "right"
 
     frozen = write_frozen(tmp_path / "frozen.jsonl", list(map(str, range(800))), ["right"] * 800)
     with scripted_endpoint(answer) as endpoint:
