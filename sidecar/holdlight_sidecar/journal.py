@@ -37,7 +37,7 @@ GATHER_SECONDS, MAX_GATHER_SECONDS = 0.003, 0.1
 REOPEN_SECONDS = 1.0
 _WARNING_KINDS = frozenset({"rollouts_logged", "read_finished", "attempt_started", "run_continued"})
 _AWAITED_KINDS = frozenset({"read_finished", "scores_submitted", "attempt_started", "hold_acknowledged"})
-_FILE_KINDS = frozenset({"checkpoint_arrived", "checkpoint_secured", "checkpoint_released"})
+_FILE_KINDS = frozenset({"checkpoint_arrived", "checkpoint_secured", "checkpoint_released", "run_continued"})
 _REVISING_KINDS = _FILE_KINDS | {"checkpoint_announced", "scores_submitted", "run_ended", "history_lost"}
 _UNTIDY_KINDS = _REVISING_KINDS - {"checkpoint_released"} | {"verdict_issued"}
 

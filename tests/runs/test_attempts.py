@@ -159,6 +159,16 @@ def test_a_launch_goes_on_only_from_a_dead_twins_checkpoint_and_takes_nothing(
     assert world.run(earlier.id).ended == goes_on
 
 
+def test_a_launch_that_another_goes_on_from_ends_with_its_late_files_taken_in(world):
+    earlier = world.train(world.train(connect(), [1]), [2], deliver=False)
+    world.deliver(earlier, unseen=True)
+    world.end_transfer(earlier.id, *world.transfers.awaited(earlier.id), "arrived")
+    earlier._sender.connected = False
+    (later := connect()).rollouts(3, prompts=["p"], completions=["c"])
+    world.deliver(later)
+    assert (world.run(earlier.id).ended, world.run(earlier.id).verdict.last_good.step) == (True, 2)
+
+
 def test_a_relaunch_from_the_last_good_step_leaves_the_hold_though_every_step_is_saved(world):
     earlier = world.train(world.train(connect(), [4, 5]), [6], BAD)
     earlier._sender.connected = False

@@ -169,9 +169,12 @@ class OneHistory(RuleBasedStateMachine):
         shared = {
             kept for handle in handles if handle.id in state.runs for kept in state.runs[handle.id].kept
         }
-        before = [(run.verdict, run.kept.keys() - shared) for run in others]
+        before = [(run.ended, run.verdict, run.kept.keys() - shared) for run in others]
         self.world.deliver(*handles, unseen=unseen)
-        assert before == [(run.verdict, run.kept.keys() - shared) for run in others]
+        for run, (had_ended, verdict, kept) in zip(others, before, strict=True):
+            assert (run.verdict.state, run.kept.keys() - shared) == (verdict.state, kept)
+            # A relaunch ends the launch that it goes on from, which then takes in its own late files.
+            assert run.verdict == verdict or (run.continued_as and not had_ended)
 
     def note_delivery(self, upload):
         attempt = self.attempts[upload.attempt.id, upload.attempt.rollbacks]
