@@ -169,10 +169,10 @@ class OneHistory(RuleBasedStateMachine):
         shared = {
             kept for handle in handles if handle.id in state.runs for kept in state.runs[handle.id].kept
         }
-        before = [(run.ended, run.verdict, run.kept.keys() - shared) for run in others]
+        before = [(run.ended, run.state, run.verdict, run.kept.keys() - shared) for run in others]
         self.world.deliver(*handles, unseen=unseen)
-        for run, (had_ended, verdict, kept) in zip(others, before, strict=True):
-            assert (run.verdict.state, run.kept.keys() - shared) == (verdict.state, kept)
+        for run, (had_ended, before_state, verdict, kept) in zip(others, before, strict=True):
+            assert (run.state, run.kept.keys() - shared) == (before_state, kept)
             # A relaunch ends the launch that it goes on from, which then takes in its own late files.
             assert run.verdict == verdict or (run.continued_as and not had_ended)
 
