@@ -45,7 +45,7 @@ class Cases:
     def among(self, case_ids: Collection[str]) -> list[int]:
         """The indices of those cases that it has. A harness's can leak before any read has named them."""
         named = pc.is_in(self.table["case_id"], pa.array(list(case_ids), pa.string()))
-        return list(pc.indices_nonzero(named).to_pylist())
+        return list(np.flatnonzero(named).tolist())  # Older pyarrow crashes on an empty set.
 
     def slices(self) -> list[str | None] | None:
         column = self.table["slice"]
