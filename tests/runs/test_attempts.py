@@ -9,6 +9,7 @@ import holdlight
 from holdlight.v1 import trainer_pb2 as wire
 from holdlight_sidecar.runs.admission import Origin
 from holdlight_sidecar.server.ingest import run_started
+from holdlight_sidecar.views.overview import overview
 from holdlight_sidecar.views.read_model import read_scores
 from simulated_job import CASES, KeyValueStore, Policy, connect, question
 
@@ -30,6 +31,16 @@ def test_an_old_hosts_spool_stops_nothing_and_ends_nothing(world):
     assert (run.verdict.state, run.ended, run.step) == (wire.STATE_CLEAR, False, 30)
     assert {policy.bad_on for policy in world.kept(new)} == {()}
     assert (new.rollback(world.folder), world.fetched.bad_on) == (30, ())
+
+
+def test_the_list_of_runs_has_the_present_attempts_step_among_abandoned_uploads_of_it(world):
+    old = world.train(connect(), [10])
+    old.rollouts(11, prompts=["p"], completions=["before"])
+    world.deliver(old)
+    old.rollouts(11, prompts=["p"], completions=["after"])
+    (new := connect(resume=old.id, resume_step=10)).rollouts(11, prompts=["p"], completions=["c"])
+    world.deliver(new, old)
+    assert overview(world).runs[new.id].step == world.run(new.id).step == 11
 
 
 def test_a_requeue_while_the_sidecar_was_down_lacks_history_only_until_the_first_spool_comes(world):

@@ -49,7 +49,7 @@ _ABRIDGED = f"""seq IN (
     )
     UNION ALL
     SELECT unnest([min(seq), max(seq), arg_max(seq, step)]) FROM past WHERE kind = 'rollouts_logged'
-    GROUP BY run_id, if(run_id IN (FROM resumed), step, 0)
+    GROUP BY run_id, if(run_id IN (FROM resumed), (step, detail ->> 'attempt'), NULL)
 )"""
 MAX_GRADED_SAMPLES = 4_000
 
