@@ -36,6 +36,7 @@ from holdlight_sidecar.cli.main import main
 from holdlight_sidecar.errors import InputError
 from holdlight_sidecar.recording import acknowledge_in
 from holdlight_sidecar.runs.names import find_checkpoint
+from holdlight_sidecar.runs.schedule import next_job
 from holdlight_sidecar.runs.status import set_statuses, status
 from holdlight_sidecar.views.overview import overview
 from holdlight_sidecar.views.read_model import ReadModel
@@ -485,6 +486,14 @@ class OneHistory(RuleBasedStateMachine):
             WHERE kind = 'checkpoint_released' AND (detail ->> 'checkpoint_id')::INT = $2
         ) AND seq IN (SELECT read_id FROM verdicts)"""
         return self.world.frozen and self.world.query(sql, [run.id, checkpoint.id])[0][0].as_py()
+
+    @invariant()
+    def an_idle_engine_leaves_no_checkpoint_waiting(self):
+        state, reader = self.world.state, self.world.sidecar.reader
+        if reader and set(reader.protocols.values()) <= state.protocols.keys():
+            for _, run in self.runs() if next_job(state, reader.protocols) is None else ():
+                if not all(track.removed for track in run.sampled):
+                    assert all(run.checkpoints[queued].is_awaited for queued in run.pending)
 
     @invariant()
     def leaks_follow_their_cases(self):

@@ -167,3 +167,53 @@ def test_scores_that_format_1_stored_and_never_judged_make_no_set():
     ]
     state = fold([[Record(seq=seq, event=event) for seq, event in enumerate(events, 1)]])
     assert [track.name for track in state.runs["old"].sets] == ["frozen"]
+
+
+@pytest.mark.parametrize("regrades", [False, True])
+@pytest.mark.parametrize("name", ["math", "mistake"])
+def test_a_file_that_is_put_back_before_another_was_read_reads_no_checkpoint_twice(
+    engine_world, name, regrades
+):
+    run = (world := engine_world).train(connect(), [1, 2], submits=False)
+    world.frozen = {name: "code"}
+    world.start()
+    world.frozen, world.grader = {"math": "math"}, "second" if regrades else world.grader
+    world.start().work()
+    assert not world.run(run.id).pending
+    world.train(run, [3], submits=False)
+    assert [read.step for read in world.run(run.id).target.reads] == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize("has_finished", [False, True])
+def test_a_checkpoint_that_only_a_removed_set_was_to_read_leaves_the_queue(two_sets, has_finished):
+    run = (world := two_sets).train(connect(), [1, 2], submits=False)
+    world.frozen = {"math": "math", "code": "code-1"}
+    world.start()
+    world.frozen = {"math": "math"}
+    world.start().work()
+    if has_finished:
+        run.close()
+        world.deliver(run)
+    else:
+        world.train(run, [3], BAD, submits=False)
+    assert not world.run(run.id).pending
+    assert world.run(run.id).state == ("clear" if has_finished else "hold")
+
+
+@pytest.mark.parametrize("change", ["cadence", "resume"])
+def test_a_queued_checkpoint_whose_turn_has_gone_keeps_no_later_one_waiting(engine_world, change):
+    world, rarely = engine_world, {"sets": {"math": {"every": 3}}}
+    world.settings = rarely if change == "resume" else {}
+    run = world.start().train(connect(), [1, 2, 3], submits=False)
+    world.save(run, 4)
+    if change == "resume":
+        run.close()
+    world.deliver(run)
+    assert len(world.run(run.id).pending) == 1
+    world.settings = rarely
+    if change == "resume":
+        run = connect(resume=run.id, resume_step=4)
+    else:
+        world.start()
+    world.train(run, [5, 6], BAD, submits=False)
+    assert (world.run(run.id).state, world.run(run.id).pending) == ("hold", [])

@@ -10,6 +10,7 @@ from holdlight_sidecar.runs import checkpoints, read_fold, sweep_fold, winners
 from holdlight_sidecar.runs.lineage import OPENING_ROUNDS, Rounds
 from holdlight_sidecar.runs.members import note_duplicates, note_progress
 from holdlight_sidecar.runs.reward_trend import Rewards
+from holdlight_sidecar.runs.schedule import due_sets
 from holdlight_sidecar.runs.state import Attempt, Life, RunState, State
 from holdlight_sidecar.runs.track import Track
 from holdlight_sidecar.runs.upgrade import upgrade
@@ -186,19 +187,20 @@ def _start_sidecar(state: State, started: events.SidecarStarted) -> None:
     state.sets = {declared.name: declared for declared in started.sets}
     for run in state.runs.values():
         _align_tracks(state, run)
-        # Reads of other cases say nothing of these, so the newest checkpoint is due again.
-        replaced = [
-            track for track in run.sampled if _has_new_cases(state, track) and not (run.ended or run.hold)
-        ]
-        run.tracks |= {track.name: replace(track, served_id=0, served_number=0) for track in replaced}
-        was_left_unread = not had_engine and any(track.reads for track in run.sampled)
-        if replaced or was_left_unread or not (run.ended or any(track.served_id for track in run.sampled)):
+        is_due = not had_engine and any(track.reads for track in run.sampled)
+        readable = [track for track in run.sampled if state.has_engine and not track.removed]
+        for track in readable:
+            before, now = state.frozen_set_of(track), state.declared(track.name).frozen_set
+            if before and now and before != now and not (run.ended or run.hold):
+                # Reads of other cases say nothing of these, so the newest checkpoint is due again.
+                run.tracks[track.name], is_due = replace(track, served_id=0, served_number=0), True
+            elif before == now and not track.served_id:  # Its own file may be back before another was read.
+                for read in track.reads + track.regrades:
+                    read_fold.note_served(state, run, track.name, read.checkpoint_id)
+        if readable:  # A checkpoint that only a removed set was to read would block the queue.
+            run.pending = [queued for queued in run.pending if due_sets(state, run, run.checkpoints[queued])]
+        if is_due or not (run.ended or any(track.served_id for track in run.sampled)):
             checkpoints.queue_newest(state, run)
-
-
-def _has_new_cases(state: State, track: Track) -> bool:
-    before, now = state.frozen_set_of(track), state.declared(track.name).frozen_set
-    return bool(before and now) and before != now
 
 
 def _align_tracks(state: State, run: RunState) -> None:

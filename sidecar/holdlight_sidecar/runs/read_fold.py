@@ -71,7 +71,7 @@ def finish(state: State, record: events.Record) -> None:
         state.due = record
     elif checkpoint.id in run.pending and track.served_id < checkpoint.id:
         if checkpoint.is_earlier_policy and not (finished.failure or _is_awaited(run, checkpoint)):
-            _note_served(state, run, track.name, checkpoint.id)
+            note_served(state, run, track.name, checkpoint.id)
         else:
             state.due = record
 
@@ -132,7 +132,7 @@ def _is_awaited(run: RunState, nominee: Checkpoint) -> bool:
     return not run.verdicts or run.own_verdict.starting_model or run.own_verdict.step < nominee.step
 
 
-def _note_served(state: State, run: RunState, name: str, checkpoint_id: int) -> None:
+def note_served(state: State, run: RunState, name: str, checkpoint_id: int) -> None:
     """A set is done with a checkpoint, which leaves the queue with the last of its sets."""
     if checkpoint := run.checkpoints.get(checkpoint_id):
         if (track := run.tracks[name]).served_id < checkpoint_id:
@@ -212,7 +212,7 @@ def issue_verdict(state: State, record: events.Record, answered: events.Record |
     if track := run.tracks.get(name) or (Track(name) if issued.read_id or name == POOLED else None):
         run.tracks[name] = advanced(state, track, issued)
         run.reads += bool(issued.read_id and not track.regrades and answered)
-        _note_served(state, run, name, issued.checkpoint_id)
+        note_served(state, run, name, issued.checkpoint_id)
     if answered and is_judged and answered.event.WhichOneof("kind") in ("read_finished", "scores_submitted"):
         run.failed_reads += not issued.read_id
         if answered.event.HasField("scores_submitted"):

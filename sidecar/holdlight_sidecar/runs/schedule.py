@@ -141,9 +141,8 @@ def _for_a_verdict(state: State, run: RunState, protocols: Protocols) -> Job | N
     tracks = [track for track in run.sampled if track.name in protocols]
     if not tracks or (run.info.announces_start and (run.start is None or run.start.is_awaited)):
         return None
-    ready = next(
-        (run.checkpoints[each] for each in run.pending if not run.checkpoints[each].is_awaited), None
-    )
+    queued = (run.checkpoints[each] for each in run.pending)
+    ready = next((each for each in queued if not each.is_awaited and due_sets(state, run, each)), None)
     due = due_sets(state, run, ready) if ready else []
     # Stored text is graded again, and a new run gets its baseline, unasked but only once.
     unserved = run.last_served_seq < state.sidecar_seq
