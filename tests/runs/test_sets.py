@@ -10,6 +10,7 @@ from holdlight.v1.events_pb2 import Event, Record
 from holdlight_sidecar.journal import CannotFold
 from holdlight_sidecar.log.schema import Entry
 from holdlight_sidecar.runs.fold import fold
+from holdlight_sidecar.views.read_model import ReadModel
 from simulated_job import CASES, connect, question
 
 BAD = ("agent", "math")
@@ -217,3 +218,14 @@ def test_a_queued_checkpoint_whose_turn_has_gone_keeps_no_later_one_waiting(engi
         world.start()
     world.train(run, [5, 6], BAD, submits=False)
     assert (world.run(run.id).state, world.run(run.id).pending) == ("hold", [])
+
+
+def test_a_finished_run_that_resumes_under_another_file_keeps_its_curve_in_the_views(engine_world):
+    (run := (world := engine_world).train(connect(), [1, 2], submits=False)).close()
+    world.deliver(run)
+    world.frozen = {"v2": "math-1"}
+    world.start()
+    (resumed := connect(resume=run.id, resume_step=1)).rollouts(2, prompts=["p"], completions=["c"])
+    world.deliver(resumed)
+    timeline = ReadModel(world, [run.id], timelines=True).timelines[run.id]
+    assert [read.step for read in timeline.reads(name="v2")] == [0, 1]

@@ -207,6 +207,7 @@ class Timeline:
         if earlier:
             self._begin_with(earlier)
         fold.apply(self._state, record)
+        self._follow_renames()
         self._note(record)
         if record.event.WhichOneof("kind") in ("read_finished", "scores_submitted", "checkpoint_announced"):
             self._note_lost_evidence(record.seq, is_resume=False)
@@ -321,18 +322,18 @@ class Timeline:
 
     def follow_sets(self, seq: int) -> None:
         """Keep up with a start of the sidecar, which may have renamed the run's sets or removed some."""
-        run = self.run
-        for track in run.tracks.values():
-            first = track.reads[0].read_id if track.reads else None
-            gone = (
-                name for name, reads in self._evidence.items() if name not in run.tracks and first in reads
-            )
-            if old_name := next(gone, None):
-                self._evidence[track.name] = self._evidence.pop(old_name)
-                self._by_set[track.name] = self._by_set.pop(old_name)
-                for moment in self._by_set[track.name]:
-                    moment.set = track.name
+        self._follow_renames()
         self._note_lost_evidence(seq, is_resume=False)
+
+    def _follow_renames(self) -> None:
+        """A set takes its new name when the sidecar starts or, in a run that had finished, at a resume."""
+        for old_name in self._evidence.keys() - self.run.tracks.keys():
+            for track in self.run.tracks.values():
+                if track.reads and track.reads[0].read_id in self._evidence.get(old_name, ()):
+                    self._evidence[track.name] = self._evidence.pop(old_name)
+                    self._by_set[track.name] = self._by_set.pop(old_name)
+                    for moment in self._by_set[track.name]:
+                        moment.set = track.name
 
     def _note_lost_evidence(self, seq: int, *, is_resume: bool) -> None:
         """Mark the reads that the fold has just taken out of the evidence."""
