@@ -264,3 +264,18 @@ def test_a_checkpoint_is_the_last_good_one_no_longer_once_its_late_scores_show_a
     world.deliver(run)
     verdict = world.run(run.id).verdict
     assert (verdict.stop, verdict.HasField("last_good")) == (True, False)
+
+
+def test_a_save_that_scores_passed_over_long_ago_stays_and_is_the_first_to_go_for_the_budget(world):
+    (ended := world.train(connect(seed=2), [1, 2])).close()
+    live = world.train(connect(), [10])
+    for step in range(11, 41):
+        world.save(live, step)
+    world.deliver(ended, live)
+    before = kept_steps(world, ended)
+    assert set(range(11, 41)) <= set(kept_steps(world, world.train(live, [41, 42])))
+    sizes = [files.size for files in world.state.files.values()]
+    world.settings = {"keep_gb": (sum(sizes) - 1.5 * max(sizes)) / 1e9}
+    world.start().journal.append(Event(run_id=live.id, checkpoint_secured={}))
+    assert set(range(11, 41)) - set(kept_steps(world, live)) == {11, 12}
+    assert kept_steps(world, ended) == before != []

@@ -5,7 +5,7 @@
 The first half is the fold's. The second makes the events that the journal logs after each change.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from enum import IntEnum, auto
 from itertools import takewhile
@@ -18,8 +18,6 @@ from holdlight_sidecar.runs.schedule import due_sets
 from holdlight_sidecar.runs.state import Checkpoint, Files, FileState, Life, RunState, State
 from holdlight_sidecar.runs.track import Phase, Track
 
-# Scores may come out of order, but once a set is clear, a save that they passed so long ago is not wanted.
-MOST_PASSED_OVER = 16
 _ANY_SET = Track("", submitted=True)
 
 _MAY_BECOME = {
@@ -166,6 +164,7 @@ class Reason(IntEnum):
     SPARE = auto()
     """A later hold or relaunch may want it. An operator may free it without being asked twice."""
     UNSCORED = auto()
+    PASSED_OVER = auto()  # Its set is clear at a later step, but scores may come out of order.
 
 
 _IN_WORDS = {
@@ -180,6 +179,7 @@ _IN_WORDS = {
     Reason.RESULT: "the run's last checkpoint",
     Reason.TO_BE_JUDGED_AGAIN: "waiting to be judged under new settings",
     Reason.UNSCORED: "waiting for its scores",
+    Reason.PASSED_OVER: "never scored",
 }
 
 
@@ -191,6 +191,7 @@ def reasons_to_keep(state: State, run: RunState, spares: Sequence[int] | None = 
     candidates, told = usable(run), run.own_verdict
     # A run with no set yet may still be sent scores.
     waiting = [(track, *_unscored(state, track, candidates)) for track in _deciding_sets(run) or [_ANY_SET]]
+    unscored = [ahead if t.standing.state == STATE_CLEAR else ahead + passed for t, ahead, passed in waiting]
     best = best_checkpoint(run, candidates, run.target)
     is_rejudging = any(track.phase in (Phase.READING_AGAIN, Phase.GRADING_AGAIN) for track in run.sets)
     warned = [warning.since_step for warning in run.warnings.values()]
@@ -208,7 +209,8 @@ def reasons_to_keep(state: State, run: RunState, spares: Sequence[int] | None = 
         Reason.TO_BE_JUDGED_AGAIN: [checkpoint.id for checkpoint in candidates if is_rejudging],
         # If a warning turns out to be the start of a fall, the checkpoint before it is where to go back to.
         Reason.SPARE: [] if spares is None else [*spares, *_last_before(candidates, warned)],
-        Reason.UNSCORED: sorted({n for _, ahead, passed in waiting for n in ahead + passed}, reverse=True),
+        Reason.UNSCORED: sorted({n for ids in unscored for n in ids}, reverse=True),
+        Reason.PASSED_OVER: sorted({n for _, _, passed in waiting for n in passed}, reverse=True),
     }
     reasons: dict[int, Reason] = {}
     for reason, ids in wanted.items():
@@ -260,12 +262,12 @@ def tidy(
             return True
         return reason >= Reason.BEST if holder is run else holder.ended and reason > Reason.UNREAD
 
-    def in_budget_order() -> Iterator[tuple[RunState, Checkpoint]]:
+    def in_budget_order() -> list[tuple[RunState, Checkpoint]]:
+        own = [(run, run.kept[checkpoint_id]) for checkpoint_id in reversed(reasons[run.id])]
         ended = [other for other in state.runs.values() if other.ended and other is not run]
-        of_ended = [(other, kept) for other in ended for kept in other.kept.values()]
-        of_ended.sort(key=lambda pair: -(reason_of(*pair) or len(Reason) + 1))
-        yield from (pair for pair in of_ended if pair[1].id not in reasons[run.id])
-        yield from ((run, run.kept[checkpoint_id]) for checkpoint_id in reversed(reasons[run.id]))
+        first = [(r, one) for r in ended for one in r.kept.values() if one.id not in reasons[run.id]]
+        first += [pair for pair in own if reason_of(*pair) is Reason.PASSED_OVER]
+        return sorted(first, key=lambda pair: -(reason_of(*pair) or len(Reason) + 1)) + own
 
     released = {
         kept.id: _release(run, kept)
@@ -312,7 +314,7 @@ def _unscored(state: State, track: Track, candidates: Sequence[Checkpoint]) -> t
             was_tried = checkpoint.reads or checkpoint.failure or not state.has_engine
             if was_tried or checkpoint is candidates[0]:
                 ahead.append(checkpoint.id)
-    return ahead, passed_over[: MOST_PASSED_OVER if track.standing.state == STATE_CLEAR else None]
+    return ahead, passed_over
 
 
 def _last_before(candidates: Sequence[Checkpoint], steps: Sequence[int]) -> list[int]:

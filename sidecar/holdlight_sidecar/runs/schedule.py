@@ -63,11 +63,10 @@ def due_sets(state: State, run: RunState, checkpoint: Checkpoint) -> list[Track]
         has_turn = checkpoint.number // every > track.served_number // every
         return track.served_id < checkpoint.id and (has_turn or is_last or checkpoint.nominated)
 
-    readable = state.has_engine
     return [
         track
         for track in run.sampled
-        if readable and track.name in state.sets and not track.removed and is_due(track)
+        if state.has_engine and track.name in state.sets and not track.removed and is_due(track)
     ]
 
 
@@ -153,8 +152,7 @@ def _for_a_verdict(state: State, run: RunState, protocols: Protocols) -> Job | N
         regradable = state.same_samples(track.protocol, protocol) and bool(track.reads or track.regrades)
         return track in due or (unserved and (regradable or not (run.ended or run.last_served_seq)))
 
-    behind = list(filter(needs_baseline, tracks))
-    if behind:
+    if behind := list(filter(needs_baseline, tracks)):
         return _baseline(state, run, behind, protocols, ready)
     tracks = [track for track in tracks if track.protocol == protocols[track.name]]
     if track := next((each for each in tracks if each.regrades), None):
