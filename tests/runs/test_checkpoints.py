@@ -279,3 +279,36 @@ def test_a_save_that_scores_passed_over_long_ago_stays_and_is_the_first_to_go_fo
     world.start().journal.append(Event(run_id=live.id, checkpoint_secured={}))
     assert set(range(11, 41)) - set(kept_steps(world, live)) == {11, 12}
     assert kept_steps(world, ended) == before != []
+
+
+def test_one_live_runs_passed_over_saves_make_room_for_another_runs_unscored_ones(world):
+    dense, lagging = world.train(connect(), [10]), world.train(connect(run="other"), [10])
+    for step in range(11, 21):
+        world.save(dense, step)
+    world.train(dense, [21])
+    sizes = [files.size for files in world.state.files.values()]
+    world.settings = {"keep_gb": (sum(sizes) + max(sizes) / 2) / 1e9}
+    world.start()
+    for step in (11, 12, 13):
+        world.save(lagging, step)
+    world.deliver(lagging)
+    assert kept_steps(world, lagging) == [10, 11, 12, 13]
+    assert set(range(11, 21)) - set(kept_steps(world, dense)) == {11, 12, 13}
+
+
+def test_the_budget_goes_by_the_strongest_reason_of_the_launches_that_share_a_save(world):
+    first = world.train(connect(), [10])
+    saves = [world.save(first, step) for step in (11, 12, 13)]
+    world.deliver(first)
+    first._sender.connected = False
+    (second := connect()).rollouts(14, prompts=["p"], completions=["c"])
+    world.train(second, [14, 15])
+    saves[0].submit(first)
+    first.close()
+    world.deliver(first)
+    sizes = [files.size for files in world.state.files.values()]
+    world.settings = {"keep_gb": (sum(sizes) + max(sizes) / 2) / 1e9}
+    world.start().save(second, 16)
+    world.deliver(second)
+    assert len(world.state.files) == len(sizes)
+    assert world.run(first.id).verdict.last_good.step == 11

@@ -229,3 +229,35 @@ def test_a_finished_run_that_resumes_under_another_file_keeps_its_curve_in_the_v
     world.deliver(resumed)
     timeline = ReadModel(world, [run.id], timelines=True).timelines[run.id]
     assert [read.step for read in timeline.reads(name="v2")] == [0, 1]
+
+
+@pytest.mark.parametrize("has_finished", [False, True])
+def test_a_set_that_comes_back_reads_the_last_checkpoint_that_it_missed(two_sets, has_finished):
+    run = (world := two_sets).train(connect(), [1, 2, 3], submits=False)
+    world.save(run, 4, ("code",))
+    if has_finished:
+        run.close()
+    world.deliver(run)
+    for world.frozen in ({"math": "math"}, {"math": "math", "code": "code"}):
+        world.start().work()
+    assert world.run(run.id).tracks["code"].reads[-1].step == 4
+    assert world.run(run.id).state == "hold" or not has_finished
+
+
+def test_a_cadence_that_is_put_back_reads_the_checkpoint_that_lost_its_turn(engine_world):
+    run = (world := engine_world).train(connect(), [1, 2, 3], submits=False)
+    world.save(run, 4, BAD)
+    world.deliver(run)
+    for world.settings in ({"sets": {"math": {"every": 3}}}, {}):
+        world.start().work()
+    assert (world.run(run.id).state, world.run(run.id).verdict.last_good.step) == ("hold", 3)
+
+
+def test_a_view_of_an_earlier_launch_alone_knows_that_another_went_on_from_it(two_sets):
+    first = (world := two_sets).train(connect(), [1, 2], submits=False)
+    first._sender.connected = False
+    (second := connect()).rollouts(3, prompts=["p"], completions=["c"])
+    world.train(second, [3], submits=False)
+    world.frozen = {"math": "math"}
+    shown = ReadModel(world.start(), [first.id], timelines=True).timelines[first.id].run
+    assert (shown.ended, shown.continued_as, list(shown.tracks)) == (True, second.id, ["math", "code"])

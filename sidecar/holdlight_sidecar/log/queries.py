@@ -10,7 +10,8 @@ from holdlight_sidecar.log.reader import cases_query as cases_query
 from holdlight_sidecar.log.reader import record_of, samples_query
 
 # The events of any run that bear on others: its label, and what became of files that launches may share.
-SHARED_KINDS = ("run_started", "checkpoint_arrived", "checkpoint_secured", "checkpoint_released")
+_OF_FILES = ("checkpoint_arrived", "checkpoint_secured", "checkpoint_released")
+SHARED_KINDS = ("run_started", "run_continued", *_OF_FILES)
 _CONTINUED = "SELECT unnest([run_id, detail ->> 'earlier_run_id']) FROM events WHERE kind = 'run_continued'"
 _OF_RUNS = f"""seq <= $2
     AND (run_id = '' OR kind IN {SHARED_KINDS} OR run_id IN (SELECT unnest($1::VARCHAR[])))

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from enum import IntEnum, auto
 from itertools import takewhile
+from math import inf
 
 from holdlight.v1 import events_pb2 as events
 from holdlight.v1.trainer_pb2 import STATE_CLEAR
@@ -192,6 +193,8 @@ def reasons_to_keep(state: State, run: RunState, spares: Sequence[int] | None = 
     # A run with no set yet may still be sent scores.
     waiting = [(track, *_unscored(state, track, candidates)) for track in _deciding_sets(run) or [_ANY_SET]]
     unscored = [ahead if t.standing.state == STATE_CLEAR else ahead + passed for t, ahead, passed in waiting]
+    passed_over = {n for _, _, passed in waiting for n in passed}.difference(*unscored)
+    spares = spares and [spare for spare in spares if spare not in passed_over]
     best = best_checkpoint(run, candidates, run.target)
     is_rejudging = any(track.phase in (Phase.READING_AGAIN, Phase.GRADING_AGAIN) for track in run.sets)
     warned = [warning.since_step for warning in run.warnings.values()]
@@ -210,7 +213,7 @@ def reasons_to_keep(state: State, run: RunState, spares: Sequence[int] | None = 
         # If a warning turns out to be the start of a fall, the checkpoint before it is where to go back to.
         Reason.SPARE: [] if spares is None else [*spares, *_last_before(candidates, warned)],
         Reason.UNSCORED: sorted({n for ids in unscored for n in ids}, reverse=True),
-        Reason.PASSED_OVER: sorted({n for _, _, passed in waiting for n in passed}, reverse=True),
+        Reason.PASSED_OVER: sorted(passed_over, reverse=True),
     }
     reasons: dict[int, Reason] = {}
     for reason, ids in wanted.items():
@@ -257,23 +260,21 @@ def tidy(
             reasons[holder.id] = reasons_to_keep(state, holder, _all_spares(holder))
         return reasons[holder.id].get(checkpoint.id)
 
+    def strongest_reason(kept: Checkpoint) -> float:
+        return min((reason_of(holder, kept) or inf for holder in holders(state, kept.id)), default=inf)
+
     def may_go_for_budget(holder: RunState, checkpoint: Checkpoint) -> bool:
-        if (reason := reason_of(holder, checkpoint)) is None:
+        if (reason := reason_of(holder, checkpoint)) is None or reason is Reason.PASSED_OVER:
             return True
         return reason >= Reason.BEST if holder is run else holder.ended and reason > Reason.UNREAD
 
     def in_budget_order() -> list[tuple[RunState, Checkpoint]]:
-        own = [(run, run.kept[checkpoint_id]) for checkpoint_id in reversed(reasons[run.id])]
-        ended = [other for other in state.runs.values() if other.ended and other is not run]
-        first = [(r, one) for r in ended for one in r.kept.values() if one.id not in reasons[run.id]]
-        first += [pair for pair in own if reason_of(*pair) is Reason.PASSED_OVER]
-        return sorted(first, key=lambda pair: -(reason_of(*pair) or len(Reason) + 1)) + own
+        own = {n: run.kept[n] for n, why in reversed(reasons[run.id].items()) if why < Reason.PASSED_OVER}
+        first = [(r, kept) for r in state.runs.values() for kept in r.kept.values() if kept.id not in own]
+        first.sort(key=lambda pair: -strongest_reason(pair[1]))
+        return first + [(run, kept) for kept in own.values()]
 
-    released = {
-        kept.id: _release(run, kept)
-        for kept in run.kept.values()
-        if not any(reason_of(holder, kept) for holder in holders(state, kept.id))
-    }
+    released = {kept.id: _release(run, kept) for kept in run.kept.values() if strongest_reason(kept) == inf}
     used = sum(files.size for checkpoint_id, files in state.files.items() if checkpoint_id not in released)
     for owner, kept in in_budget_order() if used > budget_bytes else ():
         if used <= budget_bytes:

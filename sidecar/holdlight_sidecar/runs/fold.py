@@ -182,24 +182,22 @@ def _add_to_round(
 
 
 def _start_sidecar(state: State, started: events.SidecarStarted) -> None:
-    had_engine, state.sidecar, state.sidecar_seq = state.has_engine, started, state.seq
+    state.sidecar, state.sidecar_seq = started, state.seq
     state.model = started.model or state.model
     state.sets = {declared.name: declared for declared in started.sets}
     for run in state.runs.values():
         _align_tracks(state, run)
-        is_due = not had_engine and any(track.reads for track in run.sampled)
         readable = [track for track in run.sampled if state.has_engine and not track.removed]
         for track in readable:
             before, now = state.frozen_set_of(track), state.declared(track.name).frozen_set
             if before and now and before != now and not (run.ended or run.hold):
                 # Reads of other cases say nothing of these, so the newest checkpoint is due again.
-                run.tracks[track.name], is_due = replace(track, served_id=0, served_number=0), True
+                run.tracks[track.name] = replace(track, served_id=0, served_number=0)
             elif before == now and not track.served_id:  # Its own file may be back before another was read.
                 for read in track.reads + track.regrades:
                     read_fold.note_served(state, run, track.name, read.checkpoint_id)
         if readable:  # A checkpoint that only a removed set was to read would block the queue.
             run.pending = [queued for queued in run.pending if due_sets(state, run, run.checkpoints[queued])]
-        if is_due or not (run.ended or any(track.served_id for track in run.sampled)):
             checkpoints.queue_newest(state, run)
 
 
