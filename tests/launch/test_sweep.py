@@ -151,7 +151,9 @@ def test_a_seed_that_finishes_with_no_sidecar_is_not_run_again(sweep, sidecar, t
     eventually(lambda: (tmp_path / "paused-7").exists())
     lost.stop(signal.SIGKILL)
     (tmp_path / "pause-7").unlink()
-    eventually(lambda: gone(launches(tmp_path, 7)[0]["pid"]) and "is away" in running.said.read_text())
+    # A Ctrl-C that comes while the seed is still exiting counts as an interruption.
+    exit_is_noted = (lost.data / "sweeps/scripted_trainer/.unlogged.json").exists
+    eventually(lambda: exit_is_noted() and "is away" in running.said.read_text())
     running.process.send_signal(signal.SIGINT)
     running.finish(status=130)
     sweep("--data", lost.data).finish()
