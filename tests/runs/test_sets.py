@@ -241,7 +241,7 @@ def test_a_set_that_comes_back_reads_the_last_checkpoint_that_it_missed(two_sets
     for world.frozen in ({"math": "math"}, {"math": "math", "code": "code"}):
         world.start().work()
     assert world.run(run.id).tracks["code"].reads[-1].step == 4
-    assert world.run(run.id).state == "hold" or not has_finished
+    assert world.run(run.id).state == "hold"
 
 
 def test_a_cadence_that_is_put_back_reads_the_checkpoint_that_lost_its_turn(engine_world):
