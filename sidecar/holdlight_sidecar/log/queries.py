@@ -9,7 +9,7 @@ from holdlight.v1.events_pb2 import Record
 from holdlight_sidecar.log.reader import cases_query as cases_query
 from holdlight_sidecar.log.reader import record_of, samples_query
 
-# The events of any run that bear on others: its label, and what became of files that launches may share.
+# The events of any run that bear on others: its label, the launch it goes on from, and files they may share.
 _OF_FILES = ("checkpoint_arrived", "checkpoint_secured", "checkpoint_released")
 SHARED_KINDS = ("run_started", "run_continued", *_OF_FILES)
 _CONTINUED = "SELECT unnest([run_id, detail ->> 'earlier_run_id']) FROM events WHERE kind = 'run_continued'"

@@ -165,7 +165,7 @@ class Reason(IntEnum):
     SPARE = auto()
     """A later hold or relaunch may want it. An operator may free it without being asked twice."""
     UNSCORED = auto()
-    PASSED_OVER = auto()  # Its set is clear at a later step, but scores may come out of order.
+    PASSED_OVER = auto()  # A clear set has scored later steps. The budget takes it first, from any run.
 
 
 _IN_WORDS = {
